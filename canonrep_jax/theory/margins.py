@@ -1,0 +1,30 @@
+"""The margins and the loss of a sum of irreps (Section 3.3)."""
+
+import numpy as np
+from jaxtyping import Float
+
+from canonrep_jax.groups import Irreps
+
+
+def unit_margins(irreps: Irreps) -> Float[np.ndarray, "modes offsets"]:
+    """1 - cos(2πkΔ / n): what mode k at amplitude 1 adds to the margin against each wrong class."""
+    return np.delete(1 - irreps.characters, irreps.identity, axis=1)
+
+
+def margin_spectrum(
+    irreps: Irreps, amplitudes: Float[np.ndarray, "*batch modes"]
+) -> Float[np.ndarray, "*batch offsets"]:
+    """Corollary 1: γ_Δ = Σ_k α_k (1 - cos(2πkΔ / n))."""
+    return amplitudes @ unit_margins(irreps)
+
+
+def margin_loss(margins: Float[np.ndarray, "*batch offsets"]) -> Float[np.ndarray, "*batch"]:
+    """Proposition 1: the cross-entropy is log(1 + Σ_Δ exp(-γ_Δ))."""
+    worst = np.maximum(-margins.min(axis=-1), 0)  # taken out of the sum, which could overflow
+    rest = np.exp(-margins - worst[..., None]).sum(axis=-1)
+    return np.asarray(worst + np.log1p(np.expm1(-worst) + rest))
+
+
+def canonical_loss(irreps: Irreps, amplitudes: Float[np.ndarray, "*batch modes"]) -> Float[np.ndarray, "*batch"]:
+    """Corollary 2: the cross-entropy of the logits Σ_k α_k cos(2πk(c - y) / n)."""
+    return margin_loss(margin_spectrum(irreps, amplitudes))
