@@ -1,0 +1,166 @@
+"""The settings of a training job. Each field is also a flag, and carries its own help and its own reader."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from sympy.ntheory import isprime, nextprime, prevprime
+
+from canonrep_jax import parsing
+from canonrep_jax.errors import SettingError
+from canonrep_jax.parsing import Reader, boolean, choice, integer, integer_set, non_negative, positive, share
+from canonrep_jax.tasks import OPERATIONS, num_classes, num_train_pairs
+
+MAX_P = 4096  # an evaluation reads p³ logits
+MAX_WIDTH = 2**16
+PRESETS: dict[str, dict[str, Any]] = {"classic": {"task": "add", "frac": 0.3, "lam": 0.0}}
+TASK_SYNONYMS = {"addition": "add", "subtraction": "sub", "multiplication": "mul", "division": "div"}
+
+# A run's identity is all its settings but those of kind "schedule". Those of kind "model" describe the
+# built-in transformer.
+Kind = Literal["identity", "model", "schedule"]
+
+
+def setting(default: Any, read: Reader, help: str, kind: Kind = "identity") -> Any:
+    return dataclasses.field(default=default, metadata={"read": read, "help": help, "kind": kind})
+
+
+def read_settings(config: Any) -> None:
+    """Check each field of a frozen config, and put it in its one normal form. None or "auto" means automatic."""
+    for field in dataclasses.fields(config):
+        value = getattr(config, field.name)
+        automatic = field.default is None and (value is None or str(value).strip().lower() == "auto")
+        try:
+            object.__setattr__(config, field.name, None if automatic else field.metadata["read"](value))
+        except ValueError as error:
+            raise SettingError(field.name, str(error)) from None
+
+
+def odd_prime(value: Any) -> int:
+    p = integer(-MAX_P, MAX_P)(value)
+    if p < 3:
+        raise ValueError(f"{p} is too small: the modulus must be an odd prime, 3 or more")
+    if not isprime(p):
+        raise ValueError(f"{p} is not prime (the nearest primes are {prevprime(p)} and {nextprime(p)})")
+    return p
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Config:
+    """One setting, trained with several seeds. The defaults are the paper's; None is chosen automatically.
+
+    >>> Config(task="Division", steps="3e4").task
+    'div'
+    """
+
+    task: str = setting("add", choice(*OPERATIONS, synonyms=TASK_SYNONYMS), "add, sub, mul or div")
+    p: int = setting(113, odd_prime, f"the modulus: an odd prime under {MAX_P}")
+    frac: float = setting(0.3, share("(0, 1)"), "the share of all pairs to train on")
+    seed: int = setting(42, integer(0), "the first seed")
+    num_seeds: int = setting(5, integer(1, 10_000), "how many consecutive seeds to train")
+
+    lam: float = setting(0.1, non_negative, "λ, the weight of the penalty; 0 turns it off")
+    modes: Sequence[int] | None = setting(None, integer_set(1), "the modes of the subspace, such as 1,31,43 (auto: V*)")
+    delta: float = setting(0.02, positive, "δ, the target loss: it chooses V* and ends a run early")
+
+    lr: float = setting(1e-3, positive, "the learning rate after warm-up")
+    weight_decay: float | None = setting(
+        None, non_negative, "AdamW's weight decay (auto: 0 with the penalty, 0.01 without)"
+    )
+    batch_size: int | Literal["full"] = setting(
+        512, parsing.or_word("full", integer(1)), "pairs per step, drawn with replacement, or full"
+    )
+
+    d_model: int = setting(128, integer(1, MAX_WIDTH), "the width of the residual stream", "model")
+    num_heads: int = setting(4, integer(1, MAX_WIDTH), "attention heads per block", "model")
+    d_ff: int = setting(512, integer(1, MAX_WIDTH), "the width of the MLP", "model")
+    num_layers: int = setting(2, integer(1, 64), "transformer blocks", "model")
+    dropout: float = setting(0.1, share("[0, 1)"), "the dropout rate", "model")
+    tied: bool = setting(True, boolean, "read logits out through the token embeddings", "model")
+    embed_std: float | None = setting(
+        None, positive, "the token embeddings' initial standard deviation (auto: 1/√d_model)", "model"
+    )
+    dtype: str | None = setting(
+        None,
+        choice("float32", "bfloat16", synonyms={"fp32": "float32", "bf16": "bfloat16"}),
+        "float32 or bfloat16, for the blocks' products (auto: bfloat16 where the hardware has it)",
+        "model",
+    )
+    vmap_width: int | None = setting(
+        None, integer(1), "seeds per compiled call (auto: all on a GPU; on a CPU, one per call and core)"
+    )
+
+    steps: int = setting(30_000, integer(0), "the most steps to train for", "schedule")
+    stop_early: bool = setting(
+        True, boolean, "stop once every seed has grokked with a held-out loss of at most δ", "schedule"
+    )
+    grok_acc: float = setting(0.99, share("(0, 1]"), "the accuracy that counts as solved", "schedule")
+    eval_every: int | None = setting(
+        None, integer(1), "steps between evaluations (auto: 200, and more for p over 200)", "schedule"
+    )
+    checkpoint_every: int | None = setting(
+        None, integer(1), "steps between checkpoints (auto: every 30 seconds)", "schedule"
+    )
+    snapshot_steps: Sequence[int] | None = setting(
+        None,
+        lambda value: () if str(value).strip().lower() == "none" else integer_set(0)(value),
+        "the steps whose weights are kept, or none (auto: 0, 100, 200, 500, 1000, 2000, ...)",
+        "schedule",
+    )
+    out: Path | str | None = setting(
+        None, parsing.path, "the run folder (auto: named after the settings, under runs/)", "schedule"
+    )
+
+    def __post_init__(self) -> None:
+        read_settings(self)
+        if not 0 < self.num_train < self.n**2:
+            left = "nothing to train on" if self.num_train == 0 else "nothing held out"
+            raise SettingError("frac", f"{self.frac} of {self.n**2} pairs leaves {left}")
+        if self.d_model % self.num_heads:
+            raise SettingError("num_heads", f"{self.num_heads} does not divide d_model, {self.d_model}")
+        if self.vmap_width and self.vmap_width > self.num_seeds:
+            raise SettingError("vmap_width", f"{self.vmap_width} is more than the {self.num_seeds} seeds")
+        if self.modes == ():
+            raise SettingError("modes", "the list is empty")
+        if self.modes and max(self.modes) > self.n // 2:
+            limits = f"the modes of {self.n} classes are 1 to {self.n // 2}"
+            raise SettingError("modes", f"{max(self.modes)} is out of range: {limits}")
+
+    @classmethod
+    def from_preset(cls, name: str, /, **settings: Any) -> Self:
+        """A named recipe, with `settings` on top. "classic" is delayed grokking: add, 0.3, no penalty."""
+        try:
+            preset = PRESETS[choice(*PRESETS)(name)]
+        except ValueError as error:
+            raise SettingError("preset", str(error)) from None
+        return cls(**preset | settings)
+
+    @property
+    def n(self) -> int:
+        """The number of classes."""
+        return num_classes(self.task, self.p)
+
+    @property
+    def num_train(self) -> int:
+        return num_train_pairs(self.n, self.frac)
+
+    @property
+    def seeds(self) -> range:
+        return range(self.seed, self.seed + self.num_seeds)
+
+
+def names_of_kind(*kinds: Kind) -> list[str]:
+    return [field.name for field in dataclasses.fields(Config) if field.metadata["kind"] in kinds]
+
+
+def derived_defaults(config: Config) -> dict[str, Any]:
+    """The automatic values that follow from the other settings alone."""
+    log_spaced = [digit * 10**power for power in range(2, 6) for digit in (1, 2, 5)]
+    return {
+        "weight_decay": 0.0 if config.lam else 0.01,
+        "embed_std": 1 / math.sqrt(config.d_model),
+        "eval_every": 200 * math.ceil(config.n**2 / 40_000),
+        "snapshot_steps": (0, *log_spaced),
+    }

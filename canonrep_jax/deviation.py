@@ -1,0 +1,49 @@
+"""Representational deviation (Definition 4, Proposition 2): how far logits are from a subspace."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+Logits = Float[Array, "batch n"]
+PerPair = Float[Array, " batch"]
+
+
+def exact_matmul(a: Float[Array, "i j"], b: Float[Array, "j k"]) -> Float[Array, "i k"]:
+    """a @ b in true float32. A GPU's default, TF32, keeps only three decimal digits."""
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def projector(basis: Float[Array, "n n"], subspace: Bool[Array, " n"]) -> Float[Array, "n n"]:
+    """P: the orthogonal projection onto the marked columns of an orthonormal basis."""
+    return exact_matmul(jnp.where(subspace[None, :], basis, 0), basis.T)
+
+
+def centre(logits: Logits) -> Logits:
+    """Remove the constant mode, which softmax ignores."""
+    return logits - logits.mean(axis=-1, keepdims=True)
+
+
+def decompose(logits: Logits, P: Float[Array, "n n"]) -> tuple[Logits, Logits]:
+    """The centred logits z as z* = Pz, the sufficient component, and H = z - z*, the deviation."""
+    z = centre(logits)
+    z_star = exact_matmul(z, P)
+    return z_star, z - z_star
+
+
+def energy(logits: Logits) -> PerPair:
+    """‖·‖² over classes. The batch mean of H's energy, times λ, is the canonical penalty."""
+    return jnp.square(logits).sum(axis=-1)
+
+
+def at_label(logits: Logits, labels: Int[Array, " batch"]) -> PerPair:
+    """Each row's entry for its label. Indexing would put a scatter in the gradient."""
+    return jnp.where(labels[:, None] == jnp.arange(logits.shape[-1])[None, :], logits, 0).sum(axis=-1)
+
+
+def cross_entropy(logits: Logits, labels: Int[Array, " batch"]) -> PerPair:
+    return jax.nn.logsumexp(logits, axis=-1) - at_label(logits, labels)
+
+
+def deviation_loss(z_star: Logits, H: Logits, labels: Int[Array, " batch"]) -> PerPair:
+    """Proposition 2: d_L(H) = log Σ exp(z* + H) - log Σ exp(z*) - H_y."""
+    return jax.nn.logsumexp(z_star + H, axis=-1) - jax.nn.logsumexp(z_star, axis=-1) - at_label(H, labels)

@@ -1,0 +1,116 @@
+"""Read a setting from a Python value or from text as people type it. Each reader raises ValueError."""
+
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+Reader = Callable[[Any], Any]
+
+
+def _word(value: Any) -> str:
+    return str(value).strip().lower()
+
+
+def _decimal(value: Any) -> Decimal:
+    try:
+        number = Decimal(_word(value).replace("−", "-"))
+    except InvalidOperation:
+        hint = " (give one value, with a point for decimals and no commas)" if "," in str(value) else ""
+        raise ValueError(f"{value!r} is not a number{hint}") from None
+    if not number.is_finite() or not math.isfinite(float(number)):
+        raise ValueError(f"{value} is not a finite number")
+    return number
+
+
+def integer(low: int, high: int = 2**31 - 1) -> Reader:
+    """Whole numbers from `low` to `high`.
+
+    >>> [integer(1)(text) for text in ("3e4", "30_000", " 30000 ")]
+    [30000, 30000, 30000]
+    """
+
+    def read(value: Any) -> int:
+        number = _decimal(value)
+        if number != number.to_integral_value():
+            raise ValueError(f"{value} is not a whole number")
+        if not low <= number <= high:
+            raise ValueError(f"{value} is " + (f"less than {low}" if number < low else f"over the limit of {high}"))
+        return int(number)
+
+    return read
+
+
+def real(allowed: Callable[[float], bool], requirement: str) -> Reader:
+    def read(value: Any) -> float:
+        number = float(_decimal(value)) + 0.0  # no negative zero
+        if not allowed(number):
+            raise ValueError(f"{value} is not {requirement}")
+        return number
+
+    return read
+
+
+positive = real(lambda x: x > 0, "positive")
+non_negative = real(lambda x: x >= 0, "zero or more")
+
+
+def share(interval: str) -> Reader:
+    """A number in "(0, 1)", "[0, 1)" or "(0, 1]". A percent sign is understood."""
+
+    def read(value: Any) -> float:
+        text = _word(value)
+        number = float(_decimal(text[:-1]) / 100 if text.endswith("%") else _decimal(value)) + 0.0
+        if 0 < number < 1 or (number == 0 and interval[0] == "[") or (number == 1 and interval[-1] == "]"):
+            return number
+        hint = f" (for {number:g}%, write {number / 100:g})" if 1 < number < 100 and "%" not in text else ""
+        raise ValueError(f"{value} is not in {interval}{hint}")
+
+    return read
+
+
+def choice(*names: str, synonyms: Mapping[str, str] | None = None) -> Reader:
+    def read(value: Any) -> str:
+        word = (synonyms or {}).get(_word(value), _word(value))
+        if word not in names:
+            raise ValueError(f"{value!r} is not one of {', '.join(names)}")
+        return word
+
+    return read
+
+
+def boolean(value: Any) -> bool:
+    synonyms = {"1": "true", "yes": "true", "0": "false", "no": "false"}
+    return choice("true", "false", synonyms=synonyms)(value) == "true"
+
+
+def or_word(word: str, read: Reader) -> Reader:
+    """What `read` takes, or the word itself."""
+    return lambda value: word if _word(value) == word else read(value)
+
+
+def integer_set(low: int) -> Reader:
+    """Distinct whole numbers, as a sorted tuple.
+
+    >>> integer_set(1)("[31, 1, 43,]")
+    (1, 31, 43)
+    """
+
+    def read(value: Any) -> tuple[int, ...]:
+        if isinstance(value, str):
+            value = re.findall(r"[^\s,;()\[\]{}]+", value)
+        numbers = [integer(low)(item) for item in (value if isinstance(value, Iterable) else [value])]
+        if repeated := [number for number in numbers if numbers.count(number) > 1]:
+            raise ValueError(f"{repeated[0]} is repeated")
+        return tuple(sorted(numbers))
+
+    return read
+
+
+def path(value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip():
+        raise ValueError(f"{value!r} is not a path")
+    return Path(os.path.expanduser(value))  # noqa: PTH111  (Path.expanduser fails on "~nobody")

@@ -1,0 +1,120 @@
+"""A user's own model, penalty, optimizer and metrics: finding them, checking them and recognizing them again."""
+
+import hashlib
+import pkgutil
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+
+from canonrep_jax.batch import Batch
+from canonrep_jax.config import Config, names_of_kind
+from canonrep_jax.errors import SettingError
+from canonrep_jax.model import SEQUENCE_LENGTH
+from canonrep_jax.training.step import Recipe, Run, forward
+
+
+@contextmanager
+def blame(name: str, doing: str) -> Iterator[None]:
+    """Turn whatever a user's code raises into one line that names the setting."""
+    try:
+        yield
+    except SettingError:
+        raise
+    except Exception as error:
+        first_line = str(error).partition("\n")[0]
+        raise SettingError(name, f"{doing} failed: {type(error).__name__}: {first_line}") from error
+
+
+def name_of(piece: Any) -> str:
+    """The import path to record. An instance goes by its class."""
+    if isinstance(piece, str):
+        return piece.strip()
+    named = piece if hasattr(piece, "__qualname__") else type(piece)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def refuse_unused(config: Config, names: list[str], reason: str) -> None:
+    for name in names:
+        if getattr(config, name) != getattr(Config, name):
+            raise SettingError(name, f"has no effect with {reason}")
+
+
+def load_pieces(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Import those that are paths, and bring each into the form that a Recipe holds."""
+    pieces = dict(given)
+    for name, piece in given.items():
+        if isinstance(piece, str):
+            with blame(name, f"importing {piece!r}"):
+                pieces[name] = pkgutil.resolve_name(name_of(piece))
+    if "model" in pieces:
+        refuse_unused(config, names_of_kind("model"), "your own model")
+        if not isinstance(pieces["model"], nn.Module):
+            with blame("model", f"calling it with num_classes={config.n}"):
+                pieces["model"] = pieces["model"](num_classes=config.n)
+    if isinstance(fixed := pieces.get("optimizer"), optax.GradientTransformation):
+        reason = "a ready-made optimizer (pass a function of learning_rate and weight_decay instead)"
+        refuse_unused(config, ["lr", "weight_decay"], reason)
+        pieces["optimizer"] = lambda learning_rate, weight_decay: fixed
+    if "penalty" in pieces and config.lam == 0:
+        raise SettingError("penalty", "has no effect when lam is 0")
+    return pieces
+
+
+def trace(f: Callable[..., Any], *args: Any) -> tuple[str, Any]:
+    """A hash of what `f` computes, constants included, and the shapes of its result. Nothing is compiled."""
+    program, shapes = jax.make_jaxpr(f, return_shape=True)(*args)
+    digest = hashlib.sha256(re.sub(r"0x[0-9a-f]+", "", str(program)).encode())
+    for constant in program.consts:
+        is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
+        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+    return digest.hexdigest()[:16], shapes
+
+
+def inspect_pieces(recipe: Recipe, run: Run, names: list[str]) -> dict[str, str]:
+    """Check the named pieces on abstract inputs, and fingerprint those that training depends on."""
+    n, size, key = len(run.basis), recipe.batch_size, jax.eval_shape(jax.random.key, 0)
+
+    def require(name: str, condition: bool, problem: str) -> None:
+        if not condition:
+            raise SettingError(name, problem)
+
+    def use_model(key: jax.Array, tokens: jax.Array) -> tuple[Any, Any]:
+        variables = recipe.model.init(key, tokens, train=False)
+        require("model", set(variables) <= {"params", "intermediates"}, "its only variables may be params")
+        return variables["params"], recipe.model.apply(variables, tokens, train=True, rngs={"dropout": key})
+
+    def use_optimizer(run: Run, params: Any, grads: Any) -> Any:
+        optimizer = recipe.optimizer(learning_rate=run.lr, weight_decay=run.weight_decay)
+        return optimizer.update(grads, optimizer.init(params), params)
+
+    def batch_fields(run: Run, params: Any, pairs: jax.Array) -> dict[str, Any]:
+        return vars(forward(recipe, run, run.basis, params, pairs, key=None))
+
+    prints = {}
+    with blame("model", "applying it to (tokens, train=...)"):
+        prints["model"], (params, logits) = trace(
+            use_model, key, jax.ShapeDtypeStruct((size, SEQUENCE_LENGTH), "int32")
+        )
+        require("model", logits.shape == (size, n), f"its logits have shape {logits.shape}, not {(size, n)}")
+        fields = jax.eval_shape(batch_fields, run, params, jax.ShapeDtypeStruct((size,), "int32"))
+        for name, rows in (("features", size), ("readout", n)):
+            sown = fields[name]
+            require("model", sown is None or sown.shape[:-1] == (rows,), f"its {name} must have shape ({rows}, d)")
+    with blame("optimizer", "one update"):
+        prints["optimizer"], _ = trace(use_optimizer, run, params, params)
+    with blame("penalty", "calling it on a batch"):
+        prints["penalty"], value = trace(lambda fields: recipe.penalty(Batch(**fields)), fields)
+        require("penalty", getattr(value, "shape", None) == (), "it must return one number for the whole batch")
+    with blame("metrics", "calling it on a batch"):
+        values = jax.eval_shape(lambda fields: recipe.metrics(Batch(**fields)), fields)
+        require("metrics", isinstance(values, Mapping), "it must return a dict from names to values")
+        for name, value in values.items():
+            require("metrics", str(name).isidentifier(), f"the name {name!r} is not letters, digits and _")
+            require("metrics", value.shape in [(), (size,)], f"{name} must be one number, or one per pair")
+    return {name: prints[name] for name in names if name in prints}

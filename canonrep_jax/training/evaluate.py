@@ -1,0 +1,146 @@
+"""Exact evaluation on all n² pairs, with dropout off, a chunk at a time.
+
+The host adds the chunks up, so memory is bounded and a long evaluation can be interrupted. Which irreps are
+active is known only after the last chunk, so the learned subspace takes a second pass.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, Int
+
+from canonrep_jax import metrics
+from canonrep_jax.deviation import Logits, exact_matmul, projector
+from canonrep_jax.groups import Irreps
+from canonrep_jax.metrics import TRAIN, VAL, Tally
+from canonrep_jax.training import hardware
+from canonrep_jax.training.lanes import take
+from canonrep_jax.training.step import Recipe, Run, forward
+
+LOGIT_CACHE_BYTES = 64 * 2**20  # per run; past this, the second pass applies the model again
+
+
+class Extras(NamedTuple):
+    """What a chunk gives besides its logits. Each field is to be added up over the chunks."""
+
+    feature_sums: Any  # [n, d] by label, or None
+    custom_sums: Any  # by name, [2] for the two parts of the split
+    custom_scalars: Any  # this and the next two: the value times the chunk's share of all pairs
+    readout: Any
+    weight_norm: Any
+
+
+def num_chunks(n: int) -> int:
+    return -(-n * n // hardware.evaluation_chunk())
+
+
+def chunk_of(run: Run, chunk: Int[Array, ""]) -> tuple[Int[Array, " batch"], Float[Array, "2 batch"]]:
+    """A chunk's pairs, and which part of the split each is in. The last chunk is padded."""
+    total = len(run.pairs)
+    size = -(-total // num_chunks(len(run.basis)))
+    rank = chunk * size + jnp.arange(size)
+    parts = jnp.stack([rank < run.num_train, (rank >= run.num_train) & (rank < total)])
+    return run.pairs[rank % total], parts.astype(jnp.float32)
+
+
+def apply_chunk(recipe: Recipe, run: Run, params: Any, chunk: Int[Array, ""]) -> tuple[Logits, Extras]:
+    pairs, parts = chunk_of(run, chunk)
+    batch = forward(recipe, run, projector(run.basis, run.subspace), params, pairs, key=None)
+    by_label = jax.nn.one_hot(batch.labels, len(run.basis), dtype=jnp.float32, axis=0) * parts.sum(0)[None]
+    custom = {name: jnp.asarray(x, jnp.float32) for name, x in recipe.metrics(batch).items()}
+    share = parts.sum() / len(run.pairs)
+    return batch.logits, Extras(
+        feature_sums=None if batch.features is None else exact_matmul(by_label, batch.features),
+        custom_sums={name: jnp.where(parts, x[None], 0).sum(axis=1) for name, x in custom.items() if x.ndim},
+        custom_scalars={name: share * x for name, x in custom.items() if not x.ndim},
+        readout=None if batch.readout is None else share * batch.readout,
+        weight_norm=share * optax.tree.norm(params),
+    )
+
+
+def tally_chunk(run: Run, logits: Logits, subspace: Bool[Array, " n"], chunk: Int[Array, ""]) -> Tally:
+    pairs, parts = chunk_of(run, chunk)
+    return metrics.tally(logits, run.labels[pairs], parts, run.basis, subspace)
+
+
+def accumulate(chunks: Iterable[Any]) -> Any:
+    total = None
+    for chunk in chunks:
+        sums = jax.tree.map(lambda x: np.asarray(x, np.float64), chunk)
+        total = sums if total is None else jax.tree.map(np.add, total, sums)
+    return total
+
+
+def report(
+    irreps: Irreps,
+    subspace: Bool[np.ndarray, " n"],
+    delta: float,
+    sums: Tally,
+    learned: Tally,
+    extras: Extras,
+) -> dict[str, Any]:
+    """One run's evaluation: numbers, and spectra over the non-trivial modes."""
+    active = metrics.active_irreps(sums, irreps)
+    learned_subspace = active[irreps.column_mode]
+    row: dict[str, Any] = metrics.fit_metrics(sums, irreps)
+    row |= metrics.deviation_metrics(sums, irreps, subspace, extras.readout, delta)
+    for name, value in metrics.deviation_metrics(learned, irreps, learned_subspace, extras.readout, delta).items():
+        row[f"learned_{name}"] = value if active.any() else np.nan
+    row["weight_norm"] = extras.weight_norm
+
+    residual_energy = np.full(irreps.n, np.nan)
+    if extras.feature_sums is not None:  # each class has n pairs
+        residual_energy = metrics.column_energy(extras.feature_sums / irreps.n, irreps)
+    row["amplitude"] = metrics.amplitudes(sums, irreps)[1:]
+    row["active"] = active[1:]
+    row["logit_energy"] = irreps.sum_by_mode(sums.energy.sum(axis=0) / sums.pairs.sum())[1:]
+    row["residual_energy"] = irreps.sum_by_mode(residual_energy)[1:]
+
+    for name, (train, val) in extras.custom_sums.items():
+        row[f"custom_train_{name}"] = train / sums.pairs[TRAIN]
+        row[f"custom_val_{name}"] = val / sums.pairs[VAL]
+    row |= {f"custom_{name}": value for name, value in extras.custom_scalars.items()}
+
+    diverged = not np.isfinite(row["population_loss"] + row["weight_norm"])
+    blank = np.nan if diverged else 0.0  # the argmax of NaN logits is no accuracy
+    return {name: np.asarray(value, np.float64) + blank for name, value in row.items()} | {
+        "diverged": np.float64(diverged)
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluator:
+    irreps: Irreps
+    delta: float
+    apply_chunk: Callable[..., tuple[Array, Extras]]  # compiled for a lane, like the next
+    tally_chunk: Callable[..., Tally]
+
+    def __call__(self, run: Run, params: Any, tick: Callable[[], None]) -> list[dict[str, Any]]:
+        """Evaluate a lane's runs, calling `tick` before each chunk of each pass."""
+        irreps, members = self.irreps, range(len(run.seed))
+        chunks = np.arange(num_chunks(irreps.n), dtype=np.int32)
+        cache: dict[int, Array] = {}
+
+        def first_pass(chunk: np.int32) -> tuple[Tally, Extras]:
+            tick()
+            logits, extras = self.apply_chunk(run, params, chunk=chunk)
+            if 4 * irreps.n**3 <= LOGIT_CACHE_BYTES:
+                cache[int(chunk)] = logits
+            return self.tally_chunk(run, logits, run.subspace, chunk=chunk), extras
+
+        def second_pass(chunk: np.int32) -> Tally:
+            tick()
+            logits = cache.pop(int(chunk)) if cache else self.apply_chunk(run, params, chunk=chunk)[0]
+            return self.tally_chunk(run, logits, learned_subspace, chunk=chunk)
+
+        sums, extras = accumulate(map(first_pass, chunks))
+        active = np.stack([metrics.active_irreps(take(sums, i), irreps) for i in members])
+        learned_subspace = active[:, irreps.column_mode]
+        learned = accumulate(map(second_pass, chunks)) if active.any() else sums
+        subspace = np.asarray(run.subspace)
+        return [report(irreps, subspace[i], self.delta, *take((sums, learned, extras), i)) for i in members]

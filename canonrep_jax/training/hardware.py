@@ -1,0 +1,63 @@
+"""What the device at hand is, what it is fast at, and what fits in it."""
+
+from typing import Any
+
+import jax
+import psutil
+from numpy._core._multiarray_umath import __cpu_features__
+
+from canonrep_jax.errors import SettingError
+
+GIB = 2**30
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def cpu_cores() -> int:
+    """The cores that this process may use, which on a cluster are fewer than the machine's."""
+    process = psutil.Process()
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
+
+
+def describe_device() -> str:
+    return f"CPU, {cpu_cores()} cores" if on_cpu() else jax.devices()[0].device_kind
+
+
+def fastest_dtype() -> str:
+    """bfloat16 where products in it are native: x86 with AVX512-BF16, NVIDIA from Ampere on, and TPUs."""
+    if on_cpu():
+        native = __cpu_features__.get("AVX512BF16", False)
+    else:
+        capability = str(getattr(jax.devices()[0], "compute_capability", "")).partition(".")[0]
+        native = jax.default_backend() == "tpu" or (capability.isdigit() and int(capability) >= 8)
+    return "bfloat16" if native else "float32"
+
+
+def best_vmap_width(runs: int) -> int:
+    """An accelerator wants all runs in each kernel. A CPU core wants one run, which stays in its cache."""
+    return 1 if on_cpu() else runs
+
+
+def concurrent_calls(lanes: int) -> int:
+    """More calls than cores keep every core busy to the end, also when the lanes do not divide evenly."""
+    return min(lanes, 3 * cpu_cores()) if on_cpu() else 1
+
+
+def evaluation_chunk() -> int:
+    """The most pairs per run that are evaluated at once."""
+    return 1024 if on_cpu() else 16384
+
+
+def compiler_options() -> dict[str, Any]:
+    return {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
+
+
+def check_memory(needs: dict[str, float]) -> None:
+    """Refuse a job whose bytes, itemized by the setting that drives them, exceed the device's memory."""
+    stats = jax.devices()[0].memory_stats() or {}
+    limit = stats.get("bytes_limit", psutil.virtual_memory().total)
+    if (total := sum(needs.values())) > limit:
+        problem = f"the job needs about {total / GIB:,.1f} GiB, over this device's limit of {limit / GIB:.1f} GiB"
+        raise SettingError(max(needs, key=needs.__getitem__), problem)

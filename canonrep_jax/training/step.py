@@ -1,0 +1,144 @@
+"""The training step of one run. Nothing here knows that there are others: `lanes` maps it over seeds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int
+
+from canonrep_jax.batch import Batch
+from canonrep_jax.deviation import cross_entropy, decompose, deviation_loss, energy, projector
+from canonrep_jax.model import tokenize
+from canonrep_jax.training.optimizer import paper_optimizer
+
+MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with each step's Info
+
+
+def canonical_penalty(batch: Batch) -> Float[Array, ""]:
+    """Section 4.3's regularizer, on the logits: the mean of ‖H‖²."""
+    return energy(batch.deviation).mean()
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What is static: changing any of it means compiling again."""
+
+    model: nn.Module
+    batch_size: int
+    full_batch: bool = False
+    penalty: Callable[[Batch], Array] = canonical_penalty
+    optimizer: Callable[..., optax.GradientTransformation] = paper_optimizer
+    metrics: Callable[[Batch], Mapping[str, Any]] = lambda batch: {}
+
+
+class Run(NamedTuple):
+    """What is traced, and stays the same while a run trains."""
+
+    seed: Any  # []
+    lam: Any  # []
+    lr: Any  # []
+    weight_decay: Any  # []
+    num_train: Any  # []
+    pairs: Any  # [n²]: the first `num_train` are trained on
+    labels: Any  # [n²], by pair number
+    basis: Any  # [n, n]
+    subspace: Any  # [n]: a mask over the columns of the basis
+
+
+class State(NamedTuple):
+    step: Any
+    params: Any
+    opt_state: Any
+
+
+class Info(NamedTuple):
+    """A step's means over its batch, before the update and with dropout on."""
+
+    loss: Any
+    deviation_energy: Any
+    deviation_loss: Any
+
+
+def run_keys(run: Run) -> Array:
+    """The keys for the initial weights and for training."""
+    return jax.random.split(jax.random.key(run.seed, impl="threefry2x32"))
+
+
+def init(recipe: Recipe, run: Run) -> State:
+    tokens = tokenize(run.pairs[:1], len(run.basis))
+    params = recipe.model.init(run_keys(run)[0], tokens, train=False)["params"]
+    optimizer = recipe.optimizer(learning_rate=run.lr, weight_decay=run.weight_decay)
+    return State(jnp.zeros((), jnp.int32), params, optimizer.init(params))
+
+
+def draw(recipe: Recipe, run: Run, step: Int[Array, ""]) -> tuple[Int[Array, " batch"], Array]:
+    """A step's training pairs and dropout key. They depend on the seed and the step, and on nothing else."""
+    batch_key, dropout_key = jax.random.split(jax.random.fold_in(run_keys(run)[1], step))
+    if recipe.full_batch:
+        return run.pairs[: recipe.batch_size], dropout_key
+    return run.pairs[jax.random.randint(batch_key, (recipe.batch_size,), 0, run.num_train, "int32")], dropout_key
+
+
+def forward(
+    recipe: Recipe,
+    run: Run,
+    P: Float[Array, "n n"],
+    params: Any,
+    pairs: Int[Array, " batch"],
+    key: Array | None,
+) -> Batch:
+    """Apply the model: in training mode if there is a dropout key."""
+    tokens = tokenize(pairs, len(P))
+    rngs = {} if key is None else {"dropout": key}
+    logits, sown = recipe.model.apply({"params": params}, tokens, train=bool(rngs), rngs=rngs, mutable="intermediates")
+    features, readout = (sown.get("intermediates", {}).get(name, [None])[-1] for name in ("features", "readout"))
+    logits = jnp.asarray(logits, jnp.float32)
+    z_star, H = decompose(logits, P)
+    return Batch(
+        tokens=tokens,
+        labels=run.labels[pairs],
+        logits=logits,
+        projected=z_star,
+        deviation=H,
+        projector=P,
+        features=features,
+        readout=readout,
+        params=params,
+    )
+
+
+def objective(recipe: Recipe, run: Run, batch: Batch) -> tuple[Float[Array, ""], Info]:
+    """Cross-entropy + λ · penalty, and the step's metrics from the same logits."""
+    loss = cross_entropy(batch.logits, batch.labels).mean()
+    d_L = deviation_loss(batch.projected, batch.deviation, batch.labels).mean()
+    return loss + run.lam * recipe.penalty(batch), Info(loss, canonical_penalty(batch), d_L)
+
+
+def step(recipe: Recipe, run: Run, P: Float[Array, "n n"], state: State) -> tuple[State, Info]:
+    pairs, dropout_key = draw(recipe, run, state.step)
+
+    def loss(params: Any) -> tuple[Array, Info]:
+        return objective(recipe, run, forward(recipe, run, P, params, pairs, dropout_key))
+
+    grads, info = jax.grad(loss, has_aux=True)(state.params)
+    optimizer = recipe.optimizer(learning_rate=run.lr, weight_decay=run.weight_decay)
+    updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
+    return State(state.step + 1, optax.apply_updates(state.params, updates), opt_state), info
+
+
+def advance(recipe: Recipe, run: Run, state: State, count: Int[Array, ""]) -> tuple[State, Info]:
+    """Take `count` steps on the device. The count is traced, so every call runs the very same program."""
+    P = projector(run.basis, run.subspace)
+
+    def body(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+        state, log = carry
+        state, info = step(recipe, run, P, state)
+        return state, jnp.where(jnp.arange(MAX_STEPS_PER_CALL)[None, :] == i, jnp.stack(info)[:, None], log)
+
+    empty_log = jnp.zeros((len(Info._fields), MAX_STEPS_PER_CALL), jnp.float32)
+    state, log = jax.lax.fori_loop(0, count, body, (state, empty_log))
+    return state, Info(*log)

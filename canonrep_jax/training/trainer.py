@@ -1,0 +1,92 @@
+"""The transformer's trainer: it holds the runs on the device, and calls the compiled programs on them."""
+
+import itertools
+from collections.abc import Callable
+from concurrent.futures import wait
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from canonrep_jax.config import Config
+from canonrep_jax.errors import CanonrepError
+from canonrep_jax.runs.history import Arrays
+from canonrep_jax.tasks import Task
+from canonrep_jax.training.evaluate import Evaluator, apply_chunk, num_chunks, tally_chunk
+from canonrep_jax.training.lanes import Lanes, compile_in_background, take
+from canonrep_jax.training.setup import make_run
+from canonrep_jax.training.step import MAX_STEPS_PER_CALL, Info, Recipe, State, advance, init
+
+
+def to_arrays(tree: Any) -> Arrays:
+    """A pytree's leaves under dotted names, such as params.block_0.query.weight."""
+    leaves = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+
+
+def from_arrays(arrays: Arrays, like: Any) -> Any:
+    """The inverse, for arrays with a leading axis of runs. They must match `like` in all else."""
+    expected = to_arrays(like)
+    for name, leaf in expected.items():
+        if name not in arrays or (arrays[name].shape[1:], arrays[name].dtype) != (leaf.shape[1:], leaf.dtype):
+            raise CanonrepError(f"the checkpoint does not fit this model and optimizer: {name} differs")
+    return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in expected])
+
+
+class JaxTrainer:
+    """A `runs.loop.Trainer`. Nothing is compiled before `start`."""
+
+    max_steps_per_call = MAX_STEPS_PER_CALL
+
+    def __init__(self, config: Config, task: Task, recipe: Recipe) -> None:
+        self.config, self.task, self.recipe = config, task, recipe
+        self.lanes = Lanes(config.num_seeds, config.vmap_width or config.num_seeds)
+        self.diverged = np.zeros(config.num_seeds, bool)
+
+    def start(self, saved: Arrays | None, poll: Callable[[float], None]) -> None:
+        config, recipe, lanes = self.config, self.recipe, self.lanes
+        self.runs = lanes.split(lambda i: make_run(config, self.task, config.seeds[i]))
+        run, index = self.runs[0], np.int32(0)
+        initializer = lanes.jit(partial(init, recipe)).lower(run)
+        state = initializer.out_info
+        jobs = [compile_in_background(lanes.jit(partial(advance, recipe), (1,)).lower(run, state, count=index))]
+        poll(0)
+        applier = lanes.jit(partial(apply_chunk, recipe)).lower(run, state.params, chunk=index)
+        tallier = lanes.jit(tally_chunk).lower(run, applier.out_info[0], run.subspace, chunk=index)
+        jobs += map(compile_in_background, [applier, tallier, *([] if saved else [initializer])])
+        while pending := wait(jobs, timeout=0.2).not_done:
+            poll(1 - len(pending) / len(jobs))
+
+        self.advance_lane = jobs[0].result()
+        self.evaluator = Evaluator(self.task.irreps, config.delta, jobs[1].result(), jobs[2].result())
+        if saved:
+            self.states: list[State] = lanes.split(partial(take, from_arrays(saved, state)))
+            self.diverged = saved["diverged"]
+        else:
+            self.states = lanes.each(jobs[3].result(), self.runs)
+
+    def advance(self, count: int) -> Arrays:
+        def advance_lane(lane: int) -> Info:
+            if self.diverged[self.lanes.members(lane)].all():
+                return Info(*np.full((len(Info._fields), self.lanes.width, MAX_STEPS_PER_CALL), np.nan, "float32"))
+            self.states[lane], log = self.advance_lane(self.runs[lane], self.states[lane], count=np.int32(count))
+            return jax.device_get(log)
+
+        log = self.lanes.join(self.lanes.each(advance_lane, range(len(self.lanes))))
+        return {name: values[:, :count].T for name, values in log._asdict().items()}
+
+    def evaluate(self, poll: Callable[[float], None]) -> Arrays:
+        ticks, total = itertools.count(), 2 * num_chunks(self.task.n) * len(self.lanes)
+        evaluate_lane = partial(self.evaluator, tick=lambda: poll(next(ticks) / total))
+        lanes = self.lanes.each(evaluate_lane, self.runs, [state.params for state in self.states])
+        rows = list(itertools.chain(*lanes))[: self.lanes.runs]
+        row = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        self.diverged = row["diverged"] == 1
+        return row
+
+    def weights(self) -> Arrays:
+        return to_arrays(self.lanes.join([state.params for state in self.states]))
+
+    def state(self) -> Arrays:
+        return to_arrays(self.lanes.join(self.states)) | {"diverged": self.diverged}
