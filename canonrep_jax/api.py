@@ -1,0 +1,114 @@
+"""`train`: wires a trainer, the loop, the run folder and the plots together."""
+
+import dataclasses
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canonrep_jax import plots, progress
+from canonrep_jax.config import Config, names_of_kind
+from canonrep_jax.errors import Interrupted
+from canonrep_jax.naming import default_folder
+from canonrep_jax.runs import folder, manifest, results
+from canonrep_jax.runs.loop import Loop, Plan
+from canonrep_jax.runs.manifest import Manifest
+from canonrep_jax.runs.results import Result
+from canonrep_jax.runs.signals import deferred_signals
+from canonrep_jax.tasks import modular_task
+from canonrep_jax.training import custom, hardware, milestones, setup
+from canonrep_jax.training.trainer import JaxTrainer
+
+
+def train(
+    config: Config,
+    *,
+    model: Any = None,
+    penalty: Any = None,
+    optimizer: Any = None,
+    metrics: Any = None,
+    verbose: bool = True,
+) -> Result:
+    """Train the config's seeds, or carry on where their run folder stands, and return the results.
+
+    Each of your own pieces may also be an import path, "module:name".
+
+    Args:
+        config: The settings.
+        model: A Flax Linen module, or a function from `num_classes` to one. Called as `model(tokens, train=)`,
+            it gives logits [batch, num_classes].
+        penalty: A function from a `Batch` to a number. It replaces the canonical penalty, and λ multiplies it.
+        optimizer: An optax transformation, or a function from `learning_rate` and `weight_decay` to one.
+        metrics: A function from a `Batch` to a dict, whose values are single numbers or one number per pair.
+        verbose: Whether to print progress.
+
+    Raises:
+        CanonrepError: A setting is bad, or the run folder cannot be used or written.
+        KeyboardInterrupt: On Ctrl-C or SIGTERM, after saving.
+    """
+    given = {"model": model, "penalty": penalty, "optimizer": optimizer, "metrics": metrics}
+    given = {name: piece for name, piece in given.items() if piece is not None}
+    names = {name: custom.name_of(piece) for name, piece in given.items()}
+    path = Path(config.out or default_folder(config, {k: v for k, v in names.items() if k != "metrics"}))
+    stored = folder.inspect(path)
+    trainer, record = _prepare(config, given, names, path, stored)
+    config = trainer.config
+
+    with folder.claim(path, stored), deferred_signals() as signals:
+        loop = Loop(path, trainer, _plan(config), stop_requested=lambda: bool(signals))
+        history = loop.history
+        folder.write(path, {manifest.FILE: results.as_json(record)})
+        for name in plots.RUN_FIGURES:  # they would go out of date
+            (path / name).unlink(missing_ok=True)
+        if verbose:
+            print(progress.opening(config, names, hardware.describe_device(), path, history.step), flush=True)
+        observer = progress.Progress(history.step, config.steps, verbose)
+        with closing(observer.bar):
+            loop.run(observer)
+        if history.evaluations:
+            result = results.load(path)
+            folder.write(path, {name: plots.as_png(draw(result)) for name, draw in plots.RUN_FIGURES.items()})
+    if signals:
+        raise Interrupted(signals[0], path, history.step)
+    if verbose:
+        print(progress.closing(result), flush=True)
+    return result
+
+
+def _prepare(
+    config: Config, given: dict[str, Any], names: dict[str, str], path: Path, stored: Manifest | None
+) -> tuple[JaxTrainer, Manifest]:
+    """Check everything that can be checked without compiling or writing."""
+    if stored:
+        explicit = [name for name in names_of_kind("identity", "model") if getattr(config, name) is not None]
+        manifest.refuse_differences(path, stored["settings"], dataclasses.asdict(config), explicit)
+        manifest.refuse_differences(path, stored["custom"], names, ["model", "penalty", "optimizer"])
+    pieces = custom.load_pieces(config, given)
+    task = modular_task(config.task, config.p)
+    config = setup.resolve(config, task, stored["settings"] if stored else {})
+    recipe = setup.make_recipe(config, pieces)
+    hardware.check_memory(setup.memory_needs(config, recipe.batch_size))
+    fingerprints = (
+        custom.inspect_pieces(recipe, setup.make_run(config, task, config.seed), list(pieces)) if pieces else {}
+    )
+    if "penalty" not in pieces:
+        setup.warn_if_penalty_is_void(config, task)
+
+    settings = {name: value for name, value in dataclasses.asdict(config).items() if name != "out"}
+    record = manifest.create(settings, names, hardware.describe_device(), fingerprints)
+    return JaxTrainer(config, task, recipe), manifest.carry_on(path, stored, record) if stored else record
+
+
+def _plan(config: Config) -> Plan:
+    assert config.eval_every and config.snapshot_steps is not None  # resolved
+    return Plan(
+        steps=config.steps,
+        eval_every=config.eval_every,
+        checkpoint_every=config.checkpoint_every,
+        snapshot_steps=config.snapshot_steps,
+        axes={"seed": np.array(config.seeds), "mode": np.arange(1, config.n // 2 + 1)},
+        verdict=partial(milestones.verdict, config),
+        summarize=partial(milestones.summarize, config),
+    )

@@ -1,0 +1,53 @@
+"""The `canonrep` command. Each script in experiments/ is one of its subcommands."""
+
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+
+from absl import logging
+
+from canonrep_jax.errors import CanonrepError, Interrupted, SettingError
+
+COMMANDS = {
+    "grok": "train several seeds of a transformer on modular arithmetic",
+    "compare": "lay the curves of run folders over each other, and tabulate them",
+}
+
+
+def usage() -> str:
+    lines = [f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()]
+    return "\n".join(["usage: canonrep COMMAND [flags]", "", *lines, "", "canonrep COMMAND --help lists the flags."])
+
+
+def run(command: str, args: Sequence[str] | None = None) -> int:
+    """Run a subcommand and return its exit status. What a user can mend is reported in one line."""
+    logging.set_verbosity(logging.FATAL)  # orbax narrates every save, and logs the errors that it also raises
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            return import_module(f"{__name__}.{command}").main(sys.argv[1:] if args is None else args)
+    except CanonrepError as error:
+        bad_flag = isinstance(error, SettingError)
+        print(f"error: {'--' if bad_flag else ''}{error}".replace("\n", r"\n"), file=sys.stderr)
+        return 2 if bad_flag else 1
+    except KeyboardInterrupt as stop:
+        saved = isinstance(stop, Interrupted)
+        signum = stop.signum if isinstance(stop, Interrupted) else signal.SIGINT
+        print(f"{stop}. Run the same command to resume." if saved else "stopped", file=sys.stderr, flush=True)
+        # Dying of the signal itself tells a shell's loop to stop too, and does not wait for the compiler.
+        signal.signal(signum, signal.SIG_DFL)
+        signal.raise_signal(signum)
+        return 128 + signum
+
+
+def main() -> int:
+    command, *args = sys.argv[1:] or ["--help"]
+    if command in COMMANDS:
+        return run(command, args)
+    if command in ("--help", "-h", "help"):
+        print(usage())
+        return 0
+    print(f"error: {command!r} is not one of the commands {', '.join(COMMANDS)}", file=sys.stderr)
+    return 2

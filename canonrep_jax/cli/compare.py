@@ -1,0 +1,58 @@
+"""canonrep compare FOLDER... [flags]
+
+Lay the learning curves of run folders over each other, and tabulate their grokking steps and wall times.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from canonrep_jax import parsing
+from canonrep_jax.cli import flags
+from canonrep_jax.config import read_settings, setting
+from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.plots import as_png, learning_curves
+from canonrep_jax.plots.labels import describe, grokked
+from canonrep_jax.runs import folder
+from canonrep_jax.runs.results import Result, load
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareConfig:
+    out: Path = setting("compare.png", parsing.path, "the picture to write")
+
+    def __post_init__(self) -> None:
+        read_settings(self)
+        if self.out.suffix.lower() != ".png":
+            raise SettingError("out", f"{self.out} does not end in .png")
+
+
+def table(results: Sequence[Result]) -> str:
+    """Markdown, with a row per result. A seed that has not grokked shows how long it was given."""
+    title, labels = describe(results)
+    rows = [["Run", "Outcome", "Grokking step by seed", "Steps", "Wall time"], ["---"] * 5]
+    for result, label in zip(results, labels, strict=True):
+        done, seconds = result.summary["steps_done"], result.summary["wall_seconds"]
+        steps = ", ".join(f">{done}" if step is None else str(step) for step in result.summary["grok_step"])
+        rows.append([(label or title).replace("|", r"\|"), grokked(result), steps, str(done), f"{seconds:.0f} s"])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def compare(folders: Sequence[str], config: CompareConfig) -> str:
+    """Write the picture, and return the table."""
+    results = [load(path) for path in folders]
+    folder.write(config.out.parent, {config.out.name: as_png(learning_curves(results))})
+    return table(results)
+
+
+def main(args: Sequence[str]) -> int:
+    options = flags.options_of(CompareConfig)
+    if flags.asks_for_help(args):
+        print(flags.help_text(__doc__, options))
+        return 0
+    given, folders = flags.parse(args, options, positional=True)
+    if not folders:
+        raise CanonrepError("name the run folders to compare")
+    config = CompareConfig(**given)
+    print(f"{compare(folders, config)}\n\nThe curves are in {config.out}")
+    return 0

@@ -1,0 +1,101 @@
+"""absl flags made from a config's fields. Each command parses into its own set, so nothing is global."""
+
+import dataclasses
+import difflib
+import shlex
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from absl import flags
+
+from canonrep_jax import parsing
+from canonrep_jax.errors import CanonrepError, SettingError
+
+
+class Option(NamedTuple):
+    name: str
+    default: Any  # only for the help, and to tell a switch from a flag with a value
+    help: str
+
+
+def options_of(config_class: Any) -> list[Option]:
+    return [Option(field.name, field.default, field.metadata["help"]) for field in dataclasses.fields(config_class)]
+
+
+def help_text(synopsis: str, options: Sequence[Option]) -> str:
+    lines = [synopsis.strip(), ""]
+    for name, default, text in (
+        *options,
+        Option("flagfile", None, "a file of more flags; # starts a comment"),
+    ):
+        flag = f"--[no]{name}" if isinstance(default, bool) else f"--{name}"
+        text += "" if default is None else f" (default: {str(default).lower()})"
+        lines.append(textwrap.fill(text, 100, initial_indent=f"  {flag:<20}", subsequent_indent=" " * 22))
+    return "\n".join(lines)
+
+
+def read_flagfile(name: str) -> list[str]:
+    """A line's flags, quoted as in a shell. A line that is a single flag may leave its spaces unquoted."""
+    words = []
+    try:
+        for line in parsing.path(name).read_text(encoding="utf-8-sig").splitlines():
+            lexer = shlex.shlex(line.strip(), posix=True)
+            lexer.whitespace_split, lexer.escape = True, ""  # a backslash is part of a Windows path
+            first, *rest = list(lexer) or [""]
+            single = "=" in first and not any(word.startswith("--") for word in rest)
+            words += [" ".join([first, *rest])] if single else [first, *rest]
+    except (OSError, ValueError) as error:
+        cause = "save it as UTF-8" if isinstance(error, UnicodeError) else getattr(error, "strerror", error)
+        raise SettingError("flagfile", f"cannot read {name}: {cause}") from None
+    return [word for word in words if word not in ("", "\\")]
+
+
+def normalized(args: Sequence[str], opened: tuple[str, ...] = ()) -> Iterator[str]:
+    """The arguments with flagfiles read in, and with --weight-decay and --no-tied spelled absl's way."""
+    remaining = iter(args)
+    for arg in remaining:
+        name, equals, value = arg.partition("=")
+        if not name.startswith("--"):
+            yield arg
+        elif name == "--flagfile":
+            file = value if equals else next(remaining, "")
+            if file in opened:
+                raise SettingError("flagfile", f"{file} includes itself")
+            yield from normalized(read_flagfile(file), (*opened, file))
+        else:
+            yield "--" + name[2:].lower().replace("-", "_").replace("no_", "no", 1) + equals + value
+
+
+def parse(args: Sequence[str], options: Sequence[Option], positional: bool = False) -> tuple[dict[str, Any], list[str]]:
+    """The flags that were given, as typed, and the other arguments."""
+    values = flags.FlagValues()
+    switches = [option.name for option in options if isinstance(option.default, bool)]
+    for name, _, text in options:
+        define = flags.DEFINE_boolean if name in switches else flags.DEFINE_string
+        define(name, None, text, flag_values=values, module_name=__name__)
+    words = list(normalized(args))
+    try:
+        _, *rest = values(["canonrep", *words])
+    except flags.UnrecognizedFlagError as error:
+        close = difflib.get_close_matches(error.flagname, [option.name for option in options], n=1)
+        hint = f"did you mean --{close[0]}?" if close else "see --help"
+        raise SettingError(error.flagname, f"there is no such flag; {hint}") from None
+    except flags.Error as error:
+        raise CanonrepError(str(error).removeprefix("flag ")) from None
+    if rest and not positional:
+        before = ["", *words][len(words) - 1 - words[::-1].index(rest[0])].lstrip("-").partition("=")[0]
+        if before in switches:
+            raise SettingError(before, f"stray argument {rest[0]!r}; write --{before} or --no{before}")
+        if before in values:
+            raise SettingError(before, f"stray argument {rest[0]!r}; quote a value that has spaces")
+        raise CanonrepError(f"stray argument {rest[0]!r}; flags look like --name=value")
+    given = {name: values[name].value for name in values if values[name].present}
+    for name, value in given.items():
+        if str(value).startswith("--"):
+            raise SettingError(name, f"has no value: {value} comes right after it")
+    return given, rest
+
+
+def asks_for_help(args: Sequence[str]) -> bool:
+    return bool({"--help", "-h", "-help", "--helpshort", "--helpfull"} & set(args))

@@ -1,0 +1,102 @@
+"""Metrics against the step, as mean ± 1 s.d. over the seeds that have not diverged."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import PercentFormatter
+
+from canonrep_jax.plots.labels import describe, grokked
+from canonrep_jax.plots.style import COLOURS, GREY, legend, panels, step_axis
+from canonrep_jax.runs.results import Result
+
+BANDS = "mean ± 1 s.d. over seeds"
+
+
+def band(ax: Axes, result: Result, metric: str, colour: str, label: str | None = None, style: str = "-") -> None:
+    """One curve, with a dot where it ends. The band stays within the seeds' range, so it suits a log axis."""
+    stats = result.metrics.groupby("step")[metric].agg(["mean", "std", "min", "max"]).dropna(subset="mean")
+    if stats.empty:
+        return
+    mean, spread = stats["mean"], stats["std"].fillna(0)
+    ax.plot(mean, color=colour, linestyle=style, label=label, marker="o", markersize=4, markevery=[-1])
+    low, high = np.maximum(mean - spread, stats["min"]), np.minimum(mean + spread, stats["max"])
+    ax.fill_between(stats.index, low, high, color=colour, alpha=0.18, linewidth=0)
+
+
+def share_axis(ax: Axes, label: str) -> None:
+    ax.set(ylabel=label, ylim=(-0.03, 1.03))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def loss_axis(ax: Axes, label: str, deltas: set[float]) -> None:
+    ax.set(ylabel=label, yscale="log")
+    for delta in sorted(deltas):
+        ax.axhline(delta, color=GREY, linewidth=0.8, linestyle=":", label=f"δ = {delta:g}")
+
+
+def finish(axes: Sequence[Axes], results: Sequence[Result]) -> None:
+    for ax in axes:
+        step_axis(ax, np.concatenate([result.metrics["step"] for result in results]))
+        ax.grid(alpha=0.25, linewidth=0.5)
+        if ax.get_legend_handles_labels()[0]:
+            legend(ax)
+
+
+def learning_curves(results: Sequence[Result]) -> Figure:
+    """Accuracy and loss of one result, or of several laid over each other."""
+    title, labels = describe(results)
+    figure, (accuracy, loss) = panels(1, 2, f"{title}\n{BANDS}".strip())
+    key = []
+    for result, label, colour in zip(results, labels, cycle(COLOURS)):
+        for ax, quantity in ((accuracy, "acc"), (loss, "loss")):
+            band(ax, result, f"train_{quantity}", colour, style="--")
+            band(ax, result, f"val_{quantity}", colour)
+        key.append(Line2D([], [], color=colour, linewidth=5, label=f"{label}: {grokked(result)}".lstrip(": ")))
+    share_axis(accuracy, "accuracy")
+    loss_axis(loss, "cross-entropy", {result.settings["delta"] for result in results})
+    finish([accuracy, loss], results)
+    key += [
+        Line2D([], [], color=GREY, label="held-out"),
+        Line2D([], [], color=GREY, linestyle="--", label="training"),
+    ]
+    key_legend = figure.legend(
+        handles=key, loc="outside lower center", ncols=2 if key[3:] else 3, frameon=False, fontsize=9
+    )
+    for text in key_legend.get_texts():  # a folder's name is no formula
+        text.set_parse_math(False)
+    return figure
+
+
+def deviation(result: Result) -> Figure:
+    """Theorem 1's two terms, and where the logits' energy lies."""
+    title, _ = describe([result])
+    modes = result.settings["modes"]
+    subspace = f"modes {', '.join(map(str, modes))}" if len(modes) <= 12 else f"{len(modes)} modes"
+    figure, axes = panels(2, 2, f"{title}\nsubspace: {subspace}; {BANDS}")
+    losses, excess, energy, readout = axes
+    blue, red, green = COLOURS[:3]
+
+    band(losses, result, "population_loss", blue, "of the logits z")
+    band(losses, result, "projected_loss", red, "of their projection z*", "--")
+    band(losses, result, "canonical_loss", green, "closed form at the held-out amplitudes")
+    loss_axis(losses, "cross-entropy over all pairs", {result.settings["delta"]})
+
+    band(excess, result, "deviation_loss", blue, "all pairs")
+    band(excess, result, "deviation_loss_train", blue, "training pairs", "--")
+    excess.set_ylabel("deviation loss $d_L(H)$")
+
+    band(energy, result, "energy_in_subspace", blue, "in the subspace")
+    band(energy, result, "learned_energy_in_subspace", red, "in the seed's own active irreps", "--")
+    band(energy, result, "canonical_energy", green, "in the canonical form (held-out)")
+    share_axis(energy, "share of logit energy")
+
+    band(readout, result, "readout_deviation", blue, "outside the subspace")
+    band(readout, result, "learned_readout_deviation", red, "outside the seed's own active irreps", "--")
+    readout.set_ylabel(r"readout deviation $\|W_\perp\|^2$")
+    finish(axes, [result])
+    readout.set_visible(bool(readout.lines))
+    return figure

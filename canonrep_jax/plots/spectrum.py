@@ -1,0 +1,55 @@
+"""The Fourier spectrum over time. Seeds may choose different modes, so each gets its own panels."""
+
+import numpy as np
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+
+from canonrep_jax.plots.labels import describe
+from canonrep_jax.plots.style import COLOURS, panels, step_axis
+from canonrep_jax.runs.results import Result
+
+MAX_SEEDS = 5
+
+
+def spectrum(result: Result) -> Figure:
+    """A column per seed: held-out amplitudes, and each mode's share of the logits' and the features' energy."""
+    data = result.spectrum
+    steps, modes, seeds = data["step"], data["mode"], data["seed"][:MAX_SEEDS]
+    rows = {r"held-out amplitude $\alpha_k$": data["amplitude"]}
+    for label, name in (
+        ("share of logit energy", "logit_energy"),
+        ("share of residual energy", "residual_energy"),
+    ):
+        if np.isfinite(data[name]).any():
+            rows[label] = data[name] / np.maximum(data[name].sum(axis=-1, keepdims=True), 1e-30)
+
+    title, _ = describe([result])
+    shown = f"; the first {len(seeds)} of {len(data['seed'])} seeds" if len(data["seed"]) > MAX_SEEDS else ""
+    figure, axes = panels(len(rows), len(seeds), f"{title}\narrows mark the subspace's modes{shown}")
+    figure.set_size_inches(max(2.4 * len(seeds) + 1.4, 6.5), 2.5 * len(rows) + 1)
+    step_edges = np.concatenate([[0], (steps[1:] + steps[:-1]) / 2, [max(steps[-1], 1)]])
+    mode_edges = np.append(modes, modes[-1] + 1) - 0.5
+    for row, (label, values) in zip(np.reshape(np.array(axes, object), (len(rows), -1)), rows.items(), strict=True):
+        norm = Normalize(0, np.nanmax(values[:, : len(seeds)], initial=1e-12))
+        for i, ax in enumerate(row):
+            image = ax.pcolormesh(step_edges, mode_edges, values[:, i].T, norm=norm, cmap="Blues")
+            marked = result.settings["modes"]
+            at_right_edge = ax.get_yaxis_transform()
+            ax.plot(
+                [1.02] * len(marked),
+                marked,
+                "<",
+                color=COLOURS[1],
+                ms=4,
+                transform=at_right_edge,
+                clip_on=False,
+            )
+            step_axis(ax, steps)
+            ax.set(ylabel="mode $k$")
+            ax.yaxis.get_major_locator().set_params(integer=True)
+            ax.tick_params(labelsize=8)
+            ax.label_outer()
+        figure.colorbar(image, ax=list(row), label=label, pad=0.02)
+    for ax, seed in zip(axes, seeds, strict=False):
+        ax.set_title(f"seed {seed}", fontsize=10)
+    return figure

@@ -1,0 +1,46 @@
+"""The look that all figures share. It is set on each figure, never on matplotlib's global state."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+GREY = "#777777"
+LOG_AXIS_FROM = 5000  # steps
+
+
+def panels(rows: int, columns: int, title: str) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(5.4 * columns, 3.5 * rows + 0.7), layout="constrained")
+    figure.suptitle(title, fontsize=11, parse_math=False, wrap=True)
+    axes = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for ax in axes:
+        ax.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def step_axis(ax: Axes, steps: Sequence[int] | np.ndarray) -> None:
+    """Linear for a short run. Logarithmic for a long one, except from step 0 to the first evaluation."""
+    last = max(steps)
+    if last >= LOG_AXIS_FROM:
+        ax.set_xscale("symlog", linthresh=min(step for step in steps if step), linscale=0.3, subs=range(2, 10))
+        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+        ax.set_xticks([0, *(10**power for power in range(10) if min(filter(None, steps)) <= 10**power <= last)])
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True, steps=[1, 2, 5, 10]))
+    ax.set_xlim(0, max(last, 1) * 1.02)
+    ax.set_xlabel("step (log scale)" if last >= LOG_AXIS_FROM else "step")
+
+
+def legend(ax: Axes) -> None:
+    ax.legend(fontsize=8, framealpha=0.85, edgecolor="none")
+
+
+def as_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=120)
+    return buffer.getvalue()

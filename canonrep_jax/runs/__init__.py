@@ -1,0 +1,1 @@
+"""The host loop and the run folder. Neither knows what is being trained."""

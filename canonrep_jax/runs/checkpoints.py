@@ -1,0 +1,50 @@
+"""Named arrays to and from orbax. Checkpoints are numbered by save, since one step can be saved twice."""
+
+from pathlib import Path
+
+import numpy as np
+import orbax.checkpoint as ocp
+
+from canonrep_jax.errors import CanonrepError
+from canonrep_jax.runs.history import Arrays
+
+KEEP = 2
+PREFIX = "save"
+
+
+def _manager(directory: Path) -> ocp.CheckpointManager:
+    options = ocp.CheckpointManagerOptions(
+        max_to_keep=KEEP, step_prefix=PREFIX, enable_async_checkpointing=False, cleanup_tmp_directories=True
+    )
+    return ocp.CheckpointManager(directory.absolute(), options=options)
+
+
+def _cause(error: BaseException) -> str:
+    return str(error).partition("\n")[0].partition(" [")[0]  # tensorstore appends its whole spec in brackets
+
+
+def saved_in(directory: Path) -> list[Path]:
+    """The finished checkpoints, oldest first. Orbax gives one its name only when it is whole."""
+    numbered = {path.name.removeprefix(f"{PREFIX}_"): path for path in directory.glob(f"{PREFIX}_*")}
+    return [numbered[number] for number in sorted(filter(str.isdigit, numbered), key=int)]
+
+
+def save(directory: Path, arrays: Arrays) -> None:
+    try:
+        with _manager(directory) as manager:
+            manager.save((manager.latest_step() or 0) + 1, args=ocp.args.StandardSave(arrays), force=True)
+    except Exception as error:  # tensorstore reports a full disk as a ValueError
+        problem = f"could not save a checkpoint in {directory}: {_cause(error)}"
+        raise CanonrepError(f"{problem}. Earlier checkpoints are intact") from error
+
+
+def restore(directory: Path) -> Arrays | None:
+    if not (saved := saved_in(directory)):
+        return None
+    try:
+        with _manager(directory) as manager:
+            arrays = manager.restore(manager.latest_step(), args=ocp.args.StandardRestore())
+    except Exception as error:
+        advice = "; move it away to resume from the one before" if len(saved) > 1 else ""
+        raise CanonrepError(f"could not read the checkpoint {saved[-1]} ({_cause(error)}){advice}") from error
+    return {name: np.asarray(value) for name, value in arrays.items()}

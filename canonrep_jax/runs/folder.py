@@ -1,0 +1,78 @@
+"""The run folder on disk: who may write to it, and writing without tearing."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.runs import checkpoints, manifest
+from canonrep_jax.runs.manifest import Manifest
+from canonrep_jax.runs.results import METRICS
+
+CHECKPOINTS = "checkpoints"
+SNAPSHOTS = "snapshots"
+LOCK = ".lock"
+PARTIAL = ".partial"
+CLUTTER = {LOCK, manifest.FILE + PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+@contextmanager
+def _as_bad_out(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except Timeout:
+        raise SettingError("out", f"another process is writing to {folder}") from None
+    except OSError as error:
+        raise SettingError("out", f"cannot use {folder}: {error.strerror}") from None
+    except CanonrepError as error:
+        raise SettingError("out", str(error)) from None
+
+
+def inspect(folder: Path) -> Manifest | None:
+    """The manifest of the run to resume, or None if the folder is free. Writes nothing."""
+    with _as_bad_out(folder):
+        names = {path.name for path in folder.iterdir()} - CLUTTER if folder.exists() else set()
+        if not names:
+            return None
+        if manifest.FILE not in names:
+            raise CanonrepError(f"{folder} holds other files, such as {min(names)!r}; choose a new or empty folder")
+        stored = manifest.read(folder)
+        if METRICS in names and not checkpoints.saved_in(folder / CHECKPOINTS):
+            raise CanonrepError(f"{folder} holds results but no checkpoint to resume from; choose another folder")
+        return stored
+
+
+@contextmanager
+def claim(folder: Path, expected: Manifest | None) -> Iterator[None]:
+    """Be the folder's one writer. The system frees the lock when a process dies, however it dies."""
+    lock = FileLock(folder / LOCK, blocking=False)
+    with _as_bad_out(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    try:
+        if inspect(folder) != expected:
+            raise SettingError("out", f"another process has just written to {folder}")
+        yield
+    finally:
+        lock.release()
+
+
+def write(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Replace files as a set: none is replaced until all are safely on disk."""
+    staged = {folder / (name + PARTIAL): folder / name for name in files}
+    try:
+        for partial, content in zip(staged, files.values(), strict=True):
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+        for partial, final in staged.items():
+            partial.replace(final)
+    except OSError as error:
+        for partial in staged:
+            partial.unlink(missing_ok=True)
+        raise CanonrepError(f"could not save {', '.join(files)} in {folder}: {error.strerror}") from error

@@ -1,0 +1,66 @@
+"""config.json: which run a folder holds, and whether a command may carry it on."""
+
+import json
+import platform
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from canonrep_jax.errors import CanonrepError, SettingError
+
+FILE = "config.json"
+FORMAT_VERSION = 1
+LIBRARIES = ("canonrep-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+
+Manifest = dict[str, Any]
+
+
+def read(folder: Path) -> Manifest:
+    """Only ever data: nothing that a manifest names is imported."""
+    try:
+        manifest = json.loads((folder / FILE).read_bytes())
+        format_version = int(manifest["format_version"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise CanonrepError(f"{folder} is no run folder: it has no {FILE} written by canonrep") from None
+    if format_version > FORMAT_VERSION:
+        newer = f"{folder} has format {format_version}, and this version reads up to {FORMAT_VERSION}"
+        raise CanonrepError(f"{newer}; upgrade canonrep-jax")
+    if missing := {"settings", "custom", "starts"} - set(manifest):
+        raise CanonrepError(f"{folder / FILE} is damaged: it has no {min(missing)}")
+    return manifest
+
+
+def create(settings: dict[str, Any], custom: dict[str, str], device: str, fingerprints: dict[str, str]) -> Manifest:
+    start = {
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "device": device,
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        "fingerprints": fingerprints,
+    }
+    manifest = {"format_version": FORMAT_VERSION, "settings": settings, "custom": custom, "starts": [start]}
+    return json.loads(json.dumps(manifest))  # as it will read back: tuples become lists
+
+
+def refuse_differences(folder: Path, stored: dict[str, Any], given: dict[str, Any], names: Iterable[str]) -> None:
+    def show(value: Any) -> str:
+        return "the default" if value is None else json.dumps(value, separators=(",", ":")).strip('"[]')
+
+    for name in names:
+        was, now = show(stored.get(name)), show(given.get(name))
+        if was != now:
+            problem = f"{folder} holds another run, where --{name} is {was}, not {now}"
+            raise SettingError("out", f"{problem}; choose another folder, or the same settings")
+
+
+def carry_on(folder: Path, stored: Manifest, new: Manifest) -> Manifest:
+    """The manifest after one more start, unless the user's own code has changed under the same name."""
+    (start,) = new["starts"]
+    # A fingerprint also changes with the libraries, so only those made with the same versions compare.
+    for earlier in (earlier for earlier in stored["starts"] if earlier["versions"] == start["versions"]):
+        for name, fingerprint in start["fingerprints"].items():
+            if earlier["fingerprints"].get(name) != fingerprint:
+                problem = f"{folder} holds another run: your {name} has changed since it was written"
+                raise SettingError("out", f"{problem}; choose another folder")
+    return new | {"starts": [*stored["starts"], start]}
