@@ -9,7 +9,7 @@ run: $(VENV)/.run
 	$(BIN)/python experiments/grok.py --task=div --frac=0.1
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist=loadfile
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

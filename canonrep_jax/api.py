@@ -17,9 +17,10 @@ from canonrep_jax.runs.loop import Loop, Plan
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.results import Result
 from canonrep_jax.runs.signals import deferred_signals
-from canonrep_jax.tasks import modular_task
-from canonrep_jax.training import custom, hardware, milestones, setup
+from canonrep_jax.training import custom, hardware, job, milestones
 from canonrep_jax.training.trainer import JaxTrainer
+
+PLOT_DEADLINE = 5.0  # seconds after a signal: no later figure is begun, so that the exit takes under ten
 
 
 def train(
@@ -56,8 +57,8 @@ def train(
     trainer, record = _prepare(config, given, names, path, stored)
     config = trainer.config
 
-    with folder.claim(path, stored), deferred_signals() as signals:
-        loop = Loop(path, trainer, _plan(config), stop_requested=lambda: bool(signals))
+    with folder.claim(path, stored), deferred_signals() as stop:
+        loop = Loop(path, trainer, _plan(config), stop_requested=lambda: bool(stop.signum))
         history = loop.history
         folder.write(path, {manifest.FILE: results.as_json(record)})
         for name in plots.RUN_FIGURES:  # they would go out of date
@@ -69,9 +70,11 @@ def train(
             loop.run(observer)
         if history.evaluations:
             result = results.load(path)
-            folder.write(path, {name: plots.as_png(draw(result)) for name, draw in plots.RUN_FIGURES.items()})
-    if signals:
-        raise Interrupted(signals[0], path, history.step)
+            for name, draw in plots.RUN_FIGURES.items():
+                if stop.seconds_waiting() < PLOT_DEADLINE:
+                    folder.write(path, {name: plots.as_png(draw(result))})
+    if stop.signum:
+        raise Interrupted(stop.signum, path, history.step)
     if verbose:
         print(progress.closing(result), flush=True)
     return result
@@ -86,15 +89,13 @@ def _prepare(
         manifest.refuse_differences(path, stored["settings"], dataclasses.asdict(config), explicit)
         manifest.refuse_differences(path, stored["custom"], names, ["model", "penalty", "optimizer"])
     pieces = custom.load_pieces(config, given)
-    task = modular_task(config.task, config.p)
-    config = setup.resolve(config, task, stored["settings"] if stored else {})
-    recipe = setup.make_recipe(config, pieces)
-    hardware.check_memory(setup.memory_needs(config, recipe.batch_size))
+    config, task = job.resolve(config, stored["settings"] if stored else {})
+    recipe = job.make_recipe(config, pieces)
     fingerprints = (
-        custom.inspect_pieces(recipe, setup.make_run(config, task, config.seed), list(pieces)) if pieces else {}
+        custom.inspect_pieces(recipe, job.make_run(config, task, config.seed), list(pieces)) if pieces else {}
     )
     if "penalty" not in pieces:
-        setup.warn_if_penalty_is_void(config, task)
+        job.warn_if_penalty_is_void(config, task)
 
     settings = {name: value for name, value in dataclasses.asdict(config).items() if name != "out"}
     record = manifest.create(settings, names, hardware.describe_device(), fingerprints)

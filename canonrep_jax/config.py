@@ -147,6 +147,10 @@ class Config:
         return num_train_pairs(self.n, self.frac)
 
     @property
+    def pairs_per_step(self) -> int:
+        return self.num_train if self.batch_size == "full" else self.batch_size
+
+    @property
     def seeds(self) -> range:
         return range(self.seed, self.seed + self.num_seeds)
 

@@ -21,9 +21,16 @@ def usage() -> str:
     return "\n".join(["usage: canonrep COMMAND [flags]", "", *lines, "", "canonrep COMMAND --help lists the flags."])
 
 
+def silence_orbax() -> None:
+    """It logs each error that it also raises, and after a failed save every unfinished write prints a traceback."""
+    logging.set_verbosity(logging.FATAL)
+    report = sys.unraisablehook
+    sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
+
+
 def run(command: str, args: Sequence[str] | None = None) -> int:
     """Run a subcommand and return its exit status. What a user can mend is reported in one line."""
-    logging.set_verbosity(logging.FATAL)  # orbax narrates every save, and logs the errors that it also raises
+    silence_orbax()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

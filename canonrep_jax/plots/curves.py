@@ -17,14 +17,14 @@ BANDS = "mean ± 1 s.d. over seeds"
 
 
 def band(ax: Axes, result: Result, metric: str, colour: str, label: str | None = None, style: str = "-") -> None:
-    """One curve, with a dot where it ends. The band stays within the seeds' range, so it suits a log axis."""
-    stats = result.metrics.groupby("step")[metric].agg(["mean", "std", "min", "max"]).dropna(subset="mean")
+    """One curve, with a dot where it ends. On a log axis, a band that would reach zero stops at the lowest seed."""
+    stats = result.metrics.groupby("step")[metric].agg(["mean", "std", "min"]).dropna(subset="mean")
     if stats.empty:
         return
     mean, spread = stats["mean"], stats["std"].fillna(0)
     ax.plot(mean, color=colour, linestyle=style, label=label, marker="o", markersize=4, markevery=[-1])
-    low, high = np.maximum(mean - spread, stats["min"]), np.minimum(mean + spread, stats["max"])
-    ax.fill_between(stats.index, low, high, color=colour, alpha=0.18, linewidth=0)
+    low = (mean - spread).mask((mean <= spread) & (ax.get_yscale() == "log"), stats["min"])
+    ax.fill_between(stats.index, low, mean + spread, color=colour, alpha=0.18, linewidth=0)
 
 
 def share_axis(ax: Axes, label: str) -> None:
@@ -50,14 +50,14 @@ def learning_curves(results: Sequence[Result]) -> Figure:
     """Accuracy and loss of one result, or of several laid over each other."""
     title, labels = describe(results)
     figure, (accuracy, loss) = panels(1, 2, f"{title}\n{BANDS}".strip())
+    share_axis(accuracy, "accuracy")
+    loss_axis(loss, "cross-entropy", {result.settings["delta"] for result in results})
     key = []
     for result, label, colour in zip(results, labels, cycle(COLOURS)):
         for ax, quantity in ((accuracy, "acc"), (loss, "loss")):
             band(ax, result, f"train_{quantity}", colour, style="--")
             band(ax, result, f"val_{quantity}", colour)
         key.append(Line2D([], [], color=colour, linewidth=5, label=f"{label}: {grokked(result)}".lstrip(": ")))
-    share_axis(accuracy, "accuracy")
-    loss_axis(loss, "cross-entropy", {result.settings["delta"] for result in results})
     finish([accuracy, loss], results)
     key += [
         Line2D([], [], color=GREY, label="held-out"),
@@ -80,10 +80,10 @@ def deviation(result: Result) -> Figure:
     losses, excess, energy, readout = axes
     blue, red, green = COLOURS[:3]
 
+    loss_axis(losses, "cross-entropy over all pairs", {result.settings["delta"]})
     band(losses, result, "population_loss", blue, "of the logits z")
     band(losses, result, "projected_loss", red, "of their projection z*", "--")
     band(losses, result, "canonical_loss", green, "closed form at the held-out amplitudes")
-    loss_axis(losses, "cross-entropy over all pairs", {result.settings["delta"]})
 
     band(excess, result, "deviation_loss", blue, "all pairs")
     band(excess, result, "deviation_loss_train", blue, "training pairs", "--")

@@ -31,7 +31,7 @@ def step_axis(ax: Axes, steps: Sequence[int] | np.ndarray) -> None:
         ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
         ax.set_xticks([0, *(10**power for power in range(10) if min(filter(None, steps)) <= 10**power <= last)])
     else:
-        ax.xaxis.set_major_locator(MaxNLocator(nbins=6, integer=True, steps=[1, 2, 5, 10]))
+        ax.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=True, steps=[1, 2, 5, 10]))
     ax.set_xlim(0, max(last, 1) * 1.02)
     ax.set_xlabel("step (log scale)" if last >= LOG_AXIS_FROM else "step")
 

@@ -1,5 +1,7 @@
 """Named arrays to and from orbax. Checkpoints are numbered by save, since one step can be saved twice."""
 
+import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,9 @@ def _manager(directory: Path) -> ocp.CheckpointManager:
 
 
 def _cause(error: BaseException) -> str:
-    return str(error).partition("\n")[0].partition(" [")[0]  # tensorstore appends its whole spec in brackets
+    """tensorstore buries the system's error in a long chain of its own."""
+    code = re.search(r"os_error_code='(\d+)'", str(error))
+    return os.strerror(int(code[1])) if code else str(error).partition("\n")[0].partition(" [")[0]
 
 
 def saved_in(directory: Path) -> list[Path]:

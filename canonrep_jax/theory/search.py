@@ -9,7 +9,7 @@ from canonrep_jax.groups import Irreps
 from canonrep_jax.theory.margins import margin_loss, unit_margins
 
 MAX_AMPLITUDE = 30  # the paper's budget for A
-COST_PER_IRREP = 8  # of the paper's four values of c, the only one that gives its six irreps at p = 113
+COST_PER_IRREP = 8.0  # of the paper's four values of c, the only one that gives its six irreps at p = 113
 # k → uk is a symmetry, so exact ties are common. The smallest k takes those that rounding could decide.
 TIE = 1e-12
 
@@ -57,8 +57,8 @@ def cheapest_sufficient(irreps: Irreps, delta: float, c: float = COST_PER_IRREP)
     (1, 31, 43, 46, 17, 6)
     """
     best, least = None, math.inf
-    for amplitude in range(MAX_AMPLITUDE, 0, -1):
-        found = greedy_search(irreps, float(amplitude), delta, max_size=least / c)
+    for amplitude in map(float, range(MAX_AMPLITUDE, 0, -1)):
+        found = greedy_search(irreps, amplitude, delta, max_size=least / c)
         if found and (price := cost(amplitude, len(found.modes), c)) <= least:
             best, least = found, price
     return best

@@ -15,7 +15,8 @@ def paper_optimizer(learning_rate: ArrayLike, weight_decay: ArrayLike) -> optax.
     def schedule(step: ArrayLike) -> ArrayLike:
         return learning_rate * jnp.minimum(step / WARMUP_STEPS, 1)
 
-    return optax.chain(
+    optimizer = optax.chain(
         optax.clip_by_global_norm(MAX_GRADIENT_NORM),
         optax.adamw(schedule, weight_decay=weight_decay, **ADAM),
     )
+    return optax.flatten(optimizer)  # one vector needs a few kernels, where each array would need its own

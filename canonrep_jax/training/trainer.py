@@ -14,8 +14,8 @@ from canonrep_jax.errors import CanonrepError
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.tasks import Task
 from canonrep_jax.training.evaluate import Evaluator, apply_chunk, num_chunks, tally_chunk
+from canonrep_jax.training.job import make_run
 from canonrep_jax.training.lanes import Lanes, compile_in_background, take
-from canonrep_jax.training.setup import make_run
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL, Info, Recipe, State, advance, init
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from canonrep_jax.config import Config, derived_defaults
 from canonrep_jax.errors import SettingError
 from canonrep_jax.model import SEQUENCE_LENGTH, Transformer
-from canonrep_jax.tasks import Task, shuffled_pairs
+from canonrep_jax.tasks import Task, modular_task, shuffled_pairs
 from canonrep_jax.theory.search import MAX_AMPLITUDE, cheapest_sufficient
 from canonrep_jax.training import hardware
 from canonrep_jax.training.evaluate import LOGIT_CACHE_BYTES
@@ -31,12 +31,14 @@ def choose_modes(config: Config, task: Task) -> tuple[int, ...]:
     return tuple(config.modes)
 
 
-def resolve(config: Config, task: Task, stored: Mapping[str, Any]) -> Config:
-    """Fill in the automatic values: the stored ones when resuming, and otherwise the best for this device."""
+def resolve(config: Config, stored: Mapping[str, Any]) -> tuple[Config, Task]:
+    """Fill in the automatic values (when resuming, with the stored ones), and make the task if it fits."""
     device = {"dtype": hardware.fastest_dtype(), "vmap_width": hardware.best_vmap_width(config.num_seeds)}
     automatic: dict[str, Any] = derived_defaults(config) | device | dict(stored)
     config = dataclasses.replace(config, **{k: v for k, v in automatic.items() if getattr(config, k, 0) is None})
-    return dataclasses.replace(config, modes=choose_modes(config, task))
+    hardware.check_memory(memory_needs(config))
+    task = modular_task(config.task, config.p)
+    return dataclasses.replace(config, modes=choose_modes(config, task)), task
 
 
 def warn_if_penalty_is_void(config: Config, task: Task) -> None:
@@ -48,8 +50,7 @@ def make_recipe(config: Config, pieces: Mapping[str, Any]) -> Recipe:
     sizes = {name: getattr(config, name) for name in ("d_model", "num_heads", "d_ff", "num_layers")}
     rest = {name: getattr(config, name) for name in ("dropout", "tied", "embed_std", "dtype")}
     model = Transformer(num_classes=config.n, **sizes, **rest)
-    batch_size = config.num_train if config.batch_size == "full" else config.batch_size
-    return dataclasses.replace(Recipe(model, batch_size, full_batch=config.batch_size == "full"), **pieces)
+    return dataclasses.replace(Recipe(model, config.pairs_per_step, full_batch=config.batch_size == "full"), **pieces)
 
 
 def make_run(config: Config, task: Task, seed: int) -> Run:
@@ -66,7 +67,7 @@ def make_run(config: Config, task: Task, seed: int) -> Run:
     )
 
 
-def memory_needs(config: Config, batch_size: int) -> dict[str, float]:
+def memory_needs(config: Config) -> dict[str, float]:
     """An estimate in bytes for the built-in transformer, itemized by the setting that drives each part."""
     n, d, d_ff, layers, runs = config.n, config.d_model, config.d_ff, config.num_layers, config.num_seeds
     lanes = Lanes(runs, config.vmap_width or runs)
@@ -77,5 +78,5 @@ def memory_needs(config: Config, batch_size: int) -> dict[str, float]:
     state, tables = 9 * weights * runs, 12 * n * n * runs
     evaluation = at_once * (per_pair / layers * min(n * n, hardware.evaluation_chunk()) + LOGIT_CACHE_BYTES)
     largest_size = "d_model" if 2 * d >= d_ff / 2 else "d_ff"
-    needs = {"batch_size": at_once * per_pair * batch_size, "p": tables + evaluation, largest_size: state}
+    needs = {"batch_size": at_once * per_pair * config.pairs_per_step, "p": tables + evaluation, largest_size: state}
     return {"num_seeds": sum(needs.values())} if runs > 100 else needs

@@ -1,0 +1,48 @@
+"""A job small enough to train in a blink, and ways to look at what it leaves."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from canonrep_jax import Config
+from canonrep_jax.runs import checkpoints
+from canonrep_jax.training import job
+
+ROOT = Path(__file__).parent.parent
+DATA = {"task": "div", "p": 13, "frac": 0.5, "modes": "1,2", "batch_size": 16, "num_seeds": 2}
+MODEL = {"d_model": 16, "num_heads": 2, "d_ff": 32, "num_layers": 1}
+TINY = DATA | MODEL | {"steps": 40, "eval_every": 20}
+
+
+def tiny(**changes):
+    return Config(**TINY | changes)
+
+
+def as_flags(settings):
+    return [f"--{name}={value}" for name, value in settings.items()]
+
+
+def assemble(config, **pieces):
+    """The resolved config, its task and its recipe."""
+    config, task = job.resolve(config, {})
+    return config, task, job.make_recipe(config, pieces)
+
+
+def contents(folder):
+    """Every file's bytes, to show that nothing was touched."""
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def summary(folder):
+    return json.loads((folder / "summary.json").read_text())
+
+
+def assert_same_run(a, b):
+    """Bit for bit: weights, optimizer state, every step's loss and every evaluation. Only the clock may differ."""
+    first, second = (checkpoints.restore(folder / "checkpoints") for folder in (a, b))
+    names = {name for name in first | second if not name.startswith("history.seconds")}
+    assert any(name.startswith("state.params") for name in names)
+    for name in names:
+        np.testing.assert_array_equal(first[name], second[name], err_msg=name, strict=True)
+    assert (a / "metrics.csv").read_bytes() == (b / "metrics.csv").read_bytes()

@@ -1,0 +1,129 @@
+"""The real command in real processes: killed, signalled, locked out, and out of disk."""
+
+import resource
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+
+import pytest
+from helpers import ROOT, TINY, as_flags, assert_same_run, contents, summary, tiny
+
+from canonrep_jax import CanonrepError, train
+from canonrep_jax.runs import checkpoints, folder
+from canonrep_jax.runs.history import History, section
+
+PATIENCE = 180  # only against a hang
+ENDLESS = {"steps": 10**8, "eval_every": 100, "stop_early": False}
+
+
+@contextmanager
+def grok(out, launcher=(), **changes):
+    command = [
+        *launcher,
+        sys.executable,
+        ROOT / "experiments/grok.py",
+        *as_flags(TINY | ENDLESS | changes),
+        f"--out={out}",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def wait_until(condition, process):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
+
+
+def saved_step(out):
+    return History.from_arrays(section("history", checkpoints.restore(out / "checkpoints"))).step
+
+
+def assert_resumes_as_if_never_stopped(out, tmp_path):
+    settings = ENDLESS | {"steps": saved_step(out) + 150}
+    train(tiny(out=out, **settings))
+    train(tiny(out=tmp_path / "uninterrupted", **settings))
+    assert_same_run(out, tmp_path / "uninterrupted")
+
+
+def test_kill_9_in_the_middle_of_a_save(tmp_path):
+    out = tmp_path / "run"
+    with grok(out, checkpoint_every=70) as process:
+        wait_until((out / "summary.json").exists, process)
+        with pytest.raises(CanonrepError, match="another process is writing"):
+            train(tiny(out=out))
+        wait_until(lambda: summary(out)["steps_done"] >= 140, process)
+        wait_until(lambda: any((out / "checkpoints").glob("*tmp*")), process)
+        process.kill()
+    assert saved_step(out) >= summary(out)["steps_done"] >= 140
+    assert_resumes_as_if_never_stopped(out, tmp_path)
+    assert len(list((out / "checkpoints").iterdir())) == 2
+
+
+@pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_and_says_how_to_resume(signum, tmp_path):
+    out = tmp_path / "run"
+    with grok(out, checkpoint_every=10**8) as process:
+        next(line for line in process.stdout if line.startswith("step    100"))
+        process.send_signal(signum)
+        process.send_signal(signum)
+        _, errors = process.communicate(timeout=PATIENCE)
+    step = saved_step(out)
+    assert step >= 100
+    assert process.returncode == -signum
+    assert (
+        errors == f"stopped by {signum.name} at step {step}, which is saved in {out}. Run the same command to resume.\n"
+    )
+    assert (summary(out)["steps_done"], summary(out)["stop_reason"]) == (step, "interrupted")
+    assert_resumes_as_if_never_stopped(out, tmp_path)
+
+
+def test_a_full_disk_is_an_error_that_loses_nothing(tmp_path):
+    out = tmp_path / "run"
+    train(tiny(out=out, **ENDLESS | {"steps": 100}))
+    before = (out / "metrics.csv").read_bytes()
+    small_files_only = ["sh", "-c", 'ulimit -f 16 && unset JAX_COMPILATION_CACHE_DIR && exec "$@"', "sh"]
+    with grok(out, small_files_only, steps=200, snapshot_steps="none") as process:
+        _, errors = process.communicate(timeout=PATIENCE)
+    assert process.returncode == 1
+    assert (
+        errors
+        == f"error: could not save a checkpoint in {out}/checkpoints: File too large. Earlier checkpoints are intact\n"
+    )
+    assert (saved_step(out), (out / "metrics.csv").read_bytes()) == (100, before)
+    assert_resumes_as_if_never_stopped(out, tmp_path)
+
+
+def test_files_are_replaced_together_or_not_at_all(tmp_path):
+    folder.write(tmp_path, {"a": b"old", "b": b"old"})
+    before, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises(CanonrepError, match="could not save"):
+            folder.write(tmp_path, {"a": b"new", "b": bytes(2**21)})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(tmp_path) == before
+
+
+def test_importing_changes_no_global_state_and_help_needs_no_jax():
+    script = """
+import signal, sys
+from absl import flags
+from canonrep_jax import cli
+assert cli.run("grok", ["--help"]) == 0 and "jax" not in sys.modules
+import jax, matplotlib
+options, style, handler = dict(jax.config.values), repr(matplotlib.rcParams), signal.getsignal(signal.SIGINT)
+from canonrep_jax import train
+assert all(jax.config.values[name] == value for name, value in options.items())
+assert (style, handler) == (repr(matplotlib.rcParams), signal.getsignal(signal.SIGINT))
+assert "task" not in flags.FLAGS
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
