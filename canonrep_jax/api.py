@@ -3,6 +3,8 @@
 import dataclasses
 from contextlib import closing
 from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +12,15 @@ import numpy as np
 
 from canonrep_jax import plots, progress
 from canonrep_jax.config import Config, names_of_kind
-from canonrep_jax.errors import Interrupted
+from canonrep_jax.errors import Interrupted, SettingError
 from canonrep_jax.naming import default_folder
 from canonrep_jax.runs import folder, manifest, results
 from canonrep_jax.runs.loop import Loop, Plan
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.results import Result
 from canonrep_jax.runs.signals import deferred_signals
-from canonrep_jax.training import custom, hardware, job, milestones
-from canonrep_jax.training.trainer import JaxTrainer
+from canonrep_jax.training import custom, job, milestones
+from canonrep_jax.training.trainer import BaseTrainer, JaxTrainer
 
 PLOT_DEADLINE = 5.0  # seconds after a signal: no later figure is begun, so that the exit takes under ten
 
@@ -64,7 +66,7 @@ def train(
         for name in plots.RUN_FIGURES:  # they would go out of date
             (path / name).unlink(missing_ok=True)
         if verbose:
-            print(progress.opening(config, names, hardware.describe_device(), path, history.step), flush=True)
+            print(progress.opening(config, names, trainer.device(), path, history.step), flush=True)
         observer = progress.Progress(history.step, config.steps, verbose)
         with closing(observer.bar):
             loop.run(observer)
@@ -82,7 +84,7 @@ def train(
 
 def _prepare(
     config: Config, given: dict[str, Any], names: dict[str, str], path: Path, stored: Manifest | None
-) -> tuple[JaxTrainer, Manifest]:
+) -> tuple[BaseTrainer, Manifest]:
     """Check everything that can be checked without compiling or writing."""
     if stored:
         explicit = [name for name in names_of_kind("identity", "model") if getattr(config, name) is not None]
@@ -98,8 +100,17 @@ def _prepare(
         job.warn_if_penalty_is_void(config, task)
 
     settings = {name: value for name, value in dataclasses.asdict(config).items() if name != "out"}
-    record = manifest.create(settings, names, hardware.describe_device(), fingerprints)
-    return JaxTrainer(config, task, recipe), manifest.carry_on(path, stored, record) if stored else record
+    trainer = trainer_class(config.backend)(config, task, recipe)
+    record = manifest.create(settings, names, trainer.device(), fingerprints)
+    return trainer, manifest.carry_on(path, stored, record) if stored else record
+
+
+def trainer_class(backend: str) -> type[BaseTrainer]:
+    if backend == "jax":
+        return JaxTrainer
+    if not find_spec("torch"):
+        raise SettingError("backend", "PyTorch is not installed; install this package with its torch extra")
+    return import_module("canonrep_jax.baseline.trainer").TorchTrainer
 
 
 def _plan(config: Config) -> Plan:

@@ -88,6 +88,12 @@ class Config:
         "float32 or bfloat16, for the blocks' products (auto: bfloat16 where the hardware has it)",
         "model",
     )
+    backend: str = setting(
+        "jax", choice("jax", "torch", synonyms={"pytorch": "torch"}), "jax, or torch for the PyTorch baseline"
+    )
+    deterministic: bool = setting(
+        False, boolean, "on a GPU, use only kernels that give the same bits every time; a CPU always does", "schedule"
+    )
     vmap_width: int | None = setting(
         None, integer(1), "seeds per compiled call (auto: all on a GPU; on a CPU, one per call and core)"
     )

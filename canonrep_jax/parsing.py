@@ -15,6 +15,12 @@ def _word(value: Any) -> str:
     return str(value).strip().lower()
 
 
+def _items(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return re.findall(r"[^\s,;()\[\]{}]+", value)
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
 def _decimal(value: Any) -> Decimal:
     try:
         number = Decimal(_word(value).replace("−", "-"))
@@ -82,6 +88,15 @@ def choice(*names: str, synonyms: Mapping[str, str] | None = None) -> Reader:
     return read
 
 
+def choices(*names: str) -> Reader:
+    """One or more of the names."""
+
+    def read(value: Any) -> tuple[str, ...]:
+        return tuple(choice(*names)(item) for item in _items(value) or [""])
+
+    return read
+
+
 def boolean(value: Any) -> bool:
     synonyms = {"1": "true", "yes": "true", "0": "false", "no": "false"}
     return choice("true", "false", synonyms=synonyms)(value) == "true"
@@ -100,9 +115,7 @@ def integer_set(low: int) -> Reader:
     """
 
     def read(value: Any) -> tuple[int, ...]:
-        if isinstance(value, str):
-            value = re.findall(r"[^\s,;()\[\]{}]+", value)
-        numbers = [integer(low)(item) for item in (value if isinstance(value, Iterable) else [value])]
+        numbers = [integer(low)(item) for item in _items(value)]
         if repeated := [number for number in numbers if numbers.count(number) > 1]:
             raise ValueError(f"{repeated[0]} is repeated")
         return tuple(sorted(numbers))

@@ -25,7 +25,7 @@ def opening(config: Config, custom: dict[str, str], device: str, path: Path, ste
         f"task     {config.task} mod {config.p}: training on {config.num_train} of {config.n**2} pairs, {seeds}",
         f"penalty  lam {config.lam:g}{decay}, modes {', '.join(map(str, config.modes or ()))}",
         *(f"custom   {name} {piece}" for name, piece in custom.items()),
-        f"device   {device}{dtype}, vmap width {config.vmap_width}",
+        f"device   {device}{dtype}, " + ("PyTorch" if config.backend == "torch" else f"vmap width {config.vmap_width}"),
         f"folder   {path}" + (f", resuming from step {step}" if step else ""),
     ]
     return "\n".join(lines)

@@ -183,7 +183,7 @@ def test_all_seeds_diverging_fails_and_compare_shows_it(capsys):
     assert "Stopped at step 20" in capsys.readouterr().out
     assert cli.run("grok", as_flags(TINY | {"out": "tame"})) == 0
     assert cli.run("compare", ["$wild$", "tame", "--out=both/curves.png"]) == 0
-    out = capsys.readouterr().out
+    out = " ".join(capsys.readouterr().out.split())
     assert "| lr 1e+30 | 0 of 2 seeds grokked, 2 diverged | >20, >20 | 20 |" in out
     assert "| lr 0.001 | 0 of 2 seeds grokked | >40, >40 | 40 |" in out
     assert Path("both/curves.png").read_bytes().startswith(b"\x89PNG")

@@ -13,11 +13,12 @@ from canonrep_jax.errors import CanonrepError, Interrupted, SettingError
 COMMANDS = {
     "grok": "train several seeds of a transformer on modular arithmetic",
     "compare": "lay the curves of run folders over each other, and tabulate them",
+    "benchmark": "time the training step against PyTorch, on this device",
 }
 
 
 def usage() -> str:
-    lines = [f"  {name:<10}{purpose}" for name, purpose in COMMANDS.items()]
+    lines = [f"  {name:<11}{purpose}" for name, purpose in COMMANDS.items()]
     return "\n".join(["usage: canonrep COMMAND [flags]", "", *lines, "", "canonrep COMMAND --help lists the flags."])
 
 

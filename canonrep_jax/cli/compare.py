@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from canonrep_jax import parsing
+from canonrep_jax import markdown, parsing
 from canonrep_jax.cli import flags
 from canonrep_jax.config import read_settings, setting
 from canonrep_jax.errors import CanonrepError, SettingError
@@ -30,12 +30,12 @@ class CompareConfig:
 def table(results: Sequence[Result]) -> str:
     """Markdown, with a row per result. A seed that has not grokked shows how long it was given."""
     title, labels = describe(results)
-    rows = [["Run", "Outcome", "Grokking step by seed", "Steps", "Wall time"], ["---"] * 5]
+    rows = []
     for result, label in zip(results, labels, strict=True):
         done, seconds = result.summary["steps_done"], result.summary["wall_seconds"]
         steps = ", ".join(f">{done}" if step is None else str(step) for step in result.summary["grok_step"])
-        rows.append([(label or title).replace("|", r"\|"), grokked(result), steps, str(done), f"{seconds:.0f} s"])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+        rows.append([label or title, grokked(result), steps, done, f"{seconds:.0f} s"])
+    return markdown.table(["Run", "Outcome", "Grokking step by seed", "Steps", "Wall time"], rows)
 
 
 def compare(folders: Sequence[str], config: CompareConfig) -> str:

@@ -33,10 +33,11 @@ def read(folder: Path) -> Manifest:
 
 
 def create(settings: dict[str, Any], custom: dict[str, str], device: str, fingerprints: dict[str, str]) -> Manifest:
+    libraries = (*LIBRARIES, "torch") if settings.get("backend") == "torch" else LIBRARIES
     start = {
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "device": device,
-        "versions": {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES},
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in libraries},
         "fingerprints": fingerprints,
     }
     manifest = {"format_version": FORMAT_VERSION, "settings": settings, "custom": custom, "starts": [start]}

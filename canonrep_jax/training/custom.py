@@ -47,6 +47,10 @@ def refuse_unused(config: Config, names: list[str], reason: str) -> None:
 
 def load_pieces(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     """Import those that are paths, and bring each into the form that a Recipe holds."""
+    if config.backend == "torch":
+        refuse_unused(config, ["vmap_width"], "the torch backend, which trains one seed after another")
+        if name := next((name for name in given if name != "metrics"), None):
+            raise SettingError(name, "needs the jax backend")
     pieces = dict(given)
     for name, piece in given.items():
         if isinstance(piece, str):

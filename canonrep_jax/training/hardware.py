@@ -21,8 +21,12 @@ def cpu_cores() -> int:
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
 
 
+def describe_cpu() -> str:
+    return f"CPU, {cpu_cores()} core{'s' * (cpu_cores() > 1)}"
+
+
 def describe_device() -> str:
-    return f"CPU, {cpu_cores()} cores" if on_cpu() else jax.devices()[0].device_kind
+    return describe_cpu() if on_cpu() else jax.devices()[0].device_kind
 
 
 def fastest_dtype() -> str:
@@ -50,8 +54,10 @@ def evaluation_chunk() -> int:
     return 1024 if on_cpu() else 16384
 
 
-def compiler_options() -> dict[str, Any]:
-    return {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
+def compiler_options(deterministic: bool) -> dict[str, Any]:
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} if on_cpu() else {}
+    # No atomic sums, and no choosing of kernels by the clock. A CPU has neither.
+    return options | ({"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0} if deterministic else {})
 
 
 def check_memory(needs: dict[str, float]) -> None:

@@ -31,6 +31,7 @@ def stack(trees: Sequence[Any]) -> Any:
 class Lanes:
     runs: int
     width: int
+    deterministic: bool = False
 
     def __len__(self) -> int:
         return -(-self.runs // self.width)
@@ -59,7 +60,9 @@ class Lanes:
         return mapped
 
     def jit(self, f: Callable[..., Any], donate: tuple[int, ...] = ()) -> Any:
-        return jax.jit(self.vmap(f), donate_argnums=donate, compiler_options=hardware.compiler_options())
+        return jax.jit(
+            self.vmap(f), donate_argnums=donate, compiler_options=hardware.compiler_options(self.deterministic)
+        )
 
     def each(self, work: Callable[..., T], *per_lane: Iterable[Any]) -> list[T]:
         with ThreadPoolExecutor(hardware.concurrent_calls(len(self))) as pool:

@@ -18,23 +18,6 @@ from canonrep_jax.training.optimizer import paper_optimizer
 MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with each step's Info
 
 
-def canonical_penalty(batch: Batch) -> Float[Array, ""]:
-    """Section 4.3's regularizer, on the logits: the mean of ‖H‖²."""
-    return energy(batch.deviation).mean()
-
-
-@dataclass(frozen=True, eq=False)
-class Recipe:
-    """What is static: changing any of it means compiling again."""
-
-    model: nn.Module
-    batch_size: int
-    full_batch: bool = False
-    penalty: Callable[[Batch], Array] = canonical_penalty
-    optimizer: Callable[..., optax.GradientTransformation] = paper_optimizer
-    metrics: Callable[[Batch], Mapping[str, Any]] = lambda batch: {}
-
-
 class Run(NamedTuple):
     """What is traced, and stays the same while a run trains."""
 
@@ -61,6 +44,29 @@ class Info(NamedTuple):
     loss: Any
     deviation_energy: Any
     deviation_loss: Any
+
+
+def canonical_penalty(batch: Batch) -> Float[Array, ""]:
+    """Section 4.3's regularizer, on the logits: the mean of ‖H‖²."""
+    return energy(batch.deviation).mean()
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """What is static: changing any of it means compiling again."""
+
+    model: nn.Module
+    batch_size: int
+    full_batch: bool = False
+    penalty: Callable[[Batch], Array] = canonical_penalty
+    optimizer: Callable[..., optax.GradientTransformation] = paper_optimizer
+    metrics: Callable[[Batch], Mapping[str, Any]] = lambda batch: {}
+
+    def objective(self, run: Run, batch: Batch) -> tuple[Float[Array, ""], Info]:
+        """Cross-entropy + λ · penalty, and the step's metrics from the same logits."""
+        loss = cross_entropy(batch.logits, batch.labels).mean()
+        d_L = deviation_loss(batch.projected, batch.deviation, batch.labels).mean()
+        return loss + run.lam * self.penalty(batch), Info(loss, canonical_penalty(batch), d_L)
 
 
 def run_keys(run: Run) -> Array:
@@ -111,18 +117,11 @@ def forward(
     )
 
 
-def objective(recipe: Recipe, run: Run, batch: Batch) -> tuple[Float[Array, ""], Info]:
-    """Cross-entropy + λ · penalty, and the step's metrics from the same logits."""
-    loss = cross_entropy(batch.logits, batch.labels).mean()
-    d_L = deviation_loss(batch.projected, batch.deviation, batch.labels).mean()
-    return loss + run.lam * recipe.penalty(batch), Info(loss, canonical_penalty(batch), d_L)
-
-
 def step(recipe: Recipe, run: Run, P: Float[Array, "n n"], state: State) -> tuple[State, Info]:
     pairs, dropout_key = draw(recipe, run, state.step)
 
     def loss(params: Any) -> tuple[Array, Info]:
-        return objective(recipe, run, forward(recipe, run, P, params, pairs, dropout_key))
+        return recipe.objective(run, forward(recipe, run, P, params, pairs, dropout_key))
 
     grads, info = jax.grad(loss, has_aux=True)(state.params)
     optimizer = recipe.optimizer(learning_rate=run.lr, weight_decay=run.weight_decay)

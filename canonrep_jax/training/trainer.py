@@ -1,8 +1,9 @@
 """The transformer's trainer: it holds the runs on the device, and calls the compiled programs on them."""
 
 import itertools
+from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,11 @@ from canonrep_jax.config import Config
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.tasks import Task
+from canonrep_jax.training import hardware
 from canonrep_jax.training.evaluate import Evaluator, apply_chunk, num_chunks, tally_chunk
 from canonrep_jax.training.job import make_run
 from canonrep_jax.training.lanes import Lanes, compile_in_background, take
-from canonrep_jax.training.step import MAX_STEPS_PER_CALL, Info, Recipe, State, advance, init
+from canonrep_jax.training.step import MAX_STEPS_PER_CALL, Info, Recipe, Run, State, advance, init
 
 
 def to_arrays(tree: Any) -> Arrays:
@@ -34,59 +36,97 @@ def from_arrays(arrays: Arrays, like: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in expected])
 
 
-class JaxTrainer:
-    """A `runs.loop.Trainer`. Nothing is compiled before `start`."""
+class BaseTrainer(ABC):
+    """What the backends share: the runs, their initial weights and their evaluation. See `runs.loop.Trainer`."""
 
     max_steps_per_call = MAX_STEPS_PER_CALL
 
     def __init__(self, config: Config, task: Task, recipe: Recipe) -> None:
         self.config, self.task, self.recipe = config, task, recipe
-        self.lanes = Lanes(config.num_seeds, config.vmap_width or config.num_seeds)
+        self.lanes = Lanes(config.num_seeds, config.vmap_width or config.num_seeds, config.deterministic)
         self.diverged = np.zeros(config.num_seeds, bool)
 
     def start(self, saved: Arrays | None, poll: Callable[[float], None]) -> None:
         config, recipe, lanes = self.config, self.recipe, self.lanes
         self.runs = lanes.split(lambda i: make_run(config, self.task, config.seeds[i]))
-        run, index = self.runs[0], np.int32(0)
+        run = self.runs[0]
         initializer = lanes.jit(partial(init, recipe)).lower(run)
-        state = initializer.out_info
-        jobs = [compile_in_background(lanes.jit(partial(advance, recipe), (1,)).lower(run, state, count=index))]
+        shapes = initializer.out_info
+        jobs = self.compile_step(run, shapes) | ({} if saved else {"init": compile_in_background(initializer)})
         poll(0)
-        applier = lanes.jit(partial(apply_chunk, recipe)).lower(run, state.params, chunk=index)
-        tallier = lanes.jit(tally_chunk).lower(run, applier.out_info[0], run.subspace, chunk=index)
-        jobs += map(compile_in_background, [applier, tallier, *([] if saved else [initializer])])
-        while pending := wait(jobs, timeout=0.2).not_done:
+        applier = lanes.jit(partial(apply_chunk, recipe)).lower(run, shapes.params, chunk=np.int32(0))
+        tallier = lanes.jit(tally_chunk).lower(run, applier.out_info[0], run.subspace, chunk=np.int32(0))
+        jobs |= {"apply": compile_in_background(applier), "tally": compile_in_background(tallier)}
+        while pending := wait(jobs.values(), timeout=0.2).not_done:
             poll(1 - len(pending) / len(jobs))
 
-        self.advance_lane = jobs[0].result()
-        self.evaluator = Evaluator(self.task.irreps, config.delta, jobs[1].result(), jobs[2].result())
+        self.programs = {name: job.result() for name, job in jobs.items()}
         if saved:
-            self.states: list[State] = lanes.split(partial(take, from_arrays(saved, state)))
             self.diverged = saved["diverged"]
+            self.restore(saved, shapes)
         else:
-            self.states = lanes.each(jobs[3].result(), self.runs)
-
-    def advance(self, count: int) -> Arrays:
-        def advance_lane(lane: int) -> Info:
-            if self.diverged[self.lanes.members(lane)].all():
-                return Info(*np.full((len(Info._fields), self.lanes.width, MAX_STEPS_PER_CALL), np.nan, "float32"))
-            self.states[lane], log = self.advance_lane(self.runs[lane], self.states[lane], count=np.int32(count))
-            return jax.device_get(log)
-
-        log = self.lanes.join(self.lanes.each(advance_lane, range(len(self.lanes))))
-        return {name: values[:, :count].T for name, values in log._asdict().items()}
+            self.begin(lanes.each(self.programs["init"], self.runs))
 
     def evaluate(self, poll: Callable[[float], None]) -> Arrays:
+        evaluator = Evaluator(self.task.irreps, self.config.delta, self.programs["apply"], self.programs["tally"])
         ticks, total = itertools.count(), 2 * num_chunks(self.task.n) * len(self.lanes)
-        evaluate_lane = partial(self.evaluator, tick=lambda: poll(next(ticks) / total))
-        lanes = self.lanes.each(evaluate_lane, self.runs, [state.params for state in self.states])
+        lanes = self.lanes.each(partial(evaluator, tick=lambda: poll(next(ticks) / total)), self.runs, self.params())
         rows = list(itertools.chain(*lanes))[: self.lanes.runs]
         row = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
         self.diverged = row["diverged"] == 1
         return row
 
     def weights(self) -> Arrays:
-        return to_arrays(self.lanes.join([state.params for state in self.states]))
+        return to_arrays(self.lanes.join(self.params()))
+
+    def device(self) -> str:
+        return hardware.describe_device()
+
+    def compile_step(self, run: Run, state: State) -> dict[str, Future[Any]]:
+        """Start compiling whatever training needs from XLA."""
+        return {}
+
+    @abstractmethod
+    def begin(self, states: list[State]) -> None:
+        """Take over each lane's initial state."""
+
+    @abstractmethod
+    def restore(self, saved: Arrays, shapes: State) -> None: ...
+
+    @abstractmethod
+    def params(self) -> list[Any]:
+        """Each lane's weights, as Flax holds them."""
+
+    @abstractmethod
+    def advance(self, count: int) -> Arrays: ...
+
+    @abstractmethod
+    def state(self) -> Arrays: ...
+
+
+class JaxTrainer(BaseTrainer):
+    def compile_step(self, run: Run, state: State) -> dict[str, Future[Any]]:
+        step = self.lanes.jit(partial(advance, self.recipe), donate=(1,))
+        return {"advance": compile_in_background(step.lower(run, state, count=np.int32(0)))}
+
+    def begin(self, states: list[State]) -> None:
+        self.states = states
+
+    def restore(self, saved: Arrays, shapes: State) -> None:
+        self.states = self.lanes.split(partial(take, from_arrays(saved, shapes)))
+
+    def params(self) -> list[Any]:
+        return [state.params for state in self.states]
+
+    def advance(self, count: int) -> Arrays:
+        def advance_lane(lane: int) -> Info:
+            if self.diverged[self.lanes.members(lane)].all():
+                return Info(*np.full((len(Info._fields), self.lanes.width, MAX_STEPS_PER_CALL), np.nan, "float32"))
+            self.states[lane], log = self.programs["advance"](self.runs[lane], self.states[lane], count=np.int32(count))
+            return jax.device_get(log)
+
+        log = self.lanes.join(self.lanes.each(advance_lane, range(len(self.lanes))))
+        return {name: values[:, :count].T for name, values in log._asdict().items()}
 
     def state(self) -> Arrays:
         return to_arrays(self.lanes.join(self.states)) | {"diverged": self.diverged}

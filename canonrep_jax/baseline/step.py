@@ -1,0 +1,49 @@
+"""The training step in PyTorch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from canonrep_jax.training.optimizer import ADAM, MAX_GRADIENT_NORM, WARMUP_STEPS
+
+
+def objective(
+    model: nn.Module, tokens: Int[Tensor, "batch 4"], labels: Int[Tensor, " batch"], P: Float[Tensor, "n n"], lam: float
+) -> tuple[Float[Tensor, ""], Float[Tensor, "3"]]:
+    """Cross-entropy + λ · penalty, and the step's loss, deviation energy and deviation loss."""
+    logits = model(tokens)
+    z = logits - logits.mean(dim=-1, keepdim=True)
+    z_star = z @ P
+    loss, penalty = cross_entropy(z, labels), (z - z_star).square().sum(dim=-1).mean()
+    with torch.no_grad():
+        info = torch.stack([loss, penalty, loss - cross_entropy(z_star, labels)])
+    return loss + lam * penalty, info
+
+
+@dataclass(eq=False)
+class Learner:
+    """One seed's model and optimizer."""
+
+    model: nn.Module
+    P: Float[Tensor, "n n"]
+    lam: float
+    lr: float
+    weight_decay: float
+    objective: Callable[..., tuple[Tensor, Tensor]] = objective
+
+    def __post_init__(self) -> None:
+        settings = {"betas": (ADAM["b1"], ADAM["b2"]), "eps": ADAM["eps"], "weight_decay": self.weight_decay}
+        self.optimizer = torch.optim.AdamW([{"params": self.model.parameters(), **settings}], fused=True)
+
+    def step(self, step: int, tokens: Int[Tensor, "batch 4"], labels: Int[Tensor, " batch"]) -> Float[Tensor, "3"]:
+        self.optimizer.param_groups[0]["lr"] = self.lr * min(step / WARMUP_STEPS, 1)
+        self.optimizer.zero_grad()
+        loss, info = self.objective(self.model, tokens, labels, self.P, self.lam)
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), MAX_GRADIENT_NORM, foreach=True)
+        self.optimizer.step()
+        return info

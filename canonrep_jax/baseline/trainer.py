@@ -1,0 +1,109 @@
+"""The PyTorch trainer: one seed after another, with its data on the device.
+
+A seed has the same split and initial weights as in JAX, and PyTorch's own batches and dropout. Both backends are
+measured by the same evaluation, in JAX.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from flax.traverse_util import unflatten_dict
+
+from canonrep_jax.baseline.convert import from_torch, to_torch
+from canonrep_jax.baseline.model import Transformer
+from canonrep_jax.baseline.step import Learner, objective
+from canonrep_jax.deviation import projector
+from canonrep_jax.model import tokenize
+from canonrep_jax.runs.history import Arrays, prefixed, section
+from canonrep_jax.training import hardware
+from canonrep_jax.training.lanes import stack, take
+from canonrep_jax.training.step import Info, State
+from canonrep_jax.training.trainer import BaseTrainer, from_arrays, to_arrays
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
+
+@contextmanager
+def borrowed_torch(deterministic: bool) -> Iterator[None]:
+    """PyTorch's random state and its choice of kernels are global, so they are put back afterwards."""
+    before = torch.are_deterministic_algorithms_enabled()
+    if deterministic and DEVICE.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # which PyTorch then insists on
+        torch.use_deterministic_algorithms(True)
+    try:
+        with torch.random.fork_rng([DEVICE] if DEVICE.type == "cuda" else []):
+            yield
+    finally:
+        torch.use_deterministic_algorithms(before)
+
+
+class TorchTrainer(BaseTrainer):
+    objective = staticmethod(objective)
+
+    def device(self) -> str:
+        return torch.cuda.get_device_name() if DEVICE.type == "cuda" else hardware.describe_cpu()
+
+    def begin(self, states: list[State]) -> None:
+        self._build(to_arrays(self.lanes.join([state.params for state in states])), step=0)
+
+    def restore(self, saved: Arrays, shapes: State) -> None:
+        self._build(to_arrays(from_arrays(section("params", saved), shapes.params)), int(saved["step"][0]))
+        for i, learner in enumerate(self.learners):
+            moments = {moment: to_torch(take(section(f"opt_state.{moment}", saved), i)) for moment in MOMENTS}
+            for name, weight in learner.model.named_parameters():
+                state = {"step": torch.tensor(float(self.step))} | {m: moments[m][name] for m in MOMENTS}
+                learner.optimizer.state[weight] = {key: value.to(DEVICE) for key, value in state.items()}
+
+    def _build(self, weights: Arrays, step: int) -> None:
+        config, runs = self.config, self.lanes.join(self.runs)
+        names = ("d_model", "num_heads", "d_ff", "num_layers", "dropout", "tied", "dtype")
+        on_device = partial(torch.tensor, device=DEVICE)
+        self.step, self.learners, self.data = step, [], []
+        for i in range(config.num_seeds):
+            run = take(runs, i)
+            with borrowed_torch(config.deterministic):
+                model = Transformer(config.n, **{name: getattr(config, name) for name in names}).to(DEVICE)
+            model.load_state_dict(to_torch(take(weights, i)))
+            P = on_device(np.asarray(projector(run.basis, run.subspace)))
+            self.learners.append(Learner(model, P, config.lam, config.lr, float(run.weight_decay), self.objective))
+            pairs = run.pairs[: run.num_train]
+            self.data.append([on_device(np.asarray(x)).long() for x in (tokenize(pairs, config.n), run.labels[pairs])])
+
+    def advance(self, count: int) -> Arrays:
+        log = torch.full((count, len(self.learners), len(Info._fields)), torch.nan, device=DEVICE)
+        with borrowed_torch(self.config.deterministic):
+            for i in np.flatnonzero(~self.diverged).tolist():
+                for t in range(count):
+                    log[t, i] = self.learners[i].step(self.step + t, *self._draw(i, self.step + t))
+        self.step += count
+        return dict(zip(Info._fields, log.permute(2, 0, 1).numpy(force=True), strict=True))
+
+    def _draw(self, i: int, step: int) -> tuple[torch.Tensor, torch.Tensor]:
+        """A step's batch. Seeding each step, also for its dropout, makes a resumed run the same run."""
+        generator = torch.cuda.default_generators[0] if DEVICE.type == "cuda" else torch.default_generator
+        generator.manual_seed(int(np.random.SeedSequence([self.config.seeds[i], step]).generate_state(1)[0]))
+        tokens, labels = self.data[i]
+        if self.recipe.full_batch:
+            return tokens, labels
+        rows = torch.randint(len(tokens), (self.recipe.batch_size,), device=DEVICE)
+        return tokens[rows], labels[rows]
+
+    def params(self) -> list[Any]:
+        return self.lanes.split(lambda i: unflatten_dict(from_torch(self.learners[i].model.state_dict()), "."))
+
+    def state(self) -> Arrays:
+        def moment(learner: Learner, which: str) -> Arrays:
+            state = learner.optimizer.state  # empty before the first step
+            weights = learner.model.named_parameters()
+            return from_torch({name: state.get(w, {}).get(which, torch.zeros_like(w)) for name, w in weights})
+
+        arrays = {"step": np.full(len(self.learners), self.step, np.int32), "diverged": self.diverged}
+        for which in MOMENTS:
+            arrays |= prefixed(f"opt_state.{which}", stack([moment(learner, which) for learner in self.learners]))
+        return arrays | prefixed("params", self.weights())

@@ -1,0 +1,1 @@
+"""Speed and memory of the real step, against PyTorch and against the floor that its matrix products set."""

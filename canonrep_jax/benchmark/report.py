@@ -1,0 +1,61 @@
+"""The benchmark's figures as Markdown tables."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from canonrep_jax.markdown import table
+
+
+def _range(figure: dict[str, float], form: str, unit: str = "") -> str:
+    return f"{figure['median']:{form}}{unit} ({figure['low']:{form}} to {figure['high']:{form}})"
+
+
+def _sections(figures: dict[str, Any]) -> Iterator[str]:
+    versions = ", ".join(f"{name} {version}" for name, version in figures["versions"].items())
+    yield f"{figures['device']}; default dtype {figures['default_dtype']}; {versions}."
+    if race := figures.get("step"):
+        rates = ", ".join(f"{rate['median']:,.0f} in {dtype}" for dtype, rate in race["matmul_gflops"].items())
+        yield f"Time per seed-step: median (quartiles) of {figures['rounds']} rounds."
+        yield table(
+            ["Step", "ms", "Against PyTorch eager float32", f"Against {race['fastest_torch']}, the fastest"],
+            [
+                [name, _range(row["ms"], ".3g"), *(_range(row[key], ".2f", "×") for key in list(row)[1:])]
+                for name, row in race["steps"].items()
+            ],
+        )
+        yield f"The floor is {race['matrix_gflop']:.2f} GFLOP at the measured matmul rate (GFLOP/s: {rates})."
+    if cost := figures.get("regularizer"):
+        yield f"The penalty and the per-step metrics add {_range(cost, '+.1%')}: median (95% interval)."
+    if job := figures.get("job"):
+        yield table(
+            ["Main job", "To the first step", "Evaluation and saving", "Peak memory", "Grokking step by seed"],
+            [
+                [
+                    f"{job['seconds']:.0f} s for {job['steps_done']} steps",
+                    f"{job['seconds_to_first_step']:.1f} s",
+                    f"{job['evaluation_and_saving_share']:.1%}",
+                    f"{job['peak_gib']:.2f} GiB",
+                    ", ".join(str(step or "none") for step in job["grok_step"]),
+                ]
+            ],
+        )
+    if sizes := figures.get("sizes"):
+        yield table(
+            ["Seeds", "p", "Compiling", "Evaluation pass", "ms per seed-step", "Peak memory"],
+            [
+                [
+                    size["seeds"],
+                    size["p"],
+                    f"{size['compile_seconds']:.1f} s",
+                    f"{size['evaluation_seconds']:.2f} s",
+                    f"{size['ms_per_seed_step']:.3g}",
+                    f"{size['peak_gib']:.2f} GiB"
+                    + (f", and {size['device_peak_gib']:.2f} on the device" if size["device_peak_gib"] else ""),
+                ]
+                for size in sizes
+            ],
+        )
+
+
+def markdown(figures: dict[str, Any]) -> str:
+    return "\n\n".join(_sections(figures))
