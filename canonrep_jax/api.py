@@ -63,8 +63,6 @@ def train(
         loop = Loop(path, trainer, _plan(config), stop_requested=lambda: bool(stop.signum))
         history = loop.history
         folder.write(path, {manifest.FILE: results.as_json(record)})
-        for name in plots.RUN_FIGURES:  # they would go out of date
-            (path / name).unlink(missing_ok=True)
         if verbose:
             print(progress.opening(config, names, trainer.device(), path, history.step), flush=True)
         observer = progress.Progress(history.step, config.steps, verbose)
@@ -88,10 +86,12 @@ def _prepare(
     """Check everything that can be checked without compiling or writing."""
     if stored:
         explicit = [name for name in names_of_kind("identity", "model") if getattr(config, name) is not None]
-        manifest.refuse_differences(path, stored["settings"], dataclasses.asdict(config), explicit)
+        # A setting newer than the folder had its default there: a new one's default keeps the old behaviour.
+        manifest.refuse_differences(path, vars(Config()) | stored["settings"], dataclasses.asdict(config), explicit)
         manifest.refuse_differences(path, stored["custom"], names, ["model", "penalty", "optimizer"])
     pieces = custom.load_pieces(config, given)
-    config, task = job.resolve(config, stored["settings"] if stored else {})
+    backend = trainer_class(config.backend)
+    config, task = job.resolve(config, {"dtype": backend.fastest_dtype()} | (stored["settings"] if stored else {}))
     recipe = job.make_recipe(config, pieces)
     fingerprints = (
         custom.inspect_pieces(recipe, job.make_run(config, task, config.seed), list(pieces)) if pieces else {}
@@ -100,7 +100,7 @@ def _prepare(
         job.warn_if_penalty_is_void(config, task)
 
     settings = {name: value for name, value in dataclasses.asdict(config).items() if name != "out"}
-    trainer = trainer_class(config.backend)(config, task, recipe)
+    trainer = backend(config, task, recipe)
     record = manifest.create(settings, names, trainer.device(), fingerprints)
     return trainer, manifest.carry_on(path, stored, record) if stored else record
 
@@ -121,6 +121,7 @@ def _plan(config: Config) -> Plan:
         checkpoint_every=config.checkpoint_every,
         snapshot_steps=config.snapshot_steps,
         axes={"seed": np.array(config.seeds), "mode": np.arange(1, config.n // 2 + 1)},
+        figures=list(plots.RUN_FIGURES),
         verdict=partial(milestones.verdict, config),
         summarize=partial(milestones.summarize, config),
     )

@@ -8,7 +8,11 @@ class CanonrepError(Exception):
     """Bad input, or a run folder that cannot be read or written."""
 
 
-class SettingError(CanonrepError, ValueError):
+class UsageError(CanonrepError, ValueError):
+    """Input that is wrong as it stands."""
+
+
+class SettingError(UsageError):
     """A setting that cannot be used. The message starts with its name."""
 
     def __init__(self, name: str, problem: str) -> None:

@@ -10,6 +10,11 @@ from canonrep_jax.config import Config, derived_defaults, names_of_kind
 MAX_NAME_LENGTH = 100
 
 
+def _part(name: str, value: object) -> str:
+    text = re.sub(r"[^\w.+-]+", "_", str(value).removesuffix(".0")).strip("_")
+    return name + ("" if text[:1].isdigit() else "_") + text
+
+
 def default_folder(config: Config, custom: Mapping[str, str]) -> Path:
     """The task, the modulus, the fraction and λ, then every other part of the identity that is not the default.
 
@@ -23,10 +28,8 @@ def default_folder(config: Config, custom: Mapping[str, str]) -> Path:
         if (value := getattr(config, name)) not in (getattr(Config, name), derived.get(name)) or name in always
     }
     values.pop("task", None)
-    ordered = {name: values[name] for name in always} | values | {f"{k}_": v for k, v in sorted(custom.items())}
-    parts = [
-        name + re.sub(r"[^\w.+-]+", "_", str(value).removesuffix(".0")).strip("_") for name, value in ordered.items()
-    ]
+    ordered = {name: values[name] for name in always} | values | dict(sorted(custom.items()))
+    parts = [_part(name, value) for name, value in ordered.items()]
     name = "-".join([config.task, *parts])
     if len(name) > MAX_NAME_LENGTH:
         name = f"{name[: MAX_NAME_LENGTH - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -1,3 +1,5 @@
+import os
+
 import jax
 import pytest
 from jaxtyping import install_import_hook
@@ -5,14 +7,16 @@ from jaxtyping import install_import_hook
 # The shapes in these modules' annotations are checked on every call that the tests make.
 CHECKED = ["groups", "tasks", "theory", "deviation", "metrics", "layers", "model"]
 install_import_hook([f"canonrep_jax.{name}" for name in CHECKED], "beartype.beartype")
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # many processes share a GPU
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def compilation_cache(tmp_path_factory):
-    """Tests that train the same shapes compile them once, also across subprocesses. The cache starts empty."""
+def compilation_cache(tmp_path_factory, worker_id):
+    """Tests that train the same shapes compile them once, also across processes. The cache starts empty."""
+    session = tmp_path_factory.getbasetemp()
     settings = {
-        "jax_compilation_cache_dir": str(tmp_path_factory.mktemp("xla")),
+        "jax_compilation_cache_dir": str((session if worker_id == "master" else session.parent) / "xla"),
         "jax_persistent_cache_min_compile_time_secs": 0.1,
     }
     with pytest.MonkeyPatch.context() as patch:
@@ -20,3 +24,10 @@ def compilation_cache(tmp_path_factory):
             jax.config.update(name, value)
             patch.setenv(name.upper(), str(value))
         yield
+
+
+@pytest.fixture(autouse=True)
+def figures_only_where_marked(request, monkeypatch):
+    """Drawing takes longer than training a tiny job."""
+    if not request.node.get_closest_marker("figures"):
+        monkeypatch.setattr("canonrep_jax.plots.RUN_FIGURES", {})

@@ -10,7 +10,7 @@ from canonrep_jax.runs import checkpoints
 from canonrep_jax.training import job
 
 ROOT = Path(__file__).parent.parent
-DATA = {"task": "div", "p": 13, "frac": 0.5, "modes": "1,2", "batch_size": 16, "num_seeds": 2}
+DATA = {"task": "div", "p": 13, "frac": 0.5, "modes": "1,2", "batch_size": 16, "num_seeds": 2, "deterministic": True}
 MODEL = {"d_model": 16, "num_heads": 2, "d_ff": 32, "num_layers": 1}
 TINY = DATA | MODEL | {"steps": 40, "eval_every": 20}
 

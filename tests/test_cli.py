@@ -10,7 +10,7 @@ import canonrep_jax
 from canonrep_jax import Config, cli
 from canonrep_jax.naming import default_folder
 from canonrep_jax.training import job
-from canonrep_jax.training.trainer import JaxTrainer
+from canonrep_jax.training.trainer import BaseTrainer
 
 
 @pytest.fixture(autouse=True)
@@ -21,11 +21,11 @@ def in_empty_directory(tmp_path, monkeypatch):
 @pytest.fixture
 def refusal(capsys, monkeypatch):
     """The one line that a command is refused with. Nothing may be compiled, printed or written."""
-    monkeypatch.delattr(JaxTrainer, "start")
+    monkeypatch.delattr(BaseTrainer, "start")
 
-    def run(line, command="grok"):
+    def run(line, command="grok", status=2):
         before = contents("."), set(Path().rglob("*"))
-        assert cli.run(command, shlex.split(line)) != 0
+        assert cli.run(command, shlex.split(line)) == status
         out, errors = capsys.readouterr()
         assert (out, errors.count("\n")) == ("", 1)
         assert (contents("."), set(Path().rglob("*"))) == before
@@ -172,12 +172,14 @@ def test_help_lists_every_flag(capsys):
         assert f"  --{name} " in text
 
 
+@pytest.mark.figures
 def test_the_smallest_prime_runs_with_a_warning(capsys):
     assert cli.run("grok", as_flags(TINY | {"p": 3, "modes": "auto", "steps": 0})) == 0
     assert "the penalty is zero" in capsys.readouterr().err
     assert len(list(Path("runs").glob("div-p3-*/*.png"))) == 3
 
 
+@pytest.mark.figures
 def test_all_seeds_diverging_fails_and_compare_shows_it(capsys):
     assert cli.run("grok", as_flags(TINY | {"lr": 1e30, "out": "$wild$"})) == 1
     assert "Stopped at step 20" in capsys.readouterr().out
@@ -186,9 +188,10 @@ def test_all_seeds_diverging_fails_and_compare_shows_it(capsys):
     out = " ".join(capsys.readouterr().out.split())
     assert "| lr 1e+30 | 0 of 2 seeds grokked, 2 diverged | >20, >20 | 20 |" in out
     assert "| lr 0.001 | 0 of 2 seeds grokked | >40, >40 | 40 |" in out
+    assert cli.run("compare", ["tame", "--out=both/curves.png/inside.png"]) == 1
     assert Path("both/curves.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_compare_refuses_what_is_no_run(refusal):
-    assert "nowhere is no run folder" in refusal("nowhere", "compare")
+    assert "nowhere is no run folder" in refusal("nowhere", "compare", status=1)
     assert "name the run folders" in refusal("", "compare")

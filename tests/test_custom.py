@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -33,8 +34,8 @@ def bias_to_one(batch):
     return jnp.square(batch.params["Dense_0"]["bias"] - 1).sum()
 
 
-def plain_sgd(learning_rate, weight_decay):
-    return optax.sgd(learning_rate, momentum=0.5)
+def noisy_sgd(learning_rate, weight_decay):
+    return optax.chain(optax.add_noise(0.01, 0.5, key=0), optax.sgd(learning_rate, momentum=0.5))
 
 
 def mean_bias(batch):
@@ -46,7 +47,7 @@ def config(out, **changes):
 
 
 def test_all_four_pieces_train_and_resume_as_objects_and_as_flags(tmp_path):
-    pieces = {"model": Bag, "penalty": bias_to_one, "optimizer": plain_sgd, "metrics": mean_bias}
+    pieces = {"model": Bag, "penalty": bias_to_one, "optimizer": noisy_sgd, "metrics": mean_bias}
     settings = {"lam": 10, "lr": 0.01}
     table = train(config(tmp_path / "whole", **settings), **pieces).metrics
     np.testing.assert_allclose(table.groupby("step").custom_bias.mean(), [0, 1, 1], atol=0.01)
@@ -61,7 +62,8 @@ def test_all_four_pieces_train_and_resume_as_objects_and_as_flags(tmp_path):
 
 def test_changed_code_under_the_same_name_is_refused_and_new_metrics_are_welcome(tmp_path):
     def run(steps=20, rate=0.1, weights=(1.0, 2.0), **more):
-        penalty = lambda batch: (batch.logits[0, :2] * np.array(weights)).sum()  # noqa: E731
+        helper = jax.jit(lambda logits: (logits[0, :2] * np.array(weights)).sum())
+        penalty = lambda batch: helper(batch.logits)  # noqa: E731
         return train(config(tmp_path, steps=steps), model=Bag(12), optimizer=optax.adam(rate), penalty=penalty, **more)
 
     run()
@@ -74,6 +76,7 @@ def test_changed_code_under_the_same_name_is_refused_and_new_metrics_are_welcome
     assert run(40, metrics=mean_bias).metrics.custom_bias.notna().tolist() == [False] * 4 + [True] * 2
 
 
+@pytest.mark.figures
 def test_opening_a_folder_imports_nothing_that_it_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())

@@ -7,10 +7,11 @@ import pytest
 from helpers import assemble
 
 from canonrep_jax import Config
+from canonrep_jax.deviation import exact_matmul
 from canonrep_jax.training import evaluate
 from canonrep_jax.training.trainer import JaxTrainer
 
-N = 37  # 1,369 pairs: two chunks, the second padded
+N = 37  # 1,369 pairs: on a CPU two chunks, the second padded
 ALPHA = {2: 5.0, 9: 3.0, 11: 0.2}
 
 
@@ -28,7 +29,7 @@ class Clock(nn.Module):
         readout = waves(jnp.arange(N)) * self.param("alpha", lambda _: jnp.array([[*ALPHA.values()] * 2]))
         self.sow("intermediates", "features", features)
         self.sow("intermediates", "readout", readout)
-        return features @ readout.T
+        return exact_matmul(features, readout.T)
 
 
 def loss(modes):

@@ -1,17 +1,21 @@
 """`train`, from a config to a run folder."""
 
 import json
+import os
 import shutil
+import signal
+import time
 
 import numpy as np
 import pytest
 from helpers import assert_same_run, contents, summary, tiny
 
 from canonrep_jax import CanonrepError, Config, load, train
-from canonrep_jax.runs import checkpoints
+from canonrep_jax.progress import Progress
+from canonrep_jax.runs import checkpoints, folder
 from canonrep_jax.runs.history import History
 from canonrep_jax.training import milestones
-from canonrep_jax.training.trainer import JaxTrainer
+from canonrep_jax.training.trainer import BaseTrainer
 
 
 @pytest.fixture(scope="module")
@@ -74,11 +78,12 @@ def test_the_evaluation_interval_changes_no_weight(reference, tmp_path):
     np.testing.assert_array_equal(ours["state.params.embedding"], theirs["state.params.embedding"])
 
 
+@pytest.mark.figures
 @pytest.mark.parametrize("steps", [60, 10])
 def test_a_finished_run_is_restored_from_its_checkpoint_without_training(reference, copy, steps, monkeypatch):
     for name in ("metrics.csv", "summary.json", "curves.png"):
         (copy / name).unlink()
-    monkeypatch.delattr(JaxTrainer, "start")
+    monkeypatch.delattr(BaseTrainer, "start")
     assert train(tiny(steps=steps, out=copy)).summary["steps_done"] == 60
     assert_same_run(copy, reference)
     assert (copy / "curves.png").exists()
@@ -99,6 +104,33 @@ def test_another_run_is_refused_and_left_alone(copy, change, message):
     with pytest.raises(CanonrepError, match=message):
         train(tiny(out=copy, **change))
     assert contents(copy) == before
+
+
+@pytest.mark.parametrize(("activity", "step"), [("compiling", 0), ("evaluating", 0), ("evaluating", 60)])
+def test_a_signal_abandons_a_long_activity_and_the_run_resumes(reference, tmp_path, monkeypatch, activity, step):
+    def working(_, at, doing, done):
+        if (doing, at) == (activity, step):
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(0.1)  # for the main thread to run the handler
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match=f"at step {step}"):
+        patch.setattr(Progress, "working", working)
+        train(tiny(steps=60, out=tmp_path))
+    if step:
+        assert load(tmp_path).metrics.step.max() == 40
+    else:  # nothing was trained, so the folder is still free for other settings
+        assert folder.inspect(tmp_path) is None
+    train(tiny(steps=60, out=tmp_path))
+    assert_same_run(tmp_path, reference)
+
+
+def test_a_setting_newer_than_the_folder_had_its_default(copy):
+    manifest = json.loads((copy / "config.json").read_text())
+    del manifest["settings"]["backend"]
+    (copy / "config.json").write_text(json.dumps(manifest))
+    with pytest.raises(CanonrepError, match="--backend is jax, not torch"):
+        train(tiny(backend="torch", out=copy))
+    assert train(tiny(out=copy)).settings["backend"] == "jax"
 
 
 def test_automatic_values_adopt_what_is_stored(copy):

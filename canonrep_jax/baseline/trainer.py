@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 import torch
 from flax.traverse_util import unflatten_dict
@@ -17,13 +18,15 @@ from flax.traverse_util import unflatten_dict
 from canonrep_jax.baseline.convert import from_torch, to_torch
 from canonrep_jax.baseline.model import Transformer
 from canonrep_jax.baseline.step import Learner, objective
+from canonrep_jax.config import names_of_kind
 from canonrep_jax.deviation import projector
 from canonrep_jax.model import tokenize
 from canonrep_jax.runs.history import Arrays, prefixed, section
 from canonrep_jax.training import hardware
 from canonrep_jax.training.lanes import stack, take
 from canonrep_jax.training.step import Info, State
-from canonrep_jax.training.trainer import BaseTrainer, from_arrays, to_arrays
+from canonrep_jax.training.trainer import BaseTrainer
+from canonrep_jax.training.trees import from_arrays, to_arrays
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 MOMENTS = ("exp_avg", "exp_avg_sq")
@@ -46,8 +49,15 @@ def borrowed_torch(deterministic: bool) -> Iterator[None]:
 class TorchTrainer(BaseTrainer):
     objective = staticmethod(objective)
 
-    def device(self) -> str:
+    @staticmethod
+    def device() -> str:
         return torch.cuda.get_device_name() if DEVICE.type == "cuda" else hardware.describe_cpu()
+
+    @staticmethod
+    def fastest_dtype() -> str:
+        if DEVICE.type == "cuda":
+            return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
+        return hardware.fastest_cpu_dtype()
 
     def begin(self, states: list[State]) -> None:
         self._build(to_arrays(self.lanes.join([state.params for state in states])), step=0)
@@ -62,17 +72,17 @@ class TorchTrainer(BaseTrainer):
 
     def _build(self, weights: Arrays, step: int) -> None:
         config, runs = self.config, self.lanes.join(self.runs)
-        names = ("d_model", "num_heads", "d_ff", "num_layers", "dropout", "tied", "dtype")
+        names = [name for name in names_of_kind("model") if name != "embed_std"]
         on_device = partial(torch.tensor, device=DEVICE)
         self.step, self.learners, self.data = step, [], []
         for i in range(config.num_seeds):
-            run = take(runs, i)
+            run = jax.device_put(take(runs, i))
             with borrowed_torch(config.deterministic):
                 model = Transformer(config.n, **{name: getattr(config, name) for name in names}).to(DEVICE)
             model.load_state_dict(to_torch(take(weights, i)))
             P = on_device(np.asarray(projector(run.basis, run.subspace)))
             self.learners.append(Learner(model, P, config.lam, config.lr, float(run.weight_decay), self.objective))
-            pairs = run.pairs[: run.num_train]
+            pairs = run.pairs[: config.num_train]
             self.data.append([on_device(np.asarray(x)).long() for x in (tokenize(pairs, config.n), run.labels[pairs])])
 
     def advance(self, count: int) -> Arrays:

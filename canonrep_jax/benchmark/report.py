@@ -15,7 +15,7 @@ def _sections(figures: dict[str, Any]) -> Iterator[str]:
     yield f"{figures['device']}; default dtype {figures['default_dtype']}; {versions}."
     if race := figures.get("step"):
         rates = ", ".join(f"{rate['median']:,.0f} in {dtype}" for dtype, rate in race["matmul_gflops"].items())
-        yield f"Time per seed-step: median (quartiles) of {figures['rounds']} rounds."
+        yield f"Per seed-step: median (quartiles) of {figures['rounds']} rounds. PyTorch on {race['torch_device']}."
         yield table(
             ["Step", "ms", "Against PyTorch eager float32", f"Against {race['fastest_torch']}, the fastest"],
             [

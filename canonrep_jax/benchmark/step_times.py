@@ -98,6 +98,7 @@ def race(config: Config, rounds: int, seconds: float, torch_compile: bool) -> di
             for name, step in steps.items()
         },
         "fastest_torch": fastest,
+        "torch_device": TorchTrainer.device(),
         "matrix_gflop": matrix_flops(config) / 1e9,
         "matmul_gflops": {dtype: spread(rate / 1e9) for dtype, rate in rates.items()},
     }

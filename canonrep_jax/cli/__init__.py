@@ -8,7 +8,7 @@ from importlib import import_module
 
 from absl import logging
 
-from canonrep_jax.errors import CanonrepError, Interrupted, SettingError
+from canonrep_jax.errors import CanonrepError, Interrupted, SettingError, UsageError
 
 COMMANDS = {
     "grok": "train several seeds of a transformer on modular arithmetic",
@@ -37,9 +37,8 @@ def run(command: str, args: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             return import_module(f"{__name__}.{command}").main(sys.argv[1:] if args is None else args)
     except CanonrepError as error:
-        bad_flag = isinstance(error, SettingError)
-        print(f"error: {'--' if bad_flag else ''}{error}".replace("\n", r"\n"), file=sys.stderr)
-        return 2 if bad_flag else 1
+        print(f"error: {'--' if isinstance(error, SettingError) else ''}{error}".replace("\n", r"\n"), file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt as stop:
         saved = isinstance(stop, Interrupted)
         signum = stop.signum if isinstance(stop, Interrupted) else signal.SIGINT

@@ -10,7 +10,7 @@ from pathlib import Path
 from canonrep_jax import markdown, parsing
 from canonrep_jax.cli import flags
 from canonrep_jax.config import read_settings, setting
-from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.plots import as_png, learning_curves
 from canonrep_jax.plots.labels import describe, grokked
 from canonrep_jax.runs import folder
@@ -52,7 +52,7 @@ def main(args: Sequence[str]) -> int:
         return 0
     given, folders = flags.parse(args, options, positional=True)
     if not folders:
-        raise CanonrepError("name the run folders to compare")
+        raise UsageError("name the run folders to compare")
     config = CompareConfig(**given)
     print(f"{compare(folders, config)}\n\nThe curves are in {config.out}")
     return 0

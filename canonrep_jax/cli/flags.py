@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from absl import flags
 
 from canonrep_jax import parsing
-from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.errors import SettingError, UsageError
 
 
 class Option(NamedTuple):
@@ -82,14 +82,14 @@ def parse(args: Sequence[str], options: Sequence[Option], positional: bool = Fal
         hint = f"did you mean --{close[0]}?" if close else "see --help"
         raise SettingError(error.flagname, f"there is no such flag; {hint}") from None
     except flags.Error as error:
-        raise CanonrepError(str(error).removeprefix("flag ")) from None
+        raise UsageError(str(error).removeprefix("flag ")) from None
     if rest and not positional:
         before = ["", *words][len(words) - 1 - words[::-1].index(rest[0])].lstrip("-").partition("=")[0]
         if before in switches:
             raise SettingError(before, f"stray argument {rest[0]!r}; write --{before} or --no{before}")
         if before in values:
             raise SettingError(before, f"stray argument {rest[0]!r}; quote a value that has spaces")
-        raise CanonrepError(f"stray argument {rest[0]!r}; flags look like --name=value")
+        raise UsageError(f"stray argument {rest[0]!r}; flags look like --name=value")
     given = {name: values[name].value for name in values if values[name].present}
     for name, value in given.items():
         if str(value).startswith("--"):

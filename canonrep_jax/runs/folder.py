@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -17,6 +17,10 @@ SNAPSHOTS = "snapshots"
 LOCK = ".lock"
 PARTIAL = ".partial"
 CLUTTER = {LOCK, manifest.FILE + PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+def snapshot(step: int) -> str:
+    return f"{SNAPSHOTS}/step_{step}.npz"
 
 
 @contextmanager
@@ -42,7 +46,9 @@ def inspect(folder: Path) -> Manifest | None:
         stored = manifest.read(folder)
         if METRICS in names and not checkpoints.saved_in(folder / CHECKPOINTS):
             raise CanonrepError(f"{folder} holds results but no checkpoint to resume from; choose another folder")
-        return stored
+        snapshots = set(folder.glob(f"{SNAPSHOTS}/*"))
+        never_trained = names <= {manifest.FILE, SNAPSHOTS} and snapshots <= {folder / snapshot(0)}
+        return None if never_trained else stored
 
 
 @contextmanager
@@ -55,13 +61,15 @@ def claim(folder: Path, expected: Manifest | None) -> Iterator[None]:
     try:
         if inspect(folder) != expected:
             raise SettingError("out", f"another process has just written to {folder}")
+        if expected is None:  # a start that never trained may have left other settings' initial weights
+            (folder / snapshot(0)).unlink(missing_ok=True)
         yield
     finally:
         lock.release()
 
 
 def write(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Replace files as a set: none is replaced until all are safely on disk."""
+    """Replace files, each by a rename, and none until all are safely on disk."""
     staged = {folder / (name + PARTIAL): folder / name for name in files}
     try:
         for partial, content in zip(staged, files.values(), strict=True):
@@ -74,5 +82,6 @@ def write(folder: Path, files: Mapping[str, bytes]) -> None:
             partial.replace(final)
     except OSError as error:
         for partial in staged:
-            partial.unlink(missing_ok=True)
+            with suppress(OSError):
+                partial.unlink()
         raise CanonrepError(f"could not save {', '.join(files)} in {folder}: {error.strerror}") from error

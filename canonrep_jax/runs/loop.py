@@ -48,6 +48,7 @@ class Plan:
     checkpoint_every: int | None  # None: by the clock
     snapshot_steps: Sequence[int]
     axes: Arrays
+    figures: Sequence[str]  # drawn after the loop, and out of date with each new checkpoint
     verdict: Callable[[Arrays], str | None]
     summarize: Callable[[History], dict[str, Any]]
 
@@ -131,7 +132,7 @@ class Loop:
     def _snapshot(self) -> None:
         with self.history.timing("saving"):
             content = results.as_npz(self.trainer.weights())
-            folder.write(self.path, {f"{folder.SNAPSHOTS}/step_{self.history.step}.npz": content})
+            folder.write(self.path, {folder.snapshot(self.history.step): content})
 
     def _save(self, reason: str) -> None:
         """The checkpoint comes first: it is the truth, and the other files can be made from it again."""
@@ -141,6 +142,8 @@ class Loop:
             with history.timing("saving"):
                 checkpoints.save(self.path / folder.CHECKPOINTS, arrays | prefixed("state", self.trainer.state()))
             self.unsaved, self.saved_at = False, time.monotonic()
+            for name in self.plan.figures:
+                (self.path / name).unlink(missing_ok=True)
         if history.evaluations:
             summary = {
                 "seeds": self.plan.axes["seed"].tolist(),

@@ -11,12 +11,14 @@ import flax.linen as nn
 import jax
 import numpy as np
 import optax
+from jax.extend.core import Literal
 
 from canonrep_jax.batch import Batch
 from canonrep_jax.config import Config, names_of_kind
 from canonrep_jax.errors import SettingError
 from canonrep_jax.model import SEQUENCE_LENGTH
 from canonrep_jax.training.step import Recipe, Run, forward
+from canonrep_jax.training.trees import unwrap_keys
 
 
 @contextmanager
@@ -70,13 +72,21 @@ def load_pieces(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
     return pieces
 
 
+def constants(program: Any) -> Iterator[Any]:
+    """The arrays that a jaxpr closes over, at any depth. Its printed form leaves their values out."""
+    yield from getattr(program, "consts", ())
+    for equation in getattr(program, "eqns", ()):
+        yield from (argument.val for argument in equation.invars if isinstance(argument, Literal))
+        for inner in jax.tree.leaves(list(equation.params.values())):
+            yield from constants(inner)
+
+
 def trace(f: Callable[..., Any], *args: Any) -> tuple[str, Any]:
     """A hash of what `f` computes, constants included, and the shapes of its result. Nothing is compiled."""
     program, shapes = jax.make_jaxpr(f, return_shape=True)(*args)
     digest = hashlib.sha256(re.sub(r"0x[0-9a-f]+", "", str(program)).encode())
-    for constant in program.consts:
-        is_key = jax.dtypes.issubdtype(constant.dtype, jax.dtypes.prng_key)
-        digest.update(np.asarray(jax.random.key_data(constant) if is_key else constant).tobytes())
+    for constant in unwrap_keys(list(constants(program))):
+        digest.update(np.asarray(constant).tobytes())
     return digest.hexdigest()[:16], shapes
 
 

@@ -35,21 +35,21 @@ class Extras(NamedTuple):
     weight_norm: Any
 
 
-def num_chunks(n: int) -> int:
-    return -(-n * n // hardware.evaluation_chunk())
+def num_chunks(n: int, width: int) -> int:
+    return -(-n * n // hardware.evaluation_chunk(width))
 
 
-def chunk_of(run: Run, chunk: Int[Array, ""]) -> tuple[Int[Array, " batch"], Float[Array, "2 batch"]]:
+def chunk_of(chunks: int, run: Run, chunk: Int[Array, ""]) -> tuple[Int[Array, " batch"], Float[Array, "2 batch"]]:
     """A chunk's pairs, and which part of the split each is in. The last chunk is padded."""
     total = len(run.pairs)
-    size = -(-total // num_chunks(len(run.basis)))
+    size = -(-total // chunks)
     rank = chunk * size + jnp.arange(size)
     parts = jnp.stack([rank < run.num_train, (rank >= run.num_train) & (rank < total)])
     return run.pairs[rank % total], parts.astype(jnp.float32)
 
 
-def apply_chunk(recipe: Recipe, run: Run, params: Any, chunk: Int[Array, ""]) -> tuple[Logits, Extras]:
-    pairs, parts = chunk_of(run, chunk)
+def apply_chunk(recipe: Recipe, chunks: int, run: Run, params: Any, chunk: Int[Array, ""]) -> tuple[Logits, Extras]:
+    pairs, parts = chunk_of(chunks, run, chunk)
     batch = forward(recipe, run, projector(run.basis, run.subspace), params, pairs, key=None)
     by_label = jax.nn.one_hot(batch.labels, len(run.basis), dtype=jnp.float32, axis=0) * parts.sum(0)[None]
     custom = {name: jnp.asarray(x, jnp.float32) for name, x in recipe.metrics(batch).items()}
@@ -63,8 +63,8 @@ def apply_chunk(recipe: Recipe, run: Run, params: Any, chunk: Int[Array, ""]) ->
     )
 
 
-def tally_chunk(run: Run, logits: Logits, subspace: Bool[Array, " n"], chunk: Int[Array, ""]) -> Tally:
-    pairs, parts = chunk_of(run, chunk)
+def tally_chunk(chunks: int, run: Run, logits: Logits, subspace: Bool[Array, " n"], chunk: Int[Array, ""]) -> Tally:
+    pairs, parts = chunk_of(chunks, run, chunk)
     return metrics.tally(logits, run.labels[pairs], parts, run.basis, subspace)
 
 
@@ -123,7 +123,7 @@ class Evaluator:
     def __call__(self, run: Run, params: Any, tick: Callable[[], None]) -> list[dict[str, Any]]:
         """Evaluate a lane's runs, calling `tick` before each chunk of each pass."""
         irreps, members = self.irreps, range(len(run.seed))
-        chunks = np.arange(num_chunks(irreps.n), dtype=np.int32)
+        chunks = np.arange(num_chunks(irreps.n, len(members)), dtype=np.int32)
         cache: dict[int, Array] = {}
 
         def first_pass(chunk: np.int32) -> tuple[Tally, Extras]:

@@ -29,13 +29,16 @@ def describe_device() -> str:
     return describe_cpu() if on_cpu() else jax.devices()[0].device_kind
 
 
+def fastest_cpu_dtype() -> str:
+    return "bfloat16" if __cpu_features__.get("AVX512BF16") else "float32"
+
+
 def fastest_dtype() -> str:
     """bfloat16 where products in it are native: x86 with AVX512-BF16, NVIDIA from Ampere on, and TPUs."""
     if on_cpu():
-        native = __cpu_features__.get("AVX512BF16", False)
-    else:
-        capability = str(getattr(jax.devices()[0], "compute_capability", "")).partition(".")[0]
-        native = jax.default_backend() == "tpu" or (capability.isdigit() and int(capability) >= 8)
+        return fastest_cpu_dtype()
+    capability = str(getattr(jax.devices()[0], "compute_capability", "")).partition(".")[0]
+    native = jax.default_backend() == "tpu" or (capability.isdigit() and int(capability) >= 8)
     return "bfloat16" if native else "float32"
 
 
@@ -49,9 +52,9 @@ def concurrent_calls(lanes: int) -> int:
     return min(lanes, 3 * cpu_cores()) if on_cpu() else 1
 
 
-def evaluation_chunk() -> int:
-    """The most pairs per run that are evaluated at once."""
-    return 1024 if on_cpu() else 16384
+def evaluation_chunk(width: int) -> int:
+    """The most pairs per run that one call evaluates."""
+    return 1024 if on_cpu() else max(16384 // width, 512)
 
 
 def compiler_options(deterministic: bool) -> dict[str, Any]:
@@ -66,4 +69,4 @@ def check_memory(needs: dict[str, float]) -> None:
     limit = stats.get("bytes_limit", psutil.virtual_memory().total)
     if (total := sum(needs.values())) > limit:
         problem = f"the job needs about {total / GIB:,.1f} GiB, over this device's limit of {limit / GIB:.1f} GiB"
-        raise SettingError(max(needs, key=needs.__getitem__), problem)
+        raise SettingError(max(needs, key=needs.__getitem__), f"{problem}; lower it, num_seeds or vmap_width")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from canonrep_jax.config import Config, derived_defaults
+from canonrep_jax.config import Config, derived_defaults, names_of_kind
 from canonrep_jax.errors import SettingError
 from canonrep_jax.model import SEQUENCE_LENGTH, Transformer
 from canonrep_jax.tasks import Task, modular_task, shuffled_pairs
@@ -31,10 +31,10 @@ def choose_modes(config: Config, task: Task) -> tuple[int, ...]:
     return tuple(config.modes)
 
 
-def resolve(config: Config, stored: Mapping[str, Any]) -> tuple[Config, Task]:
-    """Fill in the automatic values (when resuming, with the stored ones), and make the task if it fits."""
+def resolve(config: Config, preferred: Mapping[str, Any]) -> tuple[Config, Task]:
+    """Fill in the automatic values (first from `preferred`, such as a folder's own), and make the task if it fits."""
     device = {"dtype": hardware.fastest_dtype(), "vmap_width": hardware.best_vmap_width(config.num_seeds)}
-    automatic: dict[str, Any] = derived_defaults(config) | device | dict(stored)
+    automatic: dict[str, Any] = derived_defaults(config) | device | dict(preferred)
     config = dataclasses.replace(config, **{k: v for k, v in automatic.items() if getattr(config, k, 0) is None})
     hardware.check_memory(memory_needs(config))
     task = modular_task(config.task, config.p)
@@ -47,9 +47,7 @@ def warn_if_penalty_is_void(config: Config, task: Task) -> None:
 
 
 def make_recipe(config: Config, pieces: Mapping[str, Any]) -> Recipe:
-    sizes = {name: getattr(config, name) for name in ("d_model", "num_heads", "d_ff", "num_layers")}
-    rest = {name: getattr(config, name) for name in ("dropout", "tied", "embed_std", "dtype")}
-    model = Transformer(num_classes=config.n, **sizes, **rest)
+    model = Transformer(num_classes=config.n, **{name: getattr(config, name) for name in names_of_kind("model")})
     return dataclasses.replace(Recipe(model, config.pairs_per_step, full_batch=config.batch_size == "full"), **pieces)
 
 
@@ -76,7 +74,7 @@ def memory_needs(config: Config) -> dict[str, float]:
     per_pair = 4 * (SEQUENCE_LENGTH * (20 * d + 4 * d_ff) * layers + 12 * n)
     # Weights and two moments, and the copies of them that a checkpoint takes.
     state, tables = 9 * weights * runs, 12 * n * n * runs
-    evaluation = at_once * (per_pair / layers * min(n * n, hardware.evaluation_chunk()) + LOGIT_CACHE_BYTES)
+    evaluation = at_once * (per_pair / layers * min(n * n, hardware.evaluation_chunk(lanes.width)) + LOGIT_CACHE_BYTES)
     largest_size = "d_model" if 2 * d >= d_ff / 2 else "d_ff"
     needs = {"batch_size": at_once * per_pair * config.pairs_per_step, "p": tables + evaluation, largest_size: state}
-    return {"num_seeds": sum(needs.values())} if runs > 100 else needs
+    return needs

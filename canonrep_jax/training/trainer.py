@@ -11,7 +11,6 @@ import jax
 import numpy as np
 
 from canonrep_jax.config import Config
-from canonrep_jax.errors import CanonrepError
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.tasks import Task
 from canonrep_jax.training import hardware
@@ -19,31 +18,20 @@ from canonrep_jax.training.evaluate import Evaluator, apply_chunk, num_chunks, t
 from canonrep_jax.training.job import make_run
 from canonrep_jax.training.lanes import Lanes, compile_in_background, take
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL, Info, Recipe, Run, State, advance, init
-
-
-def to_arrays(tree: Any) -> Arrays:
-    """A pytree's leaves under dotted names, such as params.block_0.query.weight."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
-
-
-def from_arrays(arrays: Arrays, like: Any) -> Any:
-    """The inverse, for arrays with a leading axis of runs. They must match `like` in all else."""
-    expected = to_arrays(like)
-    for name, leaf in expected.items():
-        if name not in arrays or (arrays[name].shape[1:], arrays[name].dtype) != (leaf.shape[1:], leaf.dtype):
-            raise CanonrepError(f"the checkpoint does not fit this model and optimizer: {name} differs")
-    return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in expected])
+from canonrep_jax.training.trees import from_arrays, to_arrays, unwrap_keys, wrap_keys
 
 
 class BaseTrainer(ABC):
     """What the backends share: the runs, their initial weights and their evaluation. See `runs.loop.Trainer`."""
 
     max_steps_per_call = MAX_STEPS_PER_CALL
+    device = staticmethod(hardware.describe_device)
+    fastest_dtype = staticmethod(hardware.fastest_dtype)
 
     def __init__(self, config: Config, task: Task, recipe: Recipe) -> None:
         self.config, self.task, self.recipe = config, task, recipe
         self.lanes = Lanes(config.num_seeds, config.vmap_width or config.num_seeds, config.deterministic)
+        self.chunks = num_chunks(task.n, self.lanes.width)
         self.diverged = np.zeros(config.num_seeds, bool)
 
     def start(self, saved: Arrays | None, poll: Callable[[float], None]) -> None:
@@ -54,8 +42,10 @@ class BaseTrainer(ABC):
         shapes = initializer.out_info
         jobs = self.compile_step(run, shapes) | ({} if saved else {"init": compile_in_background(initializer)})
         poll(0)
-        applier = lanes.jit(partial(apply_chunk, recipe)).lower(run, shapes.params, chunk=np.int32(0))
-        tallier = lanes.jit(tally_chunk).lower(run, applier.out_info[0], run.subspace, chunk=np.int32(0))
+        applier = lanes.jit(partial(apply_chunk, recipe, self.chunks)).lower(run, shapes.params, chunk=np.int32(0))
+        tallier = lanes.jit(partial(tally_chunk, self.chunks)).lower(
+            run, applier.out_info[0], run.subspace, chunk=np.int32(0)
+        )
         jobs |= {"apply": compile_in_background(applier), "tally": compile_in_background(tallier)}
         while pending := wait(jobs.values(), timeout=0.2).not_done:
             poll(1 - len(pending) / len(jobs))
@@ -69,7 +59,7 @@ class BaseTrainer(ABC):
 
     def evaluate(self, poll: Callable[[float], None]) -> Arrays:
         evaluator = Evaluator(self.task.irreps, self.config.delta, self.programs["apply"], self.programs["tally"])
-        ticks, total = itertools.count(), 2 * num_chunks(self.task.n) * len(self.lanes)
+        ticks, total = itertools.count(), 2 * self.chunks * len(self.lanes)
         lanes = self.lanes.each(partial(evaluator, tick=lambda: poll(next(ticks) / total)), self.runs, self.params())
         rows = list(itertools.chain(*lanes))[: self.lanes.runs]
         row = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
@@ -78,9 +68,6 @@ class BaseTrainer(ABC):
 
     def weights(self) -> Arrays:
         return to_arrays(self.lanes.join(self.params()))
-
-    def device(self) -> str:
-        return hardware.describe_device()
 
     def compile_step(self, run: Run, state: State) -> dict[str, Future[Any]]:
         """Start compiling whatever training needs from XLA."""
@@ -113,7 +100,8 @@ class JaxTrainer(BaseTrainer):
         self.states = states
 
     def restore(self, saved: Arrays, shapes: State) -> None:
-        self.states = self.lanes.split(partial(take, from_arrays(saved, shapes)))
+        lanes = self.lanes.split(partial(take, from_arrays(saved, jax.eval_shape(unwrap_keys, shapes))))
+        self.states = [wrap_keys(state, shapes) for state in lanes]
 
     def params(self) -> list[Any]:
         return [state.params for state in self.states]
@@ -129,4 +117,4 @@ class JaxTrainer(BaseTrainer):
         return {name: values[:, :count].T for name, values in log._asdict().items()}
 
     def state(self) -> Arrays:
-        return to_arrays(self.lanes.join(self.states)) | {"diverged": self.diverged}
+        return to_arrays(self.lanes.join(unwrap_keys(self.states))) | {"diverged": self.diverged}
