@@ -17,13 +17,13 @@ BANDS = "mean ± 1 s.d. over seeds"
 
 
 def band(ax: Axes, result: Result, metric: str, colour: str, label: str | None = None, style: str = "-") -> None:
-    """One curve, with a dot where it ends. On a log axis, a band that would reach zero stops at the lowest seed."""
+    """One curve, with a dot where it ends. On a log axis, the band stops at the lowest seed, short of zero."""
     stats = result.metrics.groupby("step")[metric].agg(["mean", "std", "min"]).dropna(subset="mean")
     if stats.empty:
         return
     mean, spread = stats["mean"], stats["std"].fillna(0)
     ax.plot(mean, color=colour, linestyle=style, label=label, marker="o", markersize=4, markevery=[-1])
-    low = (mean - spread).mask((mean <= spread) & (ax.get_yscale() == "log"), stats["min"])
+    low = np.maximum(mean - spread, stats["min"]) if ax.get_yscale() == "log" else mean - spread
     ax.fill_between(stats.index, low, mean + spread, color=colour, alpha=0.18, linewidth=0)
 
 

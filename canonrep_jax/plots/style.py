@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -27,9 +27,12 @@ def step_axis(ax: Axes, steps: Sequence[int] | np.ndarray) -> None:
     """Linear for a short run. Logarithmic for a long one, except from step 0 to the first evaluation."""
     last = max(steps)
     if last >= LOG_AXIS_FROM:
-        ax.set_xscale("symlog", linthresh=min(step for step in steps if step), linscale=0.3, subs=range(2, 10))
-        ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-        ax.set_xticks([0, *(10**power for power in range(10) if min(filter(None, steps)) <= 10**power <= last)])
+        first = min(step for step in steps if step)
+        digits = (1, 2, 5) if last <= 200 * first else (1,)
+        ticks = [digit * 10**power for power in range(10) for digit in digits]
+        ax.set_xscale("symlog", linthresh=first, linscale=0.3)
+        ax.set_xticks([0, *(tick for tick in ticks if first <= tick <= last)])
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     else:
         ax.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=True, steps=[1, 2, 5, 10]))
     ax.set_xlim(0, max(last, 1) * 1.02)
@@ -37,7 +40,7 @@ def step_axis(ax: Axes, steps: Sequence[int] | np.ndarray) -> None:
 
 
 def legend(ax: Axes) -> None:
-    ax.legend(fontsize=8, framealpha=0.85, edgecolor="none")
+    ax.legend(fontsize=8, handlelength=3.5, framealpha=0.85, edgecolor="none")
 
 
 def as_png(figure: Figure) -> bytes:
