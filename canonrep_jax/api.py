@@ -70,9 +70,9 @@ def train(
             loop.run(observer)
         if history.evaluations:
             result = results.load(path)
-            for name, draw in plots.RUN_FIGURES.items():
+            for name in plots.RUN_FIGURES:
                 if stop.seconds_waiting() < PLOT_DEADLINE:
-                    folder.write(path, {name: plots.as_png(draw(result))})
+                    folder.write(path, {name: plots.draw(name, result)})
     if stop.signum:
         raise Interrupted(stop.signum, path, history.step)
     if verbose:
@@ -121,7 +121,7 @@ def _plan(config: Config) -> Plan:
         checkpoint_every=config.checkpoint_every,
         snapshot_steps=config.snapshot_steps,
         axes={"seed": np.array(config.seeds), "mode": np.arange(1, config.n // 2 + 1)},
-        figures=list(plots.RUN_FIGURES),
+        figures=plots.RUN_FIGURES,
         verdict=partial(milestones.verdict, config),
         summarize=partial(milestones.summarize, config),
     )

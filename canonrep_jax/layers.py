@@ -1,4 +1,4 @@
-"""Linear, LayerNorm and dropout for activations laid out as [features, tokens].
+"""Linear, LayerNorm, dropout and attention for activations laid out as [features, tokens].
 
 With features first, a linear layer's three products (output, input gradient, weight gradient) all take
 XLA's fast CPU kernel. In the usual layout the weight gradient xᵀg misses it, and runs at half the rate or less.
@@ -6,7 +6,7 @@ XLA's fast CPU kernel. In the usual layout the weight gradient xᵀg misses it, 
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 
 import flax.linen as nn
 import jax
@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, UInt32
 Weight = Float[Array, "outputs inputs"]
 Inputs = Float[Array, "inputs tokens"]
 Outputs = Float[Array, "outputs tokens"]
+Heads = Float[Array, "heads d_head batch"]  # at one position
 
 
 def _dot(a: Float[Array, "i j"], b: Float[Array, "_ _"], b_axis: int, dtype: str) -> Float[Array, "i k"]:
@@ -81,3 +82,25 @@ def dropout_mask(words: UInt32[Array, "2"], shape: tuple[int, ...], rate: float)
 
 def dropout(x: Float[Array, "*shape"], words: UInt32[Array, "2"], rate: float) -> Float[Array, "*shape"]:
     return jnp.where(dropout_mask(words, x.shape, rate), x * (1 / (1 - rate)), 0) if rate else x
+
+
+def causal_attention(
+    queries: list[Heads], keys: list[Heads], values: list[Heads], words: UInt32[Array, "2"], rate: float
+) -> list[Heads]:
+    """Attention for the last positions, as many as there are queries, with dropout on its weights.
+
+    With four positions, products written out pair by pair beat a batch of 4 × 4 matmuls and their transposes.
+    """
+    heads, d_head, batch = queries[0].shape
+    positions = range(len(keys) - len(queries), len(keys))
+    hidden = jnp.full((heads, batch), -jnp.inf)
+    scores = [
+        jnp.stack([(q * k).sum(axis=1) if j <= i else hidden for j, k in enumerate(keys)])
+        for i, q in zip(positions, queries, strict=True)
+    ]
+    weights = dropout(jax.nn.softmax(jnp.stack(scores) / math.sqrt(d_head), axis=1), words, rate)
+    by_pair = jnp.unstack(weights.reshape(-1, heads, 1, batch))
+    return [
+        reduce(jnp.add, (by_pair[row * len(keys) + j] * values[j] for j in range(i + 1)))
+        for row, i in enumerate(positions)
+    ]

@@ -8,11 +8,10 @@ import math
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from canonrep_jax.deviation import exact_matmul
-from canonrep_jax.layers import Linear, dropout, fan_in_uniform, layer_norm
+from canonrep_jax.layers import Heads, Linear, causal_attention, dropout, fan_in_uniform, layer_norm
 
 SEQUENCE_LENGTH = 4  # a, op, b, =
 SPECIAL_TOKENS = 2
@@ -38,15 +37,13 @@ class Block(nn.Module):
         d, batch = len(x), x.shape[1] // SEQUENCE_LENGTH
         kept = slice(-self.queries * batch, None)
 
-        def heads(name: str, h: Array) -> Float[Array, "heads d_head positions batch"]:
-            return Linear(d, self.dtype, name=name)(h).reshape(self.num_heads, d // self.num_heads, -1, batch)
+        def heads(name: str, h: Array) -> list[Heads]:
+            h = Linear(d, self.dtype, name=name)(h).reshape(self.num_heads, d // self.num_heads, -1)
+            return jnp.split(h, h.shape[-1] // batch, axis=-1)
 
         h = layer_norm("attention_norm")(x)
-        q, k, v = heads("query", h[:, kept]), heads("key", h), heads("value", h)
-        scores = jnp.einsum("hdqb,hdkb->hqkb", q, k, precision="highest") / math.sqrt(d // self.num_heads)
-        causal = np.tri(SEQUENCE_LENGTH, dtype=bool)[None, -self.queries :, :, None]
-        weights = dropout(jax.nn.softmax(jnp.where(causal, scores, -jnp.inf), axis=2), words[0], self.dropout)
-        h = jnp.einsum("hqkb,hdkb->hdqb", weights, v, precision="highest").reshape(d, -1)
+        mixed = causal_attention(heads("query", h[:, kept]), heads("key", h), heads("value", h), words[0], self.dropout)
+        h = jnp.concatenate(mixed, axis=-1).reshape(d, -1)
         x = x[:, kept] + dropout(Linear(d, self.dtype, name="output")(h), words[1], self.dropout)
 
         h = Linear(self.d_ff, self.dtype, name="mlp_in")(layer_norm("mlp_norm")(x))

@@ -30,4 +30,4 @@ def compilation_cache(tmp_path_factory, worker_id):
 def figures_only_where_marked(request, monkeypatch):
     """Drawing takes longer than training a tiny job."""
     if not request.node.get_closest_marker("figures"):
-        monkeypatch.setattr("canonrep_jax.plots.RUN_FIGURES", {})
+        monkeypatch.setattr("canonrep_jax.plots.RUN_FIGURES", ())

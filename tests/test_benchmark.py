@@ -46,9 +46,9 @@ def test_the_floor_counts_the_steps_products_and_the_bare_step_has_no_projection
         for kind in (Recipe, step_times.BareRecipe)
     )
 
-    embedding, attention = 2 * 2 * 114 * 128 * 4 * 512, 3 * 2 * 2 * 128 * (16 + 4) * 512  # which the floor leaves out
+    embedding = 2 * 2 * 114 * 128 * 4 * 512  # which the floor leaves out
     projection = 2 * 512 * 112 * 112
-    assert product_flops(full.jaxpr.jaxpr) == step_times.matrix_flops(config) + embedding + attention + 2 * projection
+    assert product_flops(full.jaxpr.jaxpr) == step_times.matrix_flops(config) + embedding + 2 * projection
     assert ["112x112xf32" in program.lower().as_text() for program in (full, bare)] == [True, False]
 
 

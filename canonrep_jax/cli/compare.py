@@ -11,8 +11,9 @@ from canonrep_jax import markdown, parsing
 from canonrep_jax.cli import flags
 from canonrep_jax.config import read_settings, setting
 from canonrep_jax.errors import SettingError, UsageError
-from canonrep_jax.plots import as_png, learning_curves
+from canonrep_jax.plots.curves import learning_curves
 from canonrep_jax.plots.labels import describe, grokked
+from canonrep_jax.plots.style import as_png
 from canonrep_jax.runs import folder
 from canonrep_jax.runs.results import Result, load
 

@@ -1,18 +1,17 @@
 """Loaded results to matplotlib figures, in one style."""
 
-from collections.abc import Callable
-
-from matplotlib.figure import Figure
-
-from canonrep_jax.plots.curves import deviation, learning_curves
-from canonrep_jax.plots.spectrum import spectrum
-from canonrep_jax.plots.style import as_png
 from canonrep_jax.runs.results import Result
 
-RUN_FIGURES: dict[str, Callable[[Result], Figure]] = {
-    "curves.png": lambda result: learning_curves([result]),
-    "deviation.png": deviation,
-    "spectrum.png": spectrum,
-}
+RUN_FIGURES = ("curves.png", "deviation.png", "spectrum.png")
 
-__all__ = ["RUN_FIGURES", "as_png", "learning_curves"]
+
+def draw(name: str, result: Result) -> bytes:
+    """One of a run folder's figures."""
+    from canonrep_jax.plots import curves, spectrum, style  # here, so that training need not wait for matplotlib
+
+    figures = {
+        "curves.png": lambda: curves.learning_curves([result]),
+        "deviation.png": lambda: curves.deviation(result),
+        "spectrum.png": lambda: spectrum.spectrum(result),
+    }
+    return style.as_png(figures[name]())

@@ -69,13 +69,13 @@ class Lanes:
             return list(pool.map(work, *per_lane))
 
 
-def compile_in_background(lowered: jax.stages.Lowered) -> Future[Any]:
+def compile_in_background(lowered: jax.stages.Lowered, **options: Any) -> Future[Any]:
     """Programs compile side by side, on daemon threads, so that Ctrl-C does not have to wait for them."""
     future: Future[Any] = Future()
 
     def work() -> None:
         try:
-            future.set_result(lowered.compile())
+            future.set_result(lowered.compile(options or None))
         except Exception as error:
             future.set_exception(error)
 

@@ -40,7 +40,9 @@ class BaseTrainer(ABC):
         run = self.runs[0]
         initializer = lanes.jit(partial(init, recipe)).lower(run)
         shapes = initializer.out_info
-        jobs = self.compile_step(run, shapes) | ({} if saved else {"init": compile_in_background(initializer)})
+        # It runs once, so optimizing it would take longer than it saves.
+        jobs = {} if saved else {"init": compile_in_background(initializer, xla_backend_optimization_level=0)}
+        jobs |= self.compile_step(run, shapes)
         poll(0)
         applier = lanes.jit(partial(apply_chunk, recipe, self.chunks)).lower(run, shapes.params, chunk=np.int32(0))
         tallier = lanes.jit(partial(tally_chunk, self.chunks)).lower(
