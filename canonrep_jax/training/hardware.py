@@ -48,8 +48,8 @@ def best_vmap_width(runs: int) -> int:
 
 
 def concurrent_calls(lanes: int) -> int:
-    """More calls than cores keep every core busy to the end, also when the lanes do not divide evenly."""
-    return min(lanes, 3 * cpu_cores()) if on_cpu() else 1
+    """A call per core. XLA spreads the last calls over the cores that have fallen idle."""
+    return min(lanes, cpu_cores()) if on_cpu() else 1
 
 
 def evaluation_chunk(width: int) -> int:
