@@ -30,4 +30,5 @@ class Interrupted(KeyboardInterrupt):
         self.signum, self.path, self.step = signum, path, step
 
     def __str__(self) -> str:
-        return f"stopped by {self.signum.name} at step {self.step}, which is saved in {self.path}"
+        saved = f"which is saved in {self.path}" if self.step else "before any training"
+        return f"stopped by {self.signum.name} at step {self.step}, {saved}"

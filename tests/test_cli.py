@@ -151,6 +151,11 @@ def test_flagfile_saved_on_windows(config_of):
     assert config_of("--flagfile=flags.txt --frac=0.2") == expected
 
 
+def test_an_empty_flagfile_is_refused(refusal):
+    Path("flags.txt").write_text("# nothing\n")
+    assert "--flagfile: flags.txt holds no flags" in refusal("--flagfile=flags.txt")
+
+
 def test_weight_decay_is_the_papers_with_and_without_the_penalty():
     assert [assemble(Config(lam=lam))[0].weight_decay for lam in (0.1, 0)] == [0, 0.01]
 

@@ -85,6 +85,18 @@ def test_a_signal_saves_and_says_how_to_resume(signum, tmp_path):
     assert_resumes_as_if_never_stopped(out, tmp_path)
 
 
+def test_ctrl_c_at_start_up_is_not_lost_inside_a_garbage_collection():
+    script = """
+import gc, signal
+from canonrep_jax import cli
+from canonrep_jax.cli import grok
+grok.main = lambda args: gc.callbacks.append(lambda *_: signal.raise_signal(signal.SIGINT)) or gc.collect()
+cli.run("grok", [])
+"""
+    process = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (process.returncode, process.stderr) == (-signal.SIGINT, "stopped\n")
+
+
 def test_a_full_disk_is_an_error_that_loses_nothing(tmp_path):
     out = tmp_path / "run"
     train(tiny(out=out, **ENDLESS | {"steps": 100}))

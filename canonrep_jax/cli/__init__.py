@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from typing import NoReturn
 
 from absl import logging
 
@@ -29,9 +30,19 @@ def silence_orbax() -> None:
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
 
 
+def die_of(signum: signal.Signals, message: str) -> NoReturn:
+    """Dying of the signal itself tells a shell's loop to stop too, and does not wait for the compiler."""
+    print(message, file=sys.stderr, flush=True)
+    signal.signal(signum, signal.SIG_DFL)
+    signal.raise_signal(signum)
+    raise SystemExit(128 + signum)  # a container's first process survives that
+
+
 def run(command: str, args: Sequence[str] | None = None) -> int:
     """Run a subcommand and return its exit status. What a user can mend is reported in one line."""
     silence_orbax()
+    # Until the loop takes over there is nothing to save, and JAX's garbage hook can swallow a KeyboardInterrupt.
+    previous = signal.signal(signal.SIGINT, lambda *_: die_of(signal.SIGINT, "stopped"))
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
@@ -39,14 +50,10 @@ def run(command: str, args: Sequence[str] | None = None) -> int:
     except CanonrepError as error:
         print(f"error: {'--' if isinstance(error, SettingError) else ''}{error}".replace("\n", r"\n"), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
-    except KeyboardInterrupt as stop:
-        saved = isinstance(stop, Interrupted)
-        signum = stop.signum if isinstance(stop, Interrupted) else signal.SIGINT
-        print(f"{stop}. Run the same command to resume." if saved else "stopped", file=sys.stderr, flush=True)
-        # Dying of the signal itself tells a shell's loop to stop too, and does not wait for the compiler.
-        signal.signal(signum, signal.SIG_DFL)
-        signal.raise_signal(signum)
-        return 128 + signum
+    except Interrupted as stop:
+        die_of(stop.signum, f"{stop}. Run the same command to resume.")
+    finally:
+        signal.signal(signal.SIGINT, previous)
 
 
 def main() -> int:

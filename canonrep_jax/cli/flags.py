@@ -48,7 +48,9 @@ def read_flagfile(name: str) -> list[str]:
     except (OSError, ValueError) as error:
         cause = "save it as UTF-8" if isinstance(error, UnicodeError) else getattr(error, "strerror", error)
         raise SettingError("flagfile", f"cannot read {name}: {cause}") from None
-    return [word for word in words if word not in ("", "\\")]
+    if words := [word for word in words if word not in ("", "\\")]:
+        return words
+    raise SettingError("flagfile", f"{name} holds no flags")
 
 
 def normalized(args: Sequence[str], opened: tuple[str, ...] = ()) -> Iterator[str]:
