@@ -30,9 +30,11 @@ def spectrum(result: Result) -> Figure:
     step_edges = np.concatenate([[0], (steps[1:] + steps[:-1]) / 2, [max(steps[-1], 1)]])
     mode_edges = np.append(modes, modes[-1] + 1) - 0.5
     for row, (label, values) in zip(np.reshape(np.array(axes, object), (len(rows), -1)), rows.items(), strict=True):
-        norm = Normalize(0, np.nanmax(values[:, : len(seeds)], initial=1e-12))
+        largest = np.nanmax(np.abs(values[:, : len(seeds)]), initial=1e-12)
+        signed = values is data["amplitude"]  # a memorizer's amplitudes are mostly negative
+        norm, colours = Normalize(-largest if signed else 0, largest), "RdBu" if signed else "Blues"
         for i, ax in enumerate(row):
-            image = ax.pcolormesh(step_edges, mode_edges, values[:, i].T, norm=norm, cmap="Blues")
+            image = ax.pcolormesh(step_edges, mode_edges, values[:, i].T, norm=norm, cmap=colours)
             marked = result.settings["modes"]
             at_right_edge = ax.get_yaxis_transform()
             ax.plot(
