@@ -62,6 +62,11 @@ class Config:
     num_seeds: int = setting(5, integer(1, 10_000), "how many consecutive seeds to train")
 
     lam: float = setting(0.1, non_negative, "λ, the weight of the penalty; 0 turns it off")
+    regularizer: str = setting(
+        "logits",
+        choice("logits", "features", "scrambled"),
+        "the penalty: on the logits, on the features, or scrambled, a control with a shuffled subspace",
+    )
     modes: Sequence[int] | None = setting(None, integer_set(1), "the modes of the subspace, such as 1,31,43 (auto: V*)")
     delta: float = setting(0.02, positive, "δ, the target loss: it chooses V* and ends a run early")
 

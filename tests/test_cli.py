@@ -95,6 +95,9 @@ BAD = {
     "--d_model=65536 --num_layers=64": "--d_model: the job needs about",
     "--num_seeds=10000 --p=4093": "over this device's limit of",
     "--penalty=no_such_module:f": "--penalty: importing 'no_such_module:f' failed",
+    "--regularizer=features --lam=0": "--regularizer: has no effect with a lam of 0",
+    "--regularizer=scrambled --penalty=math:sqrt": "--regularizer: has no effect with your own penalty",
+    "--regularizer=features --backend=torch": "--regularizer: needs the jax backend",
     "--penalty=math:sqrt --lam=0": "--penalty: has no effect when lam is 0",
 }
 

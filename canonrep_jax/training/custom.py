@@ -17,6 +17,7 @@ from canonrep_jax.batch import Batch
 from canonrep_jax.config import Config, names_of_kind
 from canonrep_jax.errors import SettingError
 from canonrep_jax.model import SEQUENCE_LENGTH
+from canonrep_jax.training.penalties import feature_penalty
 from canonrep_jax.training.step import Recipe, Run, forward
 from canonrep_jax.training.trees import unwrap_keys
 
@@ -53,6 +54,8 @@ def load_pieces(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
         refuse_unused(config, ["vmap_width"], "the torch backend, which trains one seed after another")
         if name := next((name for name in given if name != "metrics"), None):
             raise SettingError(name, "needs the jax backend")
+        if config.regularizer != Config.regularizer:
+            raise SettingError("regularizer", "needs the jax backend")
     pieces = dict(given)
     for name, piece in given.items():
         if isinstance(piece, str):
@@ -67,8 +70,12 @@ def load_pieces(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
         reason = "a ready-made optimizer (pass a function of learning_rate and weight_decay instead)"
         refuse_unused(config, ["lr", "weight_decay"], reason)
         pieces["optimizer"] = lambda learning_rate, weight_decay: fixed
-    if "penalty" in pieces and config.lam == 0:
-        raise SettingError("penalty", "has no effect when lam is 0")
+    if "penalty" in pieces:
+        refuse_unused(config, ["regularizer"], "your own penalty")
+    if config.lam == 0:
+        refuse_unused(config, ["regularizer"], "a lam of 0")
+        if "penalty" in pieces:
+            raise SettingError("penalty", "has no effect when lam is 0")
     return pieces
 
 
@@ -122,6 +129,8 @@ def inspect_pieces(recipe: Recipe, run: Run, names: list[str]) -> dict[str, str]
             require("model", sown is None or sown.shape[:-1] == (rows,), f"its {name} must have shape ({rows}, d)")
     with blame("optimizer", "one update"):
         prints["optimizer"], _ = trace(use_optimizer, run, params, params)
+    if recipe.penalty is feature_penalty and any(fields[name] is None for name in ("features", "readout")):
+        raise SettingError("regularizer", "features needs a model that sows its features and its readout")
     with blame("penalty", "calling it on a batch"):
         prints["penalty"], value = trace(lambda fields: recipe.penalty(Batch(**fields)), fields)
         require("penalty", getattr(value, "shape", None) == (), "it must return one number for the whole batch")

@@ -15,6 +15,7 @@ from canonrep_jax.theory.search import MAX_AMPLITUDE, cheapest_sufficient
 from canonrep_jax.training import hardware
 from canonrep_jax.training.evaluate import LOGIT_CACHE_BYTES
 from canonrep_jax.training.lanes import Lanes
+from canonrep_jax.training.penalties import REGULARIZERS
 from canonrep_jax.training.step import Recipe, Run
 
 
@@ -48,7 +49,8 @@ def warn_if_penalty_is_void(config: Config, task: Task) -> None:
 
 def make_recipe(config: Config, pieces: Mapping[str, Any]) -> Recipe:
     model = Transformer(num_classes=config.n, **{name: getattr(config, name) for name in names_of_kind("model")})
-    return dataclasses.replace(Recipe(model, config.pairs_per_step, full_batch=config.batch_size == "full"), **pieces)
+    recipe = Recipe(model, config.pairs_per_step, config.batch_size == "full", REGULARIZERS[config.regularizer])
+    return dataclasses.replace(recipe, **pieces)
 
 
 def make_run(config: Config, task: Task, seed: int) -> Run:

@@ -11,9 +11,10 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from canonrep_jax.batch import Batch
-from canonrep_jax.deviation import cross_entropy, decompose, deviation_loss, energy, projector
+from canonrep_jax.deviation import cross_entropy, decompose, deviation_loss, projector
 from canonrep_jax.model import tokenize
 from canonrep_jax.training.optimizer import paper_optimizer
+from canonrep_jax.training.penalties import canonical_penalty
 
 MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with each step's Info
 
@@ -44,11 +45,6 @@ class Info(NamedTuple):
     loss: Any
     deviation_energy: Any
     deviation_loss: Any
-
-
-def canonical_penalty(batch: Batch) -> Float[Array, ""]:
-    """Section 4.3's regularizer, on the logits: the mean of ‖H‖²."""
-    return energy(batch.deviation).mean()
 
 
 @dataclass(frozen=True, eq=False)

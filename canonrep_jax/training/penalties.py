@@ -1,0 +1,42 @@
+"""The built-in penalties, which `--regularizer` chooses from. λ multiplies them."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import solve
+from jaxtyping import Array, Float
+
+from canonrep_jax.batch import Batch
+from canonrep_jax.deviation import decompose, energy, exact_matmul
+
+RIDGE = 1e-6  # keeps the Gram matrix invertible when the subspace has more dimensions than the features
+
+
+def canonical_penalty(batch: Batch) -> Float[Array, ""]:
+    """Section 4.3's regularizer, on the logits: the mean of ‖H‖²."""
+    return energy(batch.deviation).mean()
+
+
+def feature_deviation(
+    features: Float[Array, "batch d"], readout: Float[Array, "n d"], P: Float[Array, "n n"]
+) -> Float[Array, "batch d"]:
+    """Definition 4's h: the features off the span of the directions that the readout maps into the subspace."""
+    directions, identity = exact_matmul(P, readout), jnp.eye(len(P))
+    gram = exact_matmul(directions, directions.T)
+    gram += identity - P + RIDGE * jnp.trace(gram) * identity
+    span = exact_matmul(directions.T, solve(gram, directions, assume_a="pos"))
+    return features - exact_matmul(features, span)
+
+
+def feature_penalty(batch: Batch) -> Float[Array, ""]:
+    """Section 4.3's regularizer as its text has it: the mean of ‖h‖²."""
+    assert batch.features is not None and batch.readout is not None
+    return energy(feature_deviation(batch.features, batch.readout, batch.projector)).mean()
+
+
+def scrambled_penalty(batch: Batch) -> Float[Array, ""]:
+    """A control: ‖H‖² for a subspace of the same dimension whose classes are shuffled, the same way for all seeds."""
+    order = np.random.RandomState(0).permutation(len(batch.projector))
+    return energy(decompose(batch.logits, batch.projector[order][:, order])[1]).mean()
+
+
+REGULARIZERS = {"logits": canonical_penalty, "features": feature_penalty, "scrambled": scrambled_penalty}
