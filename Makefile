@@ -23,7 +23,7 @@ gpu: $(VENV)/.test
 	$(BIN)/python -c "import jax; assert jax.default_backend() == 'gpu', 'JAX sees no GPU'"
 	$(BIN)/python -c "import torch; assert torch.cuda.is_available(), 'PyTorch sees no GPU: install a CUDA build'"
 	$(MAKE) test WORKERS=8
-	$(BIN)/python experiments/benchmark.py --rounds=5 --json > results/benchmark-gpu.json
+	$(BIN)/python experiments/benchmark.py --rounds=5 --parts=job,sizes,step,regularizer --json > results/benchmark-gpu.json
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -10,20 +10,44 @@ from canonrep_jax.batch import Batch
 from canonrep_jax.errors import CanonrepError
 
 if TYPE_CHECKING:
-    from canonrep_jax.api import train
+    from canonrep_jax.api import sweep, train
     from canonrep_jax.config import Config
-    from canonrep_jax.runs.results import Result, load
+    from canonrep_jax.loading import Evaluation, Result, Sweep, load
+    from canonrep_jax.snapshot import Snapshot
+    from canonrep_jax.sweeps.cluster_config import Cluster
+    from canonrep_jax.sweeps.grid import grid
 
-__all__ = ["Batch", "CanonrepError", "Config", "Result", "load", "train"]
+__all__ = [
+    "Batch",
+    "CanonrepError",
+    "Cluster",
+    "Config",
+    "Evaluation",
+    "Result",
+    "Snapshot",
+    "Sweep",
+    "grid",
+    "load",
+    "sweep",
+    "train",
+]
 
 # Imported on first use, so that --help, a bad flag or reading results does not wait for JAX.
-_HOMES = {"train": "api", "Config": "config", "Result": "runs.results", "load": "runs.results"}
+_MODULES = {
+    "api": ("sweep", "train"),
+    "config": ("Config",),
+    "loading": ("Evaluation", "Result", "Sweep", "load"),
+    "snapshot": ("Snapshot",),
+    "sweeps.cluster_config": ("Cluster",),
+    "sweeps.grid": ("grid",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:

@@ -1,26 +1,22 @@
-"""`train`: wires a trainer, the loop, the run folder and the plots together."""
+"""`train` and `sweep`."""
 
-import dataclasses
+import os
+from collections.abc import Iterable, Mapping
 from contextlib import closing
-from functools import partial
-from importlib import import_module
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from canonrep_jax import plots, progress
-from canonrep_jax.config import Config, names_of_kind
-from canonrep_jax.errors import Interrupted, SettingError
-from canonrep_jax.naming import default_folder
-from canonrep_jax.runs import folder, manifest, results
-from canonrep_jax.runs.loop import Loop, Plan
-from canonrep_jax.runs.manifest import Manifest
-from canonrep_jax.runs.results import Result
+from canonrep_jax.condition import Condition
+from canonrep_jax.config import Config
+from canonrep_jax.errors import Interrupted
+from canonrep_jax.loading import Result, Sweep, load_run
+from canonrep_jax.naming import folder_name
+from canonrep_jax.runs import folder
 from canonrep_jax.runs.signals import deferred_signals
-from canonrep_jax.training import custom, job, milestones
-from canonrep_jax.training.trainer import BaseTrainer, JaxTrainer
+from canonrep_jax.sweeps.cluster_config import Cluster
+from canonrep_jax.sweeps.grid import DEFAULT_OUT
+from canonrep_jax.wiring import Callback, Families
 
 PLOT_DEADLINE = 5.0  # seconds after a signal: no later figure is begun, so that the exit takes under ten
 
@@ -32,6 +28,7 @@ def train(
     penalty: Any = None,
     optimizer: Any = None,
     metrics: Any = None,
+    callback: Callback | None = None,
     verbose: bool = True,
 ) -> Result:
     """Train the config's seeds, or carry on where their run folder stands, and return the results.
@@ -45,83 +42,68 @@ def train(
         penalty: A function from a `Batch` to a number. It replaces the canonical penalty, and λ multiplies it.
         optimizer: An optax transformation, or a function from `learning_rate` and `weight_decay` to one.
         metrics: A function from a `Batch` to a dict, whose values are single numbers or one number per pair.
+        callback: It is called with each `Evaluation`. If it raises, the run is saved first.
         verbose: Whether to print progress.
 
     Raises:
         CanonrepError: A setting is bad, or the run folder cannot be used or written.
         KeyboardInterrupt: On Ctrl-C or SIGTERM, after saving.
     """
-    given = {"model": model, "penalty": penalty, "optimizer": optimizer, "metrics": metrics}
-    given = {name: piece for name, piece in given.items() if piece is not None}
-    names = {name: custom.name_of(piece) for name, piece in given.items()}
-    path = Path(config.out or default_folder(config, {k: v for k, v in names.items() if k != "metrics"}))
-    stored = folder.inspect(path)
-    trainer, record = _prepare(config, given, names, path, stored)
-    config = trainer.config
+    condition = Condition.of(config, model=model, penalty=penalty, optimizer=optimizer, metrics=metrics)
+    path = Path(config.out or Path("runs", folder_name(condition)))
+    start = Families().prepare(condition, path, folder.inspect(path))
 
-    with folder.claim(path, stored), deferred_signals() as stop:
-        loop = Loop(path, trainer, _plan(config), stop_requested=lambda: bool(stop.signum))
-        history = loop.history
-        folder.write(path, {manifest.FILE: results.as_json(record)})
+    with deferred_signals() as stop, start.track(callback) as track:
         if verbose:
-            print(progress.opening(config, names, trainer.device(), path, history.step), flush=True)
-        observer = progress.Progress(history.step, config.steps, verbose)
+            print(progress.opening(start.condition, start.family.backend.device(), track), flush=True)
+        observer = progress.Progress(track.history.step, config.steps, verbose)
+        track.listeners.append(observer.evaluated)
         with closing(observer.bar):
-            loop.run(observer)
-        if history.evaluations:
-            result = results.load(path)
+            ended = list(start.family.loop(stop, observer.working).run([track]))
+        if track.error:
+            raise track.error
+        if ended and track.history.evaluations:
+            result = load_run(path)
             for name in plots.RUN_FIGURES:
                 if stop.seconds_waiting() < PLOT_DEADLINE:
                     folder.write(path, {name: plots.draw(name, result)})
-    if stop.signum:
-        raise Interrupted(stop.signum, path, history.step)
+    if stop():
+        step = track.history.step
+        saved = f"which is saved in {path}" if step else "before any training"
+        raise Interrupted(stop.received[0], f"at step {step}, {saved}")
     if verbose:
-        print(progress.closing(result), flush=True)
+        print(f"{progress.standing(result)}\nResults and plots are in {path}", flush=True)
     return result
 
 
-def _prepare(
-    config: Config, given: dict[str, Any], names: dict[str, str], path: Path, stored: Manifest | None
-) -> tuple[BaseTrainer, Manifest]:
-    """Check everything that can be checked without compiling or writing."""
-    if stored:
-        explicit = [name for name in names_of_kind("identity", "model") if getattr(config, name) is not None]
-        # A setting newer than the folder had its default there: a new one's default keeps the old behaviour.
-        manifest.refuse_differences(path, vars(Config()) | stored["settings"], dataclasses.asdict(config), explicit)
-        manifest.refuse_differences(path, stored["custom"], names, ["model", "penalty", "optimizer"])
-    pieces = custom.load_pieces(config, given)
-    backend = trainer_class(config.backend)
-    config, task = job.resolve(config, {"dtype": backend.fastest_dtype()} | (stored["settings"] if stored else {}))
-    recipe = job.make_recipe(config, pieces)
-    fingerprints = (
-        custom.inspect_pieces(recipe, job.make_run(config, task, config.seed), list(pieces)) if pieces else {}
-    )
-    if "penalty" not in pieces:
-        job.warn_if_penalty_is_void(config, task)
+def sweep(
+    conditions: Iterable[Config | Mapping[str, Any]],
+    *,
+    out: str | os.PathLike[str] = DEFAULT_OUT,
+    model: Any = None,
+    penalty: Any = None,
+    optimizer: Any = None,
+    metrics: Any = None,
+    callback: Callback | None = None,
+    cluster: Cluster | None = None,
+    verbose: bool = True,
+) -> Sweep:
+    """Train what is not finished of many conditions, each in a run folder under `out`, and return all that it holds.
 
-    settings = {name: value for name, value in dataclasses.asdict(config).items() if name != "out"}
-    trainer = backend(config, task, recipe)
-    record = manifest.create(settings, names, trainer.device(), fingerprints)
-    return trainer, manifest.carry_on(path, stored, record) if stored else record
+    A condition that fails stops no other and raises nothing: the summary has its status and its error.
 
+    Args:
+        conditions: Configs, or dicts of settings such as `grid` makes. A dict may hold pieces of its own.
+        out: The sweep's folder.
+        model, penalty, optimizer, metrics, callback, verbose: As for `train`.
+        cluster: Submit the work as jobs, and return without waiting for them.
 
-def trainer_class(backend: str) -> type[BaseTrainer]:
-    if backend == "jax":
-        return JaxTrainer
-    if not find_spec("torch"):
-        raise SettingError("backend", "PyTorch is not installed; install this package with its torch extra")
-    return import_module("canonrep_jax.baseline.trainer").TorchTrainer
+    Raises:
+        CanonrepError: A setting is bad, or the sweep's folder cannot be used. Nothing has been trained.
+        KeyboardInterrupt: On Ctrl-C or SIGTERM, after saving.
+    """
+    from canonrep_jax.sweeps import agenda, launch  # here, so that `train` need not wait for them
 
-
-def _plan(config: Config) -> Plan:
-    assert config.eval_every and config.snapshot_steps is not None  # resolved
-    return Plan(
-        steps=config.steps,
-        eval_every=config.eval_every,
-        checkpoint_every=config.checkpoint_every,
-        snapshot_steps=config.snapshot_steps,
-        axes={"seed": np.array(config.seeds), "mode": np.arange(1, config.n // 2 + 1)},
-        figures=plots.RUN_FIGURES,
-        verdict=partial(milestones.verdict, config),
-        summarize=partial(milestones.summarize, config),
-    )
+    pieces = {"model": model, "penalty": penalty, "optimizer": optimizer, "metrics": metrics}
+    planned = agenda.plan([Condition.of(each, **pieces) for each in agenda.within_limit(conditions)], out)
+    return launch.launch(planned, cluster, callback, verbose)

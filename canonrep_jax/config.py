@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -27,15 +28,17 @@ def setting(default: Any, read: Reader, help: str, kind: Kind = "identity") -> A
     return dataclasses.field(default=default, metadata={"read": read, "help": help, "kind": kind})
 
 
+def read_setting(field: dataclasses.Field[Any], value: Any) -> Any:
+    """A value in its one normal form. None or "auto" means automatic."""
+    automatic = field.default is None and (value is None or str(value).strip().lower() == "auto")
+    return None if automatic else field.metadata["read"](value)
+
+
 def read_settings(config: Any) -> None:
-    """Check each field of a frozen config, and put it in its one normal form. None or "auto" means automatic."""
+    """Check each field of a frozen config, and put it in its normal form."""
     for field in dataclasses.fields(config):
-        value = getattr(config, field.name)
-        automatic = field.default is None and (value is None or str(value).strip().lower() == "auto")
-        try:
-            object.__setattr__(config, field.name, None if automatic else field.metadata["read"](value))
-        except ValueError as error:
-            raise SettingError(field.name, str(error)) from None
+        value = parsing.named(field.name, partial(read_setting, field), getattr(config, field.name))
+        object.__setattr__(config, field.name, value)
 
 
 def odd_prime(value: Any) -> int:
@@ -100,7 +103,7 @@ class Config:
         False, boolean, "on a GPU, use only kernels that give the same bits every time; a CPU always does", "schedule"
     )
     vmap_width: int | None = setting(
-        None, integer(1), "seeds per compiled call (auto: all on a GPU; on a CPU, one per call and core)"
+        None, integer(1), "runs per compiled call and device (auto: as many as pay on a GPU; one on a CPU)"
     )
 
     steps: int = setting(30_000, integer(0), "the most steps to train for", "schedule")
@@ -116,10 +119,11 @@ class Config:
     )
     snapshot_steps: Sequence[int] | None = setting(
         None,
-        lambda value: () if str(value).strip().lower() == "none" else integer_set(0)(value),
+        lambda value: () if str(value).strip().lower() == "none" else integer_set(0, repeats=True)(value),
         "the steps whose weights are kept, or none (auto: 0, 100, 200, 500, 1000, 2000, ...)",
         "schedule",
     )
+    tensorboard: bool = setting(False, boolean, "also write the curves as TensorBoard's event files", "schedule")
     out: Path | str | None = setting(
         None, parsing.path, "the run folder (auto: named after the settings, under runs/)", "schedule"
     )
@@ -131,8 +135,6 @@ class Config:
             raise SettingError("frac", f"{self.frac} of {self.n**2} pairs leaves {left}")
         if self.d_model % self.num_heads:
             raise SettingError("num_heads", f"{self.num_heads} does not divide d_model, {self.d_model}")
-        if self.vmap_width and self.vmap_width > self.num_seeds:
-            raise SettingError("vmap_width", f"{self.vmap_width} is more than the {self.num_seeds} seeds")
         if self.modes == ():
             raise SettingError("modes", "the list is empty")
         if self.modes and max(self.modes) > self.n // 2:
@@ -142,11 +144,7 @@ class Config:
     @classmethod
     def from_preset(cls, name: str, /, **settings: Any) -> Self:
         """A named recipe, with `settings` on top. "classic" is delayed grokking: add, 0.3, no penalty."""
-        try:
-            preset = PRESETS[choice(*PRESETS)(name)]
-        except ValueError as error:
-            raise SettingError("preset", str(error)) from None
-        return cls(**preset | settings)
+        return cls(**PRESETS[parsing.named("preset", choice(*PRESETS), name)] | settings)
 
     @property
     def n(self) -> int:
@@ -166,8 +164,15 @@ class Config:
         return range(self.seed, self.seed + self.num_seeds)
 
 
-def names_of_kind(*kinds: Kind) -> list[str]:
-    return [field.name for field in dataclasses.fields(Config) if field.metadata["kind"] in kinds]
+@cache
+def names_of_kind(*kinds: Kind) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(Config) if field.metadata["kind"] in kinds)
+
+
+def field_named(name: str) -> dataclasses.Field[Any]:
+    if name not in Config.__dataclass_fields__:
+        raise SettingError(name, "there is no such setting")
+    return Config.__dataclass_fields__[name]
 
 
 def derived_defaults(config: Config) -> dict[str, Any]:

@@ -1,7 +1,13 @@
 """What can go wrong that is no bug. Each message is one line that a user can act on."""
 
 import signal
-from pathlib import Path
+from importlib.util import find_spec
+
+EXTRAS = {
+    "torch": ("torch", "PyTorch"),
+    "slurm": ("submitit", "submitit"),
+    "tensorboard": ("tensorboard", "TensorBoard"),
+}
 
 
 class CanonrepError(Exception):
@@ -22,13 +28,22 @@ class SettingError(UsageError):
         return ": ".join(self.args)
 
 
+class FolderBusy(SettingError):
+    """Another process is writing the run folder."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C or SIGTERM stopped training, and all steps so far are saved."""
 
-    def __init__(self, signum: signal.Signals, path: Path, step: int) -> None:
-        super().__init__(signum, path, step)
-        self.signum, self.path, self.step = signum, path, step
+    def __init__(self, signum: signal.Signals, where: str) -> None:
+        super().__init__(signum, where)
+        self.signum, self.where = signum, where
 
     def __str__(self) -> str:
-        saved = f"which is saved in {self.path}" if self.step else "before any training"
-        return f"stopped by {self.signum.name} at step {self.step}, {saved}"
+        return f"stopped by {self.signum.name} {self.where}"
+
+
+def require_extra(setting: str, extra: str) -> None:
+    module, library = EXTRAS[extra]
+    if not find_spec(module):
+        raise SettingError(setting, f"{library} is not installed; install this package with its {extra} extra")

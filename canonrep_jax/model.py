@@ -4,10 +4,12 @@ Inside, activations are [features, tokens], with the tokens ordered by position 
 """
 
 import math
+from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int, UInt32
 
 from canonrep_jax.deviation import exact_matmul
@@ -79,6 +81,7 @@ class Transformer(nn.Module):
         one_hot = jax.nn.one_hot(tokens.T.reshape(-1), len(embedding), dtype=jnp.float32, axis=0)
         x = exact_matmul(math.sqrt(d) * embedding.T, one_hot).reshape(d, SEQUENCE_LENGTH, batch)
         x = dropout((x + positions.T[:, :, None]).reshape(d, -1), words[0], rate)
+        self.sow("intermediates", "embedded", x)
 
         for i, block_words in enumerate(words[1:].reshape(self.num_layers, SITES_PER_BLOCK, 2)):
             queries = 1 if self.prune and i == self.num_layers - 1 else SEQUENCE_LENGTH
@@ -89,3 +92,19 @@ class Transformer(nn.Module):
         self.sow("intermediates", "features", features)
         self.sow("intermediates", "readout", readout)
         return exact_matmul(features, readout.T)
+
+
+def activations(model: Transformer, variables: Any, tokens: Int[Array, "batch 4"]) -> dict[str, Array]:
+    """Each layer's output as [batch, position, width], attention as [batch, head, query, key], and the features."""
+    batch, everything = len(tokens), {"capture_intermediates": True, "mutable": "intermediates"}
+    _, state = model.clone(prune=False).apply(variables, tokens, train=False, **everything)  # type: ignore[arg-type]
+    sown = {name.removesuffix(".__call__"): x for name, (x,) in flatten_dict(state["intermediates"], sep=".").items()}
+    layers = [name for name in sown if name.startswith(("embedded", "block_"))]
+    found = {name: sown[name].reshape(-1, SEQUENCE_LENGTH, batch).T for name in layers}
+    for block in (f"block_{i}" for i in range(model.num_layers)):
+        q, k = (
+            found[f"{block}.{name}"].reshape(batch, SEQUENCE_LENGTH, model.num_heads, -1) for name in ("query", "key")
+        )
+        scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, precision="highest") / math.sqrt(q.shape[-1])
+        found[f"{block}.attention"] = jax.nn.softmax(scores, where=jnp.tri(SEQUENCE_LENGTH, dtype=bool)[None, None])
+    return found | {"features": sown["features"]}

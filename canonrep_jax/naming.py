@@ -2,9 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
-from pathlib import Path
 
+from canonrep_jax.condition import Condition
 from canonrep_jax.config import Config, derived_defaults, names_of_kind
 
 MAX_NAME_LENGTH = 100
@@ -15,22 +14,21 @@ def _part(name: str, value: object) -> str:
     return name + ("" if text[:1].isdigit() else "_") + text
 
 
-def default_folder(config: Config, custom: Mapping[str, str]) -> Path:
+def folder_name(condition: Condition, with_schedule: bool = False) -> str:
     """The task, the modulus, the fraction and λ, then every other part of the identity that is not the default.
 
-    >>> default_folder(Config(task="div", frac=0.1, steps=50, modes=[3, 1]), {}).as_posix()
-    'runs/div-p113-frac0.1-lam0.1-modes1_3'
+    >>> condition = Condition.of(Config(task="div", frac=0.1, steps=50, modes=[3, 1]))
+    >>> folder_name(condition), folder_name(condition, with_schedule=True)
+    ('div-p113-frac0.1-lam0.1-modes1_3', 'div-p113-frac0.1-lam0.1-modes1_3-steps50')
     """
-    always, derived = ("p", "frac", "lam"), derived_defaults(config)
-    values = {
-        name: value
-        for name in names_of_kind("identity", "model")
-        if (value := getattr(config, name)) not in (getattr(Config, name), derived.get(name)) or name in always
-    }
-    values.pop("task", None)
-    ordered = {name: values[name] for name in always} | values | dict(sorted(custom.items()))
-    parts = [_part(name, value) for name, value in ordered.items()]
-    name = "-".join([config.task, *parts])
+    config, derived = condition.config, derived_defaults(condition.config)
+    values = {name: getattr(config, name) for name in ("p", "frac", "lam")}
+    for name, value in condition.settings.items():
+        counts = name != "task" and (with_schedule or name not in names_of_kind("schedule"))
+        if counts and (name == "steps" or value not in (getattr(Config, name), derived.get(name))):
+            values[name] = value
+    values |= {name: piece for name, piece in sorted(condition.custom.items()) if with_schedule or name != "metrics"}
+    name = "-".join([config.task, *(_part(name, value) for name, value in values.items())])
     if len(name) > MAX_NAME_LENGTH:
         name = f"{name[: MAX_NAME_LENGTH - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
-    return Path("runs", name)
+    return name

@@ -8,7 +8,38 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
+from canonrep_jax.errors import SettingError
+
 Reader = Callable[[Any], Any]
+MINUTES_PER_UNIT = {"m": 1, "h": 60, "d": 1440}
+
+
+def named(name: str, read: Reader, value: Any) -> Any:
+    """Read a value, and put the setting's name to what is wrong with it."""
+    try:
+        return read(value)
+    except ValueError as error:
+        raise SettingError(name, str(error)) from None
+
+
+def comma_list(text: str) -> list[str]:
+    """The items of a list, or the text itself if it has none.
+
+    >>> comma_list("[0.1, 0.2,]")
+    ['0.1', '0.2']
+    """
+    if re.search(r"\d,0\d", text):
+        raise ValueError(f"{text} reads as a list; write a number with a point for decimals, and no commas")
+    return [item.strip() for item in text.strip(" []{}()").split(",") if item.strip()] or [text]
+
+
+def list_of_sets(text: str) -> list[str]:
+    """Sets have commas inside, so semicolons or brackets stand between them.
+
+    >>> list_of_sets("1,2; 3"), list_of_sets("[1,2], [3]")
+    (['1,2', '3'], ['1,2', '3'])
+    """
+    return [item for part in re.split(r"[;()\[\]{}]", text) if (item := part.strip(" ,"))] or [text]
 
 
 def _word(value: Any) -> str:
@@ -107,7 +138,7 @@ def or_word(word: str, read: Reader) -> Reader:
     return lambda value: word if _word(value) == word else read(value)
 
 
-def integer_set(low: int) -> Reader:
+def integer_set(low: int, repeats: bool = False) -> Reader:
     """Distinct whole numbers, as a sorted tuple.
 
     >>> integer_set(1)("[31, 1, 43,]")
@@ -116,9 +147,9 @@ def integer_set(low: int) -> Reader:
 
     def read(value: Any) -> tuple[int, ...]:
         numbers = [integer(low)(item) for item in _items(value)]
-        if repeated := [number for number in numbers if numbers.count(number) > 1]:
+        if not repeats and (repeated := [number for number in numbers if numbers.count(number) > 1]):
             raise ValueError(f"{repeated[0]} is repeated")
-        return tuple(sorted(numbers))
+        return tuple(sorted(set(numbers)))
 
     return read
 
@@ -127,3 +158,28 @@ def path(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip():
         raise ValueError(f"{value!r} is not a path")
     return Path(os.path.expanduser(value))  # noqa: PTH111  (Path.expanduser fails on "~nobody")
+
+
+def minutes(value: Any) -> int:
+    """A duration as Slurm writes it, or with a unit.
+
+    >>> [minutes(text) for text in ("90", "1.5h", "90 min", "1:30:00", "2-00:00:00", "1-12")]
+    [90, 90, 90, 90, 2880, 2160]
+    """
+    text = _word(value)
+    if plain := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) *(m|mins?|minutes?|h|hrs?|hours?|d|days?|)", text):
+        return math.ceil(Decimal(plain[1]) * MINUTES_PER_UNIT[plain[2][:1] or "m"])
+    if re.fullmatch(r"\d+:\d+", text):
+        raise ValueError(f"{value} could be hours or minutes; write {value}:00 for hours")
+    if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,4})(?::(\d\d))?(?::(\d\d))?", text):
+        days, hours, rest, seconds = (int(part or 0) for part in clock.groups())
+        return (24 * days + hours) * 60 + rest + math.ceil(seconds / 60)
+    raise ValueError(f"{value!r} is not a duration, such as 90 (minutes), 4h, 4:00:00 or 1-00:00:00")
+
+
+def slurm_name(value: Any) -> str:
+    """It goes into a job's script, so it may hold nothing but names."""
+    names = ",".join(comma_list(str(value)))
+    if not re.fullmatch(r"[\w.,-]+", names):
+        raise ValueError(f"{value!r} is not a name")
+    return names

@@ -1,29 +1,32 @@
 """What a training job prints: what it is about to do, how it is going, and how it ended."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from canonrep_jax.config import Config
+from canonrep_jax.condition import Condition
+from canonrep_jax.loading import Result
 from canonrep_jax.runs.history import Arrays
-from canonrep_jax.runs.results import Result
+from canonrep_jax.runs.track import Track
 
 ENDINGS = {
     "grokked": "every seed that did not diverge has grokked",
     "steps": "the step limit is reached",
     "diverged": "every seed has diverged",
+    "interrupted": "it was interrupted",
 }
 
 
-def opening(config: Config, custom: dict[str, str], device: str, path: Path, step: int) -> str:
+def opening(condition: Condition, device: str, track: Track) -> str:
+    config, custom, path, step = condition.config, condition.custom, track.path, track.history.step
     seeds = f"seeds {config.seed} to {config.seeds[-1]}" if config.num_seeds > 1 else f"seed {config.seed}"
     decay = "" if "optimizer" in custom else f", weight decay {config.weight_decay:g}"
+    kind = "" if config.regularizer == "logits" else f" ({config.regularizer})"
     dtype = "" if "model" in custom else f", {config.dtype}"
     lines = [
         f"task     {config.task} mod {config.p}: training on {config.num_train} of {config.n**2} pairs, {seeds}",
-        f"penalty  lam {config.lam:g}{decay}, modes {', '.join(map(str, config.modes or ()))}",
+        f"penalty  lam {config.lam:g}{kind}{decay}, modes {', '.join(map(str, config.modes or ()))}",
         *(f"custom   {name} {piece}" for name, piece in custom.items()),
         f"device   {device}{dtype}, " + ("PyTorch" if config.backend == "torch" else f"vmap width {config.vmap_width}"),
         f"folder   {path}" + (f", resuming from step {step}" if step else ""),
@@ -42,18 +45,33 @@ def seed_line(summary: dict[str, Any], i: int) -> str:
     return f"  seed {summary['seeds'][i]}: {', '.join(events)}"
 
 
-def closing(result: Result) -> str:
+def standing(result: Result) -> str:
     summary = result.summary
-    ending = ENDINGS[summary["stop_reason"]]
+    ending = ENDINGS.get(summary["stop_reason"], "it is still training, or was killed")
     if summary["stop_reason"] == "grokked" and all(step is None for step in summary["diverged_step"]):
         ending = "every seed has grokked"
-    head = f"Stopped at step {summary['steps_done']}, after {summary['wall_seconds']:.0f} s: {ending}."
+    verb = "Stopped" if summary["stop_reason"] in ENDINGS else "Saved"
+    head = f"{verb} at step {summary['steps_done']}, after {summary['wall_seconds']:.0f} s: {ending}."
     seeds = [seed_line(summary, i) for i in range(len(summary["seeds"]))]
-    return "\n".join([head, *seeds, f"Results and plots are in {result.path}"])
+    return "\n".join([head, *seeds])
+
+
+def evaluation_line(step: int, row: Arrays) -> str:
+    alive = row["diverged"] == 0
+    parts = [f"step {step:>6}"]
+    if alive.any():
+        mean = {name: np.mean(values[alive]) for name, values in row.items()}
+        parts += [
+            f"train {mean['train_acc']:7.2%}",
+            f"held-out {mean['val_acc']:7.2%} (worst seed {row['val_acc'][alive].min():7.2%})",
+            f"held-out loss {mean['val_loss']:.4f}",
+            f"in subspace {mean['energy_in_subspace']:6.1%}",
+        ]
+    return "  ".join(parts if alive.all() else [*parts, f"{(~alive).sum()} diverged"])
 
 
 class Progress:
-    """A `runs.loop.Observer`: a line per evaluation and, on a terminal, a bar."""
+    """A line per evaluation and, on a terminal, a bar."""
 
     def __init__(self, step: int, steps: int, verbose: bool) -> None:
         self.verbose = verbose
@@ -66,17 +84,6 @@ class Progress:
         self.bar.update(step - self.bar.n)
 
     def evaluated(self, step: int, row: Arrays) -> None:
-        if not self.verbose:
-            return
-        alive = row["diverged"] == 0
-        parts = [f"step {step:>6}"]
-        if alive.any():
-            mean = {name: np.mean(values[alive]) for name, values in row.items()}
-            parts += [
-                f"train {mean['train_acc']:7.2%}",
-                f"held-out {mean['val_acc']:7.2%} (worst seed {row['val_acc'][alive].min():7.2%})",
-                f"held-out loss {mean['val_loss']:.4f}",
-                f"in subspace {mean['energy_in_subspace']:6.1%}",
-            ]
-        with self.bar.external_write_mode():
-            print("  ".join(parts if alive.all() else [*parts, f"{(~alive).sum()} diverged"]), flush=True)
+        if self.verbose:
+            with self.bar.external_write_mode():
+                print(evaluation_line(step, row), flush=True)

@@ -2,6 +2,7 @@ import os
 
 import jax
 import pytest
+import submitit  # noqa: F401  (importing it closes the logging handlers' streams, which later are pytest's)
 from jaxtyping import install_import_hook
 
 # The shapes in these modules' annotations are checked on every call that the tests make.
@@ -31,3 +32,4 @@ def figures_only_where_marked(request, monkeypatch):
     """Drawing takes longer than training a tiny job."""
     if not request.node.get_closest_marker("figures"):
         monkeypatch.setattr("canonrep_jax.plots.RUN_FIGURES", ())
+        monkeypatch.setattr("canonrep_jax.plots.SWEEP_FIGURES", ())

@@ -1,6 +1,7 @@
 """A job small enough to train in a blink, and ways to look at what it leaves."""
 
 import json
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from canonrep_jax.runs import checkpoints
 from canonrep_jax.training import job
 
 ROOT = Path(__file__).parent.parent
+PATIENCE = 180  # only against a hang
 DATA = {"task": "div", "p": 13, "frac": 0.5, "modes": "1,2", "batch_size": 16, "num_seeds": 2, "deterministic": True}
 MODEL = {"d_model": 16, "num_heads": 2, "d_ff": 32, "num_layers": 1}
 TINY = DATA | MODEL | {"steps": 40, "eval_every": 20}
@@ -36,6 +38,14 @@ def contents(folder):
 
 def summary(folder):
     return json.loads((folder / "summary.json").read_text())
+
+
+def wait_until(condition, process=None):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert process is None or process.poll() is None, process.stderr.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.002)
 
 
 def assert_same_run(a, b):

@@ -8,8 +8,9 @@ from helpers import TINY, as_flags, assemble, contents
 
 import canonrep_jax
 from canonrep_jax import Config, cli
-from canonrep_jax.naming import default_folder
-from canonrep_jax.training import job
+from canonrep_jax.condition import Condition
+from canonrep_jax.naming import folder_name
+from canonrep_jax.training import packing
 from canonrep_jax.training.trainer import BaseTrainer
 
 
@@ -84,7 +85,9 @@ BAD = {
     "--vmap_width=6": "--vmap_width: 6 is more than the 5 seeds",
     "--tied false": "--tied: stray argument 'false'; write --tied or --notied",
     "--tied=perhaps": "--tied",
-    "--modes=1, 3": "--modes: stray argument '3'",
+    "--modes=1 3": "--modes: stray argument '3'",
+    "--frac=0.1,0.2": "--frac: 0.1,0.2 is a list",
+    "--steps=30,000": "--steps: 30,000 reads as a list",
     "div": "stray argument 'div'",
     "--fraq=0.1": "--fraq: there is no such flag; did you mean --frac?",
     "--frac": "--frac",
@@ -107,6 +110,39 @@ def test_bad_input_gets_one_line(line, refusal):
     assert BAD[line] in refusal(line)
 
 
+BAD_SWEEPS = {
+    "--frac=10": "--frac: 10 is not in (0, 1) (for 10%, write 0.1)",
+    "--frac=0,1": "use a point for decimals, as in 0.1",
+    "--lam=0,01": "--lam: 0,01 reads as a list",
+    "--task=add,pow": "--task: 'pow' is not one of",
+    "--lam=,": "--lam: ',' is not a number",
+    "--p=13,113 --modes=9": "--modes: 9 is out of range",
+    "--seed=1,2,3": "--seed: 1 and 2 overlap",
+    "--lam=0 --regularizer=logits,features": "--regularizer: has no effect",
+    "--lam=0,1 --vmap_width=11": "--vmap_width: 11 is more than the 10 seeds",
+    "--partition=gpu": "--partition: has no effect without --executor",
+    "--executor=local --partition=gpu": "--partition: has no effect with the local executor",
+    "--executor=pbs": "--executor: 'pbs' is not one of slurm, local",
+    "--executor=slurm --partition='a\nb'": "is not a name",
+    "--executor=slurm --time_limit=4:00": "--time_limit: 4:00 could be hours or minutes",
+    "--executor=slurm --time_limit=1": "--time_limit: a job needs at least 2 minutes",
+    "--executor=local --out=10%": "--out: Slurm would read the %",
+    "--out=": "--out: '' is not a path",
+    " ".join(f"--{name}=1,2,3,4,5,6,7" for name in ("lam", "lr", "steps", "d_ff", "delta")): "16,807 conditions (7 ",
+}
+
+
+@pytest.mark.parametrize("line", BAD_SWEEPS, ids=lambda line: line[:40])
+def test_a_bad_sweep_gets_one_line(line, refusal):
+    assert BAD_SWEEPS[line] in refusal(line, "sweep")
+
+
+@pytest.mark.parametrize(("file", "message"), [("thesis.tex", "holds other files"), ("config.json", "holds a single")])
+def test_a_sweep_leaves_other_folders_alone(file, message, refusal):
+    Path(file).write_text("{}")
+    assert message in refusal("--out=.", "sweep")
+
+
 @pytest.mark.parametrize(
     ("files", "message"),
     [
@@ -126,7 +162,7 @@ def test_bad_out(files, message, refusal):
 
 def test_p_1009_fits_in_a_laptop():
     config = assemble(Config(p=1009, modes=[1]))[0]
-    assert sum(job.memory_needs(config).values()) < 4 * 2**30
+    assert sum(packing.memory_needs(config).values()) < 4 * 2**30
     assert config.eval_every > 200
 
 
@@ -139,6 +175,8 @@ def test_p_1009_fits_in_a_laptop():
         ("--notied --batch_size=Full --dtype=auto", {"tied": False, "batch_size": "full"}),
         ("--tied=false --modes='[43, 1, 31,]'", {"tied": False, "modes": (1, 31, 43)}),
         ("'--out=~/runs/a b'", {"out": Path.home() / "runs/a b"}),
+        ("--frac=0.1, --lam='0.01, 1e-2' --modes=1, 3", {"frac": 0.1, "lam": 0.01, "modes": (1, 3)}),
+        ("--snapshot_steps=5,0,5, --tied=no,", {"snapshot_steps": (0, 5), "tied": False}),
         ("--preset=classic", {"task": "add", "frac": 0.3, "lam": 0}),
         ("--frac=0.5 --preset=Classic", {"frac": 0.5, "lam": 0}),
     ],
@@ -147,10 +185,11 @@ def test_flags_as_people_type_them(line, settings, config_of):
     assert config_of(line) == Config(**settings)
 
 
-def test_flagfile_saved_on_windows(config_of):
-    text = '# a comment\r\n--task=div --frac=0.1  # another\r\n\r\n--modes=1, 3\r\n--p 97\r\n--out="C:\\my runs"\r\n'
-    Path("flags.txt").write_bytes(text.encode("utf-8-sig"))
-    expected = Config(task="div", frac=0.2, modes=[1, 3], p=97, out="C:\\my runs")
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_flagfile_saved_on_windows(config_of, encoding):
+    text = '# a comment\r\n--task=div --frac=0.1  # another\r\n\r\n--modes=1, 3\r\n--p 97\r\n--out="C:\\my rüns"\r\n'
+    Path("flags.txt").write_bytes(text.encode(encoding))
+    expected = Config(task="div", frac=0.2, modes=[1, 3], p=97, out="C:\\my rüns")
     assert config_of("--flagfile=flags.txt --frac=0.2") == expected
 
 
@@ -165,9 +204,9 @@ def test_weight_decay_is_the_papers_with_and_without_the_penalty():
 
 def test_default_folders_differ_exactly_when_the_runs_do():
     def name(**settings):
-        return default_folder(Config(**settings), {})
+        return folder_name(Condition.of(settings))
 
-    assert name() == name(steps=5, weight_decay=0, frac="30%") == Path("runs/add-p113-frac0.3-lam0.1")
+    assert name() == name(steps=5, weight_decay=0, frac="30%") == "add-p113-frac0.3-lam0.1"
     long = [{"modes": range(1, 56)}, {"modes": range(1, 57)}]
     others = [{}, {"task": "sub"}, {"lr": 1e-4}, {"lr": 1e4}, {"tied": False}, {"weight_decay": 0.01}, *long]
     assert len({name(**settings) for settings in others}) == len(others)
@@ -196,6 +235,9 @@ def test_all_seeds_diverging_fails_and_compare_shows_it(capsys):
     out = " ".join(capsys.readouterr().out.split())
     assert "| lr 1e+30 | 0 of 2 seeds grokked, 2 diverged | >20, >20 | 20 |" in out
     assert "| lr 0.001 | 0 of 2 seeds grokked | >40, >40 | 40 |" in out
+    assert cli.run("report", ["tame", "--out=again"]) == 0
+    assert "seed 43: did not grok within 40 steps" in capsys.readouterr().out
+    assert Path("again/spectrum.png").read_bytes() == Path("tame/spectrum.png").read_bytes()
     assert cli.run("compare", ["tame", "--out=both/curves.png/inside.png"]) == 1
     assert Path("both/curves.png").read_bytes().startswith(b"\x89PNG")
 

@@ -41,9 +41,8 @@ def loss(modes):
 def test_every_column_of_a_known_model(cache_bytes, monkeypatch):
     monkeypatch.setattr(evaluate, "LOGIT_CACHE_BYTES", cache_bytes)
     extra = lambda batch: {"a": batch.tokens[:, 0], "first": batch.params["alpha"][0, 0]}  # noqa: E731
-    trainer = JaxTrainer(*assemble(Config(p=N, modes=[2, 3], num_seeds=1), model=Clock(), metrics=extra))
-    trainer.start(None, lambda _: None)
-    row = {name: values[0] for name, values in trainer.evaluate(lambda _: None).items()}
+    trainer = JaxTrainer.alone(*assemble(Config(p=N, modes=[2, 3], num_seeds=1), model=Clock(), metrics=extra))
+    row = {name: values[0] for name, values in trainer.evaluate([0], lambda _: None).items()}
 
     energy = {k: a * a * N / 2 for k, a in ALPHA.items()}
     total, pairs, num_train = sum(energy.values()), np.asarray(trainer.runs[0].pairs[0]), round(0.3 * N * N)

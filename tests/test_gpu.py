@@ -10,7 +10,7 @@ import pytest
 from helpers import assemble
 
 from canonrep_jax import Config
-from canonrep_jax.training import hardware, job
+from canonrep_jax.training import hardware, job, packing
 from canonrep_jax.training.evaluate import apply_chunk, tally_chunk
 from canonrep_jax.training.lanes import Lanes
 from canonrep_jax.training.step import advance, init
@@ -19,8 +19,8 @@ from canonrep_jax.training.step import advance, init
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_the_main_job_lowers_for_cuda_with_no_scatter_no_host_call_and_no_tf32(dtype):
     config, task, recipe = assemble(Config(task="div", frac=0.1, dtype=dtype))
-    lanes = Lanes(runs=5, width=5)
-    (run,) = lanes.split(lambda i: job.make_run(config, task, i))
+    lanes = Lanes(width=5)
+    (run,) = lanes.split([job.make_run(config, task, i) for i in range(5)])
     state, index = jax.eval_shape(lanes.vmap(partial(init, recipe)), run), np.int32(0)
 
     def for_cuda(f, *args, **shared):
@@ -44,9 +44,9 @@ def test_a_gpu_takes_all_seeds_in_one_call(capability, dtype, monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "devices", lambda: [SimpleNamespace(compute_capability=capability, memory_stats=dict)])
     config = assemble(Config(modes=[1]))[0]
-    assert (config.vmap_width, config.dtype, hardware.concurrent_calls(3)) == (5, dtype, 1)
+    assert (config.vmap_width, config.dtype, hardware.concurrent_calls(1)) == (5, dtype, 1)
     for settings, gib in (({}, 3), ({"p": 1009}, 4), ({"num_seeds": 50}, 12)):
-        assert sum(job.memory_needs(Config(**settings)).values()) < gib * 2**30
+        assert sum(packing.memory_needs(Config(**settings)).values()) < gib * 2**30
 
 
 def test_deterministic_reaches_xla_which_knows_its_options(monkeypatch):
@@ -55,3 +55,14 @@ def test_deterministic_reaches_xla_which_knows_its_options(monkeypatch):
     for deterministic in (False, True):
         assert Lanes(1, 1, deterministic).jit(lambda x: x + 1)(np.ones(1)) == 2
     assert ["xla_gpu_deterministic_ops" in given for given in options] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "gib", "peers", "width", "conditions"),
+    [(1, 80, 700, 30, 6), (1, 80, 15, 15, 3), (4, 80, 700, 30, 24), (4, 80, 5, 2, 1), (1, 8, 700, 15, 3)],
+)
+def test_a_gpu_packs_what_pays_and_fits(gpus, gib, peers, width, conditions, monkeypatch):
+    for name, value in {"on_cpu": False, "num_devices": gpus, "memory_limit": gib * 2**30}.items():
+        monkeypatch.setattr(hardware, name, lambda value=value: value)
+    config, _ = job.resolve(Config(modes=[1]), {"dtype": "float32"}, peers)
+    assert (config.vmap_width, packing.pack_size(config, peers)) == (width, conditions)

@@ -4,17 +4,15 @@ import resource
 import signal
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 
 import pytest
-from helpers import ROOT, TINY, as_flags, assert_same_run, contents, summary, tiny
+from helpers import PATIENCE, ROOT, TINY, as_flags, assert_same_run, contents, summary, tiny, wait_until
 
 from canonrep_jax import CanonrepError, train
 from canonrep_jax.runs import checkpoints, folder
 from canonrep_jax.runs.history import History, section
 
-PATIENCE = 180  # only against a hang
 ENDLESS = {"steps": 10**8, "eval_every": 100, "stop_early": False}
 
 
@@ -32,14 +30,6 @@ def grok(out, launcher=(), **changes):
             yield process
         finally:
             process.kill()
-
-
-def wait_until(condition, process):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert process.poll() is None, process.stderr.read()
-        assert time.monotonic() < deadline
-        time.sleep(0.001)
 
 
 def saved_step(out):
@@ -130,7 +120,7 @@ def test_importing_changes_no_global_state_and_help_needs_no_jax():
 import signal, sys
 from absl import flags
 from canonrep_jax import cli
-assert cli.run("grok", ["--help"]) == 0 and "jax" not in sys.modules
+assert all(cli.run(command, ["--help"]) == 0 for command in cli.COMMANDS) and "jax" not in sys.modules
 import jax, matplotlib
 options, style, handler = dict(jax.config.values), repr(matplotlib.rcParams), signal.getsignal(signal.SIGINT)
 from canonrep_jax import train

@@ -105,11 +105,11 @@ def test_static_flag_changes_the_first_loss(flag):
 def test_the_step_is_traced_once_for_all_seeds_calls_and_traced_settings():
     traces = []
     _, _, recipe = assemble(tiny(), penalty=lambda batch: traces.append(1) or batch.deviation.sum())
-    lanes = Lanes(runs=5, width=5)
+    lanes = Lanes(width=5)
     train, start = lanes.jit(partial(advance, recipe)), lanes.jit(partial(init, recipe))
     for changes in ({}, {"lam": 1, "lr": 0.1, "weight_decay": 1}, {"task": "mul", "frac": 0.2, "modes": "5"}):
         config, task, _ = assemble(tiny(**changes))
-        (runs,) = lanes.split(lambda i, config=config, task=task: job.make_run(config, task, i))
+        (runs,) = lanes.split([job.make_run(config, task, i) for i in range(5)])
         state, _ = train(runs, start(runs), count=np.int32(2))
         state, _ = train(runs, state, count=np.int32(3))
         assert state.step.tolist() == [5] * 5
@@ -118,9 +118,9 @@ def test_the_step_is_traced_once_for_all_seeds_calls_and_traced_settings():
 
 @cache
 def run_trainer(**changes):
-    trainer = JaxTrainer(*assemble(tiny(dtype="float32", **changes)))
-    trainer.start(None, ignore)
-    return trainer.lanes.join(trainer.runs), trainer.advance(30), trainer.weights(), trainer.evaluate(ignore)
+    trainer = JaxTrainer.alone(*assemble(tiny(dtype="float32", **changes)))
+    runs, log = trainer.lanes.join(trainer.runs, trainer.everyone), trainer.advance(30)
+    return runs, log, trainer.weights(trainer.everyone), trainer.evaluate(trainer.everyone, ignore)
 
 
 @pytest.mark.parametrize("width", [1, 3, 5])
@@ -143,9 +143,8 @@ def test_step_metrics_are_those_of_the_batch():
     config, task, recipe = assemble(
         tiny(batch_size="full", dropout=0, dtype="float32"), metrics=lambda b: {"h": (b.deviation**2).sum(axis=1)}
     )
-    trainer = JaxTrainer(config, task, recipe)
-    trainer.start(None, ignore)
-    row, log = trainer.evaluate(ignore), trainer.advance(1)
+    trainer = JaxTrainer.alone(config, task, recipe)
+    row, log = trainer.evaluate(trainer.everyone, ignore), trainer.advance(1)
     np.testing.assert_allclose(log["loss"][0], row["train_loss"], rtol=1e-5)
     np.testing.assert_allclose(log["deviation_loss"][0], row["deviation_loss_train"], rtol=1e-4)
     np.testing.assert_allclose(log["deviation_energy"][0], row["custom_train_h"], rtol=1e-5)

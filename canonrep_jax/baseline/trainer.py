@@ -5,7 +5,7 @@ measured by the same evaluation, in JAX.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -23,8 +23,9 @@ from canonrep_jax.deviation import projector
 from canonrep_jax.model import tokenize
 from canonrep_jax.runs.history import Arrays, prefixed, section
 from canonrep_jax.training import hardware
-from canonrep_jax.training.lanes import stack, take
-from canonrep_jax.training.step import Info, State
+from canonrep_jax.training.job import make_run
+from canonrep_jax.training.lanes import stack
+from canonrep_jax.training.step import Info
 from canonrep_jax.training.trainer import BaseTrainer
 from canonrep_jax.training.trees import from_arrays, to_arrays
 
@@ -59,61 +60,58 @@ class TorchTrainer(BaseTrainer):
             return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
         return hardware.fastest_cpu_dtype()
 
-    def begin(self, states: list[State]) -> None:
-        self._build(to_arrays(self.lanes.join([state.params for state in states])), step=0)
-
-    def restore(self, saved: Arrays, shapes: State) -> None:
-        self._build(to_arrays(from_arrays(section("params", saved), shapes.params)), int(saved["step"][0]))
-        for i, learner in enumerate(self.learners):
-            moments = {moment: to_torch(take(section(f"opt_state.{moment}", saved), i)) for moment in MOMENTS}
-            for name, weight in learner.model.named_parameters():
-                state = {"step": torch.tensor(float(self.step))} | {m: moments[m][name] for m in MOMENTS}
-                learner.optimizer.state[weight] = {key: value.to(DEVICE) for key, value in state.items()}
-
-    def _build(self, weights: Arrays, step: int) -> None:
-        config, runs = self.config, self.lanes.join(self.runs)
+    def load(self, states: Sequence[Arrays]) -> None:
         names = [name for name in names_of_kind("model") if name != "embed_std"]
         on_device = partial(torch.tensor, device=DEVICE)
-        self.step, self.learners, self.data = step, [], []
-        for i in range(config.num_seeds):
-            run = jax.device_put(take(runs, i))
+        self.steps = np.array([state["step"] for state in states], np.int32)
+        self.learners, self.data = [], []
+        for (config, task, seed), state in zip(self.members, states, strict=True):
+            run = jax.device_put(make_run(config, task, seed))
             with borrowed_torch(config.deterministic):
                 model = Transformer(config.n, **{name: getattr(config, name) for name in names}).to(DEVICE)
-            model.load_state_dict(to_torch(take(weights, i)))
+            model.load_state_dict(
+                to_torch(to_arrays(from_arrays(section("params", state), self.programs.shapes.params)))
+            )
             P = on_device(np.asarray(projector(run.basis, run.subspace)))
-            self.learners.append(Learner(model, P, config.lam, config.lr, float(run.weight_decay), self.objective))
+            learner = Learner(model, P, config.lam, config.lr, float(run.weight_decay), self.objective)
+            if state["step"]:
+                moments = {moment: to_torch(section(f"opt_state.{moment}", state)) for moment in MOMENTS}
+                for name, weight in model.named_parameters():
+                    own = {"step": torch.tensor(float(state["step"]))} | {m: moments[m][name] for m in MOMENTS}
+                    learner.optimizer.state[weight] = {key: value.to(DEVICE) for key, value in own.items()}
+            self.learners.append(learner)
             pairs = run.pairs[: config.num_train]
             self.data.append([on_device(np.asarray(x)).long() for x in (tokenize(pairs, config.n), run.labels[pairs])])
 
     def advance(self, count: int) -> Arrays:
         log = torch.full((count, len(self.learners), len(Info._fields)), torch.nan, device=DEVICE)
-        with borrowed_torch(self.config.deterministic):
+        with borrowed_torch(self.lanes.deterministic):
             for i in np.flatnonzero(~self.diverged).tolist():
-                for t in range(count):
-                    log[t, i] = self.learners[i].step(self.step + t, *self._draw(i, self.step + t))
-        self.step += count
+                for t, step in enumerate(range(self.steps[i], self.steps[i] + count)):
+                    log[t, i] = self.learners[i].step(step, *self._draw(i, step))
+        self.steps += count
         return dict(zip(Info._fields, log.permute(2, 0, 1).numpy(force=True), strict=True))
 
     def _draw(self, i: int, step: int) -> tuple[torch.Tensor, torch.Tensor]:
         """A step's batch. Seeding each step, also for its dropout, makes a resumed run the same run."""
         generator = torch.cuda.default_generators[0] if DEVICE.type == "cuda" else torch.default_generator
-        generator.manual_seed(int(np.random.SeedSequence([self.config.seeds[i], step]).generate_state(1)[0]))
-        tokens, labels = self.data[i]
-        if self.recipe.full_batch:
+        generator.manual_seed(int(np.random.SeedSequence([self.members[i].seed, step]).generate_state(1)[0]))
+        (tokens, labels), recipe = self.data[i], self.programs.recipe
+        if recipe.full_batch:
             return tokens, labels
-        rows = torch.randint(len(tokens), (self.recipe.batch_size,), device=DEVICE)
+        rows = torch.randint(len(tokens), (recipe.batch_size,), device=DEVICE)
         return tokens[rows], labels[rows]
 
     def params(self) -> list[Any]:
-        return self.lanes.split(lambda i: unflatten_dict(from_torch(self.learners[i].model.state_dict()), "."))
+        return self.lanes.split([unflatten_dict(from_torch(each.model.state_dict()), ".") for each in self.learners])
 
-    def state(self) -> Arrays:
+    def state(self, runs: range) -> Arrays:
         def moment(learner: Learner, which: str) -> Arrays:
             state = learner.optimizer.state  # empty before the first step
             weights = learner.model.named_parameters()
             return from_torch({name: state.get(w, {}).get(which, torch.zeros_like(w)) for name, w in weights})
 
-        arrays = {"step": np.full(len(self.learners), self.step, np.int32), "diverged": self.diverged}
+        arrays = {"step": self.steps[runs], "diverged": self.diverged[runs]}
         for which in MOMENTS:
-            arrays |= prefixed(f"opt_state.{which}", stack([moment(learner, which) for learner in self.learners]))
-        return arrays | prefixed("params", self.weights())
+            arrays |= prefixed(f"opt_state.{which}", stack([moment(self.learners[i], which) for i in runs]))
+        return arrays | prefixed("params", self.weights(runs))

@@ -7,16 +7,17 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from subprocess import PIPE
+from typing import Any, NamedTuple
 
 import jax
 
 from canonrep_jax.benchmark.turns import seconds_of, units_per_turn
 from canonrep_jax.config import Config
 from canonrep_jax.errors import CanonrepError
-from canonrep_jax.runs.results import load
+from canonrep_jax.loading import load_run
 from canonrep_jax.training import job
 from canonrep_jax.training.hardware import GIB
 from canonrep_jax.training.trainer import JaxTrainer
@@ -26,32 +27,46 @@ def peak_gib(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / GIB
 
 
-def whole_job(flags: Sequence[str]) -> dict[str, Any]:
-    """Run the real command. Its first step follows the line that reports step 0."""
+class Cost(NamedTuple):
+    seconds: float
+    peak_gib: float
+    reports: list[float]  # when each evaluation was printed
+
+
+def run_command(name: str, settings: Mapping[str, Any]) -> Cost:
+    """Run the real command."""
+    flags = [f"--{setting}={value}" for setting, value in settings.items()]
+    began = time.perf_counter()
+    with subprocess.Popen([sys.executable, "-m", "canonrep_jax", name, *flags], stdout=PIPE, text=True) as process:
+        reports = [time.perf_counter() - began for line in process.stdout or () if line.startswith("step ")]
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise CanonrepError(f"the job {name} {' '.join(flags)} failed")
+    return Cost(time.perf_counter() - began, peak_gib(usage), reports)
+
+
+def whole_job(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Its first step follows the line that reports step 0."""
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "canonrep_jax", "grok", *flags, f"--out={out}"]
-        began = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            reports = [time.perf_counter() - began for line in process.stdout or () if line.startswith("step ")]
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise CanonrepError(f"the job {' '.join(flags)} failed")
-        seconds, summary = time.perf_counter() - began, load(out).summary
+        cost, summary = run_command("grok", {**settings, "out": out}), load_run(out).summary
+    overhead = summary["seconds"]["evaluating"] + summary["seconds"]["saving"]
     return {
-        "seconds": seconds,
-        "seconds_to_first_step": reports[0],
-        "evaluation_and_saving_share": (summary["seconds"]["evaluating"] + summary["seconds"]["saving"]) / seconds,
-        "peak_gib": peak_gib(usage),
+        "seconds": cost.seconds,
+        "seconds_to_first_step": cost.reports[0],
+        "evaluation_and_saving_share": overhead / cost.seconds,
+        "peak_gib": cost.peak_gib,
         "grok_step": summary["grok_step"],
         "steps_done": summary["steps_done"],
     }
 
 
-def _measure_size(config: Config, seconds: float) -> dict[str, Any]:
+def measure_size(config: Config, seconds: float) -> dict[str, Any]:
+    """Compile, evaluate the untrained model once, and train for about `seconds`. It needs a fresh process."""
     config, task = job.resolve(config, {})
-    trainer = JaxTrainer(config, task, job.make_recipe(config, {}))
-    compiling = seconds_of(trainer.start, None, lambda _: None)
-    evaluating = seconds_of(trainer.evaluate, lambda _: None)
+    began = time.perf_counter()
+    trainer = JaxTrainer.alone(config, task, job.make_recipe(config, {}))
+    compiling = time.perf_counter() - began
+    evaluating = seconds_of(trainer.evaluate, trainer.everyone, lambda _: None)
     count = units_per_turn(trainer.advance, seconds, trainer.max_steps_per_call)
     device_peak = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use")
     return {
@@ -65,7 +80,6 @@ def _measure_size(config: Config, seconds: float) -> dict[str, Any]:
     }
 
 
-def measure_size(config: Config, seconds: float) -> dict[str, Any]:
-    """Compile, evaluate the untrained model once, and train for about `seconds`."""
+def in_fresh_process(work: Callable[..., Any], *args: Any) -> Any:
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure_size, config, seconds).result()
+        return pool.submit(work, *args).result()

@@ -55,6 +55,17 @@ def _sections(figures: dict[str, Any]) -> Iterator[str]:
                 for size in sizes
             ],
         )
+    if sweep := figures.get("sweep"):
+        together, apart = sweep["seconds"], sweep["separate_seconds"]
+        yield table(
+            [f"{sweep['conditions']} conditions of {sweep['steps']} steps", "Time", "Speed", "Peak memory"],
+            [
+                ["A grok.py each", f"{apart:.0f} s", "1.00×", f"{sweep['separate_peak_gib']:.2f} GiB"],
+                ["One sweep.py", f"{together:.0f} s", f"{apart / together:.2f}×", f"{sweep['peak_gib']:.2f} GiB"],
+            ],
+        )
+    if speed := figures.get("device_per_core"):
+        yield f"A CPU device per core trains at {_range(speed, '.2f', '×')} the speed of threads on one device."
 
 
 def markdown(figures: dict[str, Any]) -> str:

@@ -1,7 +1,6 @@
 """The step that `grok.py` runs, timed through the same trainers."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,8 +14,8 @@ from canonrep_jax.benchmark.turns import Work, median_interval, spread, take_tur
 from canonrep_jax.config import Config
 from canonrep_jax.deviation import cross_entropy
 from canonrep_jax.layers import product
-from canonrep_jax.model import SEQUENCE_LENGTH
 from canonrep_jax.training import hardware, job
+from canonrep_jax.training.packing import matrix_flops
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL, Info, Recipe, Run
 from canonrep_jax.training.trainer import BaseTrainer, JaxTrainer
 
@@ -32,30 +31,15 @@ class BareRecipe(Recipe):
         return loss, Info(loss, jnp.zeros(()), jnp.zeros(()))
 
 
-def started(config: Config, dtype: str, kind: Callable[..., BaseTrainer], recipe_kind: type = Recipe) -> BaseTrainer:
+class CompiledTorchTrainer(TorchTrainer):
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.objective = torch.compile(self.objective)
+
+
+def started(config: Config, dtype: str, kind: type[BaseTrainer], recipe_kind: type = Recipe) -> BaseTrainer:
     config, task = job.resolve(dataclasses.replace(config, dtype=dtype), {})
-    trainer = kind(config, task, recipe_kind(**vars(job.make_recipe(config, {}))))
-    trainer.start(None, lambda _: None)
-    return trainer
-
-
-def compiled_torch_trainer(*args: Any) -> TorchTrainer:
-    trainer = TorchTrainer(*args)
-    trainer.objective = torch.compile(trainer.objective)
-    return trainer
-
-
-def matrix_flops(config: Config) -> int:
-    """The blocks' and the readout's products in one seed-step: forward, and twice that backward.
-
-    >>> round(matrix_flops(Config(task="div")) / 1e9, 2)
-    3.37
-    """
-    d = config.d_model
-    key_and_value, rest = 2 * d * d, 2 * d * d + 2 * d * config.d_ff
-    last_block = SEQUENCE_LENGTH * key_and_value + rest
-    other_blocks = (config.num_layers - 1) * SEQUENCE_LENGTH * (key_and_value + rest)
-    return 3 * 2 * config.pairs_per_step * (other_blocks + last_block + config.n * d)
+    return kind.alone(config, task, recipe_kind(**vars(job.make_recipe(config, {}))))
 
 
 def matmul(dtype: str, size: int) -> Work:
@@ -75,7 +59,7 @@ def race(config: Config, rounds: int, seconds: float, torch_compile: bool) -> di
     for name, dtype in (("float32", "float32"), ("autocast", "bfloat16")):
         trainers[f"PyTorch eager {name}"] = started(config, dtype, TorchTrainer)
         if torch_compile:
-            trainers[f"PyTorch compiled {name}"] = started(config, dtype, compiled_torch_trainer)
+            trainers[f"PyTorch compiled {name}"] = started(config, dtype, CompiledTorchTrainer)
     size = 1024 if hardware.on_cpu() else 8192
     contenders: dict[str, Work] = {name: trainer.advance for name, trainer in trainers.items()}
     counts = {name: units_per_turn(work, seconds, MAX_STEPS_PER_CALL) for name, work in contenders.items()}

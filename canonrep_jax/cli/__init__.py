@@ -13,6 +13,8 @@ from canonrep_jax.errors import CanonrepError, Interrupted, SettingError, UsageE
 
 COMMANDS = {
     "grok": "train several seeds of a transformer on modular arithmetic",
+    "sweep": "train every combination of grok's settings, here or on a cluster",
+    "report": "print how a run or a sweep stands, and draw its plots anew",
     "compare": "lay the curves of run folders over each other, and tabulate them",
     "benchmark": "time the training step against PyTorch, on this device",
 }

@@ -1,7 +1,7 @@
 """canonrep benchmark [flags]
 
 Time the training step at the paper's size, with five seeds, against PyTorch on this device.
-Run nothing else meanwhile. All parts together take about a quarter of an hour on two CPU cores.
+Run nothing else meanwhile. All parts together take about half an hour on two CPU cores.
 """
 
 import sys
@@ -18,7 +18,7 @@ from canonrep_jax.config import read_settings, setting
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.runs.results import as_json
 
-PARTS = ("step", "regularizer", "job", "sizes")
+PARTS = ("step", "regularizer", "job", "sizes", "sweep")
 
 
 @dataclass(frozen=True, kw_only=True)

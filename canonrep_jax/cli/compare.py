@@ -11,11 +11,11 @@ from canonrep_jax import markdown, parsing
 from canonrep_jax.cli import flags
 from canonrep_jax.config import read_settings, setting
 from canonrep_jax.errors import SettingError, UsageError
+from canonrep_jax.loading import Result, load_run
 from canonrep_jax.plots.curves import learning_curves
 from canonrep_jax.plots.labels import describe, grokked
 from canonrep_jax.plots.style import as_png
 from canonrep_jax.runs import folder
-from canonrep_jax.runs.results import Result, load
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,13 +35,13 @@ def table(results: Sequence[Result]) -> str:
     for result, label in zip(results, labels, strict=True):
         done, seconds = result.summary["steps_done"], result.summary["wall_seconds"]
         steps = ", ".join(f">{done}" if step is None else str(step) for step in result.summary["grok_step"])
-        rows.append([label or title, grokked(result), steps, done, f"{seconds:.0f} s"])
+        rows.append([label or title, grokked(result.summary), steps, done, f"{seconds:.0f} s"])
     return markdown.table(["Run", "Outcome", "Grokking step by seed", "Steps", "Wall time"], rows)
 
 
 def compare(folders: Sequence[str], config: CompareConfig) -> str:
     """Write the picture, and return the table."""
-    results = [load(path) for path in folders]
+    results = [load_run(path) for path in folders]
     folder.write(config.out.parent, {config.out.name: as_png(learning_curves(results))})
     return table(results)
 

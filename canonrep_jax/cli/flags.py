@@ -7,10 +7,13 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import charset_normalizer
 from absl import flags
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError, UsageError
+
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Notepad and PowerShell save
 
 
 class Option(NamedTuple):
@@ -39,15 +42,15 @@ def read_flagfile(name: str) -> list[str]:
     """A line's flags, quoted as in a shell. A line that is a single flag may leave its spaces unquoted."""
     words = []
     try:
-        for line in parsing.path(name).read_text(encoding="utf-8-sig").splitlines():
+        text = charset_normalizer.from_path(parsing.path(name), cp_isolation=ENCODINGS).best()
+        for line in str(text or "").splitlines():
             lexer = shlex.shlex(line.strip(), posix=True)
             lexer.whitespace_split, lexer.escape = True, ""  # a backslash is part of a Windows path
             first, *rest = list(lexer) or [""]
             single = "=" in first and not any(word.startswith("--") for word in rest)
             words += [" ".join([first, *rest])] if single else [first, *rest]
     except (OSError, ValueError) as error:
-        cause = "save it as UTF-8" if isinstance(error, UnicodeError) else getattr(error, "strerror", error)
-        raise SettingError("flagfile", f"cannot read {name}: {cause}") from None
+        raise SettingError("flagfile", f"cannot read {name}: {getattr(error, 'strerror', error)}") from None
     if words := [word for word in words if word not in ("", "\\")]:
         return words
     raise SettingError("flagfile", f"{name} holds no flags")
@@ -74,9 +77,15 @@ def parse(args: Sequence[str], options: Sequence[Option], positional: bool = Fal
     values = flags.FlagValues()
     switches = [option.name for option in options if isinstance(option.default, bool)]
     for name, _, text in options:
-        define = flags.DEFINE_boolean if name in switches else flags.DEFINE_string
-        define(name, None, text, flag_values=values, module_name=__name__)
-    words = list(normalized(args))
+        flags.DEFINE_string(name, None, text, flag_values=values, module_name=__name__)
+    # A switch is text like any other flag, so that it can be a list: --tied=true,false.
+    spelled_out = {f"--{no}{name}": f"--{name}={not no}" for name in switches for no in ("", "no")}
+    words: list[str] = []
+    for word in normalized(args):
+        if words and words[-1].endswith(",") and not word.startswith("--") and not positional:
+            words[-1] += word  # the shell has split --frac=0.1, 0.2
+        else:
+            words.append(spelled_out.get(word, word))
     try:
         _, *rest = values(["canonrep", *words])
     except flags.UnrecognizedFlagError as error:

@@ -5,13 +5,17 @@ The same command resumes a run that was stopped.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import canonrep_jax
 from canonrep_jax.cli import flags
 from canonrep_jax.cli.flags import Option
+from canonrep_jax.condition import Condition
 from canonrep_jax.config import Config
+from canonrep_jax.errors import SettingError
+from canonrep_jax.sweeps.grid import values_of
 
 PIECES = [
     Option("model", None, "your Flax module, or a function from num_classes to one, as module:name"),
@@ -26,14 +30,22 @@ OPTIONS = [
 ]
 
 
+def allow_local_modules(given: Mapping[str, Any]) -> None:
+    """As for `python -m`, modules in the working directory can be named."""
+    if any(name in given for name, _, _ in PIECES):
+        sys.path.insert(0, str(Path.cwd()))
+
+
 def main(args: Sequence[str]) -> int:
     if flags.asks_for_help(args):
         print(flags.help_text(__doc__, OPTIONS))
         return 0
     given, _ = flags.parse(args, OPTIONS)
-    pieces = {name: given.pop(name) for name, _, _ in PIECES if name in given}
-    config = Config.from_preset(given.pop("preset"), **given) if "preset" in given else Config(**given)
-    train = canonrep_jax.train
-    if pieces:  # as for `python -m`, modules in the working directory can be named
-        sys.path.insert(0, str(Path.cwd()))
-    return int(train(config, **pieces).summary["stop_reason"] == "diverged")
+    settings = {}
+    for name, text in given.items():
+        settings[name], *others = values_of(name, text)
+        if others:
+            raise SettingError(name, f"{text} is a list; this command takes one value, and the sweep command several")
+    condition, train = Condition.of(settings), canonrep_jax.train
+    allow_local_modules(given)
+    return int(train(condition.config, **condition.pieces).summary["stop_reason"] == "diverged")

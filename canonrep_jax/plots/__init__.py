@@ -1,13 +1,16 @@
-"""Loaded results to matplotlib figures, in one style."""
+"""Loaded results to matplotlib figures, in one style. It is imported late, so that training need not wait for it."""
 
-from canonrep_jax.runs.results import Result
+from collections.abc import Iterator, Sequence
+
+from canonrep_jax.loading import Result, Sweep
 
 RUN_FIGURES = ("curves.png", "deviation.png", "spectrum.png")
+SWEEP_FIGURES = ("curves.png", "grok_step.png", "heatmap.png")  # which need no, one and two swept settings
 
 
 def draw(name: str, result: Result) -> bytes:
     """One of a run folder's figures."""
-    from canonrep_jax.plots import curves, spectrum, style  # here, so that training need not wait for matplotlib
+    from canonrep_jax.plots import curves, spectrum, style
 
     figures = {
         "curves.png": lambda: curves.learning_curves([result]),
@@ -15,3 +18,12 @@ def draw(name: str, result: Result) -> bytes:
         "spectrum.png": lambda: spectrum.spectrum(result),
     }
     return style.as_png(figures[name]())
+
+
+def draw_sweep(loaded: Sweep, heatmap: Sequence[str] | None = None) -> Iterator[tuple[str, bytes]]:
+    """The figures that the sweep has the settings for, by name."""
+    from canonrep_jax.plots import style, sweep
+
+    figures = (sweep.curves, sweep.grok_steps, lambda loaded: sweep.heatmap(loaded, heatmap))
+    for name, figure in zip(SWEEP_FIGURES[: len(loaded.swept) + 1], figures, strict=False):
+        yield name, style.as_png(figure(loaded))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,14 +10,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from canonrep_jax.loading import Result
 from canonrep_jax.plots.labels import describe, grokked
 from canonrep_jax.plots.style import COLOURS, GREY, legend, panels, step_axis
-from canonrep_jax.runs.results import Result
 
 BANDS = "mean ± 1 s.d. over seeds"
 
 
-def band(ax: Axes, result: Result, metric: str, colour: str, label: str | None = None, style: str = "-") -> None:
+def band(ax: Axes, result: Result, metric: str, colour: Any, label: str | None = None, style: str = "-") -> None:
     """One curve, with a dot where it ends. On a log axis, the band stops at the lowest seed, short of zero."""
     stats = result.metrics.groupby("step")[metric].agg(["mean", "std", "min"]).dropna(subset="mean")
     if stats.empty:
@@ -57,7 +58,7 @@ def learning_curves(results: Sequence[Result]) -> Figure:
         for ax, quantity in ((accuracy, "acc"), (loss, "loss")):
             band(ax, result, f"train_{quantity}", colour, style="--")
             band(ax, result, f"val_{quantity}", colour)
-        key.append(Line2D([], [], color=colour, linewidth=5, label=f"{label}: {grokked(result)}".lstrip(": ")))
+        key.append(Line2D([], [], color=colour, linewidth=5, label=f"{label}: {grokked(result.summary)}".lstrip(": ")))
     finish([accuracy, loss], results)
     key += [
         Line2D([], [], color=GREY, label="held-out"),

@@ -4,9 +4,9 @@ import numpy as np
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
+from canonrep_jax.loading import Result
 from canonrep_jax.plots.labels import describe
 from canonrep_jax.plots.style import COLOURS, panels, step_axis
-from canonrep_jax.runs.results import Result
 
 MAX_SEEDS = 5
 

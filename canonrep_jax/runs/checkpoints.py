@@ -2,10 +2,11 @@
 
 import os
 import re
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import orbax.checkpoint as ocp
 
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.runs.history import Arrays
@@ -14,10 +15,15 @@ KEEP = 2
 PREFIX = "save"
 
 
-def _manager(directory: Path) -> ocp.CheckpointManager:
-    options = ocp.CheckpointManagerOptions(
-        max_to_keep=KEEP, step_prefix=PREFIX, enable_async_checkpointing=False, cleanup_tmp_directories=True
-    )
+def _orbax() -> Any:
+    """It imports JAX, which reading results should not wait for."""
+    return import_module("orbax.checkpoint")
+
+
+def _manager(directory: Path, read_only: bool = False) -> Any:
+    ocp = _orbax()
+    role = {"create": False} if read_only else {"max_to_keep": KEEP, "cleanup_tmp_directories": True}
+    options = ocp.CheckpointManagerOptions(step_prefix=PREFIX, enable_async_checkpointing=False, **role)
     return ocp.CheckpointManager(directory.absolute(), options=options)
 
 
@@ -36,18 +42,19 @@ def saved_in(directory: Path) -> list[Path]:
 def save(directory: Path, arrays: Arrays) -> None:
     try:
         with _manager(directory) as manager:
-            manager.save((manager.latest_step() or 0) + 1, args=ocp.args.StandardSave(arrays), force=True)
+            manager.save((manager.latest_step() or 0) + 1, args=_orbax().args.StandardSave(arrays), force=True)
     except Exception as error:  # tensorstore reports a full disk as a ValueError
         problem = f"could not save a checkpoint in {directory}: {_cause(error)}"
         raise CanonrepError(f"{problem}. Earlier checkpoints are intact") from error
 
 
 def restore(directory: Path) -> Arrays | None:
+    """The last checkpoint. This writes nothing, so another process may be training."""
     if not (saved := saved_in(directory)):
         return None
     try:
-        with _manager(directory) as manager:
-            arrays = manager.restore(manager.latest_step(), args=ocp.args.StandardRestore())
+        with _manager(directory, read_only=True) as manager:
+            arrays = manager.restore(manager.latest_step(), args=_orbax().args.StandardRestore())
     except Exception as error:
         advice = "; move it away to resume from the one before" if len(saved) > 1 else ""
         raise CanonrepError(f"could not read the checkpoint {saved[-1]} ({_cause(error)}){advice}") from error

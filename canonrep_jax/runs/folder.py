@@ -1,19 +1,20 @@
 """The run folder on disk: who may write to it, and writing without tearing."""
 
 import os
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.errors import CanonrepError, FolderBusy, SettingError
 from canonrep_jax.runs import checkpoints, manifest
 from canonrep_jax.runs.manifest import Manifest
-from canonrep_jax.runs.results import METRICS
+from canonrep_jax.runs.results import METRICS, SNAPSHOTS
 
 CHECKPOINTS = "checkpoints"
-SNAPSHOTS = "snapshots"
+EVENTS = "tensorboard"
 LOCK = ".lock"
 PARTIAL = ".partial"
 CLUTTER = {LOCK, manifest.FILE + PARTIAL, ".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -24,11 +25,11 @@ def snapshot(step: int) -> str:
 
 
 @contextmanager
-def _as_bad_out(folder: Path) -> Iterator[None]:
+def as_bad_out(folder: Path) -> Iterator[None]:
     try:
         yield
     except Timeout:
-        raise SettingError("out", f"another process is writing to {folder}") from None
+        raise FolderBusy("out", f"another process is writing to {folder}") from None
     except OSError as error:
         raise SettingError("out", f"cannot use {folder}: {error.strerror}") from None
     except CanonrepError as error:
@@ -37,7 +38,7 @@ def _as_bad_out(folder: Path) -> Iterator[None]:
 
 def inspect(folder: Path) -> Manifest | None:
     """The manifest of the run to resume, or None if the folder is free. Writes nothing."""
-    with _as_bad_out(folder):
+    with as_bad_out(folder):
         names = {path.name for path in folder.iterdir()} - CLUTTER if folder.exists() else set()
         if not names:
             return None
@@ -47,7 +48,7 @@ def inspect(folder: Path) -> Manifest | None:
         if METRICS in names and not checkpoints.saved_in(folder / CHECKPOINTS):
             raise CanonrepError(f"{folder} holds results but no checkpoint to resume from; choose another folder")
         snapshots = set(folder.glob(f"{SNAPSHOTS}/*"))
-        never_trained = names <= {manifest.FILE, SNAPSHOTS} and snapshots <= {folder / snapshot(0)}
+        never_trained = names <= {manifest.FILE, SNAPSHOTS, EVENTS} and snapshots <= {folder / snapshot(0)}
         return None if never_trained else stored
 
 
@@ -55,12 +56,12 @@ def inspect(folder: Path) -> Manifest | None:
 def claim(folder: Path, expected: Manifest | None) -> Iterator[None]:
     """Be the folder's one writer. The system frees the lock when a process dies, however it dies."""
     lock = FileLock(folder / LOCK, blocking=False)
-    with _as_bad_out(folder):
+    with as_bad_out(folder):
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     try:
         if inspect(folder) != expected:
-            raise SettingError("out", f"another process has just written to {folder}")
+            raise FolderBusy("out", f"another process has just written to {folder}")
         if expected is None:  # a start that never trained may have left other settings' initial weights
             (folder / snapshot(0)).unlink(missing_ok=True)
         yield
@@ -68,9 +69,10 @@ def claim(folder: Path, expected: Manifest | None) -> Iterator[None]:
         lock.release()
 
 
-def write(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Replace files, each by a rename, and none until all are safely on disk."""
-    staged = {folder / (name + PARTIAL): folder / name for name in files}
+def write(folder: Path, files: Mapping[str, bytes], guest: bool = False) -> None:
+    """Replace files, each by a rename, and none until all are safely on disk. A guest does not hold the lock."""
+    suffix = f".{uuid.uuid4().hex}{PARTIAL}" if guest else PARTIAL
+    staged = {folder / (name + suffix): folder / name for name in files}
     try:
         for partial, content in zip(staged, files.values(), strict=True):
             partial.parent.mkdir(parents=True, exist_ok=True)

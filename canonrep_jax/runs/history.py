@@ -65,12 +65,12 @@ class History:
             self.provisional = False
 
     @contextmanager
-    def timing(self, activity: str) -> Iterator[None]:
+    def timing(self, activity: str, share: float = 1.0) -> Iterator[None]:
         began = time.monotonic()
         try:
             yield
         finally:
-            self.seconds[activity] = self.seconds.get(activity, 0) + time.monotonic() - began
+            self.seconds[activity] = self.seconds.get(activity, 0) + share * (time.monotonic() - began)
 
     def to_arrays(self) -> Arrays:
         arrays = {"step": np.array(self.step), "provisional": np.array(self.provisional)}

@@ -1,14 +1,15 @@
-"""The host loop: advance, evaluate and save until a condition is done or is asked to stop."""
+"""The host loop: advance, evaluate and save a pack of conditions, and refill it as they end."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any, Protocol
+from itertools import accumulate, pairwise
+from typing import Protocol
 
-from canonrep_jax.runs import checkpoints, folder, results
-from canonrep_jax.runs.history import Arrays, History, prefixed, section
+from canonrep_jax.runs.history import Arrays
+from canonrep_jax.runs.track import Track
 
 SECONDS_PER_CALL = 3.0  # how long the device works before the host looks at progress and signals
 CHECKPOINT_SECONDS = 30.0
@@ -17,139 +18,145 @@ Poll = Callable[[float], None]  # takes the share done of a long activity, and r
 
 
 class Trainer(Protocol):
+    """The runs of a pack's conditions, numbered one condition after another."""
+
     max_steps_per_call: int
 
-    def start(self, saved: Arrays | None, poll: Poll) -> None:
-        """Get ready, from the beginning or from what `state` gave."""
+    def start(self, saved: Sequence[Arrays | None], poll: Poll) -> None:
+        """Get each run ready, from the beginning or from its part of what `state` gave."""
 
     def advance(self, count: int) -> Arrays:
-        """Train, and return each step's metrics as [count, runs]."""
+        """Train all runs, and return each step's metrics as [count, runs]."""
 
-    def evaluate(self, poll: Poll) -> Arrays:
+    def evaluate(self, runs: Sequence[int], poll: Poll) -> Arrays:
         """Measure, as numbers [runs] and spectra [runs, modes]."""
 
-    def weights(self) -> Arrays: ...
+    def weights(self, runs: range) -> Arrays: ...
 
-    def state(self) -> Arrays: ...
-
-
-class Observer(Protocol):
-    def working(self, step: int, activity: str, done: float) -> None: ...
-
-    def evaluated(self, step: int, row: Arrays) -> None: ...
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Plan:
-    """What to do when, and how to read the evaluations."""
-
-    steps: int
-    eval_every: int
-    checkpoint_every: int | None  # None: by the clock
-    snapshot_steps: Sequence[int]
-    axes: Arrays
-    figures: Sequence[str]  # drawn after the loop, and out of date with each new checkpoint
-    verdict: Callable[[Arrays], str | None]
-    summarize: Callable[[History], dict[str, Any]]
-
-    def next_event(self, step: int) -> int:
-        periods = [period for period in (self.eval_every, self.checkpoint_every) if period]
-        events = [self.steps, *self.snapshot_steps, *((step // period + 1) * period for period in periods)]
-        return min(event for event in events if event > step)
-
-    def stop_reason(self, history: History) -> str | None:
-        if not history.just_evaluated:
-            return None
-        return self.verdict(history.last_evaluation()) or ("steps" if history.step >= self.steps else None)
+    def state(self, runs: range) -> Arrays:
+        """All that is needed to carry on, as arrays with a leading axis of runs."""
 
 
 class _Stop(Exception):
     pass
 
 
+def _spans(tracks: Sequence[Track]) -> dict[Track, range]:
+    bounds = pairwise(accumulate((track.runs for track in tracks), initial=0))
+    return {track: range(*bound) for track, bound in zip(tracks, bounds, strict=True)}
+
+
+@contextmanager
+def _timing(activity: str, tracks: Sequence[Track]) -> Iterator[None]:
+    """Conditions that work together each count their share of the time."""
+    with ExitStack() as stack:
+        for track in tracks:
+            stack.enter_context(track.history.timing(activity, track.runs / sum(each.runs for each in tracks)))
+        yield
+
+
+@dataclass(eq=False)
 class Loop:
-    """One start on a folder that the caller has claimed."""
+    make_trainer: Callable[[Sequence[Track]], Trainer]
+    pack_size: int
+    stop_requested: Callable[[], bool]
+    working: Callable[[int, str, float], None]  # gets a step, an activity and the share of it that is done
 
-    def __init__(self, path: Path, trainer: Trainer, plan: Plan, stop_requested: Callable[[], bool]) -> None:
-        self.path, self.trainer, self.plan, self.stop_requested = path, trainer, plan, stop_requested
-        saved = checkpoints.restore(path / folder.CHECKPOINTS)
-        self.saved_state = section("state", saved) if saved else None
-        self.history = History.from_arrays(section("history", saved)) if saved else History()
-        if self.history.step < plan.steps:
-            self.history.drop_provisional()
-        self.unsaved = False
+    def run(self, tracks: Iterable[Track]) -> Iterator[Track]:
+        """Take the next track whenever there is room. Yield each as it ends: saved, or with its `error` set."""
+        waiting, pack = iter(tracks), list[Track]()
         self.saved_at = time.monotonic()
-
-    def run(self, observer: Observer) -> str:
-        """Train, leave the folder up to date, and return why training stopped."""
-        try:
-            reason = self.plan.stop_reason(self.history) or self._train(observer)
-        except _Stop:
-            reason = "interrupted"
-        self._save(reason)
-        return reason
-
-    def _train(self, observer: Observer) -> str:
-        history, plan, trainer = self.history, self.plan, self.trainer
-
-        def poll(activity: str, done: float) -> None:
-            observer.working(history.step, activity, done)
-            if self.stop_requested():
-                raise _Stop
-
-        with history.timing("compiling"):
-            trainer.start(self.saved_state, partial(poll, "compiling"))
-        self.saved_state = None
-        steps_per_call = 1
         while True:
-            if history.step in plan.snapshot_steps:
-                self._snapshot()
-            on_schedule = history.step % plan.eval_every == 0
-            if (on_schedule or history.step >= plan.steps) and not history.just_evaluated:
-                with history.timing("evaluating"):
-                    row = trainer.evaluate(partial(poll, "evaluating"))
-                history.add_evaluation(row, provisional=not on_schedule)
-                self.unsaved = True
-                observer.evaluated(history.step, row)
-            if reason := plan.stop_reason(history):
-                return reason
-            poll("training", 0)
-            if self.unsaved and self._checkpoint_due():
-                self._save("running")
+            while len(pack) < self.pack_size and not self.stop_requested() and (track := next(waiting, None)):
+                if reason := track.stop_reason():
+                    self._end(track, reason)
+                    yield track
+                else:
+                    pack.append(track)
+            if not pack:
+                return
+            try:
+                self._train(pack)
+            except _Stop:
+                for track in pack:
+                    self._end(track, "interrupted")
+            except Exception as error:
+                self._find_culprits(pack, error)
+            yield from (track for track in pack if track.ended)
+            pack = [track for track in pack if not track.ended]
 
-            count, began = min(steps_per_call, plan.next_event(history.step) - history.step), time.monotonic()
-            with history.timing("training"):
-                history.add_steps(count, trainer.advance(count))
-            self.unsaved = True
-            affordable = int(count * SECONDS_PER_CALL / max(time.monotonic() - began, 1e-6))
-            steps_per_call = max(1, min(affordable, trainer.max_steps_per_call))
+    def _find_culprits(self, pack: Sequence[Track], error: Exception) -> None:
+        """The trainer has failed, and its state with it. Each condition gets a try of its own."""
+        if len(pack) == 1:
+            pack[0].error = error
+        for track in (track for track in pack if not track.ended):
+            with track.guarded():
+                track.rewind()
+                if not list(self.run([track])):
+                    self._end(track, "interrupted")
 
-    def _checkpoint_due(self) -> bool:
-        if self.plan.checkpoint_every:
-            return self.history.step % self.plan.checkpoint_every == 0
-        return time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS
+    def _end(self, track: Track, reason: str) -> None:
+        track.reason = reason
+        with track.guarded():
+            track.save()
 
-    def _snapshot(self) -> None:
-        with self.history.timing("saving"):
-            content = results.as_npz(self.trainer.weights())
-            folder.write(self.path, {folder.snapshot(self.history.step): content})
+    def _poll(self, pack: Sequence[Track], activity: str, done: float) -> None:
+        self.working(pack[0].history.step, activity, done)
+        if self.stop_requested():
+            raise _Stop
 
-    def _save(self, reason: str) -> None:
-        """The checkpoint comes first: it is the truth, and the other files can be made from it again."""
-        history = self.history
-        if self.unsaved:
-            arrays = prefixed("history", history.to_arrays())
-            with history.timing("saving"):
-                checkpoints.save(self.path / folder.CHECKPOINTS, arrays | prefixed("state", self.trainer.state()))
-            self.unsaved, self.saved_at = False, time.monotonic()
-            for name in self.plan.figures:
-                (self.path / name).unlink(missing_ok=True)
-        if history.evaluations:
-            summary = {
-                "seeds": self.plan.axes["seed"].tolist(),
-                "steps_done": history.step,
-                "stop_reason": reason,
-                "wall_seconds": round(sum(history.seconds.values()), 2),
-                "seconds": {activity: round(value, 2) for activity, value in sorted(history.seconds.items())},
-            }
-            folder.write(self.path, results.render(history, self.plan.axes, summary | self.plan.summarize(history)))
+    def _train(self, pack: Sequence[Track]) -> None:
+        """Until a condition ends or a stop is requested. Either way, each track is left with its state."""
+        trainer, spans = self.make_trainer(pack), _spans(pack)
+        saved = [t.state and {name: x[i] for name, x in t.state.items()} for t in pack for i in range(t.runs)]
+        with _timing("compiling", pack):
+            trainer.start(saved, partial(self._poll, pack, "compiling"))
+        del saved
+        steps_per_call = 1
+        try:
+            while True:
+                self._measure(trainer, spans)
+                self._save(trainer, spans)
+                if any(track.ended for track in pack):
+                    return self._take_states(trainer, spans)
+                self._poll(pack, "training", 0)
+                count, began = min(steps_per_call, *(track.steps_to_next_event() for track in pack)), time.monotonic()
+                with _timing("training", pack):
+                    batches = trainer.advance(count)
+                for track, runs in spans.items():
+                    track.add_steps(count, {name: values[:, runs] for name, values in batches.items()})
+                affordable = int(count * SECONDS_PER_CALL / max(time.monotonic() - began, 1e-6))
+                steps_per_call = max(1, min(affordable, trainer.max_steps_per_call))
+        except _Stop:
+            self._take_states(trainer, spans)
+            raise
+
+    def _take_states(self, trainer: Trainer, spans: dict[Track, range]) -> None:
+        for track, runs in spans.items():
+            track.state = None if track.ended else trainer.state(runs)
+
+    def _measure(self, trainer: Trainer, spans: dict[Track, range]) -> None:
+        for track, runs in spans.items():
+            if track.history.step in track.plan.snapshot_steps:
+                with track.history.timing("saving"), track.guarded():
+                    track.snapshot(trainer.weights(runs))
+        if due := [track for track in spans if track.evaluation_due() and not track.error]:
+            with _timing("evaluating", due):
+                rows = trainer.evaluate([i for t in due for i in spans[t]], partial(self._poll, due, "evaluating"))
+            for track, runs in _spans(due).items():
+                with track.guarded():
+                    track.add_evaluation({name: values[runs] for name, values in rows.items()})
+
+    def _save(self, trainer: Trainer, spans: dict[Track, range]) -> None:
+        """Those that end here, and those that are due. One clock keeps a resumed pack's evaluations together."""
+        by_the_clock = time.monotonic() - self.saved_at >= CHECKPOINT_SECONDS
+        for track, runs in spans.items():
+            track.reason = "interrupted" if track.error else track.stop_reason()
+            if track.reason or track.checkpoint_due(by_the_clock):
+                with track.history.timing("saving"):
+                    track.state = trainer.state(runs)
+                with track.guarded():
+                    track.save()
+                track.state = None
+        if by_the_clock:
+            self.saved_at = time.monotonic()

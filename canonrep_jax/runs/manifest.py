@@ -2,9 +2,11 @@
 
 import json
 import platform
+import uuid
 from collections.abc import Iterable
 from datetime import UTC, datetime
-from importlib.metadata import version
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +17,30 @@ FORMAT_VERSION = 1
 LIBRARIES = ("canonrep-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 Manifest = dict[str, Any]
+version = cache(metadata.version)
 
 
-def read(folder: Path) -> Manifest:
+def read(
+    folder: Path, file: str = FILE, kind: str = "run", keys: Iterable[str] = ("settings", "custom", "starts")
+) -> Manifest:
     """Only ever data: nothing that a manifest names is imported."""
     try:
-        manifest = json.loads((folder / FILE).read_bytes())
+        manifest = json.loads((folder / file).read_bytes())
         format_version = int(manifest["format_version"])
     except (OSError, ValueError, KeyError, TypeError):
-        raise CanonrepError(f"{folder} is no run folder: it has no {FILE} written by canonrep") from None
+        raise CanonrepError(f"{folder} is no {kind} folder: it has no {file} written by canonrep") from None
     if format_version > FORMAT_VERSION:
         newer = f"{folder} has format {format_version}, and this version reads up to {FORMAT_VERSION}"
         raise CanonrepError(f"{newer}; upgrade canonrep-jax")
-    if missing := {"settings", "custom", "starts"} - set(manifest):
-        raise CanonrepError(f"{folder / FILE} is damaged: it has no {min(missing)}")
+    if missing := set(keys) - set(manifest):
+        raise CanonrepError(f"{folder / file} is damaged: it has no {min(missing)}")
     return manifest
 
 
 def create(settings: dict[str, Any], custom: dict[str, str], device: str, fingerprints: dict[str, str]) -> Manifest:
     libraries = (*LIBRARIES, "torch") if settings.get("backend") == "torch" else LIBRARIES
     start = {
+        "id": uuid.uuid4().hex[:8],
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "device": device,
         "versions": {"python": platform.python_version()} | {name: version(name) for name in libraries},

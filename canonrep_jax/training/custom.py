@@ -3,7 +3,7 @@
 import hashlib
 import pkgutil
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,18 +34,20 @@ def blame(name: str, doing: str) -> Iterator[None]:
         raise SettingError(name, f"{doing} failed: {type(error).__name__}: {first_line}") from error
 
 
-def name_of(piece: Any) -> str:
-    """The import path to record. An instance goes by its class."""
-    if isinstance(piece, str):
-        return piece.strip()
-    named = piece if hasattr(piece, "__qualname__") else type(piece)
-    return f"{named.__module__}:{named.__qualname__}"
-
-
-def refuse_unused(config: Config, names: list[str], reason: str) -> None:
+def refuse_unused(config: Config, names: Sequence[str], reason: str) -> None:
     for name in names:
         if getattr(config, name) != getattr(Config, name):
             raise SettingError(name, f"has no effect with {reason}")
+
+
+def imported(name: str, piece: Any) -> Any:
+    with blame(name, f"importing {piece!r}"):
+        return pkgutil.resolve_name(piece.strip()) if isinstance(piece, str) else piece
+
+
+def load_model(model: Any, n: int) -> nn.Module:
+    with blame("model", f"calling it with num_classes={n}"):
+        return model if isinstance(model, nn.Module) else model(num_classes=n)
 
 
 def load_pieces(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -56,16 +58,10 @@ def load_pieces(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
             raise SettingError(name, "needs the jax backend")
         if config.regularizer != Config.regularizer:
             raise SettingError("regularizer", "needs the jax backend")
-    pieces = dict(given)
-    for name, piece in given.items():
-        if isinstance(piece, str):
-            with blame(name, f"importing {piece!r}"):
-                pieces[name] = pkgutil.resolve_name(name_of(piece))
+    pieces = {name: imported(name, piece) for name, piece in given.items()}
     if "model" in pieces:
         refuse_unused(config, names_of_kind("model"), "your own model")
-        if not isinstance(pieces["model"], nn.Module):
-            with blame("model", f"calling it with num_classes={config.n}"):
-                pieces["model"] = pieces["model"](num_classes=config.n)
+        pieces["model"] = load_model(pieces["model"], config.n)
     if isinstance(fixed := pieces.get("optimizer"), optax.GradientTransformation):
         reason = "a ready-made optimizer (pass a function of learning_rate and weight_decay instead)"
         refuse_unused(config, ["lr", "weight_decay"], reason)

@@ -4,7 +4,7 @@ The host adds the chunks up, so memory is bounded and a long evaluation can be i
 active is known only after the last chunk, so the learned subspace takes a second pass.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -115,32 +115,39 @@ def report(
 
 @dataclass(frozen=True, eq=False)
 class Evaluator:
-    irreps: Irreps
-    delta: float
+    chunks: int
     apply_chunk: Callable[..., tuple[Array, Extras]]  # compiled for a lane, like the next
     tally_chunk: Callable[..., Tally]
 
-    def __call__(self, run: Run, params: Any, tick: Callable[[], None]) -> list[dict[str, Any]]:
-        """Evaluate a lane's runs, calling `tick` before each chunk of each pass."""
-        irreps, members = self.irreps, range(len(run.seed))
-        chunks = np.arange(num_chunks(irreps.n, len(members)), dtype=np.int32)
+    def __call__(
+        self, run: Run, params: Any, yardsticks: Sequence[tuple[Irreps, float]], tick: Callable[[], None]
+    ) -> list[dict[str, Any]]:
+        """Evaluate a lane's runs, each by its own irreps and δ, calling `tick` before each chunk of each pass."""
+        chunks, n = np.arange(self.chunks, dtype=np.int32), run.basis.shape[-1]
         cache: dict[int, Array] = {}
 
         def first_pass(chunk: np.int32) -> tuple[Tally, Extras]:
             tick()
             logits, extras = self.apply_chunk(run, params, chunk=chunk)
-            if 4 * irreps.n**3 <= LOGIT_CACHE_BYTES:
+            if 4 * n**3 <= LOGIT_CACHE_BYTES:
                 cache[int(chunk)] = logits
             return self.tally_chunk(run, logits, run.subspace, chunk=chunk), extras
 
         def second_pass(chunk: np.int32) -> Tally:
             tick()
             logits = cache.pop(int(chunk)) if cache else self.apply_chunk(run, params, chunk=chunk)[0]
-            return self.tally_chunk(run, logits, learned_subspace, chunk=chunk)
+            return self.tally_chunk(run, logits, active, chunk=chunk)
 
         sums, extras = accumulate(map(first_pass, chunks))
-        active = np.stack([metrics.active_irreps(take(sums, i), irreps) for i in members])
-        learned_subspace = active[:, irreps.column_mode]
+        active = np.stack(
+            [
+                metrics.active_irreps(take(sums, i), irreps)[irreps.column_mode]
+                for i, (irreps, _) in enumerate(yardsticks)
+            ]
+        )
         learned = accumulate(map(second_pass, chunks)) if active.any() else sums
         subspace = np.asarray(run.subspace)
-        return [report(irreps, subspace[i], self.delta, *take((sums, learned, extras), i)) for i in members]
+        return [
+            report(irreps, subspace[i], delta, *take((sums, learned, extras), i))
+            for i, (irreps, delta) in enumerate(yardsticks)
+        ]

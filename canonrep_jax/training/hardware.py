@@ -6,13 +6,15 @@ import jax
 import psutil
 from numpy._core._multiarray_umath import __cpu_features__
 
-from canonrep_jax.errors import SettingError
-
 GIB = 2**30
 
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def num_devices() -> int:
+    return jax.local_device_count()
 
 
 def cpu_cores() -> int:
@@ -26,7 +28,8 @@ def describe_cpu() -> str:
 
 
 def describe_device() -> str:
-    return describe_cpu() if on_cpu() else jax.devices()[0].device_kind
+    name = describe_cpu() if on_cpu() else jax.devices()[0].device_kind
+    return name if num_devices() == 1 else f"{name}, {num_devices()} devices"
 
 
 def fastest_cpu_dtype() -> str:
@@ -42,14 +45,9 @@ def fastest_dtype() -> str:
     return "bfloat16" if native else "float32"
 
 
-def best_vmap_width(runs: int) -> int:
-    """An accelerator wants all runs in each kernel. A CPU core wants one run, which stays in its cache."""
-    return 1 if on_cpu() else runs
-
-
-def concurrent_calls(lanes: int) -> int:
-    """A call per core. XLA spreads the last calls over the cores that have fallen idle."""
-    return min(lanes, cpu_cores()) if on_cpu() else 1
+def concurrent_calls(devices: int) -> int:
+    """A call per core, where each takes a core per device. XLA spreads the last calls over the idle cores."""
+    return max(cpu_cores() // devices, 1) if on_cpu() else 1
 
 
 def evaluation_chunk(width: int) -> int:
@@ -63,10 +61,6 @@ def compiler_options(deterministic: bool) -> dict[str, Any]:
     return options | ({"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0} if deterministic else {})
 
 
-def check_memory(needs: dict[str, float]) -> None:
-    """Refuse a job whose bytes, itemized by the setting that drives them, exceed the device's memory."""
-    stats = jax.devices()[0].memory_stats() or {}
-    limit = stats.get("bytes_limit", psutil.virtual_memory().total)
-    if (total := sum(needs.values())) > limit:
-        problem = f"the job needs about {total / GIB:,.1f} GiB, over this device's limit of {limit / GIB:.1f} GiB"
-        raise SettingError(max(needs, key=needs.__getitem__), f"{problem}; lower it, num_seeds or vmap_width")
+def memory_limit() -> int:
+    """One device's bytes."""
+    return (jax.devices()[0].memory_stats() or {}).get("bytes_limit", psutil.virtual_memory().total)

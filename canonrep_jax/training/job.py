@@ -1,28 +1,39 @@
-"""From a config to the pieces of a job: automatic values, the recipe, the runs and the memory that they need."""
+"""From a config to the pieces of a job: automatic values, the recipe and the runs."""
 
 import dataclasses
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from canonrep_jax.config import Config, derived_defaults, names_of_kind
 from canonrep_jax.errors import SettingError
-from canonrep_jax.model import SEQUENCE_LENGTH, Transformer
+from canonrep_jax.model import Transformer
 from canonrep_jax.tasks import Task, modular_task, shuffled_pairs
 from canonrep_jax.theory.search import MAX_AMPLITUDE, cheapest_sufficient
-from canonrep_jax.training import hardware
-from canonrep_jax.training.evaluate import LOGIT_CACHE_BYTES
-from canonrep_jax.training.lanes import Lanes
+from canonrep_jax.training import hardware, packing
 from canonrep_jax.training.penalties import REGULARIZERS
 from canonrep_jax.training.step import Recipe, Run
+
+
+class Member(NamedTuple):
+    """A run of a pack."""
+
+    config: Config
+    task: Task
+    seed: int
+
+
+task_of = lru_cache(maxsize=4)(modular_task)
+v_star = cache(lambda name, p, delta: cheapest_sufficient(task_of(name, p).irreps, delta))
 
 
 def choose_modes(config: Config, task: Task) -> tuple[int, ...]:
     """The user's modes if they can solve the task, or else V*."""
     if config.modes is None:
-        if found := cheapest_sufficient(task.irreps, config.delta):
+        if found := v_star(config.task, config.p, config.delta):
             return found.modes
         problem = f"no set of modes reaches a loss of {config.delta} with an amplitude up to {MAX_AMPLITUDE}"
         raise SettingError("delta", f"{problem}; raise it, or choose the modes yourself")
@@ -32,13 +43,19 @@ def choose_modes(config: Config, task: Task) -> tuple[int, ...]:
     return tuple(config.modes)
 
 
-def resolve(config: Config, preferred: Mapping[str, Any]) -> tuple[Config, Task]:
-    """Fill in the automatic values (first from `preferred`, such as a folder's own), and make the task if it fits."""
-    device = {"dtype": hardware.fastest_dtype(), "vmap_width": hardware.best_vmap_width(config.num_seeds)}
+def resolve(config: Config, preferred: Mapping[str, Any], peers: int = 0) -> tuple[Config, Task]:
+    """Fill in the automatic values (first from `preferred`, such as a folder's own), and make the task if it fits.
+
+    `peers` is the number of runs that share the config's compilation, if there are more than its own.
+    """
+    peers = peers or config.num_seeds
+    if config.vmap_width and config.vmap_width > peers and config.vmap_width != preferred.get("vmap_width"):
+        raise SettingError("vmap_width", f"{config.vmap_width} is more than the {peers} seeds that could share a call")
+    device = {"dtype": hardware.fastest_dtype(), "vmap_width": packing.best_width(config, peers)}
     automatic: dict[str, Any] = derived_defaults(config) | device | dict(preferred)
     config = dataclasses.replace(config, **{k: v for k, v in automatic.items() if getattr(config, k, 0) is None})
-    hardware.check_memory(memory_needs(config))
-    task = modular_task(config.task, config.p)
+    packing.check_memory(config)
+    task = task_of(config.task, config.p)
     return dataclasses.replace(config, modes=choose_modes(config, task)), task
 
 
@@ -65,18 +82,3 @@ def make_run(config: Config, task: Task, seed: int) -> Run:
         basis=task.irreps.basis.astype(np.float32),
         subspace=task.irreps.mask(config.modes or ()),
     )
-
-
-def memory_needs(config: Config) -> dict[str, float]:
-    """An estimate in bytes for the built-in transformer, itemized by the setting that drives each part."""
-    n, d, d_ff, layers, runs = config.n, config.d_model, config.d_ff, config.num_layers, config.num_seeds
-    lanes = Lanes(runs, config.vmap_width or runs)
-    at_once = lanes.width * hardware.concurrent_calls(len(lanes))
-    weights = 4 * (layers * (4 * d * d + 2 * d * d_ff) + 2 * n * d)
-    per_pair = 4 * (SEQUENCE_LENGTH * (20 * d + 4 * d_ff) * layers + 12 * n)
-    # Weights and two moments, and the copies of them that a checkpoint takes.
-    state, tables = 9 * weights * runs, 12 * n * n * runs
-    evaluation = at_once * (per_pair / layers * min(n * n, hardware.evaluation_chunk(lanes.width)) + LOGIT_CACHE_BYTES)
-    largest_size = "d_model" if 2 * d >= d_ff / 2 else "d_ff"
-    needs = {"batch_size": at_once * per_pair * config.pairs_per_step, "p": tables + evaluation, largest_size: state}
-    return needs

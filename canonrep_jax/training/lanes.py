@@ -1,21 +1,23 @@
 """Map a function of one run over many runs.
 
-A lane is `width` runs, stacked and `vmap`ped in one compiled call. An accelerator gets a single lane that holds
-all runs. A CPU gets a lane per run, and works on several at once from threads.
+A lane is the runs of one compiled call: `width` of them `vmap`ped on each device. An accelerator gets a single wide
+lane. A CPU gets a lane per run, and works on several at once from threads.
 """
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from canonrep_jax.training import hardware
 
 T = TypeVar("T")
+BY_RUN = PartitionSpec("runs")
 
 
 def take(tree: Any, index: int) -> Any:
@@ -29,35 +31,57 @@ def stack(trees: Sequence[Any]) -> Any:
 
 @dataclass(frozen=True)
 class Lanes:
-    runs: int
     width: int
+    devices: int = 1
     deterministic: bool = False
 
-    def __len__(self) -> int:
-        return -(-self.runs // self.width)
+    @property
+    def size(self) -> int:
+        return self.width * self.devices
 
-    def members(self, lane: int) -> list[int]:
-        """The runs in a lane. The last lane is filled up with copies of the last run."""
-        return [min(run, self.runs - 1) for run in range(lane * self.width, (lane + 1) * self.width)]
+    @cached_property
+    def sharding(self) -> NamedSharding | None:
+        if self.devices == 1:
+            return None
+        return NamedSharding(Mesh(np.array(jax.local_devices()[: self.devices]), "runs"), BY_RUN)
 
-    def split(self, per_run: Callable[[int], Any]) -> list[Any]:
-        """Put each lane's runs on the device."""
-        return [jax.device_put(stack([per_run(i) for i in self.members(lane)])) for lane in range(len(self))]
+    def group(self, runs: Sequence[T]) -> list[list[T]]:
+        """The runs in each lane. The last lane is filled up with copies of the last run.
 
-    def join(self, lanes: Sequence[Any]) -> Any:
-        """Bring the lanes to the host, as one tree with a leading axis of runs."""
-        return jax.tree.map(lambda *xs: np.concatenate(xs)[: self.runs], *jax.device_get(lanes))
+        >>> Lanes(width=2).group("abc")
+        [['a', 'b'], ['c', 'c']]
+        """
+        padded = [*runs, *[runs[-1]] * (-len(runs) % self.size)]
+        return [padded[first : first + self.size] for first in range(0, len(padded), self.size)]
+
+    def split(self, trees: Sequence[Any]) -> list[Any]:
+        """Put a tree per run on the devices, as a tree per lane."""
+        return [jax.device_put(stack(lane), self.sharding) for lane in self.group(trees)]
+
+    def join(self, lanes: Sequence[Any], runs: range) -> Any:
+        """Bring these runs to the host, as one tree with a leading axis of runs."""
+        first, skip = divmod(runs.start, self.size)
+        needed = jax.device_get(lanes[first : runs[-1] // self.size + 1])
+        return jax.tree.map(lambda *xs: np.concatenate(xs)[skip : skip + len(runs)], *needed)
+
+    def placed(self, shapes: Any) -> Any:
+        """The shapes of a lane's arrays, with the sharding that they will have."""
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self.sharding), shapes)
 
     def vmap(self, f: Callable[..., Any]) -> Callable[..., Any]:
         """`f` over a lane. Positional arguments are per run; keyword arguments are shared."""
 
-        def mapped(*args: Any, **shared: Any) -> Any:
+        def on_one_device(args: Any, shared: Any) -> Any:
             if self.width > 1:
                 return jax.vmap(lambda *one: f(*one, **shared))(*args)
             # The same thing, without the axis of length 1 that slows XLA's CPU kernels by a quarter.
             return jax.tree.map(lambda x: x[None], f(*take(args, 0), **shared))
 
-        return mapped
+        mapped = on_one_device
+        if self.sharding:  # each device runs its own part, with no communication
+            mesh, inputs = self.sharding.mesh, (BY_RUN, PartitionSpec())
+            mapped = jax.shard_map(on_one_device, mesh=mesh, in_specs=inputs, out_specs=BY_RUN, check_vma=False)
+        return lambda *args, **shared: mapped(args, shared)
 
     def jit(self, f: Callable[..., Any], donate: tuple[int, ...] = ()) -> Any:
         return jax.jit(
@@ -65,19 +89,5 @@ class Lanes:
         )
 
     def each(self, work: Callable[..., T], *per_lane: Iterable[Any]) -> list[T]:
-        with ThreadPoolExecutor(hardware.concurrent_calls(len(self))) as pool:
+        with ThreadPoolExecutor(hardware.concurrent_calls(self.devices)) as pool:
             return list(pool.map(work, *per_lane))
-
-
-def compile_in_background(lowered: jax.stages.Lowered, **options: Any) -> Future[Any]:
-    """Programs compile side by side, on daemon threads, so that Ctrl-C does not have to wait for them."""
-    future: Future[Any] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(lowered.compile(options or None))
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return future

@@ -47,7 +47,7 @@ class Info(NamedTuple):
     deviation_loss: Any
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Recipe:
     """What is static: changing any of it means compiling again."""
 

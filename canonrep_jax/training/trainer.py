@@ -1,11 +1,9 @@
-"""The transformer's trainer: it holds the runs on the device, and calls the compiled programs on them."""
+"""The transformer's trainer: it holds a pack of runs on the devices, and calls the compiled programs on them."""
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from concurrent.futures import Future, wait
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -14,10 +12,12 @@ from canonrep_jax.config import Config
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.tasks import Task
 from canonrep_jax.training import hardware
-from canonrep_jax.training.evaluate import Evaluator, apply_chunk, num_chunks, tally_chunk
-from canonrep_jax.training.job import make_run
-from canonrep_jax.training.lanes import Lanes, compile_in_background, take
-from canonrep_jax.training.step import MAX_STEPS_PER_CALL, Info, Recipe, Run, State, advance, init
+from canonrep_jax.training.evaluate import Evaluator, num_chunks
+from canonrep_jax.training.job import Member, make_run
+from canonrep_jax.training.lanes import take
+from canonrep_jax.training.packing import lanes_for
+from canonrep_jax.training.programs import Programs
+from canonrep_jax.training.step import MAX_STEPS_PER_CALL, Info, Recipe
 from canonrep_jax.training.trees import from_arrays, to_arrays, unwrap_keys, wrap_keys
 
 
@@ -27,60 +27,55 @@ class BaseTrainer(ABC):
     max_steps_per_call = MAX_STEPS_PER_CALL
     device = staticmethod(hardware.describe_device)
     fastest_dtype = staticmethod(hardware.fastest_dtype)
+    needs: tuple[str, ...] = ()  # the programs that training calls
 
-    def __init__(self, config: Config, task: Task, recipe: Recipe) -> None:
-        self.config, self.task, self.recipe = config, task, recipe
-        self.lanes = Lanes(config.num_seeds, config.vmap_width or config.num_seeds, config.deterministic)
-        self.chunks = num_chunks(task.n, self.lanes.width)
-        self.diverged = np.zeros(config.num_seeds, bool)
+    def __init__(self, conditions: Sequence[tuple[Config, Task]], programs: Programs) -> None:
+        self.members = [Member(config, task, seed) for config, task in conditions for seed in config.seeds]
+        self.everyone = range(len(self.members))
+        self.programs, self.lanes = programs, programs.lanes
 
-    def start(self, saved: Arrays | None, poll: Callable[[float], None]) -> None:
-        config, recipe, lanes = self.config, self.recipe, self.lanes
-        self.runs = lanes.split(lambda i: make_run(config, self.task, config.seeds[i]))
-        run = self.runs[0]
-        initializer = lanes.jit(partial(init, recipe)).lower(run)
-        shapes = initializer.out_info
-        # It runs once, so optimizing it would take longer than it saves.
-        jobs = {} if saved else {"init": compile_in_background(initializer, xla_backend_optimization_level=0)}
-        jobs |= self.compile_step(run, shapes)
-        poll(0)
-        applier = lanes.jit(partial(apply_chunk, recipe, self.chunks)).lower(run, shapes.params, chunk=np.int32(0))
-        tallier = lanes.jit(partial(tally_chunk, self.chunks)).lower(
-            run, applier.out_info[0], run.subspace, chunk=np.int32(0)
-        )
-        jobs |= {"apply": compile_in_background(applier), "tally": compile_in_background(tallier)}
-        while pending := wait(jobs.values(), timeout=0.2).not_done:
-            poll(1 - len(pending) / len(jobs))
+    @classmethod
+    def alone(cls, config: Config, task: Task, recipe: Recipe) -> Self:
+        """One condition at step 0, ready to advance."""
+        trainer = cls([(config, task)], Programs(recipe, lanes_for(config, config.num_seeds)))
+        trainer.start([None] * config.num_seeds, lambda _: None)
+        return trainer
 
-        self.programs = {name: job.result() for name, job in jobs.items()}
-        if saved:
-            self.diverged = saved["diverged"]
-            self.restore(saved, shapes)
-        else:
-            self.begin(lanes.each(self.programs["init"], self.runs))
+    def start(self, saved: Sequence[Arrays | None], poll: Callable[[float], None]) -> None:
+        lanes, states = self.lanes, {i: state for i, state in enumerate(saved) if state}
+        new = [i for i in self.everyone if i not in states]
+        self.runs = lanes.split([make_run(*member) for member in self.members])
+        self.programs.compile(self.runs[0], (*self.needs, "init") if new else self.needs, poll)
+        if new:
+            initial = lanes.each(self.programs["init"], lanes.split([make_run(*self.members[i]) for i in new]))
+            arrays = to_arrays(lanes.join(unwrap_keys(initial), range(len(new))))
+            states |= {i: take(arrays, position) for position, i in enumerate(new)}
+        self.diverged = np.array([states[i].get("diverged", False) for i in self.everyone])
+        self.load([states[i] for i in self.everyone])
 
-    def evaluate(self, poll: Callable[[float], None]) -> Arrays:
-        evaluator = Evaluator(self.task.irreps, self.config.delta, self.programs["apply"], self.programs["tally"])
-        ticks, total = itertools.count(), 2 * self.chunks * len(self.lanes)
-        lanes = self.lanes.each(partial(evaluator, tick=lambda: poll(next(ticks) / total)), self.runs, self.params())
-        rows = list(itertools.chain(*lanes))[: self.lanes.runs]
+    def evaluate(self, runs: Sequence[int], poll: Callable[[float], None]) -> Arrays:
+        size, params, members = self.lanes.size, self.params(), self.lanes.group(self.members)
+        chunks = num_chunks(self.members[0].task.n, self.lanes.width)
+        evaluator = Evaluator(chunks, self.programs["apply"], self.programs["tally"])
+        needed, ticks = sorted({i // size for i in runs}), itertools.count()
+
+        def evaluate_lane(lane: int) -> list[Arrays]:
+            yardsticks = [(member.task.irreps, member.config.delta) for member in members[lane]]
+            tick = lambda: poll(next(ticks) / (2 * chunks * len(needed)))  # noqa: E731
+            return evaluator(self.runs[lane], params[lane], yardsticks, tick)
+
+        by_lane = dict(zip(needed, self.lanes.each(evaluate_lane, needed), strict=True))
+        rows = [by_lane[i // size][i % size] for i in runs]
         row = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
-        self.diverged = row["diverged"] == 1
+        self.diverged[list(runs)] = row["diverged"] == 1
         return row
 
-    def weights(self) -> Arrays:
-        return to_arrays(self.lanes.join(self.params()))
-
-    def compile_step(self, run: Run, state: State) -> dict[str, Future[Any]]:
-        """Start compiling whatever training needs from XLA."""
-        return {}
+    def weights(self, runs: range) -> Arrays:
+        return to_arrays(self.lanes.join(self.params(), runs))
 
     @abstractmethod
-    def begin(self, states: list[State]) -> None:
-        """Take over each lane's initial state."""
-
-    @abstractmethod
-    def restore(self, saved: Arrays, shapes: State) -> None: ...
+    def load(self, states: Sequence[Arrays]) -> None:
+        """Take over each run's state: this backend's own, or a JAX state at step 0."""
 
     @abstractmethod
     def params(self) -> list[Any]:
@@ -90,33 +85,33 @@ class BaseTrainer(ABC):
     def advance(self, count: int) -> Arrays: ...
 
     @abstractmethod
-    def state(self) -> Arrays: ...
+    def state(self, runs: range) -> Arrays: ...
 
 
 class JaxTrainer(BaseTrainer):
-    def compile_step(self, run: Run, state: State) -> dict[str, Future[Any]]:
-        step = self.lanes.jit(partial(advance, self.recipe), donate=(1,))
-        return {"advance": compile_in_background(step.lower(run, state, count=np.int32(0)))}
+    needs = ("advance",)
 
-    def begin(self, states: list[State]) -> None:
-        self.states = states
-
-    def restore(self, saved: Arrays, shapes: State) -> None:
-        lanes = self.lanes.split(partial(take, from_arrays(saved, jax.eval_shape(unwrap_keys, shapes))))
+    def load(self, states: Sequence[Arrays]) -> None:
+        shapes = self.programs.shapes
+        plain = jax.eval_shape(unwrap_keys, shapes)
+        lanes = self.lanes.split([from_arrays(state, plain) for state in states])
         self.states = [wrap_keys(state, shapes) for state in lanes]
 
     def params(self) -> list[Any]:
         return [state.params for state in self.states]
 
     def advance(self, count: int) -> Arrays:
+        members, program = self.lanes.group(self.everyone), self.programs["advance"]
+
         def advance_lane(lane: int) -> Info:
-            if self.diverged[self.lanes.members(lane)].all():
-                return Info(*np.full((len(Info._fields), self.lanes.width, MAX_STEPS_PER_CALL), np.nan, "float32"))
-            self.states[lane], log = self.programs["advance"](self.runs[lane], self.states[lane], count=np.int32(count))
+            if self.diverged[members[lane]].all():
+                return Info(*np.full((len(Info._fields), self.lanes.size, MAX_STEPS_PER_CALL), np.nan, "float32"))
+            self.states[lane], log = program(self.runs[lane], self.states[lane], count=np.int32(count))
             return jax.device_get(log)
 
-        log = self.lanes.join(self.lanes.each(advance_lane, range(len(self.lanes))))
-        return {name: values[:, :count].T for name, values in log._asdict().items()}
+        log = self.lanes.join(self.lanes.each(advance_lane, range(len(members))), self.everyone)
+        # A diverged run goes on only where its lane holds others, and that must not show.
+        return {name: np.where(self.diverged, np.nan, values[:, :count].T) for name, values in log._asdict().items()}
 
-    def state(self) -> Arrays:
-        return to_arrays(self.lanes.join(unwrap_keys(self.states))) | {"diverged": self.diverged}
+    def state(self, runs: range) -> Arrays:
+        return to_arrays(self.lanes.join(unwrap_keys(self.states), runs)) | {"diverged": self.diverged[runs]}

@@ -15,10 +15,10 @@ def to_arrays(tree: Any) -> Arrays:
 
 
 def from_arrays(arrays: Arrays, like: Any) -> Any:
-    """The inverse, for arrays with a leading axis of runs. They must match `like` in all else."""
+    """The inverse, for one run. `like` has a leading axis of runs, and the arrays must match it in all else."""
     expected = to_arrays(like)
     for name, leaf in expected.items():
-        if name not in arrays or (arrays[name].shape[1:], arrays[name].dtype) != (leaf.shape[1:], leaf.dtype):
+        if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (leaf.shape[1:], leaf.dtype):
             raise CanonrepError(f"the checkpoint does not fit this model and optimizer: {name} differs")
     return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in expected])
 

@@ -1,0 +1,59 @@
+"""canonrep report FOLDER [flags]
+
+Print how a run or a sweep stands, and draw its plots anew. It may still be training.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from canonrep_jax import parsing, plots, progress
+from canonrep_jax.cli import flags
+from canonrep_jax.config import read_settings, setting
+from canonrep_jax.errors import SettingError, UsageError
+from canonrep_jax.loading import Result, Sweep, load
+from canonrep_jax.runs import folder
+from canonrep_jax.sweeps import outcomes, summary
+from canonrep_jax.sweeps.folder import SUMMARY
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportConfig:
+    out: Path | None = setting(None, parsing.path, "where to write the plots (auto: into the folder)")
+    heatmap: Sequence[str] | None = setting(
+        None,
+        lambda value: tuple(name.lower().replace("-", "_") for name in parsing.comma_list(value)),
+        "a sweep's two settings for the heat map, such as frac,lam (auto: those with the most values)",
+    )
+
+    def __post_init__(self) -> None:
+        read_settings(self)
+
+
+def report(loaded: Result | Sweep, config: ReportConfig) -> str:
+    """Write the plots, and a sweep's summary.csv. Returns what to tell the user."""
+    swept = loaded.swept if isinstance(loaded, Sweep) else ()
+    if config.heatmap and not (len(config.heatmap) == 2 == len(set(config.heatmap) & set(swept))):
+        raise SettingError(
+            "heatmap", f"name two of the swept settings; {loaded.path} sweeps {', '.join(swept) or 'none'}"
+        )
+    if isinstance(loaded, Sweep):
+        files = {SUMMARY: summary.as_csv(loaded.summary), **dict(plots.draw_sweep(loaded, config.heatmap))}
+        text = outcomes.report(loaded.summary, swept)
+    else:
+        files, text = {name: plots.draw(name, loaded) for name in plots.RUN_FIGURES}, progress.standing(loaded)
+    folder.write(config.out or loaded.path, files, guest=True)
+    return f"{text}\nWrote {', '.join(files)} in {config.out or loaded.path}"
+
+
+def main(args: Sequence[str]) -> int:
+    options = flags.options_of(ReportConfig)
+    if flags.asks_for_help(args):
+        print(flags.help_text(__doc__, options))
+        return 0
+    given, folders = flags.parse(args, options, positional=True)
+    if len(folders) != 1 or not folders[0].strip():
+        raise UsageError("name one folder, of a run or of a sweep; quote a name that has spaces")
+    config = ReportConfig(**given)
+    print(report(load(folders[0]), config))
+    return 0

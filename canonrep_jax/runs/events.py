@@ -1,0 +1,31 @@
+"""TensorBoard's event files: a directory per seed, made from the history and then kept up with it."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from canonrep_jax.runs.folder import EVENTS
+from canonrep_jax.runs.history import Arrays
+from canonrep_jax.runs.track import Listener, Track
+
+
+@contextmanager
+def event_files(track: Track) -> Iterator[Listener]:
+    """Each start writes them anew, so they hold no step twice and none that a crash has lost."""
+    from tensorboard.summary import Writer  # an extra
+
+    directory, history = track.path / EVENTS, track.history
+    shutil.rmtree(directory, ignore_errors=True)
+    with ExitStack() as stack:
+        folders = [str(directory.absolute() / f"seed_{seed}") for seed in track.plan.axes["seed"]]
+        writers = [stack.enter_context(closing(Writer(folder))) for folder in folders]
+
+        def write(step: int, row: Arrays) -> None:
+            for i, writer in enumerate(writers):
+                for name in (name for name, values in row.items() if values.ndim == 1):
+                    writer.add_scalar(name, row[name][i], step)
+                writer.flush()
+
+        for i, step in enumerate(history.eval_steps):
+            write(int(step), {name: values[i] for name, values in history.evaluations.items()})
+        yield write

@@ -1,0 +1,146 @@
+"""What a sweep has to do: each condition's folder, whether it is finished, and which share a compilation."""
+
+import dataclasses
+import itertools
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from canonrep_jax import parsing
+from canonrep_jax.condition import Condition, identity_of
+from canonrep_jax.config import Config, names_of_kind
+from canonrep_jax.errors import CanonrepError, SettingError, UsageError
+from canonrep_jax.naming import folder_name
+from canonrep_jax.runs import folder, manifest
+from canonrep_jax.sweeps import folder as sweep_folder
+from canonrep_jax.sweeps.folder import Entries
+from canonrep_jax.sweeps.grid import MAX_CONDITIONS
+from canonrep_jax.sweeps.summary import ENDED, progress_of
+from canonrep_jax.wiring import Families, Family, Start
+
+T = TypeVar("T")
+
+
+def within_limit(conditions: Iterable[T]) -> list[T]:
+    if isinstance(conditions, Config | Mapping | str):
+        raise UsageError("a sweep takes a list of conditions; grid(...) makes one from lists of settings")
+    listed = list(itertools.islice(conditions, MAX_CONDITIONS + 1))
+    if not 0 < len(listed) <= MAX_CONDITIONS:
+        raise UsageError(f"a sweep takes from 1 to {MAX_CONDITIONS:,} conditions")
+    return listed
+
+
+def _name(condition: Condition, alone: bool, entries: Entries) -> str:
+    """`grok.py`'s name. The schedule is added only where two conditions differ in nothing else."""
+    if (out := condition.config.out) is not None:
+        if len(Path(out).parts) != 1 or Path(out).is_absolute() or not str(out)[0].isalnum():
+            raise SettingError("out", f"a condition's {str(out)!r} must be a plain name, for its folder in the sweep's")
+        return str(out)
+    short, long = folder_name(condition), folder_name(condition, with_schedule=True)
+    if long in entries:
+        return long
+    earlier = entries.get(short)
+    same = earlier and folder_name(Condition.of(earlier["settings"] | earlier["custom"]), with_schedule=True) == long
+    return short if alone or same else long
+
+
+def name_conditions(conditions: Sequence[Condition], entries: Entries) -> dict[str, Condition]:
+    """By folder name, without repeats. Adding a condition renames no other."""
+
+    def key(condition: Condition) -> tuple[Any, ...]:
+        pieces = map(identity_of, condition.pieces.values())
+        return (folder_name(condition, with_schedule=True), condition.config.out, *pieces)
+
+    distinct = list({key(condition): condition for condition in conditions}.values())
+    namesakes, named = Counter(map(folder_name, distinct)), dict[str, Condition]()
+    for condition in distinct:
+        name = _name(condition, namesakes[folder_name(condition)] == 1, entries)
+        if name in named or name in (sweep_folder.FAILED, sweep_folder.LOGS):
+            raise SettingError("out", f"two things would share the folder {name}; give each condition its own out")
+        named[name] = condition
+    return named
+
+
+def refuse_overlapping_seeds(conditions: Iterable[Condition]) -> None:
+    """--seed=1,2,3 looks like three seeds, but would train 1 to 5, 2 to 6 and 3 to 7."""
+    firsts = defaultdict(set)
+    for condition in conditions:
+        config = condition.config
+        others = [getattr(config, name) for name in names_of_kind("identity", "model") if name != "seed"]
+        firsts[config.num_seeds, (*others, *condition.custom.items())].add(config.seed)
+    for (count, _), seeds in firsts.items():
+        for a, b in itertools.pairwise(sorted(seeds)):
+            if b - a < count:
+                problem = f"{a} and {b} overlap, since each is the first of {count} consecutive seeds"
+                raise SettingError("seed", f"{problem}; for several seeds give one --seed, and --num_seeds")
+
+
+def is_finished(config: Config, path: Path) -> bool:
+    """Whether the results say that a start would change nothing. It needs no checkpoint."""
+    done = progress_of(path)
+    if done.get("stop_reason") not in ENDED:
+        return False
+    stored = vars(Config()) | manifest.read(path)["settings"]
+    ended = done["stop_reason"] == "diverged" or (done["stop_reason"] == "grokked" and config.stop_early)
+    unchanged = config.grok_acc == stored["grok_acc"] and config.tensorboard <= stored["tensorboard"]
+    return unchanged and (ended or done["steps_done"] >= config.steps)
+
+
+def next_start(families: Families, condition: Condition, path: Path) -> Start | None:
+    """None if the condition is finished. Either way, its folder has to hold this very run."""
+    try:
+        finished = is_finished(condition.config, path)
+    except CanonrepError:  # damaged results are made anew from the checkpoint
+        finished = False
+    start = families.prepare(condition, path, manifest.read(path) if finished else folder.inspect(path))
+    return None if finished else start
+
+
+@dataclasses.dataclass(eq=False)
+class Agenda:
+    path: Path
+    conditions: dict[str, Condition]
+    families: Families = dataclasses.field(default_factory=Families)
+    todo: dict[Family, list[Start]] = dataclasses.field(default_factory=dict)
+    finished: list[str] = dataclasses.field(default_factory=list)
+    failed: dict[str, Exception] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """A bad setting is raised. A bad folder is that condition's failure alone."""
+        for name, condition in self.conditions.items():
+            try:
+                start = next_start(self.families, condition, self.path / name)
+            except CanonrepError as error:
+                self.families.prepare(condition, self.path / name, None)
+                self.failed[name] = error
+                continue
+            if start:
+                self.todo.setdefault(start.family, []).append(start)
+            else:
+                self.finished.append(name)
+
+    @property
+    def starts(self) -> list[Start]:
+        return list(itertools.chain(*self.todo.values()))
+
+    @property
+    def entries(self) -> Entries:
+        return {name: {"settings": each.settings, "custom": each.custom} for name, each in self.conditions.items()}
+
+
+def with_peers(conditions: Mapping[str, Condition], most: int = MAX_CONDITIONS) -> dict[str, Condition]:
+    """Count the runs that share each compilation, finished ones too, so that resuming chooses the same width."""
+    seeds = defaultdict(list)
+    for condition in conditions.values():
+        seeds[condition.shapes].append(condition.config.num_seeds)
+    peers = {shapes: sum(sorted(counts)[-most:]) for shapes, counts in seeds.items()}
+    return {name: dataclasses.replace(each, peers=peers[each.shapes]) for name, each in conditions.items()}
+
+
+def plan(conditions: Sequence[Condition], out: str | os.PathLike[str]) -> Agenda:
+    """Check everything that can be checked without compiling or writing."""
+    path = parsing.named("out", parsing.path, out)
+    refuse_overlapping_seeds(conditions)
+    return Agenda(path, with_peers(name_conditions(conditions, sweep_folder.inspect(path))))

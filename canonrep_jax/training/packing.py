@@ -1,0 +1,85 @@
+"""What a job costs, and from that how many runs share a compiled call and how many conditions train at once."""
+
+import dataclasses
+import math
+
+from canonrep_jax.config import Config
+from canonrep_jax.errors import SettingError
+from canonrep_jax.model import SEQUENCE_LENGTH
+from canonrep_jax.training import hardware
+from canonrep_jax.training.evaluate import LOGIT_CACHE_BYTES
+from canonrep_jax.training.hardware import GIB
+from canonrep_jax.training.lanes import Lanes
+
+PAIRS_PER_CALL = 16_384  # an accelerator's products are then large enough; more runs would only pad a sweep's tail
+RUNS_PER_CORE = 3  # so that few cores wait for the last run of a round
+MEMORY_SHARE = 0.5  # of the device's, for what is chosen automatically: the estimate is rough
+
+
+def matrix_flops(config: Config) -> int:
+    """The blocks' and the readout's products in one seed-step: forward, and twice that backward.
+
+    >>> round(matrix_flops(Config(task="div")) / 1e9, 2)
+    3.37
+    """
+    d = config.d_model
+    key_and_value, rest = 2 * d * d, 2 * d * d + 2 * d * config.d_ff
+    last_block = SEQUENCE_LENGTH * key_and_value + rest
+    other_blocks = (config.num_layers - 1) * SEQUENCE_LENGTH * (key_and_value + rest)
+    return 3 * 2 * config.pairs_per_step * (other_blocks + last_block + config.n * d)
+
+
+def lanes_for(config: Config, peers: int) -> Lanes:
+    """`peers` is the number of runs that share the compilation. Devices that would hold only padding stay out."""
+    width = config.vmap_width or config.num_seeds
+    return Lanes(width, min(hardware.num_devices(), math.ceil(peers / width)), config.deterministic)
+
+
+def memory_needs(config: Config, conditions: int = 1) -> dict[str, float]:
+    """A device's bytes for the built-in transformer, estimated, and itemized by the setting that drives each part."""
+    n, d, d_ff, layers = config.n, config.d_model, config.d_ff, config.num_layers
+    lanes = lanes_for(config, conditions * config.num_seeds)
+    count = math.ceil(conditions * config.num_seeds / lanes.size)
+    sharing_memory = lanes.size if hardware.on_cpu() else lanes.width
+    runs, at_once = sharing_memory * count, sharing_memory * min(count, hardware.concurrent_calls(lanes.devices))
+    weights = 4 * (layers * (4 * d * d + 2 * d * d_ff) + 2 * n * d)
+    per_pair = 4 * (SEQUENCE_LENGTH * (20 * d + 4 * d_ff) * layers + 12 * n)
+    # Weights and two moments, and the copies of them that a checkpoint takes.
+    state, tables = 9 * weights * runs, 12 * n * n * runs
+    evaluation = at_once * (per_pair / layers * min(n * n, hardware.evaluation_chunk(lanes.width)) + LOGIT_CACHE_BYTES)
+    largest_size = "d_model" if 2 * d >= d_ff / 2 else "d_ff"
+    return {"batch_size": at_once * per_pair * config.pairs_per_step, "p": tables + evaluation, largest_size: state}
+
+
+def check_memory(config: Config) -> None:
+    needs, limit = memory_needs(config), hardware.memory_limit()
+    if (total := sum(needs.values())) > limit:
+        problem = f"the job needs about {total / GIB:,.1f} GiB, over this device's limit of {limit / GIB:.1f} GiB"
+        raise SettingError(max(needs, key=needs.__getitem__), f"{problem}; lower it, num_seeds or vmap_width")
+
+
+def _fits(config: Config, conditions: int) -> bool:
+    return sum(memory_needs(config, conditions).values()) <= MEMORY_SHARE * hardware.memory_limit()
+
+
+def runs_that_pay(config: Config) -> int:
+    """On one accelerator: whole conditions, and at least one."""
+    return config.num_seeds * max(PAIRS_PER_CALL // config.pairs_per_step // config.num_seeds, 1)
+
+
+def best_width(config: Config, peers: int) -> int:
+    """An accelerator wants many runs in each kernel. A CPU core wants one run, which stays in its cache."""
+    width = 1 if hardware.on_cpu() else min(runs_that_pay(config), math.ceil(peers / hardware.num_devices()))
+    while width > 1 and not _fits(dataclasses.replace(config, vmap_width=width), 1):
+        width = math.ceil(width / 2)
+    return width
+
+
+def pack_size(config: Config, peers: int) -> int:
+    """How many conditions train at once. It does not grow with the sweep, so neither does the memory."""
+    lanes = lanes_for(config, peers)
+    slots = max(lanes.size, RUNS_PER_CORE * hardware.cpu_cores()) if hardware.on_cpu() else lanes.size
+    size = max(min(slots, peers) // config.num_seeds, 1)
+    while size > 1 and not _fits(config, size):
+        size //= 2
+    return size

@@ -1,0 +1,100 @@
+"""Sweeps in other processes: on several devices, killed, and as submitit's jobs."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+from helpers import PATIENCE, ROOT, TINY, as_flags, assert_same_run, contents, summary, wait_until
+
+from canonrep_jax import cli, grid, load, sweep
+from canonrep_jax.runs import checkpoints
+
+
+def test_a_sweep_killed_on_four_devices_resumes_on_one(tmp_path):
+    settings = TINY | {"lam": "0,0.1,1", "num_seeds": 3, "eval_every": 100, "checkpoint_every": 70, "vmap_width": 2}
+    command = [sys.executable, ROOT / "experiments/sweep.py", *as_flags(settings | {"steps": 10**8, "out": tmp_path})]
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            wait_until(
+                lambda: any(summary(x.parent)["steps_done"] > 100 for x in tmp_path.glob("*/summary.json")), process
+            )
+        finally:
+            process.kill()
+        assert b"4 devices" in process.stdout.read()
+    saved = [checkpoints.restore(path)["history.step"] for path in tmp_path.glob("*/checkpoints")]
+    conditions = grid(**settings | {"steps": int(max(saved)) + 30})
+    resumed, whole = sweep(conditions, out=tmp_path), sweep(conditions, out=tmp_path / "whole")
+    for name in whole.runs:  # sharding changes the last bits, and another batch or seed would change the second digit
+        ours, theirs = (np.load(result.path / name / "batches.npz")["loss"] for result in (resumed, whole))
+        np.testing.assert_allclose(ours, theirs, rtol=3e-3, strict=True)
+    assert resumed.metrics.step.tolist() == whole.metrics.step.tolist()
+
+
+def test_a_job_that_is_warned_saves_and_requeues_and_nothing_is_submitted_twice(tmp_path, capsys):
+    out, settings = tmp_path / "a b", TINY | {"lam": "0,1", "steps": 3000, "eval_every": 500}
+    flags = as_flags(settings | {"executor": "local", "out": out})
+    assert cli.run("sweep", flags) == cli.run("sweep", flags) == 0
+    first, _, second, _ = capsys.readouterr().out.splitlines()
+    assert "0 finished, 0 queued, 2 submitted in 1 job" in first
+    assert "0 finished, 2 queued, 0 submitted" in second
+    (job,) = {entry["job"] for entry in json.loads((out / "sweep.json").read_text())["conditions"].values()}
+    controller = psutil.Process(int(job.removeprefix("local:")))
+    try:
+        wait_until(lambda: any(out.glob("*/snapshots/step_100.npz")))
+        controller.children()[0].send_signal(signal.SIGUSR2)  # as Slurm does before the time limit
+        controller.wait(PATIENCE)
+    finally:
+        for process in [*controller.children(), controller] if controller.is_running() else []:
+            process.kill()
+    log = "".join(path.read_text() for path in (out / "logs").glob("*.out"))
+    assert log.count("Requeued job") == 1, log
+    assert cli.run("sweep", flags) == 0
+    assert "2 finished, 0 queued, 0 submitted" in capsys.readouterr().out
+    for name, whole in sweep(grid(**settings), out=tmp_path / "whole").runs.items():
+        assert len(json.loads((out / name / "config.json").read_text())["starts"]) == 2
+        assert_same_run(out / name, whole.path)
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """Stand-ins for Slurm's commands. tests/slurm.sh uses the real ones."""
+    directory = tmp_path / "bin"
+    directory.mkdir()
+    monkeypatch.setenv("PATH", f"{directory}{os.pathsep}{os.environ['PATH']}")
+
+    def install(**scripts):
+        for name, script in scripts.items():
+            (directory / name).write_text(f"#!/bin/sh\n{script}\n")
+            (directory / name).chmod(0o755)
+
+    install(srun="", squeue="", sbatch=f'cp "$1" "{tmp_path}/script"; echo Submitted batch job 7')
+    return install
+
+
+def test_slurm_gets_an_array_of_what_is_not_queued(slurm, tmp_path, capsys):
+    resources = {"executor": "slurm", "partition": "a100", "gpus": 2, "time_limit": "4h", "conditions_per_job": 2}
+    flags = as_flags(TINY | resources | {"task": "add,div", "lam": "0,0.1,1", "out": tmp_path / "out"})
+    assert cli.run("sweep", flags) == 0
+    assert "6 submitted in 4 jobs (7_0, ...)" in capsys.readouterr().out  # no job mixes two shapes
+    for flag in ("array=0-3%4", "partition=a100", "gpus-per-node=2", "time=240", "requeue", "signal=USR2@45"):
+        assert f"#SBATCH --{flag}\n" in (tmp_path / "script").read_text()
+    assert set(load(tmp_path / "out").summary.status) == {"pending"}
+
+    slurm(squeue="echo 7_0; echo 7_3")
+    assert cli.run("sweep", flags) == 0
+    assert "3 queued, 3 submitted in 2 jobs" in capsys.readouterr().out
+
+    before = contents(tmp_path / "out")
+    slurm(squeue="echo Unable to contact slurm controller >&2; exit 1")
+    assert cli.run("sweep", flags) == 1
+    assert "nothing was submitted: Unable to contact" in capsys.readouterr().err
+    assert contents(tmp_path / "out") == before
+    slurm(squeue="", sbatch="echo invalid partition specified >&2; exit 1")
+    assert cli.run("sweep", flags) == 1
+    assert "Slurm refused the jobs: invalid partition specified" in capsys.readouterr().err
