@@ -10,14 +10,17 @@ from canonrep_jax.batch import Batch
 from canonrep_jax.errors import CanonrepError
 
 if TYPE_CHECKING:
+    from canonrep_jax.analysis import Analysis
     from canonrep_jax.api import sweep, train
     from canonrep_jax.config import Config
     from canonrep_jax.loading import Evaluation, Result, Sweep, load
     from canonrep_jax.snapshot import Snapshot
+    from canonrep_jax.subspace import Subspace, canonical_subspace, make_task
     from canonrep_jax.sweeps.cluster_config import Cluster
     from canonrep_jax.sweeps.grid import grid
 
 __all__ = [
+    "Analysis",
     "Batch",
     "CanonrepError",
     "Cluster",
@@ -25,19 +28,24 @@ __all__ = [
     "Evaluation",
     "Result",
     "Snapshot",
+    "Subspace",
     "Sweep",
+    "canonical_subspace",
     "grid",
     "load",
+    "make_task",
     "sweep",
     "train",
 ]
 
 # Imported on first use, so that --help, a bad flag or reading results does not wait for JAX.
 _MODULES = {
+    "analysis": ("Analysis",),
     "api": ("sweep", "train"),
     "config": ("Config",),
     "loading": ("Evaluation", "Result", "Sweep", "load"),
     "snapshot": ("Snapshot",),
+    "subspace": ("Subspace", "canonical_subspace", "make_task"),
     "sweeps.cluster_config": ("Cluster",),
     "sweeps.grid": ("grid",),
 }

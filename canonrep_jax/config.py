@@ -13,6 +13,7 @@ from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
 from canonrep_jax.parsing import Reader, boolean, choice, integer, integer_set, non_negative, positive, share
 from canonrep_jax.tasks import OPERATIONS, num_classes, num_train_pairs
+from canonrep_jax.theory.search import check_range
 
 MAX_P = 4096  # an evaluation reads p³ logits
 MAX_WIDTH = 2**16
@@ -135,11 +136,8 @@ class Config:
             raise SettingError("frac", f"{self.frac} of {self.n**2} pairs leaves {left}")
         if self.d_model % self.num_heads:
             raise SettingError("num_heads", f"{self.num_heads} does not divide d_model, {self.d_model}")
-        if self.modes == ():
-            raise SettingError("modes", "the list is empty")
-        if self.modes and max(self.modes) > self.n // 2:
-            limits = f"the modes of {self.n} classes are 1 to {self.n // 2}"
-            raise SettingError("modes", f"{max(self.modes)} is out of range: {limits}")
+        if self.modes is not None:
+            check_range(self.modes, self.n // 2, self.n)
 
     @classmethod
     def from_preset(cls, name: str, /, **settings: Any) -> Self:
@@ -184,3 +182,14 @@ def derived_defaults(config: Config) -> dict[str, Any]:
         "eval_every": 200 * math.ceil(config.n**2 / 40_000),
         "snapshot_steps": (0, *log_spaced),
     }
+
+
+def named_setting(name: str, value: Any) -> Any:
+    """One setting on its own, checked and in its normal form."""
+    return parsing.named(name, partial(read_setting, field_named(name)), value)
+
+
+def like_setting(name: str) -> Any:
+    """A field for another command's config, which is this one of `Config`."""
+    field = field_named(name)
+    return dataclasses.field(default=field.default, metadata=field.metadata)

@@ -124,3 +124,27 @@ def deviation_metrics(
         "energy_in_subspace": share(energy[subspace].sum(), energy.sum()),
         "readout_deviation": np.nan if readout is None else readout_deviation(readout, irreps, subspace),
     }
+
+
+def all_metrics(
+    irreps: Irreps,
+    subspace: Bool[np.ndarray, " n"],
+    delta: float,
+    sums: Tally,
+    learned: Tally,
+    readout: Float[np.ndarray, "n d"] | None,
+) -> dict[str, float]:
+    """`sums` is tallied for the subspace, and `learned` for the span of the active irreps."""
+    active = active_irreps(sums, irreps)
+    own = deviation_metrics(learned, irreps, active[irreps.column_mode], readout, delta)
+    row = fit_metrics(sums, irreps) | deviation_metrics(sums, irreps, subspace, readout, delta)
+    return row | {f"learned_{name}": value if active.any() else np.nan for name, value in own.items()}
+
+
+def spectra(sums: Tally, irreps: Irreps) -> dict[str, np.ndarray]:
+    """Over the non-trivial modes."""
+    return {
+        "amplitude": amplitudes(sums, irreps)[1:],
+        "active": active_irreps(sums, irreps)[1:],
+        "logit_energy": irreps.sum_by_mode(sums.energy.sum(axis=0) / sums.pairs.sum())[1:],
+    }

@@ -119,13 +119,15 @@ def choice(*names: str, synonyms: Mapping[str, str] | None = None) -> Reader:
     return read
 
 
-def choices(*names: str) -> Reader:
-    """One or more of the names."""
+def several(read: Reader) -> Reader:
+    """A comma list of what `read` takes, without repeats."""
 
-    def read(value: Any) -> tuple[str, ...]:
-        return tuple(choice(*names)(item) for item in _items(value) or [""])
+    def read_all(value: Any) -> tuple[Any, ...]:
+        if not (items := comma_list(value) if isinstance(value, str) else _items(value)):
+            raise ValueError("the list is empty")
+        return tuple(dict.fromkeys(map(read, items)))
 
-    return read
+    return read_all
 
 
 def boolean(value: Any) -> bool:

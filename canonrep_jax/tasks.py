@@ -18,6 +18,7 @@ class Task:
 
     labels: Int[np.ndarray, "n n"]
     irreps: Irreps
+    elements: Int[np.ndarray, " n"]  # what each index stands for
 
     @property
     def n(self) -> int:
@@ -60,7 +61,7 @@ def modular_task(name: str, p: int) -> Task:
     """add, sub, mul or div modulo the odd prime p."""
     decomposition = canonical_decomposition(name, p)
     labels = decomposition.injection[decomposition.quotient_map]
-    return Task(labels, cyclic_irreps(decomposition.discrete_log))
+    return Task(labels, cyclic_irreps(decomposition.discrete_log), decomposition.elements)
 
 
 def num_train_pairs(n: int, frac: float) -> int:

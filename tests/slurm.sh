@@ -10,6 +10,7 @@ if [[ ${1:-} != inside ]]; then
     exec unshare --net --uts --pid --fork --kill-child --mount-proc tests/slurm.sh inside
 fi
 ip link set lo up
+ip address add 127.0.0.2/8 dev lo  # Slurm resolves no address on a host that has only 127.0.0.1
 hostname localhost
 
 PYTHON=${PYTHON:-$PWD/.venv/bin/python}
@@ -73,6 +74,8 @@ sbatch --partition=high --cpus-per-task=2 --output=/dev/null --wrap="sleep 1"
 await '[[ -z $(squeue --noheader) ]]'
 expect "preempted.*requeued" "$(cat "$dir/slurmctld.log")"
 expect "3 finished, 0 queued, 0 submitted" "$(sweep "${array[@]}" "${on_slurm[@]}" --out="$dir/a b")"
+starts=$(cat "$dir/a b"/*/config.json | grep -c '"device"')
+((starts > 3)) && echo "ok: 3 conditions took $starts starts" || exit 1
 sweep "${array[@]}" --out="$dir/alone" > /dev/null
 for run in "$dir"/alone/*/; do
     cmp "$run/metrics.csv" "$dir/a b/$(basename "$run")/metrics.csv"
@@ -82,12 +85,12 @@ echo "ok: the preempted sweep equals an undisturbed one"
 # A job that cannot finish within its time limit saves, requeues itself and goes on. Cancelled, it saves and ends.
 sweep --steps=1e8 --checkpoint_every=1e8 "${on_slurm[@]}" --time_limit=2 --out="$dir/endless"
 steps_done() { grep -h steps_done "$dir"/endless/*/summary.json 2> /dev/null | tr -dc 0-9; }
-await '[[ -n $(steps_done) ]]'
+await 'grep -qs interrupted "$dir"/endless/*/summary.json'
 at_limit=$(steps_done)
 await '[[ $(cat "$dir"/endless/logs/*.out | grep -c "^sweep ") == 2 ]]'
 expect "this job is timed-out" "$(cat "$dir"/endless/logs/*.out)"
-sleep 30
+sleep 20
 scancel --name=canonrep
 await '[[ -z $(squeue --noheader) ]]'
-(($(steps_done) > at_limit))
+((at_limit > 0 && $(steps_done) > at_limit))
 echo "ok: saved step $at_limit at the time limit, and step $(steps_done) when cancelled"

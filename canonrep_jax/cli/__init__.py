@@ -16,6 +16,8 @@ COMMANDS = {
     "sweep": "train every combination of grok's settings, here or on a cluster",
     "report": "print how a run or a sweep stands, and draw its plots anew",
     "compare": "lay the curves of run folders over each other, and tabulate them",
+    "theory": "the paper's tables and Figures 1 to 3, with no training",
+    "analyze": "measure the logits of a model that was trained elsewhere",
     "benchmark": "time the training step against PyTorch, on this device",
 }
 

@@ -23,7 +23,7 @@ PARTS = ("step", "regularizer", "job", "sizes", "sweep")
 
 @dataclass(frozen=True, kw_only=True)
 class BenchmarkConfig:
-    parts: Sequence[str] = setting(",".join(PARTS), parsing.choices(*PARTS), "what to measure")
+    parts: Sequence[str] = setting(PARTS, parsing.several(parsing.choice(*PARTS)), "what to measure")
     rounds: int = setting(9, parsing.integer(1, 1000), "how many turns each contender gets")
     torch_compile: bool = setting(True, parsing.boolean, "also time torch.compile, which needs a C++ compiler")
     json: bool = setting(False, parsing.boolean, "print the figures as JSON")

@@ -33,7 +33,8 @@ def help_text(synopsis: str, options: Sequence[Option]) -> str:
         Option("flagfile", None, "a file of more flags; # starts a comment"),
     ):
         flag = f"--[no]{name}" if isinstance(default, bool) else f"--{name}"
-        text += "" if default is None else f" (default: {str(default).lower()})"
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
+        text += "" if default in (None, ()) else f" (default: {shown})"
         lines.append(textwrap.fill(text, 100, initial_indent=f"  {flag:<20}", subsequent_indent=" " * 22))
     return "\n".join(lines)
 

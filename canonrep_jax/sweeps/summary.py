@@ -2,15 +2,13 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from canonrep_jax import parsing
 from canonrep_jax.condition import PIECES
-from canonrep_jax.config import Config, derived_defaults, field_named, names_of_kind, read_setting
+from canonrep_jax.config import Config, derived_defaults, named_setting, names_of_kind
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.runs import manifest, results
 from canonrep_jax.sweeps import folder
@@ -94,7 +92,7 @@ def select(summary: pd.DataFrame, **settings: Any) -> pd.DataFrame:
     """The rows with these settings, which may be written in any way that `Config` takes."""
     for name, value in settings.items():
         if name not in (*PIECES, "condition", "first_seed"):
-            value = _cell(parsing.named(name, partial(read_setting, field_named(name)), value))
+            value = _cell(named_setting(name, value))
         summary = summary[summary[name].isna() if value is None else summary[name] == value]
     return summary
 

@@ -1,10 +1,13 @@
 """The cheapest sufficient representation V* (Section 3.4, Appendix B.3)."""
 
 import math
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from canonrep_jax.errors import SettingError
 from canonrep_jax.groups import Irreps
 from canonrep_jax.theory.margins import margin_loss, unit_margins
 
@@ -32,21 +35,24 @@ def loss_lower_bound(n: int, amplitude: float) -> float:
     return math.log1p((n - 1) * math.exp(-amplitude * n / (n - 1)))
 
 
-def greedy_search(irreps: Irreps, amplitude: float, delta: float, max_size: float = math.inf) -> Representation | None:
-    """Keep adding the faithful irrep that lowers the loss most, until the loss is at most δ."""
-    if loss_lower_bound(irreps.n, amplitude) > delta:
-        return None
+def greedy_sets(irreps: Irreps, amplitude: float) -> Iterator[Representation]:
+    """A set of each size: keep adding the faithful irrep that lowers the loss most."""
     margins = unit_margins(irreps)
     candidates = [k for k in range(len(margins)) if irreps.is_faithful([k])]
     chosen: list[int] = []
-    while candidates and len(chosen) + 1 <= max_size:
+    while candidates:
         trials = margins[chosen].sum(axis=0) + margins[candidates]
         losses = margin_loss(amplitude / (len(chosen) + 1) * trials)
         best = int(np.argmax(losses <= losses.min() * (1 + TIE)))
         chosen.append(candidates.pop(best))
-        if losses[best] <= delta:
-            return Representation(tuple(chosen), amplitude, float(losses[best]))
-    return None
+        yield Representation(tuple(chosen), amplitude, float(losses[best]))
+
+
+def greedy_search(irreps: Irreps, amplitude: float, delta: float, max_size: int | None = None) -> Representation | None:
+    """The first greedy set whose loss is at most δ."""
+    if loss_lower_bound(irreps.n, amplitude) > delta:
+        return None
+    return next((found for found in islice(greedy_sets(irreps, amplitude), max_size) if found.loss <= delta), None)
 
 
 def cheapest_sufficient(irreps: Irreps, delta: float, c: float = COST_PER_IRREP) -> Representation | None:
@@ -58,7 +64,28 @@ def cheapest_sufficient(irreps: Irreps, delta: float, c: float = COST_PER_IRREP)
     """
     best, least = None, math.inf
     for amplitude in map(float, range(MAX_AMPLITUDE, 0, -1)):
-        found = greedy_search(irreps, amplitude, delta, max_size=least / c)
+        found = greedy_search(irreps, amplitude, delta, max_size=int(least / c) if best else None)
         if found and (price := cost(amplitude, len(found.modes), c)) <= least:
             best, least = found, price
     return best
+
+
+def check_range(modes: Sequence[int], highest: int, n: int) -> None:
+    if not modes:
+        raise SettingError("modes", "the list is empty")
+    if max(modes) > highest:
+        raise SettingError("modes", f"{max(modes)} is out of range: the modes of {n} classes are 1 to {highest}")
+
+
+def choose_modes(irreps: Irreps, delta: float, modes: Sequence[int] | None) -> tuple[int, ...]:
+    """The user's modes if they can solve the task, or else V*."""
+    if modes is None:
+        if found := cheapest_sufficient(irreps, delta):
+            return tuple(sorted(found.modes))
+        problem = f"no set of modes reaches a loss of {delta} with an amplitude up to {MAX_AMPLITUDE}"
+        raise SettingError("delta", f"{problem}; raise it, or choose the modes yourself")
+    check_range(modes, len(irreps.dims) - 1, irreps.n)
+    if not irreps.is_faithful(modes):
+        listed = ", ".join(map(str, modes))
+        raise SettingError("modes", f"{listed} cannot tell all {irreps.n} classes apart; add one coprime to {irreps.n}")
+    return tuple(modes)

@@ -85,20 +85,12 @@ def report(
     extras: Extras,
 ) -> dict[str, Any]:
     """One run's evaluation: numbers, and spectra over the non-trivial modes."""
-    active = metrics.active_irreps(sums, irreps)
-    learned_subspace = active[irreps.column_mode]
-    row: dict[str, Any] = metrics.fit_metrics(sums, irreps)
-    row |= metrics.deviation_metrics(sums, irreps, subspace, extras.readout, delta)
-    for name, value in metrics.deviation_metrics(learned, irreps, learned_subspace, extras.readout, delta).items():
-        row[f"learned_{name}"] = value if active.any() else np.nan
-    row["weight_norm"] = extras.weight_norm
+    row: dict[str, Any] = metrics.all_metrics(irreps, subspace, delta, sums, learned, extras.readout)
+    row |= {"weight_norm": extras.weight_norm} | metrics.spectra(sums, irreps)
 
     residual_energy = np.full(irreps.n, np.nan)
     if extras.feature_sums is not None:  # each class has n pairs
         residual_energy = metrics.column_energy(extras.feature_sums / irreps.n, irreps)
-    row["amplitude"] = metrics.amplitudes(sums, irreps)[1:]
-    row["active"] = active[1:]
-    row["logit_energy"] = irreps.sum_by_mode(sums.energy.sum(axis=0) / sums.pairs.sum())[1:]
     row["residual_energy"] = irreps.sum_by_mode(residual_energy)[1:]
 
     for name, (train, val) in extras.custom_sums.items():

@@ -12,7 +12,7 @@ from canonrep_jax.config import Config, derived_defaults, names_of_kind
 from canonrep_jax.errors import SettingError
 from canonrep_jax.model import Transformer
 from canonrep_jax.tasks import Task, modular_task, shuffled_pairs
-from canonrep_jax.theory.search import MAX_AMPLITUDE, cheapest_sufficient
+from canonrep_jax.theory.search import choose_modes
 from canonrep_jax.training import hardware, packing
 from canonrep_jax.training.penalties import REGULARIZERS
 from canonrep_jax.training.step import Recipe, Run
@@ -27,20 +27,11 @@ class Member(NamedTuple):
 
 
 task_of = lru_cache(maxsize=4)(modular_task)
-v_star = cache(lambda name, p, delta: cheapest_sufficient(task_of(name, p).irreps, delta))
 
 
-def choose_modes(config: Config, task: Task) -> tuple[int, ...]:
-    """The user's modes if they can solve the task, or else V*."""
-    if config.modes is None:
-        if found := v_star(config.task, config.p, config.delta):
-            return found.modes
-        problem = f"no set of modes reaches a loss of {config.delta} with an amplitude up to {MAX_AMPLITUDE}"
-        raise SettingError("delta", f"{problem}; raise it, or choose the modes yourself")
-    if not task.irreps.is_faithful(config.modes):
-        listed = ", ".join(map(str, config.modes))
-        raise SettingError("modes", f"{listed} cannot tell all {task.n} classes apart; add one coprime to {task.n}")
-    return tuple(config.modes)
+@cache
+def modes_of(name: str, p: int, delta: float, modes: tuple[int, ...] | None) -> tuple[int, ...]:
+    return choose_modes(task_of(name, p).irreps, delta, modes)
 
 
 def resolve(config: Config, preferred: Mapping[str, Any], peers: int = 0) -> tuple[Config, Task]:
@@ -55,8 +46,8 @@ def resolve(config: Config, preferred: Mapping[str, Any], peers: int = 0) -> tup
     automatic: dict[str, Any] = derived_defaults(config) | device | dict(preferred)
     config = dataclasses.replace(config, **{k: v for k, v in automatic.items() if getattr(config, k, 0) is None})
     packing.check_memory(config)
-    task = task_of(config.task, config.p)
-    return dataclasses.replace(config, modes=choose_modes(config, task)), task
+    modes = modes_of(config.task, config.p, config.delta, config.modes)
+    return dataclasses.replace(config, modes=modes), task_of(config.task, config.p)
 
 
 def warn_if_penalty_is_void(config: Config, task: Task) -> None:

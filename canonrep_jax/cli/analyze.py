@@ -1,0 +1,167 @@
+"""canonrep analyze --logits=FILE.npy [MORE.npy ...] --task=add --p=113 [flags]
+
+Measure the logits of a model that was trained elsewhere: which modes it has learned, and how far it is from them and
+from V*. A file holds all pairs in natural order, as (p², classes) or (p, p, classes). Several make a time series.
+"""
+
+import glob
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from canonrep_jax import markdown, parsing
+from canonrep_jax.cli import flags
+from canonrep_jax.config import like_setting, read_settings, setting
+from canonrep_jax.errors import SettingError
+from canonrep_jax.runs import folder
+from canonrep_jax.runs.results import as_json
+from canonrep_jax.subspace import Subspace, canonical_subspace, make_task
+from canonrep_jax.theory.symmetry import best_overlap
+
+if TYPE_CHECKING:
+    from canonrep_jax.analysis import Analysis
+
+RELATIVE = ("energy_in_subspace", "projected_loss", "deviation_loss", "deviation_energy")
+OTHERS = ("train_acc", "val_acc", "train_loss", "val_loss", "canonical_energy", "canonical_loss")
+
+
+def files(value: Any) -> tuple[Path, ...]:
+    """Each item is a file, or else a comma list of files and of patterns such as logits_*.npy."""
+    found: list[str] = []
+    for item in value if isinstance(value, list | tuple) else [value]:
+        names = [str(item)] if parsing.path(item).exists() else [name.strip() for name in str(item).split(",")]
+        for name in (str(parsing.path(name)) for name in names if name):
+            if not (matches := [name] if Path(name).exists() else sorted(glob.glob(name))):  # noqa: PTH207
+                raise ValueError(f"there is no file {name}")
+            found += matches
+    if not found:
+        raise ValueError("name a .npy file")
+    return tuple(map(Path, dict.fromkeys(found)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class AnalyzeConfig:
+    logits: Sequence[Path] = setting(
+        (), files, "a .npy file, a comma list, or a pattern. A name's last number is its step"
+    )
+    task: str = like_setting("task")
+    p: int = like_setting("p")
+    train_mask: Path | None = setting(None, parsing.path, "a .npy file, (p²,) or (p, p), true for the training pairs")
+    first_column: int | None = setting(
+        None,
+        parsing.integer(0),
+        "the column of the first class (auto: a column's number is its residue, if there is room)",
+    )
+    modes: Sequence[int] | None = like_setting("modes")
+    delta: float = setting(0.02, parsing.positive, "δ, the target loss, which chooses V*")
+    json: bool = setting(False, parsing.boolean, "print every figure as JSON")
+    out: Path = setting("runs/analysis", parsing.path, "the folder for analysis.csv and the plots")
+
+    def __post_init__(self) -> None:
+        read_settings(self)
+
+
+def read_array(name: str, path: Path) -> np.ndarray:
+    try:
+        return np.lib.format.open_memmap(path, "r")
+    except OSError as error:
+        raise SettingError(name, f"cannot read {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise SettingError(name, f"{path} is no whole array of numbers from numpy.save ({error})") from None
+
+
+def by_step(paths: Sequence[Path]) -> dict[int, Path]:
+    """The step is the last number in which the paths differ. Without one, the files are counted as they were given."""
+    numbers = [[int(number) for number in re.findall(r"\d+", str(path))][::-1] for path in paths]
+    steps = next((column for column in zip(*numbers, strict=False) if len(set(column)) == len(paths) > 1), None)
+    return dict(sorted(zip(steps or range(len(paths)), paths, strict=True)))
+
+
+def analyze(config: AnalyzeConfig, subspace: Subspace) -> dict[int, "Analysis"]:
+    mask = read_array("train_mask", config.train_mask) if config.train_mask else None
+    analyses = {}
+    for step, path in tqdm(by_step(config.logits).items(), unit="file", leave=False, disable=None):
+        logits = read_array("logits", path)
+        try:
+            analyses[step] = subspace.analyze(logits, mask, first_column=config.first_column)
+        except SettingError as error:
+            name, problem = error.args
+            raise SettingError(name, f"{path if name == 'logits' else config.train_mask}: {problem}") from None
+    if mask is None:
+        warnings.warn(
+            "with no --train_mask all pairs count as held out, so what is memorized looks learned", stacklevel=1
+        )
+    return analyses
+
+
+def describe(analysis: "Analysis", subspace: Subspace, name: str) -> str:
+    """The model's own subspace first."""
+
+    def number(key: str) -> str:
+        return "" if np.isnan(analysis.metrics[key]) else f"{analysis.metrics[key]:.4g}"
+
+    own, modes = analysis.active_irreps, subspace.modes
+    amplitudes = ", ".join(f"{k} ({analysis.spectrum.amplitude[k]:.2f})" for k in own)
+    shared = f"{len(set(own) & set(modes))}, and at most {best_overlap(subspace.task.n, modes, own)} under any k → uk"
+    lines = [
+        f"Learned subspace: {len(own)} active irreps" + (f", with their amplitudes: {amplitudes}" if own else ""),
+        f"{name}: modes {', '.join(map(str, modes))}. The model has {shared}.",
+        *([f"Left out: {'; '.join(analysis.left_out)}."] if analysis.left_out else []),
+        "",
+        markdown.table(["", "Learned subspace", name], [[x, number(f"learned_{x}"), number(x)] for x in RELATIVE]),
+        "",
+        markdown.table(OTHERS, [list(map(number, OTHERS))]),
+    ]
+    return "\n".join(lines)
+
+
+def write(config: AnalyzeConfig, subspace: Subspace, analyses: dict[int, "Analysis"]) -> list[str]:
+    from canonrep_jax.plots import analysis as plots
+    from canonrep_jax.plots.style import as_png
+
+    table = pd.DataFrame([{"step": step} | each.metrics for step, each in analyses.items()])
+    spectra, title = [each.spectrum for each in analyses.values()], f"{config.task} mod {config.p}"
+    note = "" if config.train_mask else "; all pairs count as held out"
+    last = by_step(config.logits)[max(analyses)].name
+    contents = {
+        "analysis.csv": table.to_csv(index=False, float_format="%.7g", lineterminator="\n").encode(),
+        "analysis-modes.png": as_png(plots.spectrum(spectra[-1], subspace.modes, f"{title}, {last}{note}")),
+    }
+    if spectra[1:]:
+        contents["analysis-series.png"] = as_png(plots.series(table, spectra, title + note))
+    folder.write(config.out, contents, guest=True)
+    if not spectra[1:]:  # an earlier series would look like this model's
+        (config.out / "analysis-series.png").unlink(missing_ok=True)
+    return list(contents)
+
+
+def main(args: Sequence[str]) -> int:
+    options = flags.options_of(AnalyzeConfig)
+    if flags.asks_for_help(args):
+        print(flags.help_text(__doc__, options))
+        return 0
+    given, more = flags.parse(args, options, positional=True)
+    given["logits"] = [given["logits"], *more] if "logits" in given else more
+    config = AnalyzeConfig(**given)
+    subspace = canonical_subspace(make_task(config.task, config.p), delta=config.delta, modes=config.modes)
+    analyses = analyze(config, subspace)
+    written, paths, last = write(config, subspace, analyses), by_step(config.logits), max(analyses)
+    if config.json:
+        rows = [
+            {"file": str(paths[step]), "step": step, "active_irreps": each.active_irreps, "left_out": each.left_out}
+            | each.metrics
+            for step, each in analyses.items()
+        ]
+        print(as_json({"modes": subspace.modes, "files": rows}).decode(), end="")
+    else:
+        print(f"{paths[last]}" + (f", the last of {len(paths)} files" if len(paths) > 1 else ""))
+        print(describe(analyses[last], subspace, "--modes" if config.modes else "V*"))
+        print(f"\nWrote {', '.join(written)} in {config.out}")
+    return 0

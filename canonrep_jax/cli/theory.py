@@ -1,0 +1,132 @@
+"""canonrep theory [flags]
+
+The paper's Tables 1 to 9 for any prime: the fewest irreps that reach a loss δ at a total amplitude A, and their cost.
+With --out, also its Figures 1 to 3. Nothing is trained.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm import tqdm
+
+from canonrep_jax import markdown, parsing
+from canonrep_jax.cli import flags
+from canonrep_jax.config import like_setting, odd_prime, read_settings, setting
+from canonrep_jax.errors import SettingError
+from canonrep_jax.parsing import boolean, choice, several
+from canonrep_jax.runs import folder
+from canonrep_jax.tasks import modular_task, num_classes
+from canonrep_jax.theory import tables
+from canonrep_jax.theory.search import cost
+
+MAX_AMPLITUDE = 100  # past this, exp(-2A) nears the limits of a float
+MAX_CELLS = 10_000
+COSTS = [f"cost_c{c}" for c in tables.COSTS_PER_IRREP]
+FORMS = {"delta": "g", "amplitude": "g", "m": ".0f", "greedy_m": ".0f", "alpha": ".2f", "loss": ".4f"}
+
+
+def prime(value: Any) -> int:
+    return 2 if str(value).strip() == "2" else odd_prime(value)
+
+
+amplitude = parsing.real(lambda x: 0 < x <= MAX_AMPLITUDE, f"above 0 and at most {MAX_AMPLITUDE}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TheoryConfig:
+    task: str = like_setting("task")
+    p: Sequence[int] = setting(tables.PRIMES, several(prime), "primes")
+    delta: Sequence[float] = setting(tables.DELTAS, several(parsing.positive), "target losses δ")
+    amplitude: Sequence[float] = setting(tables.AMPLITUDES, several(amplitude), "total amplitudes A")
+    search: str = setting("greedy", choice("greedy", "exact"), "greedy, as in the paper, or exact")
+    max_work: float | None = setting(
+        None, parsing.positive, f"exact: the most multiplications for one A and size (auto: {tables.MAX_WORK:g})"
+    )
+    unequal: bool = setting(False, boolean, "share A among the modes in the best way, not equally")
+    improved: bool = setting(False, boolean, "list only the cells with fewer modes than the paper's search finds")
+    format: str = setting("table", choice("table", "csv"), "table or csv")
+    out: Path | None = setting(None, parsing.path, "a folder for Figures 1 to 3")
+
+    def __post_init__(self) -> None:
+        read_settings(self)
+        if self.max_work and self.search == "greedy":
+            raise SettingError("max_work", "has no effect without --search=exact")
+        if self.improved and not self.beyond_the_paper:
+            raise SettingError("improved", "needs --search=exact or --unequal")
+        if num_classes(self.task, min(self.p)) < 2:
+            raise SettingError("p", f"{self.task} mod 2 has a single class")
+        if len(self.p) * len(self.delta) * len(self.amplitude) > MAX_CELLS:
+            raise SettingError("amplitude", f"with --p and --delta, these are over the limit of {MAX_CELLS:,} cells")
+
+    @property
+    def beyond_the_paper(self) -> bool:
+        return self.search == "exact" or self.unequal
+
+
+def _rows(config: TheoryConfig, p: int) -> Iterator[dict[str, Any]]:
+    irreps = modular_task(config.task, p).irreps
+    options = (config.search == "exact", config.unequal, config.max_work or tables.MAX_WORK)
+    for A in tqdm(map(float, config.amplitude), f"p = {p}", len(config.amplitude), leave=False, disable=None):
+        greedy = tables.fewest_modes(irreps, A, config.delta)
+        cells = tables.fewest_modes(irreps, A, config.delta, *options) if config.beyond_the_paper else greedy
+        for delta, cell in cells.items():
+            m = len(cell.modes)
+            row: dict[str, Any] = {
+                "p": p,
+                "delta": delta,
+                "amplitude": A,
+                "m": m or None,
+                "alpha": A / m if m else None,
+            }
+            row |= {"loss": cell.loss} | {
+                f"cost_c{c}": cost(A, m, float(c)) if m else None for c in tables.COSTS_PER_IRREP
+            }
+            row["modes"] = " ".join(map(str, cell.modes))
+            if config.beyond_the_paper:
+                row |= {"greedy_m": len(greedy[delta].modes) or None, "proved": "yes" if cell.proved else "no"}
+            yield row | ({"amplitudes": " ".join(f"{x:.3f}" for x in cell.amplitudes)} if config.unequal else {})
+
+
+def theory(config: TheoryConfig) -> pd.DataFrame:
+    """A row per prime, δ and amplitude. An empty m means that no set reaches δ."""
+    table = pd.DataFrame([row for p in config.p for row in _rows(config, p)])
+    numbers = [name for name in (*FORMS, *COSTS) if name in table]
+    return table.astype(dict.fromkeys(numbers, float)).sort_values(["p", "delta", "amplitude"], ignore_index=True)
+
+
+def formatted(table: pd.DataFrame) -> pd.DataFrame:
+    """With the paper's digits."""
+    forms = {name: form for name, form in (FORMS | dict.fromkeys(COSTS, ".2f")).items() if name in table}
+    return table.assign(
+        **{name: ["" if pd.isna(x) else format(x, form) for x in table[name]] for name, form in forms.items()}
+    )
+
+
+def draw(config: TheoryConfig, table: pd.DataFrame, out: Path) -> None:
+    from canonrep_jax.plots import style, theory  # here, so that a table need not wait for matplotlib
+
+    title = f"{config.task}, by the {config.search} search" + (", with unequal amplitudes" if config.unequal else "")
+    figures = (theory.decomposition(config.task), theory.additive_margins(config.task), theory.costs(table, title))
+    folder.write(out, {f"figure{i}.png": style.as_png(figure) for i, figure in enumerate(figures, 1)})
+
+
+def main(args: Sequence[str]) -> int:
+    options = flags.options_of(TheoryConfig)
+    if flags.asks_for_help(args):
+        print(flags.help_text(__doc__, options))
+        return 0
+    config = TheoryConfig(**flags.parse(args, options)[0])
+    table = theory(config)
+    text = formatted(table[table.m < table.greedy_m.fillna(float("inf"))] if config.improved else table)
+    if config.format == "csv":
+        print(text.to_csv(index=False, lineterminator="\n"), end="")
+    else:
+        print(markdown.table(list(text.columns), text.replace({"m": {"": "infeasible"}}).to_numpy()))
+        if config.beyond_the_paper and (text.proved == "no").any():
+            print("\nWhere proved is no, the set is the best that was found, and fewer modes may do.")
+    if config.out:
+        draw(config, table, config.out)
+    return 0

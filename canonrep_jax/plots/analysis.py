@@ -1,0 +1,65 @@
+"""Figures of logits that were made elsewhere. The model's own modes come first, since V* is one choice of many."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from canonrep_jax.plots.curves import share_axis
+from canonrep_jax.plots.style import COLOURS, GREY, legend, panels, step_axis
+
+BLUE, RED, GREEN = COLOURS[:3]
+
+
+def spectrum(table: pd.DataFrame, modes: Sequence[int], title: str) -> Figure:
+    figure, axes = panels(1, 2, title)
+    share = table.logit_energy / max(table.logit_energy.sum(), 1e-30)
+    for ax, values in zip(axes, (table.amplitude, share), strict=True):
+        for active, colour, label in ((True, BLUE, "the model's active irreps"), (False, GREY, "other modes")):
+            if len(part := values[table.active == active]):
+                ax.bar(part.index, part, color=colour, label=label)
+        at_top = ax.get_xaxis_transform()
+        ax.plot(modes, [1.02] * len(modes), "v", color=RED, ms=5, transform=at_top, clip_on=False, label="the subspace")
+        ax.set_xlabel("mode $k$")
+        ax.locator_params("x", integer=True)
+    axes[0].set_ylabel(r"held-out amplitude $\alpha_k$")
+    axes[1].set_ylabel("share of logit energy")
+    legend(axes[1])
+    return figure
+
+
+def series(table: pd.DataFrame, spectra: Sequence[pd.DataFrame], title: str) -> Figure:
+    """`table` has a row per file, in the order of its column `step`."""
+    figure, (accuracy, energy, deviation, amplitudes) = panels(2, 2, title)
+    lines = {
+        accuracy: [("val_acc", "held-out", BLUE, "-"), ("train_acc", "training", BLUE, "--")],
+        energy: [
+            ("learned_energy_in_subspace", "in its own active irreps", BLUE, "-"),
+            ("canonical_energy", "in the canonical form (held-out)", GREEN, "-"),
+            ("energy_in_subspace", "in the subspace", RED, "--"),
+        ],
+        deviation: [
+            ("learned_deviation_loss", "from its own active irreps", BLUE, "-"),
+            ("deviation_loss", "from the subspace", RED, "--"),
+        ],
+    }
+    for ax, curves in lines.items():
+        for name, label, colour, style in curves:
+            if table[name].notna().any():
+                ax.plot(table.step, table[name], style, color=colour, marker="o", markersize=3, label=label)
+        step_axis(ax, table.step.to_numpy())
+        legend(ax)
+    share_axis(accuracy, "accuracy")
+    share_axis(energy, "share of logit energy")
+    deviation.set_ylabel("deviation loss $d_L(H)$")
+
+    values, modes = np.stack([each.amplitude for each in spectra], axis=1), spectra[0].index
+    largest = max(np.abs(values).max(), 1e-12)
+    image = amplitudes.pcolormesh(range(len(table)), modes, values, cmap="RdBu", vmin=-largest, vmax=largest)
+    shown = np.unique(np.linspace(0, len(table) - 1, 6).round().astype(int))
+    amplitudes.set(
+        xticks=shown, xticklabels=table.step.iloc[shown], xlabel="step (a column per file)", ylabel="mode $k$"
+    )
+    figure.colorbar(image, ax=amplitudes, label=r"held-out amplitude $\alpha_k$", pad=0.02)
+    return figure

@@ -1,0 +1,99 @@
+"""The paper's Figures 1 to 3."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullLocator
+
+from canonrep_jax.plots.style import COLOURS, GREY, legend, panels
+from canonrep_jax.tasks import Task, modular_task
+from canonrep_jax.theory.margins import unit_margins
+from canonrep_jax.theory.representations import irrep_representation
+from canonrep_jax.theory.search import COST_PER_IRREP
+
+SMALL_PRIME = 7
+
+
+def _circle(ax: Axes, task: Task, mode: int, leftwards: bool = False) -> np.ndarray:
+    """Each class under one irrep, with its residue."""
+    irreps, elements = task.irreps, task.elements
+    points, _ = irrep_representation(irreps, np.eye(len(irreps.dims))[mode])
+    angle = np.linspace(0, 2 * np.pi, 200)
+    ax.plot(np.cos(angle), np.sin(angle), color=GREY, linewidth=0.8)
+    for point in np.unique(points.round(6) + 0.0, axis=0):
+        there = elements[np.abs(points - point[None, :]).sum(axis=1) < 1e-5]
+        ax.text(
+            *(point - (0.2, 0) if leftwards else 1.22 * point), ", ".join(map(str, there)), ha="center", va="center"
+        )
+    ax.set(aspect="equal", xlim=(-1.45, 1.45), ylim=(-1.35, 1.35))
+    ax.set_axis_off()
+    return points
+
+
+def decomposition(name: str) -> Figure:
+    """Figure 1: the pairs fall into classes, which one faithful irrep puts on a circle."""
+    task = modular_task(name, SMALL_PRIME)
+    labels, elements = task.labels, task.elements
+    figure, (table, circle) = panels(1, 2, f"Figure 1: the canonical decomposition of {name} mod {SMALL_PRIME}")
+    colours = colormaps["Set2"](np.arange(len(labels)))
+    table.imshow(colours[labels])
+    for (a, b), label in np.ndenumerate(labels):
+        table.text(b, a, str(elements[label]), ha="center", va="center")
+    table.set(xlabel="b", ylabel="a", title="the quotient map π")
+    table.set(xticks=range(len(labels)), xticklabels=elements, yticks=range(len(labels)), yticklabels=elements)
+    x, y = _circle(circle, task, 1).T
+    circle.scatter(x, y, c=colours, s=160, zorder=3)
+    circle.set_title("a canonical representation: the irrep k = 1")
+    return figure
+
+
+def additive_margins(name: str) -> Figure:
+    """Figure 2: each irrep leaves some wrong class close, and their margins add."""
+    task = modular_task(name, SMALL_PRIME)
+    irreps, elements = task.irreps, task.elements
+    title = f"Figure 2: margins at amplitude 1 in {name} mod {SMALL_PRIME}, when the answer is {elements[0]}"
+    figure, (*circles, bars) = panels(1, 3, title)
+    margins, below = unit_margins(irreps), np.zeros(irreps.n - 1)
+    for mode, (ax, colour) in enumerate(zip(circles, COLOURS, strict=False), 1):
+        points = _circle(ax, task, mode, leftwards=True)
+        ax.scatter(*points.T, color=GREY, zorder=3)
+        ax.axvline(1, color=GREY, linewidth=0.6, linestyle=":")
+        ax.hlines(points[:, 1], points[:, 0], 1, color=colour, linewidth=2.5)
+        ax.set_title(rf"irrep k = {mode}: $\gamma = 1 - \cos(2\pi k \Delta / n)$")
+        bars.bar(elements[1:], margins[mode], bottom=below, color=colour, label=f"k = {mode}")
+        below = below + margins[mode]
+    bars.set(xlabel="wrong class", ylabel="margin", title="their direct sum", xticks=elements[1:])
+    bars.set_ylim(0, 1.3 * below.max())
+    legend(bars)
+    return figure
+
+
+def costs(table: pd.DataFrame, title: str) -> Figure:
+    """Figure 3, with a row per prime: the fewest modes at each amplitude, and what they cost."""
+    figure, axes = panels(table.p.nunique(), 2, f"Figure 3: {title}")
+    for (p, rows), sizes, prices in zip(table.groupby("p"), axes[::2], axes[1::2], strict=True):
+        feasible = rows.dropna(subset="m").astype({"m": float})
+        for i, (delta, cells) in enumerate(feasible.groupby("delta")):
+            style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "marker": "o", "markersize": 3}
+            sizes.plot(cells.amplitude, cells.m, label=f"δ = {delta:g}", **style)
+            cheapest = cells.groupby("m")[f"cost_c{COST_PER_IRREP:g}"].min()
+            prices.plot(cheapest, label=f"δ = {delta:g}: cheapest with {cheapest.idxmin():g}", **style)
+            prices.plot(cheapest.idxmin(), cheapest.min(), "o", color=style["color"], markersize=9, fillstyle="none")
+        sizes.set(xlabel="total amplitude A", ylabel="fewest irreps m", title=f"p = {p}")
+        prices.set(xlabel="irreps m", ylabel=f"least cost A²/m + {COST_PER_IRREP:g}m", title=f"p = {p}")
+        if feasible.empty:
+            continue
+        sizes.set_yscale("log")
+        prices.set(xscale="log", yscale="log")
+        for axis in (sizes.yaxis, prices.xaxis, prices.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 3, 4, 6, 8)))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_locator(NullLocator())
+        for ax in (sizes, prices):
+            ax.grid(alpha=0.25, linewidth=0.5)
+            legend(ax)
+    return figure
