@@ -33,3 +33,19 @@ def figures_only_where_marked(request, monkeypatch):
     if not request.node.get_closest_marker("figures"):
         monkeypatch.setattr("canonrep_jax.plots.RUN_FIGURES", ())
         monkeypatch.setattr("canonrep_jax.plots.SWEEP_FIGURES", ())
+
+
+@pytest.fixture
+def slurm(tmp_path, monkeypatch):
+    """Stand-ins for Slurm's commands. tests/slurm.sh uses the real ones."""
+    directory = tmp_path / "bin"
+    directory.mkdir()
+    monkeypatch.setenv("PATH", f"{directory}{os.pathsep}{os.environ['PATH']}")
+
+    def install(**scripts):
+        for name, script in scripts.items():
+            (directory / name).write_text(f"#!/bin/sh\n{script}\n")
+            (directory / name).chmod(0o755)
+
+    install(srun="", squeue="", sbatch=f'cp "$1" "{tmp_path}/script"; echo Submitted batch job 7')
+    return install

@@ -21,6 +21,11 @@ def tiny(**changes):
     return Config(**TINY | changes)
 
 
+def tiny_scale():
+    """In place of the paper's conditions."""
+    return [TINY | {"steps": 40, "snapshot_steps": [20], "lam": lam} for lam in (0, 0.1)]
+
+
 def as_flags(settings):
     return [f"--{name}={value}" for name, value in settings.items()]
 

@@ -8,7 +8,6 @@ import sys
 
 import numpy as np
 import psutil
-import pytest
 from helpers import PATIENCE, ROOT, TINY, as_flags, assert_same_run, contents, summary, wait_until
 
 from canonrep_jax import cli, grid, load, sweep
@@ -59,22 +58,6 @@ def test_a_job_that_is_warned_saves_and_requeues_and_nothing_is_submitted_twice(
     for name, whole in sweep(grid(**settings), out=tmp_path / "whole").runs.items():
         assert len(json.loads((out / name / "config.json").read_text())["starts"]) == 2
         assert_same_run(out / name, whole.path)
-
-
-@pytest.fixture
-def slurm(tmp_path, monkeypatch):
-    """Stand-ins for Slurm's commands. tests/slurm.sh uses the real ones."""
-    directory = tmp_path / "bin"
-    directory.mkdir()
-    monkeypatch.setenv("PATH", f"{directory}{os.pathsep}{os.environ['PATH']}")
-
-    def install(**scripts):
-        for name, script in scripts.items():
-            (directory / name).write_text(f"#!/bin/sh\n{script}\n")
-            (directory / name).chmod(0o755)
-
-    install(srun="", squeue="", sbatch=f'cp "$1" "{tmp_path}/script"; echo Submitted batch job 7')
-    return install
 
 
 def test_slurm_gets_an_array_of_what_is_not_queued(slurm, tmp_path, capsys):

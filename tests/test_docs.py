@@ -1,19 +1,62 @@
 import dataclasses
 import re
 import runpy
+import shlex
+import shutil
+import sys
+from unittest.mock import MagicMock
 
-from helpers import ROOT
+import pytest
+from helpers import DATA, MODEL, ROOT, tiny_scale
 
-from canonrep_jax import Config, load
+from canonrep_jax import Config, cli, load, wiring
+from canonrep_jax.paper import design
+
+DOCUMENTS = ["README.md", "results/README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"```python\n(.*?)```|^ *(?:python experiments/(\w+)\.py|canonrep (\w+))([^\n]*)", re.S | re.M)
 
 
-def test_the_worked_example_runs(tmp_path, monkeypatch):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-ideas.md").read_text(), re.S)
+@pytest.fixture
+def shrunk(monkeypatch):
+    """Examples run as they are written, but what they train is tiny. The benchmark and W&B are stood in for."""
+    prepare = wiring.Families.prepare
+
+    def prepare_tiny(families, condition, *rest):
+        if "model" not in condition.pieces:
+            sizes = {name: DATA[name] for name in ("p", "batch_size", "num_seeds", "deterministic", "modes")}
+            config = dataclasses.replace(condition.config, **sizes, **MODEL, steps=min(condition.config.steps, 100))
+            condition = dataclasses.replace(condition, config=config)
+        return prepare(families, condition, *rest)
+
+    monkeypatch.setattr(wiring.Families, "prepare", prepare_tiny)
+    monkeypatch.setitem(design.SCALES, "cpu", tiny_scale)
+    monkeypatch.setitem(design.SCALES, "paper", tiny_scale)
+    monkeypatch.setitem(sys.modules, "wandb", MagicMock())
+    monkeypatch.setattr(
+        "canonrep_jax.benchmark.suite.measure", lambda *_: {"versions": {}, "device": "", "default_dtype": ""}
+    )
+    monkeypatch.setattr("canonrep_jax.sweeps.dry_run.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("canonrep_jax.theory.tables.MAX_WORK", 1e6)
+    monkeypatch.setattr("canonrep_jax.theory.exact.RESTARTS", 0)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)  # other tests render them
+
+
+@pytest.mark.parametrize("document", DOCUMENTS)
+def test_every_example_runs(document, shrunk, slurm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "idea.py").write_text(code)
-    table = runpy.run_path("idea.py", run_name="__main__")["result"].metrics
-    last = table[table.step == table.step.max()]
-    assert (last.train_acc > 0.9).all() and (last.custom_train_margin > 0).all()
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    shutil.copytree(ROOT / "results", "results", ignore=shutil.ignore_patterns("*.png"))
+    if document == "docs/pytorch.md":  # it reads the README's run
+        cli.run("grok", ["--task=div", "--frac=0.1"])
+    for code, script, command, flags in EXAMPLE.findall((ROOT / document).read_text()):
+        if code:
+            (tmp_path / "idea.py").write_text(code)
+            found = runpy.run_path("idea.py", run_name="__main__")
+        else:
+            assert cli.run(script or command, shlex.split(flags.partition(" > ")[0], comments=True)) == 0, flags
+    if document == "docs/own-ideas.md":
+        last = found["result"].metrics.query("step == step.max()")
+        assert (last.train_acc > 0.9).all() and (last.custom_train_margin > 0).all()
 
 
 def test_every_setting_and_every_column_is_documented():

@@ -17,6 +17,7 @@ COMMANDS = {
     "report": "print how a run or a sweep stands, and draw its plots anew",
     "compare": "lay the curves of run folders over each other, and tabulate them",
     "theory": "the paper's tables and Figures 1 to 3, with no training",
+    "paper": "run the paper's experiments, draw them, and judge its claims",
     "analyze": "measure the logits of a model that was trained elsewhere",
     "benchmark": "time the training step against PyTorch, on this device",
 }

@@ -26,9 +26,8 @@ def _circle(ax: Axes, task: Task, mode: int, leftwards: bool = False) -> np.ndar
     ax.plot(np.cos(angle), np.sin(angle), color=GREY, linewidth=0.8)
     for point in np.unique(points.round(6) + 0.0, axis=0):
         there = elements[np.abs(points - point[None, :]).sum(axis=1) < 1e-5]
-        ax.text(
-            *(point - (0.2, 0) if leftwards else 1.22 * point), ", ".join(map(str, there)), ha="center", va="center"
-        )
+        x, y = point - (0.2, 0) if leftwards else 1.22 * point
+        ax.text(x, y, ", ".join(map(str, there)), ha="center", va="center")
     ax.set(aspect="equal", xlim=(-1.45, 1.45), ylim=(-1.35, 1.35))
     ax.set_axis_off()
     return points

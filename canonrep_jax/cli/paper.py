@@ -1,0 +1,83 @@
+"""canonrep paper [flags]
+
+Run the paper's Experiments 1 to 4 as one sweep, draw them, and judge each of its claims. The same command resumes.
+"""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from canonrep_jax import parsing
+from canonrep_jax.cli import flags, sweep
+from canonrep_jax.config import read_settings, setting
+from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.loading import load_sweep
+from canonrep_jax.paper.design import SCALES
+from canonrep_jax.runs import folder
+
+FIGURES = "figures"
+VERDICTS = "verdicts.md"
+MARKED = re.compile(r"(?<=<!-- verdicts -->\n).*?(?=\n?<!-- end of verdicts -->)", re.S)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PaperConfig:
+    scale: str = setting(
+        "cpu",
+        parsing.choice(*SCALES),
+        "cpu: about three hours on two cores. paper: the full grid, for a GPU or a cluster",
+    )
+    out: Path | None = setting(None, parsing.path, "the sweep's folder (auto: runs/paper-SCALE)")
+    train: bool = setting(True, parsing.boolean, "train what is missing, or only draw and judge what is there")
+    readme: Path | None = setting(None, parsing.path, "a document whose marked table of verdicts is to be replaced")
+
+    def __post_init__(self) -> None:
+        read_settings(self)
+        if self.readme and not (self.readme.is_file() and MARKED.search(self.readme.read_text(encoding="utf-8"))):
+            raise SettingError("readme", f"{self.readme} has no lines <!-- verdicts --> and <!-- end of verdicts -->")
+
+    @property
+    def folder(self) -> Path:
+        return self.out or Path("runs", f"paper-{self.scale}")
+
+
+def judge(config: PaperConfig) -> str:
+    """Write the figures and the verdicts from the conditions that have ended, and return the verdicts."""
+    from canonrep_jax.paper import evidence, verdicts
+    from canonrep_jax.plots import paper, style
+
+    runs, command = evidence.Evidence.of(load_sweep(config.folder)), f"`paper.py --scale={config.scale}`"
+    if runs.seeds.empty:
+        raise CanonrepError(f"no condition in {config.folder} has ended yet")
+    for name, figure in paper.figures(runs):
+        folder.write(config.folder / FIGURES, {f"{name}.png": style.as_png(figure)}, guest=True)
+    table = verdicts.table(runs, command, f"{FIGURES}/")
+    folder.write(config.folder, {VERDICTS: f"{table}\n".encode()}, guest=True)
+    if readme := config.readme:
+        way = Path(os.path.relpath(config.folder / FIGURES, readme.parent)).as_posix()
+        linked = table.replace(f"]({FIGURES}/", f"]({way}/")
+        text = MARKED.sub(lambda found: linked + "\n" * (not found[0]), readme.read_text(encoding="utf-8"), count=1)
+        folder.write(readme.parent, {readme.name: text.encode()}, guest=True)
+    return table
+
+
+def main(args: Sequence[str]) -> int:
+    options = [*flags.options_of(PaperConfig), *sweep.HOW]
+    if flags.asks_for_help(args):
+        print(flags.help_text(__doc__, options))
+        return 0
+    given, _ = flags.parse(args, options)
+    how = {name: given.pop(name) for name, _, _ in sweep.HOW if name in given}
+    config = PaperConfig(**given)
+    if how and not config.train:
+        raise SettingError(next(iter(how)), "has no effect with --notrain")
+    if how and config.readme:
+        raise SettingError("readme", f"has no effect with --{next(iter(how))}")
+    status = sweep.run(SCALES[config.scale](), config.folder, how) if config.train else 0
+    if not how:
+        print(f"{judge(config)}\n\nThe verdicts and the figures are in {config.folder}")
+    elif "executor" in how:
+        print("When the jobs have ended, run this with --notrain in place of the cluster's flags.")
+    return status

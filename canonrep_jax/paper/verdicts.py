@@ -1,0 +1,168 @@
+"""The claims, which runs bear on each, and the table of verdicts."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from canonrep_jax.paper import findings
+from canonrep_jax.paper.evidence import PAPERS_DECAY, PAPERS_LAM, Evidence
+from canonrep_jax.paper.findings import Finding
+
+REPRODUCED, PARTLY = 0.9, 0.25  # the least share of a claim's cases for each verdict
+DECAY = "arm == 'decay'"
+PAPERS = f"{DECAY} and weight_decay == {PAPERS_DECAY}"
+PENALTY = f"arm == 'penalty' and lam == {PAPERS_LAM}"
+
+
+class Claim(NamedTuple):
+    text: str
+    runs: str  # a query of the summary
+    judge: Callable[[Evidence], Finding]
+    figure: str
+
+
+def _paired(query: str, evidence: Evidence) -> str:
+    """These decays, and the penalty on the same tasks and fractions."""
+    settings = evidence.where(query).planned[["task", "frac"]].drop_duplicates().itertuples(index=False)
+    same = " or ".join(f"task == {task!r} and frac == {frac}" for task, frac in settings) or "frac < 0"
+    return f"({same}) and ({PENALTY} or {PAPERS} or {query})"
+
+
+def claims(evidence: Evidence) -> list[Claim]:
+    ranked = evidence.where(f"arm == 'penalty' and lam != {PAPERS_LAM}").planned
+    rankable = (
+        f"arm == 'penalty' and task in {ranked.task.unique().tolist()} and frac in {ranked.frac.unique().tolist()}"
+    )
+    task = "add" if evidence.where("task == 'add'").planned.size else evidence.planned.task.iloc[0]  # for the figures
+    strong = f"{DECAY} and weight_decay > {PAPERS_DECAY}"
+    return [
+        Claim(
+            "The regularizer speeds up grokking, against a weight decay of 0.01 (4.3)",
+            _paired(PAPERS, evidence),
+            findings.speed_up,
+            "grok-steps",
+        ),
+        Claim(
+            "It also beats a tuned weight decay (not tested in the paper)",
+            _paired(strong, evidence),
+            findings.speed_up,
+            "experiment4",
+        ),
+        Claim(
+            "Fraction 0.1 generalizes only with it (4.3)",
+            f"frac == 0.1 and ({PENALTY} or {DECAY})",
+            findings.only_with_the_penalty,
+            "experiment4",
+        ),
+        Claim("A larger λ is faster (4.3)", rankable, findings.larger_lam_is_faster, "experiment4"),
+        Claim(
+            "The regularizer works on the features, as its text has it (4.3)",
+            "arm == 'features'",
+            findings.variant_groks,
+            "variants",
+        ),
+        Claim(
+            "It works with an untied readout, as in the authors' code",
+            "arm == 'untied'",
+            findings.variant_groks,
+            "variants",
+        ),
+        Claim(
+            "It is the group's subspace that helps: a scrambled one does not (our control)",
+            "arm == 'scrambled'",
+            findings.control_fails,
+            "variants",
+        ),
+        Claim("The spectrum collapses onto a few modes (4.1)", DECAY, findings.collapse, f"experiment1-{task}"),
+        Claim(
+            "Without the regularizer, a model picks six irreps (4.1)", DECAY, findings.six_irreps, f"experiment1-{task}"
+        ),
+        Claim(
+            "They are V*'s own, at least up to k → uk (4.1)", DECAY, findings.predicted_irreps, f"experiment1-{task}"
+        ),
+        Claim(
+            "Lying in V* is enough to generalize (4.1)",
+            "arm in ('penalty', 'untied', 'features')",
+            findings.inside_is_enough,
+            "transition",
+        ),
+        Claim("Lying in V* is needed to generalize (4.1)", DECAY, findings.inside_is_needed, "transition"),
+        Claim(
+            "The energy in V* marks the transition (4.1)",
+            "frac > 0",
+            findings.energy_marks_the_transition,
+            "transition",
+        ),
+        Claim(
+            "L < λ‖W⊥‖², with λ the weight decay, marks the transition (3.4)",
+            DECAY,
+            findings.condition_marks_the_transition,
+            "transition",
+        ),
+        Claim(
+            "Theorem 1 applies: a model's z* is δ-sufficient (A.4)",
+            "arm in ('penalty', 'decay')",
+            findings.premise,
+            f"experiment3-{task}",
+        ),
+        Claim(
+            "d_L(H) predicts each sample's excess loss (4.2)",
+            PAPERS,
+            findings.excess_loss_is_predicted,
+            f"experiment2-{task}",
+        ),
+        Claim(
+            "d_L(H) predicts each sample's actual loss: the version that could fail (4.2)",
+            PAPERS,
+            findings.loss_is_predicted,
+            f"experiment2-{task}",
+        ),
+        Claim(
+            "The deviation term tracks the generalization gap (4.2)",
+            PAPERS,
+            findings.deviation_tracks_the_gap,
+            f"experiment3-{task}",
+        ),
+    ]
+
+
+def verdict(cases: Sequence[bool]) -> str:
+    share = sum(cases) / len(cases)
+    return "**reproduced**" if share >= REPRODUCED else "**partly**" if share >= PARTLY else "**not**"
+
+
+def _rows(evidence: Evidence, command: str, figures: str) -> Iterator[list[str]]:
+    for claim in claims(evidence):
+        runs = evidence.where(claim.runs)
+        text, cases = claim.judge(runs) if len(runs.seeds) else Finding("", [])
+        if not cases:
+            yield [
+                claim.text,
+                f"Conditions still to run: {runs.missing}" if runs.missing else "No run bears on it",
+                "open",
+                "",
+                command,
+            ]
+            continue
+        so_far = f" so far; conditions still to run: {runs.missing}" if runs.missing else ""
+        yield [
+            claim.text,
+            f"{text}. ({runs.scope})",
+            verdict(cases) + so_far,
+            f"[{claim.figure}]({figures}{claim.figure}.png)",
+            command,
+        ]
+    for claim_text, (text, cases), flags in (
+        ("The cost model predicts six irreps (4.1)", findings.cheapest_has_six(), "--p=113"),
+        ("The tables give the fewest irreps (B.3)", findings.tables_are_minimal(), "--search=exact --improved"),
+    ):
+        yield [claim_text, text, verdict(cases), "", f"`theory.py {flags}`"]
+
+
+def table(evidence: Evidence, command: str, figures: str = "") -> str:
+    """Markdown, unpadded since its cells are sentences. `figures` is the way from the document to the figures."""
+    rows = [
+        ["Claim (section)", "Measured", "Verdict", "Figure", "Command"],
+        ["---"] * 5,
+        *_rows(evidence, command, figures),
+    ]
+    return "\n".join(f"| {' | '.join(row)} |".replace("V*", r"V\*").replace("z*", r"z\*") for row in rows)
