@@ -59,10 +59,10 @@ def train(
         observer = progress.Progress(track.history.step, config.steps, verbose)
         track.listeners.append(observer.evaluated)
         with closing(observer.bar):
-            ended = list(start.family.loop(stop, observer.working).run([track]))
+            start.family.loop(stop, observer.working).run_one(track)
         if track.error:
             raise track.error
-        if ended and track.history.evaluations:
+        if track.history.evaluations:
             result = load_run(path)
             for name in plots.RUN_FIGURES:
                 if stop.seconds_waiting() < PLOT_DEADLINE:

@@ -7,6 +7,7 @@ from canonrep_jax.condition import Condition
 from canonrep_jax.config import Config, derived_defaults, names_of_kind
 
 MAX_NAME_LENGTH = 100
+DETAILS = IDENTITY, SCHEDULE, STEPS = range(3)  # what a name tells apart; each includes those before it
 
 
 def _part(name: str, value: object) -> str:
@@ -14,20 +15,21 @@ def _part(name: str, value: object) -> str:
     return name + ("" if text[:1].isdigit() else "_") + text
 
 
-def folder_name(condition: Condition, with_schedule: bool = False) -> str:
-    """The task, the modulus, the fraction and λ, then every other part of the identity that is not the default.
+def folder_name(condition: Condition, detail: int = IDENTITY) -> str:
+    """The task, the modulus, the fraction and λ, then every other setting of that detail that is not the default.
 
     >>> condition = Condition.of(Config(task="div", frac=0.1, steps=50, modes=[3, 1]))
-    >>> folder_name(condition), folder_name(condition, with_schedule=True)
+    >>> folder_name(condition), folder_name(condition, STEPS)
     ('div-p113-frac0.1-lam0.1-modes1_3', 'div-p113-frac0.1-lam0.1-modes1_3-steps50')
     """
     config, derived = condition.config, derived_defaults(condition.config)
     values = {name: getattr(config, name) for name in ("p", "frac", "lam")}
     for name, value in condition.settings.items():
-        counts = name != "task" and (with_schedule or name not in names_of_kind("schedule"))
-        if counts and (name == "steps" or value not in (getattr(Config, name), derived.get(name))):
+        counts = name not in ("task", "steps") and (detail >= SCHEDULE or name not in names_of_kind("schedule"))
+        if counts and value not in (getattr(Config, name), derived.get(name)):
             values[name] = value
-    values |= {name: piece for name, piece in sorted(condition.custom.items()) if with_schedule or name != "metrics"}
+    values |= {name: x for name, x in sorted(condition.custom.items()) if detail >= SCHEDULE or name != "metrics"}
+    values |= {"steps": config.steps} if detail >= STEPS else {}
     name = "-".join([config.task, *(_part(name, value) for name, value in values.items())])
     if len(name) > MAX_NAME_LENGTH:
         name = f"{name[: MAX_NAME_LENGTH - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"

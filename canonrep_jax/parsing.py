@@ -22,14 +22,18 @@ def named(name: str, read: Reader, value: Any) -> Any:
         raise SettingError(name, str(error)) from None
 
 
+def refuse_commas_in_numbers(text: str, sign: str = r"\d,0\d") -> None:
+    if re.search(sign, text):
+        raise ValueError(f"{text} reads as a list; write a number with a point for decimals, and no commas")
+
+
 def comma_list(text: str) -> list[str]:
     """The items of a list, or the text itself if it has none.
 
     >>> comma_list("[0.1, 0.2,]")
     ['0.1', '0.2']
     """
-    if re.search(r"\d,0\d", text):
-        raise ValueError(f"{text} reads as a list; write a number with a point for decimals, and no commas")
+    refuse_commas_in_numbers(text)
     return [item.strip() for item in text.strip(" []{}()").split(",") if item.strip()] or [text]
 
 
@@ -39,6 +43,7 @@ def list_of_sets(text: str) -> list[str]:
     >>> list_of_sets("1,2; 3"), list_of_sets("[1,2], [3]")
     (['1,2', '3'], ['1,2', '3'])
     """
+    refuse_commas_in_numbers(text)
     return [item for part in re.split(r"[;()\[\]{}]", text) if (item := part.strip(" ,"))] or [text]
 
 

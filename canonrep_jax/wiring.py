@@ -47,8 +47,8 @@ class Family:
     fingerprints: dict[str, str]
 
     @property
-    def pack_size(self) -> int:
-        return packing.pack_size(self.example.config, self.example.peers)
+    def capacity(self) -> int:
+        return packing.capacity(self.example.config, self.example.peers)
 
     def trainers(self) -> Callable[[Sequence[Config]], BaseTrainer]:
         """A maker of trainers that share their programs. A user's code may have changed since the last time."""
@@ -58,7 +58,7 @@ class Family:
 
     def loop(self, stop_requested: Callable[[], bool], working: Callable[[int, str, float], None]) -> Loop:
         make = self.trainers()
-        return Loop(lambda pack: make([track.subject for track in pack]), self.pack_size, stop_requested, working)
+        return Loop(lambda pack: make([track.subject for track in pack]), self.capacity, stop_requested, working)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -113,6 +113,8 @@ def test_bad_input_gets_one_line(line, refusal):
 BAD_SWEEPS = {
     "--frac=10": "--frac: 10 is not in (0, 1) (for 10%, write 0.1)",
     "--frac=0,1": "use a point for decimals, as in 0.1",
+    "--steps=12,500": "--steps: 12,500 reads as a list",
+    "--snapshot_steps=1,000,5,000": "--snapshot_steps: 1,000,5,000 reads as a list",
     "--lam=0,01": "--lam: 0,01 reads as a list",
     "--task=add,pow": "--task: 'pow' is not one of",
     "--lam=,": "--lam: ',' is not a number",
@@ -191,6 +193,12 @@ def test_flagfile_saved_on_windows(config_of, encoding):
     Path("flags.txt").write_bytes(text.encode(encoding))
     expected = Config(task="div", frac=0.2, modes=[1, 3], p=97, out="C:\\my rüns")
     assert config_of("--flagfile=flags.txt --frac=0.2") == expected
+
+
+def test_a_hash_starts_a_comment_only_at_the_start_of_a_word(config_of):
+    for line, out in (("--out=runs/exp#2 #it's mine", "runs/exp#2"), ("--out='run #2' # mine", "run #2")):
+        Path("flags.txt").write_text(line)
+        assert config_of("--flagfile=flags.txt").out == Path(out)
 
 
 def test_an_empty_flagfile_is_refused(refusal):

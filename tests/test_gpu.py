@@ -58,11 +58,11 @@ def test_deterministic_reaches_xla_which_knows_its_options(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("gpus", "gib", "peers", "width", "conditions"),
-    [(1, 80, 700, 30, 6), (1, 80, 15, 15, 3), (4, 80, 700, 30, 24), (4, 80, 5, 2, 1), (1, 8, 700, 15, 3)],
+    ("gpus", "gib", "peers", "width", "runs"),
+    [(1, 80, 700, 30, 30), (1, 80, 15, 15, 15), (4, 80, 700, 30, 120), (4, 80, 5, 2, 5), (1, 8, 700, 15, 15)],
 )
-def test_a_gpu_packs_what_pays_and_fits(gpus, gib, peers, width, conditions, monkeypatch):
+def test_a_gpu_packs_what_pays_and_fits(gpus, gib, peers, width, runs, monkeypatch):
     for name, value in {"on_cpu": False, "num_devices": gpus, "memory_limit": gib * 2**30}.items():
         monkeypatch.setattr(hardware, name, lambda value=value: value)
     config, _ = job.resolve(Config(modes=[1]), {"dtype": "float32"}, peers)
-    assert (config.vmap_width, packing.pack_size(config, peers)) == (width, conditions)
+    assert (config.vmap_width, packing.capacity(config, peers)) == (width, runs)

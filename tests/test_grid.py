@@ -61,6 +61,9 @@ def test_adding_a_value_renames_no_folder():
     assert list(lengths) == [*one, *(f"add-p113-frac0.3-lam0.1-steps{steps}" for steps in (20, 30000))]
     assert list(names(lengths, steps=20)) == ["add-p113-frac0.3-lam0.1-steps20"]
     assert list(names(one, steps=20)) == list(one)  # which is carried on
+    schedules = names(eval_every="10,20", steps=20)
+    assert list(names(schedules, eval_every="10,20", steps=40)) == list(schedules)
+    assert len(names(names(eval_every=10), eval_every="10,auto")) == 2
 
 
 def test_two_spellings_of_one_run_are_one_condition():

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from canonrep_jax import CanonrepError, canonical_subspace, cli, make_task
+from canonrep_jax.cli.analyze import by_step
 
 P, POWERS = 13, [pow(2, t, 13) for t in range(12)]
 SUBSPACE = canonical_subspace(make_task("div", P), modes=[1, 2])
@@ -123,3 +124,25 @@ def test_the_command_orders_files_by_their_step(tmp_path, monkeypatch, capsys):
     for file, message in {"logits.pt": "no whole array", "mask.npy": "mask.npy: the shape", "x": "no file x"}.items():
         assert cli.run("analyze", [*flags, file]) == 2
         assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("names", "steps"),
+    [
+        (["step200_acc0.35", "step100_acc0.91"], {100: 1, 200: 0}),
+        (["z_1k", "z_2.5k", "z_500"], {500: 2, 1000: 0, 2500: 1}),
+        (["epoch_10/z", "epoch_9/z"], {9: 1, 10: 0}),
+    ],
+)
+def test_steps_are_read_from_names(names, steps):
+    paths = [Path(f"run2/{name}.npy") for name in names]
+    assert list(by_step(paths).items()) == [(step, paths[i]) for step, i in steps.items()]
+
+
+@pytest.mark.parametrize(
+    ("names", "order"), [(["100", "1000", "200", "final"], [0, 2, 1, 3]), (["before", "after"], [0, 1])]
+)
+def test_names_without_steps_are_counted_with_a_warning(names, order):
+    paths = [Path(f"run2/z_{name}.npy") for name in names]
+    with pytest.warns(UserWarning, match="the names give no steps"):
+        assert by_step(paths) == dict(enumerate(paths[i] for i in order))

@@ -59,10 +59,15 @@ def test_the_penalty_is_held_against_the_best_decay_and_censored_seeds_count(dec
     assert cases == [faster] and words in text
 
 
+def test_one_seed_that_groks_on_decay_alone_refutes_only_with_the_penalty():
+    for steps, cases in (([None] * 3, [True]), ([None, 9000, None], [False])):
+        assert findings.only_with_the_penalty(planted((0.1, 0, 50, [800] * 30), (0, 1, 200, steps))).cases == cases
+
+
 def test_a_verdict_follows_from_its_cases():
     ranking = planted(*((lam, 0, 50, [step] * 3) for lam, step in ((1, 2000), (0.01, 1500), (0.1, 900))))
     assert findings.larger_lam_is_faster(ranking).cases == [True, False]
-    words = [verdicts.verdict([True] * k + [False] * (10 - k)).strip("*") for k in (9, 8, 3, 2)]
+    words = [verdicts.verdict([True] * k + [False] * (10 - k)) for k in (9, 8, 3, 2)]
     assert words == ["reproduced", "partly", "partly", "not"]
 
 

@@ -186,3 +186,19 @@ def test_tidy_data(reference):
     pd.testing.assert_frame_equal(last[columns].reset_index(drop=True), summary[columns], rtol=1e-6)
     with pytest.raises(CanonrepError, match=r"2 conditions .* it sweeps frac, lam"):
         loaded.run(lam=0)
+
+
+def test_a_pack_is_filled_by_runs_whatever_the_conditions_sizes(tmp_path, monkeypatch):
+    packs, start = [], JaxTrainer.start
+    monkeypatch.setattr(JaxTrainer, "start", lambda self, *args: packs.append(len(self.members)) or start(self, *args))
+    sweep([TINY | {"steps": 0, "num_seeds": count} for count in (1, 9, 4, 2, 3)], out=tmp_path)
+    assert packs == [1 + 4, 9, 2 + 3]
+
+
+def test_a_second_command_on_the_folder_loses_none_of_the_firsts_conditions(tmp_path):
+    def second_command(evaluation):
+        if evaluation.settings["lam"] == 0:
+            sweep([TINY | {"steps": 0, "lam": 9}], out=tmp_path)
+
+    first = sweep(grid(**TINY | {"steps": 0, "lam": "0,1,2,3,4"}), out=tmp_path, callback=second_command)
+    assert sorted(first.summary.lam.unique()) == [0, 1, 2, 3, 4, 9]

@@ -2,6 +2,7 @@ import itertools
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT
 
@@ -148,3 +149,10 @@ def test_the_command_gives_every_cell_of_the_papers_tables(capsys):
 def test_the_command_beyond_the_tables(flags, row, capsys):
     assert cli.run("theory", flags.split()) == 0
     assert " ".join(capsys.readouterr().out.split()).count(row) == 1
+
+
+def test_every_published_set_reaches_its_loss():
+    for cell in pd.read_csv(ROOT / "results/theory/exact.csv").dropna(subset="m").itertuples():
+        modes = list(map(int, cell.modes.split()))
+        loss = loss_of(cell.p, modes, np.full(len(modes), cell.amplitude / cell.m))
+        assert len(set(modes)) == cell.m <= cell.greedy_m and loss <= cell.delta and round(loss, 4) == cell.loss

@@ -28,6 +28,7 @@ from canonrep_jax.theory.symmetry import best_overlap
 if TYPE_CHECKING:
     from canonrep_jax.analysis import Analysis
 
+NUMBER = re.compile(r"\d+(?:\.\d+)?(?:k(?![a-z]))?")
 RELATIVE = ("energy_in_subspace", "projected_loss", "deviation_loss", "deviation_energy")
 OTHERS = ("train_acc", "val_acc", "train_loss", "val_loss", "canonical_energy", "canonical_loss")
 
@@ -49,7 +50,7 @@ def files(value: Any) -> tuple[Path, ...]:
 @dataclass(frozen=True, kw_only=True)
 class AnalyzeConfig:
     logits: Sequence[Path] = setting(
-        (), files, "a .npy file, a comma list, or a pattern. A name's last number is its step"
+        (), files, "a .npy file, a comma list, or a pattern. The number in their names is the step"
     )
     task: str = like_setting("task")
     p: int = like_setting("p")
@@ -78,16 +79,33 @@ def read_array(name: str, path: Path) -> np.ndarray:
 
 
 def by_step(paths: Sequence[Path]) -> dict[int, Path]:
-    """The step is the last number in which the paths differ. Without one, the files are counted as they were given."""
-    numbers = [[int(number) for number in re.findall(r"\d+", str(path))][::-1] for path in paths]
-    steps = next((column for column in zip(*numbers, strict=False) if len(set(column)) == len(paths) > 1), None)
-    return dict(sorted(zip(steps or range(len(paths)), paths, strict=True)))
+    """The step is the one number in which the paths differ, or of several the one after "step" or "epoch"."""
+    if len({NUMBER.sub("", str(path)) for path in paths}) == 1:
+        places = zip(*(NUMBER.finditer(str(path)) for path in paths), strict=False)
+        varying = [found for found in places if len({each[0] for each in found}) > 1]
+        named = [
+            found
+            for found in varying
+            if re.search(r"(step|epoch|iter)[a-z]*\W?_?$", found[0].string[: found[0].start()], re.I)
+        ]
+        steps = [_value(each[0]) for each in (named or varying)[0]] if len(named or varying) == 1 else []
+        if len(set(steps)) == len(paths) and all(step.is_integer() for step in steps):
+            return dict(sorted(zip(map(int, steps), paths, strict=True)))
+    if list(paths) == sorted(paths, key=str):  # as a pattern lists them, with 1000 before 200
+        paths = sorted(paths, key=lambda path: NUMBER.sub(lambda found: f"{_value(found[0]):030.6f}", str(path)))
+    if paths[1:]:
+        warnings.warn(f"the names give no steps, so the files count from 0: {', '.join(map(str, paths))}", stacklevel=1)
+    return dict(enumerate(paths))
 
 
-def analyze(config: AnalyzeConfig, subspace: Subspace) -> dict[int, "Analysis"]:
+def _value(number: str) -> float:
+    return float(number.replace("k", "e3"))
+
+
+def analyze(config: AnalyzeConfig, subspace: Subspace, paths: dict[int, Path]) -> dict[int, "Analysis"]:
     mask = read_array("train_mask", config.train_mask) if config.train_mask else None
     analyses = {}
-    for step, path in tqdm(by_step(config.logits).items(), unit="file", leave=False, disable=None):
+    for step, path in tqdm(paths.items(), unit="file", leave=False, disable=None):
         logits = read_array("logits", path)
         try:
             analyses[step] = subspace.analyze(logits, mask, first_column=config.first_column)
@@ -122,17 +140,16 @@ def describe(analysis: "Analysis", subspace: Subspace, name: str) -> str:
     return "\n".join(lines)
 
 
-def write(config: AnalyzeConfig, subspace: Subspace, analyses: dict[int, "Analysis"]) -> list[str]:
+def write(config: AnalyzeConfig, subspace: Subspace, analyses: dict[int, "Analysis"], last: Path) -> list[str]:
     from canonrep_jax.plots import analysis as plots
     from canonrep_jax.plots.style import as_png
 
     table = pd.DataFrame([{"step": step} | each.metrics for step, each in analyses.items()])
     spectra, title = [each.spectrum for each in analyses.values()], f"{config.task} mod {config.p}"
     note = "" if config.train_mask else "; all pairs count as held out"
-    last = by_step(config.logits)[max(analyses)].name
     contents = {
         "analysis.csv": table.to_csv(index=False, float_format="%.7g", lineterminator="\n").encode(),
-        "analysis-modes.png": as_png(plots.spectrum(spectra[-1], subspace.modes, f"{title}, {last}{note}")),
+        "analysis-modes.png": as_png(plots.spectrum(spectra[-1], subspace.modes, f"{title}, {last.name}{note}")),
     }
     if spectra[1:]:
         contents["analysis-series.png"] = as_png(plots.series(table, spectra, title + note))
@@ -151,8 +168,9 @@ def main(args: Sequence[str]) -> int:
     given["logits"] = [given["logits"], *more] if "logits" in given else more
     config = AnalyzeConfig(**given)
     subspace = canonical_subspace(make_task(config.task, config.p), delta=config.delta, modes=config.modes)
-    analyses = analyze(config, subspace)
-    written, paths, last = write(config, subspace, analyses), by_step(config.logits), max(analyses)
+    paths = by_step(config.logits)
+    analyses, last = analyze(config, subspace, paths), max(paths)
+    written = write(config, subspace, analyses, paths[last])
     if config.json:
         rows = [
             {"file": str(paths[step]), "step": step, "active_irreps": each.active_irreps, "left_out": each.left_out}
@@ -161,7 +179,10 @@ def main(args: Sequence[str]) -> int:
         ]
         print(as_json({"modes": subspace.modes, "files": rows}).decode(), end="")
     else:
-        print(f"{paths[last]}" + (f", the last of {len(paths)} files" if len(paths) > 1 else ""))
+        print(
+            f"{paths[last]}"
+            + (f", the last of {len(paths)} files, at steps {min(paths)} to {last}" if len(paths) > 1 else "")
+        )
         print(describe(analyses[last], subspace, "--modes" if config.modes else "V*"))
         print(f"\nWrote {', '.join(written)} in {config.out}")
     return 0

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import re
 import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -13,6 +14,7 @@ from absl import flags
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError, UsageError
 
+COMMENT = re.compile(r"""(?P<quoted>"[^"]*"|'[^']*')|(?<!\S)#.*""")  # as in a shell, only at the start of a word
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Notepad and PowerShell save
 
 
@@ -45,8 +47,9 @@ def read_flagfile(name: str) -> list[str]:
     try:
         text = charset_normalizer.from_path(parsing.path(name), cp_isolation=ENCODINGS).best()
         for line in str(text or "").splitlines():
-            lexer = shlex.shlex(line.strip(), posix=True)
-            lexer.whitespace_split, lexer.escape = True, ""  # a backslash is part of a Windows path
+            lexer = shlex.shlex(COMMENT.sub(lambda found: found["quoted"] or "", line).strip(), posix=True)
+            lexer.whitespace_split, lexer.commenters = True, ""
+            lexer.escape = ""  # a backslash is part of a Windows path
             first, *rest = list(lexer) or [""]
             single = "=" in first and not any(word.startswith("--") for word in rest)
             words += [" ".join([first, *rest])] if single else [first, *rest]

@@ -70,6 +70,8 @@ def main(args: Sequence[str]) -> int:
         return 0
     given, _ = flags.parse(args, options)
     how = {name: given.pop(name) for name, _, _ in sweep.HOW if name in given}
+    if not parsing.named("dry_run", parsing.boolean, how.get("dry_run", True)):
+        del how["dry_run"]
     config = PaperConfig(**given)
     if how and not config.train:
         raise SettingError(next(iter(how)), "has no effect with --notrain")

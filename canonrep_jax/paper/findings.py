@@ -44,35 +44,39 @@ def median(row: pd.Series) -> str:
     return text + (f" ({row.grokked} of {row.seeds})" if 0 < row.grokked < row.seeds else "")
 
 
-def sooner(a: pd.Series, b: pd.Series) -> bool:
-    """Beyond doubt: a's median grokking step comes no later than b's last evaluation before its own."""
-    return bool(a["median"] <= min(b["median"] - b.eval_every, b.steps_done))
+def sooner(a: pd.Series, b: pd.Series) -> list[bool]:
+    """Whether a's median grokking step is no later than b's last evaluation before its own, if either has one."""
+    decided = np.isfinite(min(a["median"], b["median"]))
+    return [bool(a["median"] <= min(b["median"] - b.eval_every, b.steps_done))] if decided else []
 
 
-def speed_up(evidence: Evidence) -> Finding:
-    """The penalty at the default λ, against the best of the selected decays."""
+def speed_up(evidence: Evidence, least_decays: int = 1) -> Finding:
+    """The penalty at the default λ against the best of the selected decays, where that many have been tried."""
     parts, cases = [], []
     for (task, frac), rows in evidence.conditions.groupby(["task", "frac"]):
         penalty, decays = rows[rows.lam == PAPERS_LAM], rows[rows.lam == 0]
-        if len(penalty) and len(decays):
+        if len(penalty) and len(decays) >= least_decays:
             ours, theirs = penalty.iloc[0], decays.sort_values("median").iloc[0]
             which = f" (decay {theirs.weight_decay:g})" if np.isfinite(theirs["median"]) and len(decays) > 1 else ""
             parts.append(f"{task} {frac:g}: {median(ours)} against {median(theirs)}{which}")
-            cases.append(sooner(ours, theirs))
+            cases += sooner(ours, theirs)
     return Finding(f"Median grokking step with λ = {PAPERS_LAM} against decay. {'; '.join(parts)}", cases)
 
 
 def only_with_the_penalty(evidence: Evidence) -> Finding:
-    seeds = evidence.seeds.assign(grokked=evidence.seeds.grok_step.notna())
-    penalty, decay = seeds[seeds.lam > 0], seeds[seeds.lam == 0]
-    if penalty.empty or decay.empty:
-        return Finding("", [])
-    others = [
-        f"{of(rows.grokked)} with decay {value:g} (held-out accuracy {span(rows.val_acc, '.0%')})"
-        for value, rows in decay.groupby("weight_decay")
-    ]
-    text = f"{of(penalty.grokked)} seeds grok with λ = {PAPERS_LAM}; {', and '.join(others)}"
-    return Finding(text, [*penalty.grokked, *~decay.grokked])
+    """A case per task that has both arms. One seed that groks on decay alone refutes it."""
+    parts, cases = [], []
+    for task, rows in evidence.conditions.groupby("task"):
+        penalty, decays = rows[rows.lam > 0], rows[rows.lam == 0]
+        arms = [f"{row.grokked} of {row.seeds} seeds grok with λ = {row.lam:g}" for row in penalty.itertuples()]
+        arms += [
+            f"{x.grokked} of {x.seeds} within {x.steps_done:,} steps with decay {x.weight_decay:g}"
+            for x in decays.itertuples()
+        ]
+        parts.append(f"{task}: {', '.join(arms)}")
+        if len(penalty) and len(decays):
+            cases.append(bool(np.isfinite(penalty["median"]).all() and not decays.grokked.any()))
+    return Finding("; ".join(parts), cases)
 
 
 def larger_lam_is_faster(evidence: Evidence) -> Finding:
@@ -81,7 +85,7 @@ def larger_lam_is_faster(evidence: Evidence) -> Finding:
         ranked = [row for _, row in rows.sort_values("lam").iterrows()]
         if ranked[1:]:
             parts.append(f"{task} {frac:g}: " + ", ".join(f"{median(row)} at λ = {row.lam:g}" for row in ranked))
-            cases += [sooner(larger, smaller) for smaller, larger in itertools.pairwise(ranked)]
+            cases += [case for smaller, larger in itertools.pairwise(ranked) for case in sooner(larger, smaller)]
     return Finding(f"Median grokking step. {'; '.join(parts)}. {of(cases)} steps up in λ are faster", cases)
 
 
@@ -146,7 +150,7 @@ def inside_is_enough(evidence: Evidence) -> Finding:
     if len(stuck):
         arms = " and ".join(stuck.arm.unique())
         text += f". {len(stuck)} ({arms}) end there without grokking, at {span(stuck.val_acc, '.0%')}"
-    return Finding(text, [not any(early) and stuck.empty] if len(seeds) else [])
+    return Finding(text, [not any(early) and stuck.empty] if any(early) or len(seeds) else [])
 
 
 def inside_is_needed(evidence: Evidence) -> Finding:
@@ -176,27 +180,31 @@ def premise(evidence: Evidence) -> Finding:
         f"grokking. After it: {holds(penalty)} with the "
         f"penalty; {holds(decay)} without, or {holds(decay, 'learned_projected_sufficient')} for the seed's own irreps"
     )
-    return Finding(text, (rows.projected_sufficient == 1).tolist())
+    ends = evidence.seeds.projected_sufficient == 1
+    return Finding(f"{text}. It holds at the end in {of(ends)} seeds", ends.tolist())
 
 
 def energy_marks_the_transition(evidence: Evidence) -> Finding:
-    """How well each energy tells evaluations above half held-out accuracy from the rest, as the area under the ROC."""
-    rows = pd.concat(table for _, table in evidence.histories()).dropna(subset="val_acc")
-    general = rows.val_acc >= 0.5
-    if general.nunique() < 2:
-        return Finding("", [])
-    area = {
-        name: mannwhitneyu(rows[name][general], rows[name][~general]).statistic / general.sum() / (~general).sum()
-        for name in ("energy_in_subspace", "canonical_energy")
-    }
+    """How well each energy tells evaluations above half held-out accuracy from the rest, as the area under the ROC.
+
+    It is judged without the penalty, which forces the answer.
+    """
+    parts, cases = [], []
+    for arm, words in (("decay", "without the penalty"), ("penalty", "with it")):
+        tables = [table for _, table in evidence.where(f"arm == {arm!r}").histories()]
+        rows = pd.concat(tables).dropna(subset="val_acc") if tables else pd.DataFrame({"val_acc": []})
+        if (general := rows.val_acc >= 0.5).nunique() == 2:
+            inside, canonical = (
+                mannwhitneyu(rows[name][general], rows[name][~general]).statistic / general.sum() / (~general).sum()
+                for name in ("energy_in_subspace", "canonical_energy")
+            )
+            parts.append(f"{inside:.3f} against {canonical:.3f} {words}")
+            cases += [bool(inside >= 0.95)] if arm == "decay" else []
     text = (
-        f"Telling the {len(rows):,} evaluations above and below 50% held-out "
-        "accuracy apart, the energy in V* has a ROC area "
-        f"of {area['energy_in_subspace']:.2f}, and `canonical_energy` of "
-        f"{area['canonical_energy']:.3f}. The latter uses "
-        "held-out labels, so it tracks the transition, and is no forecast"
+        "ROC area for held-out accuracy above 50%, of the energy in V* against `canonical_energy`: "
+        f"{', and '.join(parts)}. The latter uses held-out labels, so it tracks the transition, and is no forecast"
     )
-    return Finding(text, [area["energy_in_subspace"] >= 0.95])
+    return Finding(text, cases)
 
 
 def onset(row: pd.Series, table: pd.DataFrame) -> float:
@@ -208,7 +216,7 @@ def onset(row: pd.Series, table: pd.DataFrame) -> float:
 def condition_marks_the_transition(evidence: Evidence) -> Finding:
     onsets = pd.Series([onset(*history) for history in evidence.histories()], evidence.seeds.index)
     steps = evidence.seeds.grok_step.astype(float)
-    cases = ((onsets - steps).abs() <= NEAR * steps) | (onsets.isna() & steps.isna())
+    cases = ((onsets - steps).abs() <= NEAR * steps)[onsets.notna() | steps.notna()]
     text = (
         f"It first holds at step {span(onsets[steps.notna()], ',.0f')} in seeds that "
         f"grok at {span(steps, ',.0f')}, and it holds "
@@ -231,23 +239,23 @@ def excess_loss_is_predicted(evidence: Evidence) -> Finding:
 
 
 def loss_is_predicted(evidence: Evidence) -> Finding:
-    tables = [(samples.read(run), run.summary["steps_done"]) for run in evidence.results]
-    r = {
-        (prefix, end): [
-            value
-            for table, last in tables
-            for (step, _), value in samples.correlations(table, f"{prefix}deviation_loss", "loss").items()
-            if (step == last) == end
-        ]
-        for prefix in ("", "learned_")
-        for end in (False, True)
-    }
+    """A correlation would hide that d_L misses the loss by all of L(z*), so the cases are on its squared error."""
+    fits = []
+    for run in evidence.results:
+        grok_steps = dict(zip(run.summary["seeds"], run.summary["grok_step"], strict=True))
+        for (step, seed), rows in samples.read(run).groupby(["step", "seed"]):
+            error = rows.loss - rows.deviation_loss
+            fit = {"r": rows.loss.corr(rows.deviation_loss), "own": rows.loss.corr(rows.learned_deviation_loss)}
+            fit |= {"short": error.mean(), "close": (error**2).mean() <= (1 - CLOSE**2) * rows.loss.var()}
+            fits.append(fit | {"after": step >= (grok_steps[seed] or np.inf)})
+    table = pd.DataFrame(fits)
+    before, after = table[~table.after], table[table.after]
     text = (
-        f"Over {samples.PAIRS} pairs, r is {span(r['', False], '.2f')} at step "
-        f"{samples.EARLY_STEP:,} and {span(r['', True], '.2f')} "
-        f"at the end; for the seed's own irreps, {span(r['learned_', True], '.2f')} at the end"
+        f"Over {samples.PAIRS} pairs, r is {span(before.r, '.2f')} before a seed groks, "
+        f"and {span(after.r, '.2f')} after ({span(after.own, '.2f')} for its own irreps). "
+        f"d_L falls short of the loss by {span(table.short, '.1f')} on average"
     )
-    return Finding(text, [value >= CLOSE for value in r["", False] + r["", True]])
+    return Finding(text, table.close.tolist())
 
 
 def gap_terms(table: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,7 @@
 """The claims, which runs bear on each, and the table of verdicts."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from canonrep_jax.paper import findings
@@ -42,9 +43,9 @@ def claims(evidence: Evidence) -> list[Claim]:
             "grok-steps",
         ),
         Claim(
-            "It also beats a tuned weight decay (not tested in the paper)",
+            "It also beats the best weight decay tried (our test)",
             _paired(strong, evidence),
-            findings.speed_up,
+            partial(findings.speed_up, least_decays=2),
             "experiment4",
         ),
         Claim(
@@ -88,7 +89,7 @@ def claims(evidence: Evidence) -> list[Claim]:
         Claim("Lying in V* is needed to generalize (4.1)", DECAY, findings.inside_is_needed, "transition"),
         Claim(
             "The energy in V* marks the transition (4.1)",
-            "frac > 0",
+            "arm in ('penalty', 'decay')",
             findings.energy_marks_the_transition,
             "transition",
         ),
@@ -127,7 +128,7 @@ def claims(evidence: Evidence) -> list[Claim]:
 
 def verdict(cases: Sequence[bool]) -> str:
     share = sum(cases) / len(cases)
-    return "**reproduced**" if share >= REPRODUCED else "**partly**" if share >= PARTLY else "**not**"
+    return "reproduced" if share >= REPRODUCED else "partly" if share >= PARTLY else "not"
 
 
 def _rows(evidence: Evidence, command: str, figures: str) -> Iterator[list[str]]:
@@ -143,19 +144,23 @@ def _rows(evidence: Evidence, command: str, figures: str) -> Iterator[list[str]]
                 command,
             ]
             continue
-        so_far = f" so far; conditions still to run: {runs.missing}" if runs.missing else ""
+        so_far = f"open ({runs.missing} more to run); so far {verdict(cases)}"
         yield [
             claim.text,
             f"{text}. ({runs.scope})",
-            verdict(cases) + so_far,
+            so_far if runs.missing else f"**{verdict(cases)}**",
             f"[{claim.figure}]({figures}{claim.figure}.png)",
             command,
         ]
     for claim_text, (text, cases), flags in (
         ("The cost model predicts six irreps (4.1)", findings.cheapest_has_six(), "--p=113"),
-        ("The tables give the fewest irreps (B.3)", findings.tables_are_minimal(), "--search=exact --improved"),
+        (
+            "The greedy tables give the fewest irreps (B.3, as an approximation)",
+            findings.tables_are_minimal(),
+            "--search=exact --improved",
+        ),
     ):
-        yield [claim_text, text, verdict(cases), "", f"`theory.py {flags}`"]
+        yield [claim_text, text, f"**{verdict(cases)}**", "", f"`theory.py {flags}`"]
 
 
 def table(evidence: Evidence, command: str, figures: str = "") -> str:

@@ -53,6 +53,7 @@ def experiment1(evidence: Evidence) -> Figure:
         band(shares, result, "energy_in_subspace", RED, "V*, logits", "--")
         share_axis(shares, "share of energy")
         finish([active, shares], [result])
+        shares.legend().remove()
         steps, modes = result.spectrum["step"], result.settings["modes"]
         for ax, (name, energy) in zip(spectra, energies.items(), strict=True):
             share = energy[:, 0] / energy[:, 0].sum(axis=-1, keepdims=True)
@@ -61,6 +62,7 @@ def experiment1(evidence: Evidence) -> Figure:
             step_axis(ax, steps)
             ax.set_ylabel("mode $k$")
             figure.colorbar(image, ax=ax, label=f"share of energy, {name}")
+    figure.legend(*shares.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False, fontsize=9)
     return figure
 
 
@@ -166,11 +168,9 @@ def figures(evidence: Evidence) -> Iterator[tuple[str, Figure]]:
             yield f"{experiment.__name__}-{task}", experiment(plain)
     if (main := evidence.where("arm in ('penalty', 'decay')")).results:
         swept = ("task", "frac", "lam", "weight_decay")
-        compared = main.planned.groupby(["task", "frac"]).condition.transform("nunique") > 1
-        yield (
-            "experiment4",
-            sweep_plots.curves(dataclasses.replace(main, planned=main.planned[compared]).as_sweep(*swept)),
-        )
+        rivals = main.planned.groupby(["task", "frac"]).condition.transform("nunique") > 1
+        if (compared := dataclasses.replace(main, planned=main.planned[rivals])).results:
+            yield "experiment4", sweep_plots.curves(compared.as_sweep(*swept))
         yield "grok-steps", sweep_plots.grok_steps(main.as_sweep(*swept))
         yield "transition", transition(evidence)
     controls = evidence.where(f"task == 'add' and frac == 0.1 and lam == {PAPERS_LAM}")

@@ -1,7 +1,8 @@
 """The host loop: advance, evaluate and save a pack of conditions, and refill it as they end."""
 
+import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +16,7 @@ SECONDS_PER_CALL = 3.0  # how long the device works before the host looks at pro
 CHECKPOINT_SECONDS = 30.0
 
 Poll = Callable[[float], None]  # takes the share done of a long activity, and raises to abandon it
+Supply = Callable[[float], Track | None]  # gives a waiting track with at most that many runs
 
 
 class Trainer(Protocol):
@@ -58,16 +60,21 @@ def _timing(activity: str, tracks: Sequence[Track]) -> Iterator[None]:
 @dataclass(eq=False)
 class Loop:
     make_trainer: Callable[[Sequence[Track]], Trainer]
-    pack_size: int
+    capacity: int  # the runs in a pack, unless a single condition has more
     stop_requested: Callable[[], bool]
     working: Callable[[int, str, float], None]  # gets a step, an activity and the share of it that is done
 
-    def run(self, tracks: Iterable[Track]) -> Iterator[Track]:
-        """Take the next track whenever there is room. Yield each as it ends: saved, or with its `error` set."""
-        waiting, pack = iter(tracks), list[Track]()
+    def run_one(self, track: Track) -> None:
+        waiting = iter([track])
+        if not list(self.run(lambda _room: next(waiting, None))):  # a stop came first
+            self._end(track, track.stop_reason() or "interrupted")
+
+    def run(self, supply: Supply) -> Iterator[Track]:
+        """Take tracks whenever there is room. Yield each as it ends: saved, or with its `error` set."""
+        pack: list[Track] = []
         self.saved_at = time.monotonic()
         while True:
-            while len(pack) < self.pack_size and not self.stop_requested() and (track := next(waiting, None)):
+            while not self.stop_requested() and (track := supply(self._room(pack))):
                 if reason := track.stop_reason():
                     self._end(track, reason)
                     yield track
@@ -92,8 +99,10 @@ class Loop:
         for track in (track for track in pack if not track.ended):
             with track.guarded():
                 track.rewind()
-                if not list(self.run([track])):
-                    self._end(track, "interrupted")
+                self.run_one(track)
+
+    def _room(self, pack: Sequence[Track]) -> float:
+        return self.capacity - sum(track.runs for track in pack) if pack else math.inf
 
     def _end(self, track: Track, reason: str) -> None:
         track.reason = reason

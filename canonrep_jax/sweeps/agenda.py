@@ -3,20 +3,20 @@
 import dataclasses
 import itertools
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from canonrep_jax import parsing
-from canonrep_jax.condition import Condition, identity_of
+from canonrep_jax.condition import Condition
 from canonrep_jax.config import Config, names_of_kind
 from canonrep_jax.errors import CanonrepError, SettingError, UsageError
-from canonrep_jax.naming import folder_name
 from canonrep_jax.runs import folder, manifest
 from canonrep_jax.sweeps import folder as sweep_folder
 from canonrep_jax.sweeps.folder import Entries
 from canonrep_jax.sweeps.grid import MAX_CONDITIONS
+from canonrep_jax.sweeps.names import name_conditions
 from canonrep_jax.sweeps.summary import ENDED, progress_of
 from canonrep_jax.wiring import Families, Family, Start
 
@@ -30,37 +30,6 @@ def within_limit(conditions: Iterable[T]) -> list[T]:
     if not 0 < len(listed) <= MAX_CONDITIONS:
         raise UsageError(f"a sweep takes from 1 to {MAX_CONDITIONS:,} conditions")
     return listed
-
-
-def _name(condition: Condition, alone: bool, entries: Entries) -> str:
-    """`grok.py`'s name. The schedule is added only where two conditions differ in nothing else."""
-    if (out := condition.config.out) is not None:
-        if len(Path(out).parts) != 1 or Path(out).is_absolute() or not str(out)[0].isalnum():
-            raise SettingError("out", f"a condition's {str(out)!r} must be a plain name, for its folder in the sweep's")
-        return str(out)
-    short, long = folder_name(condition), folder_name(condition, with_schedule=True)
-    if long in entries:
-        return long
-    earlier = entries.get(short)
-    same = earlier and folder_name(Condition.of(earlier["settings"] | earlier["custom"]), with_schedule=True) == long
-    return short if alone or same else long
-
-
-def name_conditions(conditions: Sequence[Condition], entries: Entries) -> dict[str, Condition]:
-    """By folder name, without repeats. Adding a condition renames no other."""
-
-    def key(condition: Condition) -> tuple[Any, ...]:
-        pieces = map(identity_of, condition.pieces.values())
-        return (folder_name(condition, with_schedule=True), condition.config.out, *pieces)
-
-    distinct = list({key(condition): condition for condition in conditions}.values())
-    namesakes, named = Counter(map(folder_name, distinct)), dict[str, Condition]()
-    for condition in distinct:
-        name = _name(condition, namesakes[folder_name(condition)] == 1, entries)
-        if name in named or name in (sweep_folder.FAILED, sweep_folder.LOGS):
-            raise SettingError("out", f"two things would share the folder {name}; give each condition its own out")
-        named[name] = condition
-    return named
 
 
 def refuse_overlapping_seeds(conditions: Iterable[Condition]) -> None:

@@ -55,11 +55,17 @@ def dry_run(agenda: Agenda) -> Iterator[str]:
     yield progress.opening(agenda)
     if not agenda.todo:
         return
-    needs = (packing.memory_needs(family.example.config, family.pack_size) for family in agenda.todo)
+    needs = (packing.memory_needs(family.example.config, family.capacity) for family in agenda.todo)
     yield f"memory   about {max(sum(each.values()) for each in needs) / GIB:.1f} GiB per device, besides the libraries"
 
     flops = {family: sum(map(flops_left, starts)) for family, starts in agenda.todo.items()}
     largest = max(flops, key=flops.__getitem__)
-    compiling, rate = timed(largest, [start.condition.config for start in agenda.todo[largest][: largest.pack_size]])
+    compiling, rate = timed(
+        largest,
+        [
+            start.condition.config
+            for start in agenda.todo[largest][: max(largest.capacity // largest.example.config.num_seeds, 1)]
+        ],
+    )
     seconds = len(flops) * compiling + sum(flops.values()) / rate
     yield f"time     about {tqdm.format_interval(seconds)} ([h:]mm:ss) on this device, if no condition stops early"

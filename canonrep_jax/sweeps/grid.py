@@ -21,6 +21,8 @@ def _items(name: str, value: Any) -> list[Any]:
     if name == "out":
         return [value]
     if isinstance(value, str):
+        if name == "steps":  # 12,500 is no list of 12 and 500
+            parsing.refuse_commas_in_numbers(value, r"^\s*\d\d?,\d{3}\s*$")
         return parsing.list_of_sets(value) if name in SETS else parsing.comma_list(value)
     if name in PIECES:  # an optax transformation is a tuple
         return value if isinstance(value, list) else [value]

@@ -31,7 +31,7 @@ def opening(agenda: Agenda) -> str:
     work = f"{len(agenda.finished)} finished, {len(agenda.starts)} to train in {count(len(agenda.todo), 'compilation')}"
     devices = dict.fromkeys(
         f"device   {family.backend.device()}, {family.example.config.dtype}, "
-        f"vmap width {family.example.config.vmap_width}, {count(family.pack_size, 'condition')} at a time"
+        f"vmap width {family.example.config.vmap_width}, packs of up to {count(family.capacity, 'run')}"
         for family in agenda.todo
     )
     head = f"sweep    {count(len(agenda.conditions), 'condition')}, {runs}: {work}"

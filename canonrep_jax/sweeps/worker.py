@@ -1,7 +1,6 @@
 """Train an agenda in this process, one compilation after another."""
 
 import time
-from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -41,33 +40,41 @@ class Worker:
             for name in self.agenda.finished:
                 self._paint(name)
             for family, starts in self.agenda.todo.items():
-                for track in family.loop(self.stop, self.progress.working).run(self._tracks(starts)):
+                for track in family.loop(self.stop, self.progress.working).run(partial(self._supply, list(starts))):
                     with track.guarded():
                         self.open.pop(track).close()
                     self._ended(track.path.name, track.error)
         for painting in self.paintings:
             painting.result()
 
-    def _tracks(self, starts: Sequence[Start]) -> Iterator[Track]:
-        """Claim each folder only when its turn has come. Until then, another process may have had it."""
-        agenda = self.agenda
-        for planned in starts:
-            name, resources = planned.path.name, self.stack.enter_context(ExitStack())
+    def _supply(self, waiting: list[Start], room: float) -> Track | None:
+        while not self.stop() and (start := next((x for x in waiting if x.condition.config.num_seeds <= room), None)):
+            waiting.remove(start)
             try:
-                start = next_start(agenda.families, agenda.conditions[name], planned.path)
-                if start and start.family is not planned.family:
-                    raise FolderBusy("out", f"another process has just written to {start.path}")
-                track = start and resources.enter_context(start.track(self.callback))
+                if track := self._open(start):
+                    return track
+                self._ended(start.path.name, None)
             except CanonrepError as error:
-                self._ended(name, error)
-                continue
-            if not track:
-                self._ended(name, None)
-                continue
-            sweep_folder.note_failure(agenda.path, name, None)
-            track.listeners.append(partial(self.progress.evaluated, name))
-            self.open[track] = resources
-            yield track
+                self._ended(start.path.name, error)
+        return None
+
+    def _open(self, planned: Start) -> Track | None:
+        """Claim a folder only when its turn has come. Until then, another process may have had it, or finished it."""
+        agenda, name = self.agenda, planned.path.name
+        if not (start := next_start(agenda.families, agenda.conditions[name], planned.path)):
+            return None
+        if start.family is not planned.family:
+            raise FolderBusy("out", f"another process has just written to {start.path}")
+        with sweep_folder.locked(agenda.path), folder.as_bad_out(start.path):
+            start.path.mkdir(exist_ok=True)  # which keeps its entry from now on
+            if name not in sweep_folder.read(agenda.path):  # another command has dropped it while it was waiting
+                sweep_folder.enrol(agenda.path, {name: agenda.entries[name]})
+        resources = self.stack.enter_context(ExitStack())
+        track = resources.enter_context(start.track(self.callback))
+        track.listeners.append(partial(self.progress.evaluated, name))
+        self.open[track] = resources
+        sweep_folder.note_failure(agenda.path, name, None)
+        return track
 
     def _ended(self, name: str, error: Exception | None) -> None:
         path = self.agenda.path

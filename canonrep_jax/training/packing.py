@@ -1,4 +1,4 @@
-"""What a job costs, and from that how many runs share a compiled call and how many conditions train at once."""
+"""What a job costs, and from that how many runs share a compiled call and how many train at once."""
 
 import dataclasses
 import math
@@ -35,11 +35,12 @@ def lanes_for(config: Config, peers: int) -> Lanes:
     return Lanes(width, min(hardware.num_devices(), math.ceil(peers / width)), config.deterministic)
 
 
-def memory_needs(config: Config, conditions: int = 1) -> dict[str, float]:
+def memory_needs(config: Config, capacity: int = 0) -> dict[str, float]:
     """A device's bytes for the built-in transformer, estimated, and itemized by the setting that drives each part."""
     n, d, d_ff, layers = config.n, config.d_model, config.d_ff, config.num_layers
-    lanes = lanes_for(config, conditions * config.num_seeds)
-    count = math.ceil(conditions * config.num_seeds / lanes.size)
+    pack = max(capacity, config.num_seeds)
+    lanes = lanes_for(config, pack)
+    count = math.ceil(pack / lanes.size)
     sharing_memory = lanes.size if hardware.on_cpu() else lanes.width
     runs, at_once = sharing_memory * count, sharing_memory * min(count, hardware.concurrent_calls(lanes.devices))
     weights = 4 * (layers * (4 * d * d + 2 * d * d_ff) + 2 * n * d)
@@ -58,8 +59,8 @@ def check_memory(config: Config) -> None:
         raise SettingError(max(needs, key=needs.__getitem__), f"{problem}; lower it, num_seeds or vmap_width")
 
 
-def _fits(config: Config, conditions: int) -> bool:
-    return sum(memory_needs(config, conditions).values()) <= MEMORY_SHARE * hardware.memory_limit()
+def _fits(config: Config, capacity: int = 0) -> bool:
+    return sum(memory_needs(config, capacity).values()) <= MEMORY_SHARE * hardware.memory_limit()
 
 
 def runs_that_pay(config: Config) -> int:
@@ -70,16 +71,15 @@ def runs_that_pay(config: Config) -> int:
 def best_width(config: Config, peers: int) -> int:
     """An accelerator wants many runs in each kernel. A CPU core wants one run, which stays in its cache."""
     width = 1 if hardware.on_cpu() else min(runs_that_pay(config), math.ceil(peers / hardware.num_devices()))
-    while width > 1 and not _fits(dataclasses.replace(config, vmap_width=width), 1):
+    while width > 1 and not _fits(dataclasses.replace(config, vmap_width=width)):
         width = math.ceil(width / 2)
     return width
 
 
-def pack_size(config: Config, peers: int) -> int:
-    """How many conditions train at once. It does not grow with the sweep, so neither does the memory."""
-    lanes = lanes_for(config, peers)
-    slots = max(lanes.size, RUNS_PER_CORE * hardware.cpu_cores()) if hardware.on_cpu() else lanes.size
-    size = max(min(slots, peers) // config.num_seeds, 1)
-    while size > 1 and not _fits(config, size):
-        size //= 2
-    return size
+def capacity(config: Config, peers: int) -> int:
+    """How many runs train at once. It does not grow with the sweep, so neither does the memory."""
+    lane = lanes_for(config, peers).size
+    runs = max(lane, RUNS_PER_CORE * hardware.cpu_cores()) if hardware.on_cpu() else lane
+    while runs > lane and not _fits(config, runs):
+        runs = max(runs // 2, lane)
+    return min(runs, peers)
