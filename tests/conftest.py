@@ -14,10 +14,14 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory, worker_id):
-    """Tests that train the same shapes compile them once, also across processes. The cache starts empty."""
+    """Tests that train the same shapes compile them once, also across processes. The cache starts empty.
+
+    Compiling takes most of the tests' time, so XLA optimizes only in those that ask for `optimized`.
+    """
     session = tmp_path_factory.getbasetemp()
     settings = {
         "jax_compilation_cache_dir": str((session if worker_id == "master" else session.parent) / "xla"),
+        "jax_disable_most_optimizations": True,
         "jax_persistent_cache_min_compile_time_secs": 0.1,
     }
     with pytest.MonkeyPatch.context() as patch:
@@ -25,6 +29,18 @@ def compilation_cache(tmp_path_factory, worker_id):
             jax.config.update(name, value)
             patch.setenv(name.upper(), str(value))
         yield
+
+
+@pytest.fixture
+def optimized():
+    """For tests of the numbers that users get."""
+    from canonrep_jax import wiring  # after the import hook
+
+    wiring.recent_programs.cache_clear()
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+    wiring.recent_programs.cache_clear()
 
 
 @pytest.fixture(autouse=True)

@@ -68,6 +68,7 @@ def test_weights_convert_both_ways(twins):
         np.testing.assert_array_equal(back[name], weights[name], strict=True)
 
 
+@pytest.mark.usefixtures("optimized")
 def test_logits_loss_penalty_and_gradients_agree(twins):
     def loss(params):
         batch = forward(twins.recipe, twins.run, twins.P, params, *draw(twins.recipe, twins.run, np.int32(0)))
@@ -86,6 +87,7 @@ def test_logits_loss_penalty_and_gradients_agree(twins):
         assert relative_error(logits, model.eval()(tokens)) < 1e-4
 
 
+@pytest.mark.usefixtures("optimized")
 def test_weights_agree_through_warm_up_clipping_and_decay(twins):
     config, state, take_step = twins.config, twins.state, jax.jit(partial(step, twins.recipe))
     learner = Learner(twins.model(), torch.tensor(np.asarray(twins.P)), config.lam, config.lr, config.weight_decay)

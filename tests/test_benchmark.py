@@ -11,7 +11,8 @@ import pytest
 from helpers import TINY, assemble
 
 from canonrep_jax import Config, cli
-from canonrep_jax.benchmark import report, step_times, suite, turns
+from canonrep_jax.benchmark import report, step_times, suite, sweeps, turns
+from canonrep_jax.benchmark.jobs import Cost
 from canonrep_jax.training import job
 from canonrep_jax.training.step import Recipe, init, step
 
@@ -54,7 +55,8 @@ def test_the_floor_counts_the_steps_products_and_the_bare_step_has_no_projection
 
 def test_every_part_is_measured_and_reported(monkeypatch, capsys):
     monkeypatch.setattr(suite, "MAIN_JOB", TINY)
-    monkeypatch.setattr(suite, "SWEEP", TINY | {"steps": 1})
+    commands = []  # the main job runs a real one
+    monkeypatch.setattr(sweeps, "run_command", lambda name, _: commands.append(name) or Cost(len(commands), 1, []))
     monkeypatch.setattr(suite, "SIZES", [(2, 13)])
     monkeypatch.setattr(suite, "SECONDS_PER_CALL", 0.01)
     assert cli.run("benchmark", ["--json", "--rounds=1", "--notorch_compile"]) == 0
@@ -66,5 +68,7 @@ def test_every_part_is_measured_and_reported(monkeypatch, capsys):
     assert (figures["job"]["steps_done"], figures["sizes"][0]["p"]) == (40, 13)
     assert 0.1 < figures["job"]["peak_gib"] < 20
     text = report.markdown(figures)
-    assert "One sweep.py" in text and "threads on one device" in text
+    assert commands == 6 * ["grok"] + ["sweep"] + 6 * ["grok"]
+    assert (figures["sweep"]["seconds"], figures["sweep"]["separate_seconds"]) == (7, 84)
+    assert "12.00×" in text and "threads on one device" in text
     assert all(words in text for words in ("floor bfloat16", "per-step metrics add", "for 40 steps", "Compiling"))

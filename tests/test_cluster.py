@@ -52,7 +52,7 @@ def test_a_job_that_is_warned_saves_and_requeues_and_nothing_is_submitted_twice(
         for process in [*controller.children(), controller] if controller.is_running() else []:
             process.kill()
     log = "".join(path.read_text() for path in (out / "logs").glob("*.out"))
-    assert log.count("Requeued job") == 1, log
+    assert log.count("- Requeued job") == 1, log
     assert cli.run("sweep", flags) == 0
     assert "2 finished, 0 queued, 0 submitted" in capsys.readouterr().out
     for name, whole in sweep(grid(**settings), out=tmp_path / "whole").runs.items():

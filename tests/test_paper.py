@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from helpers import ROOT, tiny_scale
 
-from canonrep_jax import cli, load
+from canonrep_jax import Config, cli, load
 from canonrep_jax.condition import Condition
 from canonrep_jax.paper import design, findings, samples, verdicts
 from canonrep_jax.paper.evidence import Evidence
@@ -29,7 +29,8 @@ def test_the_committed_runs_are_the_cpu_scale_and_the_readme_is_made_from_them(t
     planned = conditions("cpu")
     assert set(committed.summary.condition) == set(planned)
     for name, run in committed.runs.items():
-        assert all(run.settings[key] == value for key, value in planned[name].settings.items() if value is not None)
+        stored = vars(Config(**run.settings))
+        assert all(stored[key] == value for key, value in planned[name].settings.items() if value is not None)
     table = verdicts.table(Evidence.of(committed), "`paper.py --scale=cpu`", "paper/figures/")
     assert table in (ROOT / "results/README.md").read_text()
     assert sum(path.stat().st_size for path in (ROOT / "results").rglob("*")) < 15e6

@@ -78,7 +78,7 @@ def test_one_compilation_no_work_on_what_has_stopped_and_a_bounded_pack(tmp_path
     assert len(held) == 2 and max(held) - before <= 4  # a pack of three, and the last one that ended
 
 
-def test_runs_packed_into_one_vmap_resume_bit_for_bit_in_other_places(tmp_path, monkeypatch):
+def test_runs_packed_into_one_vmap_resume_bit_for_bit_in_other_places(tmp_path, optimized):
     conditions = [
         TINY | {"dtype": "float32", "vmap_width": 5, "lam": lam, "steps": steps, "eval_every": every}
         for lam, steps, every in ((0, 20, 20), (0.1, 60, 20), (0.2, 40, 7), (0.3, 30, 20))

@@ -28,7 +28,7 @@ def copy(reference, tmp_path):
     return shutil.copytree(reference, tmp_path / "a copy")
 
 
-def test_a_small_task_groks_and_stops_early(tmp_path, capsys):
+def test_a_small_task_groks_and_stops_early(tmp_path, capsys, optimized):
     sizes = {"d_model": 64, "d_ff": 128, "num_layers": 1, "batch_size": 128, "lr": 3e-3}
     config = Config(task="sub", p=31, frac=0.6, num_seeds=2, steps=10_000, eval_every=100, out=tmp_path, **sizes)
     result = train(config)
