@@ -9,6 +9,7 @@ from typing import NoReturn
 
 from absl import logging
 
+from canonrep_jax.cli import flags
 from canonrep_jax.errors import CanonrepError, Interrupted, SettingError, UsageError
 
 COMMANDS = {
@@ -51,7 +52,11 @@ def run(command: str, args: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            return import_module(f"{__name__}.{command}").main(sys.argv[1:] if args is None else args)
+            module, args = import_module(f"{__name__}.{command}"), sys.argv[1:] if args is None else args
+            if flags.asks_for_help(args):
+                print(flags.help_text(module.__doc__ or "", module.OPTIONS))
+                return 0
+            return module.main(args)
     except CanonrepError as error:
         print(f"error: {'--' if isinstance(error, SettingError) else ''}{error}".replace("\n", r"\n"), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -159,12 +159,11 @@ def write(config: AnalyzeConfig, subspace: Subspace, analyses: dict[int, "Analys
     return list(contents)
 
 
+OPTIONS = flags.options_of(AnalyzeConfig)
+
+
 def main(args: Sequence[str]) -> int:
-    options = flags.options_of(AnalyzeConfig)
-    if flags.asks_for_help(args):
-        print(flags.help_text(__doc__, options))
-        return 0
-    given, more = flags.parse(args, options, positional=True)
+    given, more = flags.parse(args, OPTIONS, positional=True)
     given["logits"] = [given["logits"], *more] if "logits" in given else more
     config = AnalyzeConfig(**given)
     subspace = canonical_subspace(make_task(config.task, config.p), delta=config.delta, modes=config.modes)

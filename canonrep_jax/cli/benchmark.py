@@ -41,12 +41,11 @@ def benchmark(config: BenchmarkConfig) -> dict[str, Any]:
     )
 
 
+OPTIONS = flags.options_of(BenchmarkConfig)
+
+
 def main(args: Sequence[str]) -> int:
-    options = flags.options_of(BenchmarkConfig)
-    if flags.asks_for_help(args):
-        print(flags.help_text(__doc__, options))
-        return 0
-    config = BenchmarkConfig(**flags.parse(args, options)[0])
+    config = BenchmarkConfig(**flags.parse(args, OPTIONS)[0])
     figures = benchmark(config)
     print(as_json(figures).decode().rstrip() if config.json else markdown(figures))
     return 0

@@ -46,12 +46,11 @@ def compare(folders: Sequence[str], config: CompareConfig) -> str:
     return table(results)
 
 
+OPTIONS = flags.options_of(CompareConfig)
+
+
 def main(args: Sequence[str]) -> int:
-    options = flags.options_of(CompareConfig)
-    if flags.asks_for_help(args):
-        print(flags.help_text(__doc__, options))
-        return 0
-    given, folders = flags.parse(args, options, positional=True)
+    given, folders = flags.parse(args, OPTIONS, positional=True)
     if not folders:
         raise UsageError("name the run folders to compare")
     config = CompareConfig(**given)

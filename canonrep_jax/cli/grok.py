@@ -37,9 +37,6 @@ def allow_local_modules(given: Mapping[str, Any]) -> None:
 
 
 def main(args: Sequence[str]) -> int:
-    if flags.asks_for_help(args):
-        print(flags.help_text(__doc__, OPTIONS))
-        return 0
     given, _ = flags.parse(args, OPTIONS)
     settings = {}
     for name, text in given.items():

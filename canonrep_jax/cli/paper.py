@@ -63,12 +63,11 @@ def judge(config: PaperConfig) -> str:
     return table
 
 
+OPTIONS = [*flags.options_of(PaperConfig), *sweep.HOW]
+
+
 def main(args: Sequence[str]) -> int:
-    options = [*flags.options_of(PaperConfig), *sweep.HOW]
-    if flags.asks_for_help(args):
-        print(flags.help_text(__doc__, options))
-        return 0
-    given, _ = flags.parse(args, options)
+    given, _ = flags.parse(args, OPTIONS)
     how = {name: given.pop(name) for name, _, _ in sweep.HOW if name in given}
     if not parsing.named("dry_run", parsing.boolean, how.get("dry_run", True)):
         del how["dry_run"]

@@ -46,12 +46,11 @@ def report(loaded: Result | Sweep, config: ReportConfig) -> str:
     return f"{text}\nWrote {', '.join(files)} in {config.out or loaded.path}"
 
 
+OPTIONS = flags.options_of(ReportConfig)
+
+
 def main(args: Sequence[str]) -> int:
-    options = flags.options_of(ReportConfig)
-    if flags.asks_for_help(args):
-        print(flags.help_text(__doc__, options))
-        return 0
-    given, folders = flags.parse(args, options, positional=True)
+    given, folders = flags.parse(args, OPTIONS, positional=True)
     if len(folders) != 1 or not folders[0].strip():
         raise UsageError("name one folder, of a run or of a sweep; quote a name that has spaces")
     config = ReportConfig(**given)

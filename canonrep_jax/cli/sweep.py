@@ -49,9 +49,6 @@ def run(cells: Sequence[Mapping[str, Any]], out: Path | str, how: Mapping[str, A
 
 
 def main(args: Sequence[str]) -> int:
-    if flags.asks_for_help(args):
-        print(flags.help_text(__doc__, OPTIONS))
-        return 0
     given, _ = flags.parse(args, OPTIONS)
     out, how = given.pop("out", DEFAULT_OUT), {name: given.pop(name) for name, _, _ in HOW if name in given}
     grok.allow_local_modules(given)

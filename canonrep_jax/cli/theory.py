@@ -113,12 +113,11 @@ def draw(config: TheoryConfig, table: pd.DataFrame, out: Path) -> None:
     folder.write(out, {f"figure{i}.png": style.as_png(figure) for i, figure in enumerate(figures, 1)})
 
 
+OPTIONS = flags.options_of(TheoryConfig)
+
+
 def main(args: Sequence[str]) -> int:
-    options = flags.options_of(TheoryConfig)
-    if flags.asks_for_help(args):
-        print(flags.help_text(__doc__, options))
-        return 0
-    config = TheoryConfig(**flags.parse(args, options)[0])
+    config = TheoryConfig(**flags.parse(args, OPTIONS)[0])
     table = theory(config)
     text = formatted(table[table.m < table.greedy_m.fillna(float("inf"))] if config.improved else table)
     if config.format == "csv":
