@@ -106,6 +106,11 @@ def test_adding_a_value_trains_only_the_new_conditions(reference, copy, capsys):
     assert statuses(copy) == ["steps"] * 6
 
 
+def test_lost_results_are_made_anew_from_the_checkpoint(reference, copy):
+    (copy / next(iter(reference.runs)) / "metrics.csv").unlink()
+    pd.testing.assert_frame_equal(sweep(grid(**GRID), out=copy).metrics, reference.metrics)
+
+
 def test_a_failed_or_diverged_condition_stops_no_other(reference, copy, capsys):
     unreadable, misfit, healthy, busy = (copy / name for name in reference.runs)
     for path in contents(checkpoints.saved_in(unreadable / "checkpoints")[-1]):

@@ -37,7 +37,7 @@ def help_text(synopsis: str, options: Sequence[Option]) -> str:
         flag = f"--[no]{name}" if isinstance(default, bool) else f"--{name}"
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default).lower()
         text += "" if default in (None, ()) else f" (default: {shown})"
-        lines.append(textwrap.fill(text, 100, initial_indent=f"  {flag:<20}", subsequent_indent=" " * 22))
+        lines.append(textwrap.fill(text, 100, initial_indent=f"  {flag:<21} ", subsequent_indent=" " * 24))
     return "\n".join(lines)
 
 

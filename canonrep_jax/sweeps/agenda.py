@@ -13,6 +13,7 @@ from canonrep_jax.condition import Condition
 from canonrep_jax.config import Config, names_of_kind
 from canonrep_jax.errors import CanonrepError, SettingError, UsageError
 from canonrep_jax.runs import folder, manifest
+from canonrep_jax.runs.results import METRICS, SPECTRUM
 from canonrep_jax.sweeps import folder as sweep_folder
 from canonrep_jax.sweeps.folder import Entries
 from canonrep_jax.sweeps.grid import MAX_CONDITIONS
@@ -49,7 +50,7 @@ def refuse_overlapping_seeds(conditions: Iterable[Condition]) -> None:
 def is_finished(config: Config, path: Path) -> bool:
     """Whether the results say that a start would change nothing. It needs no checkpoint."""
     done = progress_of(path)
-    if done.get("stop_reason") not in ENDED:
+    if done.get("stop_reason") not in ENDED or not all((path / name).exists() for name in (METRICS, SPECTRUM)):
         return False
     stored = vars(Config()) | manifest.read(path)["settings"]
     ended = done["stop_reason"] == "diverged" or (done["stop_reason"] == "grokked" and config.stop_early)
