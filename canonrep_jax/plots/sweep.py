@@ -89,8 +89,8 @@ def curves(sweep: Sweep) -> Figure:
     facets, colours = _split(table, sweep.swept, data if sweep.swept[1:] else ())
     palette = _palette(table, colours)
     figure, groups = _facets(table, facets, f"held-out and training (dashed); {BANDS}; a dot is the last evaluation")
+    steps = [0]
     for ax, group in groups:
-        steps = [0]
         for (name, row), *_ in (rows.iterrows() for rows in _groups(group, colours)):
             outcome = tally(row) if pd.isna(row.steps_done) else f"grokked {tally(row)}"
             outcome += "" if row.status in ENDED or pd.isna(row.steps_done) else f" ({row.status})"
@@ -102,9 +102,10 @@ def curves(sweep: Sweep) -> Figure:
                 band(ax, result, "val_acc", palette[row.condition])
                 steps += list(mean.index)
         share_axis(ax, "accuracy")
-        step_axis(ax, steps)
         ax.grid(alpha=0.25, linewidth=0.5)
         _legend(ax)
+    for ax in figure.axes:  # the same in all, so that the panels compare
+        step_axis(ax, steps)
     return figure
 
 
@@ -141,7 +142,7 @@ def grok_steps(sweep: Sweep) -> Figure:
     for ax, group in groups:
         lines = _groups(group, colours)
         for i, line in enumerate(lines):
-            colour, shift = palette[line.condition.iloc[0]], 0.8 * ((i + 0.5) / len(lines) - 0.5)
+            colour, shift = palette[line.condition.iloc[0]], 0.6 * ((i + 0.5) / len(lines) - 0.5)
             medians = np.full(len(labels), np.nan)
             for name, row in line.iterrows():
                 at = place[row.condition]
@@ -155,13 +156,15 @@ def grok_steps(sweep: Sweep) -> Figure:
                     ax.text(at + shift, 0.73, text, transform=ax.get_xaxis_transform(), **style)
             label = _label(table, line.iloc[0], colours) or None
             ax.plot(np.arange(len(labels)) + shift, medians, "_-", color=colour, markersize=9, label=label)
-        top = high * (high / low) ** (0.29 / 0.71)
+        censored = (table.grokked < table.seeds).any()  # their counts stand in a strip above all steps
+        top = high * (high / low) ** (0.29 / 0.71 if censored else 0)
         ax.axhspan(high, top, color=GREY, alpha=0.12, linewidth=0)
         ax.set(yscale="log", ylim=(low, top), xlim=(-0.5, len(labels) - 0.5), xlabel=AXIS_LABELS.get(x, x))
-        ax.set_ylabel("grokking step (grey: seeds that grokked)", fontsize=9)
+        ax.set_ylabel("grokking step" + " (in grey: how many grokked)" * int(censored), fontsize=9)
         ax.set_xticks(range(len(labels)), labels, parse_math=False)
         _step_ticks(ax.yaxis)
         ax.set_yticks([tick for tick in ax.get_yticks() if low <= tick <= high])
+        ax.set_yticks([], minor=True)
         ax.grid(axis="y", alpha=0.25, linewidth=0.5)
         _legend(ax)
     return figure
