@@ -1,6 +1,7 @@
 """A job small enough to train in a blink, and ways to look at what it leaves."""
 
 import json
+import shutil
 import time
 from pathlib import Path
 
@@ -34,6 +35,15 @@ def assemble(config, **pieces):
     """The resolved config, its task and its recipe."""
     config, task = job.resolve(config, {})
     return config, task, job.make_recipe(config, pieces)
+
+
+def copy_results(target):
+    """Without what git ignores, which training in results/ leaves there."""
+    ignored = shutil.ignore_patterns("checkpoints", "snapshots", "batches.npz")
+    shutil.copytree(ROOT / "results", target, ignore=ignored)
+    for figure in target.glob("paper/*-p113-*/*.png"):
+        figure.unlink()
+    return target
 
 
 def contents(folder):

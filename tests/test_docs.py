@@ -2,12 +2,11 @@ import dataclasses
 import re
 import runpy
 import shlex
-import shutil
 import sys
 from unittest.mock import MagicMock
 
 import pytest
-from helpers import DATA, MODEL, ROOT, tiny_scale
+from helpers import DATA, MODEL, ROOT, copy_results, tiny_scale
 
 from canonrep_jax import Config, cli, load, wiring
 from canonrep_jax.paper import design
@@ -45,7 +44,7 @@ def shrunk(monkeypatch):
 def test_every_example_runs(document, shrunk, slurm, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    shutil.copytree(ROOT / "results", "results", ignore=shutil.ignore_patterns("*.png"))
+    copy_results(tmp_path / "results")
     if document == "docs/pytorch.md":  # it reads the README's run
         cli.run("grok", ["--task=div", "--frac=0.1"])
     for code, script, command, flags in EXAMPLE.findall((ROOT / document).read_text()):

@@ -1,11 +1,9 @@
 """The paper's conditions, and the verdicts on planted and on committed results."""
 
-import shutil
-
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, tiny_scale
+from helpers import ROOT, copy_results, tiny_scale
 
 from canonrep_jax import Config, cli, load
 from canonrep_jax.condition import Condition
@@ -25,7 +23,8 @@ def test_the_full_scale_has_the_papers_700_runs():
 
 
 def test_the_committed_runs_are_the_cpu_scale_and_the_readme_is_made_from_them(tmp_path):
-    committed = load(shutil.copytree(ROOT / "results/paper", tmp_path / "paper"))
+    results = copy_results(tmp_path / "results")
+    committed = load(results / "paper")
     planned = conditions("cpu")
     assert set(committed.summary.condition) == set(planned)
     for name, run in committed.runs.items():
@@ -33,7 +32,7 @@ def test_the_committed_runs_are_the_cpu_scale_and_the_readme_is_made_from_them(t
         assert all(stored[key] == value for key, value in planned[name].settings.items() if value is not None)
     table = verdicts.table(Evidence.of(committed), "`paper.py --scale=cpu`", "paper/figures/")
     assert table in (ROOT / "results/README.md").read_text()
-    assert sum(path.stat().st_size for path in (ROOT / "results").rglob("*")) < 15e6
+    assert sum(path.stat().st_size for path in results.rglob("*")) < 15e6
 
 
 def planted(*rows):

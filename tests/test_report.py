@@ -51,7 +51,7 @@ def test_a_seed_that_has_not_grokked_counts_and_gets_no_step(planted):
     figure = plots.grok_steps(planted)
     (ax,) = figure.axes
     assert "95% held-out accuracy" in figure.get_suptitle()
-    assert texts(ax) == ["2 of 5 by 1000", "0 of 5 by 600", "3 of 5 by 1000", "pending"]
+    assert texts(ax) == ["2 of 5\nby 1000", "0 of 5\nby 600", "3 of 5\nby 1000", "pending"]
     medians = [line.get_ydata() for line in ax.lines if line.get_marker() == "_"]
     np.testing.assert_array_equal(medians, [[np.nan] * 3, [500, 200, np.nan]])
     assert 1000 not in np.concatenate([np.array(line.get_ydata(), float) for line in ax.lines])

@@ -150,7 +150,7 @@ def grok_steps(sweep: Sweep) -> Figure:
                 steps = sweep.summary.grok_step[sweep.summary.condition == name].dropna().clip(lower=1)
                 ax.plot([at + shift] * len(steps), steps, "o", color=colour, markersize=4, alpha=0.45, mew=0)
                 if row.grokked < row.seeds:
-                    by = "" if pd.isna(row.steps_done) else f" by {row.steps_done}"
+                    by = "" if pd.isna(row.steps_done) else f"\nby {row.steps_done}"
                     text = f"{row.grokked} of {row.seeds}{by}" if by else row.status
                     style = {"color": colour, "rotation": 90, "ha": "center", "va": "bottom", "fontsize": 7}
                     ax.text(at + shift, 0.73, text, transform=ax.get_xaxis_transform(), **style)
