@@ -7,7 +7,7 @@ from helpers import ROOT, copy_results, tiny_scale
 
 from canonrep_jax import Config, cli, load
 from canonrep_jax.condition import Condition
-from canonrep_jax.paper import design, findings, samples, verdicts
+from canonrep_jax.paper import design, regularizer, samples, verdicts
 from canonrep_jax.paper.evidence import Evidence
 from canonrep_jax.sweeps.agenda import name_conditions
 
@@ -55,18 +55,18 @@ def planted(*rows):
     ],
 )
 def test_the_penalty_is_held_against_the_best_decay_and_censored_seeds_count(decays, faster, words):
-    text, cases = findings.speed_up(planted((0.1, 0, 50, [850, 900, 2000]), *decays))
+    text, cases = regularizer.speed_up(planted((0.1, 0, 50, [850, 900, 2000]), *decays))
     assert cases == [faster] and words in text
 
 
 def test_one_seed_that_groks_on_decay_alone_refutes_only_with_the_penalty():
     for steps, cases in (([None] * 3, [True]), ([None, 9000, None], [False])):
-        assert findings.only_with_the_penalty(planted((0.1, 0, 50, [800] * 30), (0, 1, 200, steps))).cases == cases
+        assert regularizer.only_with_the_penalty(planted((0.1, 0, 50, [800] * 30), (0, 1, 200, steps))).cases == cases
 
 
 def test_a_verdict_follows_from_its_cases():
     ranking = planted(*((lam, 0, 50, [step] * 3) for lam, step in ((1, 2000), (0.01, 1500), (0.1, 900))))
-    assert findings.larger_lam_is_faster(ranking).cases == [True, False]
+    assert regularizer.larger_lam_is_faster(ranking).cases == [True, False]
     words = [verdicts.verdict([True] * k + [False] * (10 - k)) for k in (9, 8, 3, 2)]
     assert words == ["reproduced", "partly", "partly", "not"]
 

@@ -21,7 +21,7 @@ from canonrep_jax.cli import flags
 from canonrep_jax.config import like_setting, read_settings, setting
 from canonrep_jax.errors import SettingError
 from canonrep_jax.runs import folder
-from canonrep_jax.runs.results import as_json
+from canonrep_jax.runs.results import as_csv, as_json
 from canonrep_jax.subspace import Subspace, canonical_subspace, make_task
 from canonrep_jax.theory.symmetry import best_overlap
 
@@ -148,7 +148,7 @@ def write(config: AnalyzeConfig, subspace: Subspace, analyses: dict[int, "Analys
     spectra, title = [each.spectrum for each in analyses.values()], f"{config.task} mod {config.p}"
     note = "" if config.train_mask else "; all pairs count as held out"
     contents = {
-        "analysis.csv": table.to_csv(index=False, float_format="%.7g", lineterminator="\n").encode(),
+        "analysis.csv": as_csv(table),
         "analysis-modes.png": as_png(plots.spectrum(spectra[-1], subspace.modes, f"{title}, {last.name}{note}")),
     }
     if spectra[1:]:

@@ -12,8 +12,8 @@ from canonrep_jax.cli import flags
 from canonrep_jax.config import read_settings, setting
 from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.loading import Result, Sweep, load
-from canonrep_jax.runs import folder
-from canonrep_jax.sweeps import outcomes, summary
+from canonrep_jax.runs import folder, results
+from canonrep_jax.sweeps import outcomes
 from canonrep_jax.sweeps.folder import SUMMARY
 
 
@@ -38,7 +38,7 @@ def report(loaded: Result | Sweep, config: ReportConfig) -> str:
             "heatmap", f"name two of the swept settings; {loaded.path} sweeps {', '.join(swept) or 'none'}"
         )
     if isinstance(loaded, Sweep):
-        files = {SUMMARY: summary.as_csv(loaded.summary), **dict(plots.draw_sweep(loaded, config.heatmap))}
+        files = {SUMMARY: results.as_csv(loaded.summary), **dict(plots.draw_sweep(loaded, config.heatmap))}
         text = outcomes.report(loaded.summary, swept)
     else:
         files, text = {name: plots.draw(name, loaded) for name in plots.RUN_FIGURES}, progress.standing(loaded)

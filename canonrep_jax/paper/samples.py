@@ -6,7 +6,7 @@ import pandas as pd
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.loading import Result
 from canonrep_jax.runs import folder, results
-from canonrep_jax.tasks import modular_task
+from canonrep_jax.tasks import modular_task, shuffled_pairs
 
 FILE = "samples.npz"
 PAIRS = 400  # drawn once from all pairs, and the same for every seed
@@ -20,7 +20,7 @@ def measure(result: Result) -> dict[str, np.ndarray]:
     from canonrep_jax.deviation import cross_entropy, decompose, deviation_loss, projector
 
     task, spectrum = modular_task(result.settings["task"], result.settings["p"]), result.spectrum
-    pairs = np.random.RandomState(0).permutation(task.n**2)[:PAIRS]
+    pairs = shuffled_pairs(task.n, 0)[:PAIRS]
     labels, basis, last = (
         jnp.asarray(task.labels.reshape(-1)[pairs]),
         jnp.asarray(task.irreps.basis),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from canonrep_jax.paper import findings
+from canonrep_jax.paper import irreps, losses, regularizer, transition
 from canonrep_jax.paper.evidence import PAPERS_DECAY, PAPERS_LAM, Evidence
 from canonrep_jax.paper.findings import Finding
 
@@ -39,88 +39,86 @@ def claims(evidence: Evidence) -> list[Claim]:
         Claim(
             "The regularizer speeds up grokking, against a weight decay of 0.01 (4.3)",
             _paired(PAPERS, evidence),
-            findings.speed_up,
+            regularizer.speed_up,
             "grok-steps",
         ),
         Claim(
             "It also beats the best weight decay tried (our test)",
             _paired(strong, evidence),
-            partial(findings.speed_up, least_decays=2),
+            partial(regularizer.speed_up, least_decays=2),
             "experiment4",
         ),
         Claim(
             "Fraction 0.1 generalizes only with it (4.3)",
             f"frac == 0.1 and ({PENALTY} or {DECAY})",
-            findings.only_with_the_penalty,
+            regularizer.only_with_the_penalty,
             "experiment4",
         ),
-        Claim("A larger λ is faster (4.3)", rankable, findings.larger_lam_is_faster, "experiment4"),
+        Claim("A larger λ is faster (4.3)", rankable, regularizer.larger_lam_is_faster, "experiment4"),
         Claim(
             "The regularizer works on the features, as its text has it (4.3)",
             "arm == 'features'",
-            findings.variant_groks,
+            regularizer.variant_groks,
             "variants",
         ),
         Claim(
             "It works with an untied readout, as in the authors' code",
             "arm == 'untied'",
-            findings.variant_groks,
+            regularizer.variant_groks,
             "variants",
         ),
         Claim(
             "It is the group's subspace that helps: a scrambled one does not (our control)",
             "arm == 'scrambled'",
-            findings.control_fails,
+            regularizer.control_fails,
             "variants",
         ),
-        Claim("The spectrum collapses onto a few modes (4.1)", DECAY, findings.collapse, f"experiment1-{task}"),
+        Claim("The spectrum collapses onto a few modes (4.1)", DECAY, irreps.collapse, f"experiment1-{task}"),
         Claim(
-            "Without the regularizer, a model picks six irreps (4.1)", DECAY, findings.six_irreps, f"experiment1-{task}"
+            "Without the regularizer, a model picks six irreps (4.1)", DECAY, irreps.six_irreps, f"experiment1-{task}"
         ),
-        Claim(
-            "They are V*'s own, at least up to k → uk (4.1)", DECAY, findings.predicted_irreps, f"experiment1-{task}"
-        ),
+        Claim("They are V*'s own, at least up to k → uk (4.1)", DECAY, irreps.predicted_irreps, f"experiment1-{task}"),
         Claim(
             "Lying in V* is enough to generalize (4.1)",
             "arm in ('penalty', 'untied', 'features')",
-            findings.inside_is_enough,
+            transition.inside_is_enough,
             "transition",
         ),
-        Claim("Lying in V* is needed to generalize (4.1)", DECAY, findings.inside_is_needed, "transition"),
+        Claim("Lying in V* is needed to generalize (4.1)", DECAY, transition.inside_is_needed, "transition"),
         Claim(
             "The energy in V* marks the transition (4.1)",
             "arm in ('penalty', 'decay')",
-            findings.energy_marks_the_transition,
+            transition.energy_marks_the_transition,
             "transition",
         ),
         Claim(
             "L < λ‖W⊥‖², with λ the weight decay, marks the transition (3.4)",
             DECAY,
-            findings.condition_marks_the_transition,
+            transition.condition_marks_the_transition,
             "transition",
         ),
         Claim(
             "Theorem 1 applies: a model's z* is δ-sufficient (A.4)",
             "arm in ('penalty', 'decay')",
-            findings.premise,
+            losses.premise,
             f"experiment3-{task}",
         ),
         Claim(
             "d_L(H) predicts each sample's excess loss (4.2)",
             PAPERS,
-            findings.excess_loss_is_predicted,
+            losses.excess_loss_is_predicted,
             f"experiment2-{task}",
         ),
         Claim(
             "d_L(H) predicts each sample's actual loss: the version that could fail (4.2)",
             PAPERS,
-            findings.loss_is_predicted,
+            losses.loss_is_predicted,
             f"experiment2-{task}",
         ),
         Claim(
             "The deviation term tracks the generalization gap (4.2)",
             PAPERS,
-            findings.deviation_tracks_the_gap,
+            losses.deviation_tracks_the_gap,
             f"experiment3-{task}",
         ),
     ]
@@ -153,10 +151,10 @@ def _rows(evidence: Evidence, command: str, figures: str) -> Iterator[list[str]]
             command,
         ]
     for claim_text, (text, cases), flags in (
-        ("The cost model predicts six irreps (4.1)", findings.cheapest_has_six(), "--p=113"),
+        ("The cost model predicts six irreps (4.1)", irreps.cheapest_has_six(), "--p=113"),
         (
             "The greedy tables give the fewest irreps (B.3, as an approximation)",
-            findings.tables_are_minimal(),
+            irreps.tables_are_minimal(),
             "--search=exact --improved",
         ),
     ):

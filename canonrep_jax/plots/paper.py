@@ -10,8 +10,9 @@ from matplotlib.figure import Figure
 from scipy.stats import t as student
 
 from canonrep_jax.loading import Result
-from canonrep_jax.paper import findings, samples
+from canonrep_jax.paper import findings, irreps, losses, samples
 from canonrep_jax.paper.evidence import PAPERS_DECAY, PAPERS_LAM, Evidence
+from canonrep_jax.paper.transition import onset
 from canonrep_jax.plots import sweep as sweep_plots
 from canonrep_jax.plots.curves import BANDS, band, finish, share_axis
 from canonrep_jax.plots.labels import grokked
@@ -42,10 +43,10 @@ def experiment1(evidence: Evidence) -> Figure:
     figure, rows = _rows(evidence, 4, f"Experiment 1; {BANDS}; the spectra are the first seed's, and arrows mark V*")
     for result, (active, shares, *spectra) in rows:
         energies = {"logits": result.spectrum["logit_energy"], "residual stream": result.spectrum["residual_energy"]}
-        tops = {name: findings.top_share(energy).reshape(-1) for name, energy in energies.items()}
+        tops = {name: irreps.top_share(energy).reshape(-1) for name, energy in energies.items()}
         result = dataclasses.replace(result, metrics=result.metrics.assign(**tops))
         band(active, result, "num_active", BLUE)
-        active.axhline(findings.PREDICTED_IRREPS, color=GREY, linestyle=":", label="predicted")
+        active.axhline(irreps.PREDICTED_IRREPS, color=GREY, linestyle=":", label="predicted")
         active.set(ylabel="active irreps", ylim=(-0.5, None))
         band(shares, result, "val_acc", GREY, "held-out accuracy", ":")
         for name, colour in zip(energies, (BLUE, GREEN), strict=True):
@@ -108,7 +109,7 @@ def experiment3(evidence: Evidence) -> Figure:
     """Figure 5a, and beside it Theorem 1's premise."""
     figure, rows = _rows(evidence, 2, f"Experiment 3; {BANDS}")
     for result, (gap, premise) in rows:
-        result = dataclasses.replace(result, metrics=findings.gap_terms(result.metrics))
+        result = dataclasses.replace(result, metrics=losses.gap_terms(result.metrics))
         band(gap, result, "gap", RED, r"generalization gap $R - \hat{R}$")
         band(gap, result, "deviation_gap", "black", "the same gap in $d_L(H)$, for V*", "--")
         band(gap, result, "learned_deviation_gap", BLUE, "and for the seed's own irreps", ":")
@@ -147,7 +148,7 @@ def transition(evidence: Evidence) -> Figure:
         ax.set(xlabel=f"{label}; a dot per seed and evaluation", xlim=(-0.03, 1.03))
         legend(ax)
     decay = evidence.where("arm == 'decay'")
-    onsets, steps = np.array([findings.onset(*each) for each in decay.histories()]), decay.seeds.grok_step.astype(float)
+    onsets, steps = np.array([onset(*each) for each in decay.histories()]), decay.seeds.grok_step.astype(float)
     condition.plot(onsets, steps, "o", color=BLUE, alpha=0.6)
     condition.axline((0, 0), slope=1, color=GREY, linewidth=0.8, linestyle=":")
     limit = 1.05 * np.nanmax([1, *onsets, *steps])

@@ -53,20 +53,27 @@ def inspect(folder: Path) -> Manifest | None:
 
 
 @contextmanager
-def claim(folder: Path, expected: Manifest | None) -> Iterator[None]:
-    """Be the folder's one writer. The system frees the lock when a process dies, however it dies."""
-    lock = FileLock(folder / LOCK, blocking=False)
+def locked(folder: Path, patience: float) -> Iterator[None]:
+    """Wait that many seconds for the lock. The system frees it when a process dies, however it dies."""
+    lock = FileLock(folder / LOCK, timeout=patience)
     with as_bad_out(folder):
         folder.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def claim(folder: Path, expected: Manifest | None) -> Iterator[None]:
+    """Be the folder's one writer."""
+    with locked(folder, patience=0):
         if inspect(folder) != expected:
             raise FolderBusy("out", f"another process has just written to {folder}")
         if expected is None:  # a start that never trained may have left other settings' initial weights
             (folder / snapshot(0)).unlink(missing_ok=True)
         yield
-    finally:
-        lock.release()
 
 
 def write(folder: Path, files: Mapping[str, bytes], guest: bool = False) -> None:

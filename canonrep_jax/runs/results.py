@@ -30,6 +30,10 @@ def as_json(value: dict[str, Any]) -> bytes:
     return (json.dumps(_strict(value), indent=2) + "\n").encode()
 
 
+def as_csv(table: pd.DataFrame) -> bytes:
+    return table.to_csv(index=False, float_format="%.7g", lineterminator="\n").encode()
+
+
 def as_npz(arrays: Arrays) -> bytes:
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
@@ -48,7 +52,7 @@ def render(history: History, axes: Arrays, summary: dict[str, Any]) -> dict[str,
     spectra = {name: x.astype(np.float32) for name, x in history.evaluations.items() if x.ndim > 2}
     metrics = table(steps, seeds, history.evaluations)
     return {
-        METRICS: metrics.to_csv(index=False, float_format="%.7g", lineterminator="\n").encode(),
+        METRICS: as_csv(metrics),
         SPECTRUM: as_npz({"step": steps, **axes, **spectra}),
         BATCHES: as_npz({"step": np.arange(history.step), "seed": seeds, **dict(sorted(history.batches.items()))}),
         SUMMARY: as_json(summary),

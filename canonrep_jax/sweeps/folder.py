@@ -1,12 +1,10 @@
 """A sweep's folder: the list of its conditions, and a note for each that has failed."""
 
 import traceback
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
-
-from filelock import FileLock
 
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.runs import folder, manifest, results
@@ -42,16 +40,8 @@ def inspect(path: Path) -> Entries:
         return {}
 
 
-@contextmanager
-def locked(path: Path) -> Iterator[None]:
-    lock = FileLock(path / folder.LOCK, timeout=LOCK_PATIENCE)
-    with folder.as_bad_out(path):
-        path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
+def locked(path: Path) -> AbstractContextManager[None]:
+    return folder.locked(path, LOCK_PATIENCE)
 
 
 def enrol(path: Path, new: Mapping[str, Mapping[str, Any]]) -> Entries:

@@ -95,7 +95,3 @@ def select(summary: pd.DataFrame, **settings: Any) -> pd.DataFrame:
             value = _cell(named_setting(name, value))
         summary = summary[summary[name].isna() if value is None else summary[name] == value]
     return summary
-
-
-def as_csv(summary: pd.DataFrame) -> bytes:
-    return summary.to_csv(index=False, float_format="%.7g", lineterminator="\n").encode()

@@ -9,11 +9,10 @@ from pathlib import Path
 from canonrep_jax import plots
 from canonrep_jax.errors import CanonrepError, FolderBusy
 from canonrep_jax.loading import load_run, load_sweep
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import folder, results
 from canonrep_jax.runs.signals import StopRequest
 from canonrep_jax.runs.track import Track
 from canonrep_jax.sweeps import folder as sweep_folder
-from canonrep_jax.sweeps import summary
 from canonrep_jax.sweeps.agenda import Agenda, next_start
 from canonrep_jax.sweeps.progress import SweepProgress
 from canonrep_jax.wiring import Callback, Start
@@ -23,7 +22,7 @@ SUMMARY_SECONDS = 30.0  # the least time between two rewrites of summary.csv, wh
 
 def write_summary(path: Path) -> None:
     with sweep_folder.locked(path):
-        folder.write(path, {sweep_folder.SUMMARY: summary.as_csv(load_sweep(path).summary)})
+        folder.write(path, {sweep_folder.SUMMARY: results.as_csv(load_sweep(path).summary)})
 
 
 class Worker:
