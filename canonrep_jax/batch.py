@@ -21,4 +21,5 @@ class Batch:
     projector: Float[Array, "n n"]  # P
     features: Float[Array, "batch d"] | None  # φ, if the model sows it
     readout: Float[Array, "n d"] | None  # W, if the model sows it
+    embedding: Float[Array, "n d"] | None  # of the elements, as they enter the model, if it sows that
     params: Any

@@ -5,6 +5,8 @@ from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
 from canonrep_jax.config import Config, field_named, names_of_kind
+from canonrep_jax.errors import SettingError
+from canonrep_jax.spec import TABLE
 
 PIECES = ("model", "penalty", "optimizer", "metrics")
 
@@ -35,6 +37,8 @@ class Condition:
             pieces |= {name: settings.pop(name) for name in PIECES if name in settings}
             preset = settings.pop("preset", None)
             settings = {field_named(name).name: value for name, value in settings.items()}
+            if settings.get("table") and "task" in settings and not str(settings["task"]).startswith(TABLE):
+                raise SettingError("table", f"is a task of its own, and cannot go with the task {settings['task']}")
             given = Config(**settings) if preset is None else Config.from_preset(preset, **settings)
         return cls(given, {name: pieces[name] for name in PIECES if pieces.get(name) is not None})
 
@@ -44,12 +48,23 @@ class Condition:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self.config).items() if name != "out"}
+        """As they are stored."""
+        given = {name: value for name, value in vars(self.config).items() if name != "out"}
+        return given | {"table": self.config.table and self.config.table.stored()}
 
     @property
     def shapes(self) -> Hashable:
         """All that is compiled in. Conditions that agree on it share their programs; the rest is traced."""
         config = self.config
-        static = ("n", "pairs_per_step", "batch_size", "regularizer", "backend", "deterministic", "vmap_width")
+        static = (
+            "n",
+            "pairs_per_step",
+            "batch_size",
+            "regularizer",
+            "options",
+            "backend",
+            "deterministic",
+            "vmap_width",
+        )
         pieces = [(name, identity_of(piece)) for name, piece in self.pieces.items()]
         return (*(getattr(config, name) for name in (*static, *names_of_kind("model"))), *pieces)

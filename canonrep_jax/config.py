@@ -7,18 +7,16 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from sympy.ntheory import isprime, nextprime, prevprime
-
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
+from canonrep_jax.groups import cayley, families
 from canonrep_jax.parsing import Reader, boolean, choice, integer, integer_set, non_negative, positive, share
-from canonrep_jax.tasks import OPERATIONS, num_classes, num_train_pairs
-from canonrep_jax.theory.search import check_range
+from canonrep_jax.spec import DEFAULT_P, DEFAULT_TASK, MAX_P, Spec, odd_prime, task_name
+from canonrep_jax.tasks import num_train_pairs
 
-MAX_P = 4096  # an evaluation reads p³ logits
 MAX_WIDTH = 2**16
+OPTIONS = ("embed_lam", "readout_lam", "grokfast", "orthograd", "stablemax")  # each is compiled in only when it is on
 PRESETS: dict[str, dict[str, Any]] = {"classic": {"task": "add", "frac": 0.3, "lam": 0.0}}
-TASK_SYNONYMS = {"addition": "add", "subtraction": "sub", "multiplication": "mul", "division": "div"}
 
 # A run's identity is all its settings but those of kind "schedule". Those of kind "model" describe the
 # built-in transformer.
@@ -42,13 +40,10 @@ def read_settings(config: Any) -> None:
         object.__setattr__(config, field.name, value)
 
 
-def odd_prime(value: Any) -> int:
-    p = integer(-MAX_P, MAX_P)(value)
-    if p < 3:
-        raise ValueError(f"{p} is too small: the modulus must be an odd prime, 3 or more")
-    if not isprime(p):
-        raise ValueError(f"{p} is not prime (the nearest primes are {prevprime(p)} and {nextprime(p)})")
-    return p
+def read_task(config: Any) -> None:
+    """Make the fields `task`, `p` and `table` agree."""
+    for name, value in Spec.of(config.task, config.p, config.table)._asdict().items():
+        object.__setattr__(config, name, value)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,8 +54,14 @@ class Config:
     'div'
     """
 
-    task: str = setting("add", choice(*OPERATIONS, synonyms=TASK_SYNONYMS), "add, sub, mul or div")
-    p: int = setting(113, odd_prime, f"the modulus: an odd prime under {MAX_P}")
+    task: str = setting(DEFAULT_TASK, task_name, f"add, sub, mul or div; or the product in {families.FORMS}")
+    p: int | None = setting(
+        DEFAULT_P,
+        lambda value: None if value is None else odd_prime(value),
+        f"the modulus of add, sub, mul and div: an odd prime under {MAX_P}",
+    )
+    # Its products are part of the run's identity through `task`, which is named after them. The file may move.
+    table: Any = setting(None, cayley.read, "a CSV file with your own group's table, in place of a task", "schedule")
     frac: float = setting(0.3, share("(0, 1)"), "the share of all pairs to train on")
     seed: int = setting(42, integer(0), "the first seed")
     num_seeds: int = setting(5, integer(1, 10_000), "how many consecutive seeds to train")
@@ -71,7 +72,13 @@ class Config:
         choice("logits", "features", "scrambled"),
         "the penalty: on the logits, on the features, or scrambled, a control with a shuffled subspace",
     )
-    modes: Sequence[int] | None = setting(None, integer_set(1), "the modes of the subspace, such as 1,31,43 (auto: V*)")
+    embed_lam: float = setting(
+        0.0, non_negative, "the weight of a penalty on the token embeddings outside the subspace"
+    )
+    readout_lam: float = setting(0.0, non_negative, "the weight of a penalty on the readout outside the subspace")
+    modes: Sequence[Any] | None = setting(
+        None, parsing.mode_set, "the modes of the subspace, such as 1,31,43 or standard,sign (auto: V*)"
+    )
     delta: float = setting(0.02, positive, "δ, the target loss: it chooses V* and ends a run early")
 
     lr: float = setting(1e-3, positive, "the learning rate after warm-up")
@@ -81,6 +88,12 @@ class Config:
     batch_size: int | Literal["full"] = setting(
         512, parsing.or_word("full", integer(1)), "pairs per step, drawn with replacement, or full"
     )
+    grokfast: float = setting(
+        0.0, non_negative, "Grokfast: how much of the gradients' moving average to add, such as 2"
+    )
+    grokfast_alpha: float = setting(0.98, share("[0, 1)"), "Grokfast: the momentum of that average")
+    orthograd: bool = setting(False, boolean, "⊥Grad: keep each array's gradient orthogonal to its weights")
+    stablemax: bool = setting(False, boolean, "train on StableMax's cross-entropy in place of softmax's")
 
     d_model: int = setting(128, integer(1, MAX_WIDTH), "the width of the residual stream", "model")
     num_heads: int = setting(4, integer(1, MAX_WIDTH), "attention heads per block", "model")
@@ -111,6 +124,7 @@ class Config:
     stop_early: bool = setting(
         True, boolean, "stop once every seed has grokked with a held-out loss of at most δ", "schedule"
     )
+    stop_loss: float | None = setting(None, positive, "the held-out loss for stopping early (auto: δ)", "schedule")
     grok_acc: float = setting(0.99, share("(0, 1]"), "the accuracy that counts as solved", "schedule")
     eval_every: int | None = setting(
         None, integer(1), "steps between evaluations (auto: 200, and more for p over 200)", "schedule"
@@ -131,13 +145,14 @@ class Config:
 
     def __post_init__(self) -> None:
         read_settings(self)
+        read_task(self)
         if not 0 < self.num_train < self.n**2:
             left = "nothing to train on" if self.num_train == 0 else "nothing held out"
             raise SettingError("frac", f"{self.frac} of {self.n**2} pairs leaves {left}")
         if self.d_model % self.num_heads:
             raise SettingError("num_heads", f"{self.num_heads} does not divide d_model, {self.d_model}")
         if self.modes is not None:
-            check_range(self.modes, self.n // 2, self.n)
+            object.__setattr__(self, "modes", self.spec.mode_numbers(self.modes))
 
     @classmethod
     def from_preset(cls, name: str, /, **settings: Any) -> Self:
@@ -145,9 +160,18 @@ class Config:
         return cls(**PRESETS[parsing.named("preset", choice(*PRESETS), name)] | settings)
 
     @property
+    def spec(self) -> Spec:
+        return Spec(self.task, self.p, self.table)
+
+    @property
     def n(self) -> int:
         """The number of classes."""
-        return num_classes(self.task, self.p)
+        return self.spec.n
+
+    @property
+    def options(self) -> frozenset[str]:
+        """The additions to the paper's recipe that are switched on."""
+        return frozenset(name for name in OPTIONS if getattr(self, name))
 
     @property
     def num_train(self) -> int:

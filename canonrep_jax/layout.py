@@ -22,7 +22,7 @@ def as_numpy(name: str, array: Any) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Layout:
-    """A task mod p has n = p classes, or n = p - 1 if it leaves zero out."""
+    """A task has n = p classes, or n = p - 1 if it leaves the residue zero out."""
 
     p: int
     n: int
@@ -42,7 +42,7 @@ class Layout:
                 return array.reshape(rows, columns, *array.shape[len(shape) :])
         rest = ", classes" * (array.ndim > len(shape))
         accepted = " or ".join(f"({rows * columns}{rest}) or ({rows}, {columns}{rest})" for rows, columns in tables)
-        raise SettingError(name, f"the shape {array.shape} does not cover every pair mod {self.p}; expected {accepted}")
+        raise SettingError(name, f"the shape {array.shape} does not cover every pair; expected {accepted}")
 
     def logits(
         self, array: Any, labels: Int[np.ndarray, "n n"], first_column: int | None

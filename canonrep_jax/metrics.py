@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from canonrep_jax.deviation import Logits, centre, cross_entropy, deviation_loss, exact_matmul
-from canonrep_jax.groups import Irreps
+from canonrep_jax.groups.irreps import Irreps
 from canonrep_jax.theory.margins import canonical_loss
 
 TRAIN, VAL = 0, 1  # the two parts of a split
@@ -55,7 +55,7 @@ def tally(
 
 
 def amplitudes(sums: Tally, irreps: Irreps) -> Float[np.ndarray, " modes"]:
-    """α_k: the coefficient of cos(2πkΔ / n) in the mean held-out logit at offset Δ from the correct class.
+    """α_k: the coefficient of χ_k(g) / χ_k(e), or cos(2πkΔ / n), in the mean held-out logit of the class g·y.
 
     This equals the mean of (P_k z)_y. Over all pairs, a model that only memorizes would look solved.
     """
@@ -76,7 +76,7 @@ def share(part: float, whole: float) -> float:
 
 
 def canonical_energy(sums: Tally, irreps: Irreps) -> float:
-    """The share of held-out logit energy that Σ_k α_k cos(2πk(c - y) / n) explains."""
+    """The share of held-out logit energy that Σ_k α_k χ_k(c·y⁻¹) / χ_k(e) explains."""
     explained = np.sum(amplitudes(sums, irreps) ** 2 * irreps.n / irreps.dims)
     return share(explained, sums.energy[VAL].sum() / sums.pairs[VAL])
 

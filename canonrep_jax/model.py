@@ -82,6 +82,7 @@ class Transformer(nn.Module):
         x = exact_matmul(math.sqrt(d) * embedding.T, one_hot).reshape(d, SEQUENCE_LENGTH, batch)
         x = dropout((x + positions.T[:, :, None]).reshape(d, -1), words[0], rate)
         self.sow("intermediates", "embedded", x)
+        self.sow("intermediates", "embedding", math.sqrt(d) * embedding[:n])
 
         for i, block_words in enumerate(words[1:].reshape(self.num_layers, SITES_PER_BLOCK, 2)):
             queries = 1 if self.prune and i == self.num_layers - 1 else SEQUENCE_LENGTH

@@ -23,14 +23,17 @@ def folder_name(condition: Condition, detail: int = IDENTITY) -> str:
     ('div-p113-frac0.1-lam0.1-modes1_3', 'div-p113-frac0.1-lam0.1-modes1_3-steps50')
     """
     config, derived = condition.config, derived_defaults(condition.config)
-    values = {name: getattr(config, name) for name in ("p", "frac", "lam")}
+    values = {name: getattr(config, name) for name in ("p", "frac", "lam") if name != "p" or config.p}
     for name, value in condition.settings.items():
-        counts = name not in ("task", "steps") and (detail >= SCHEDULE or name not in names_of_kind("schedule"))
+        counts = name not in ("task", "p", "table", "steps") and (
+            detail >= SCHEDULE or name not in names_of_kind("schedule")
+        )
         if counts and value not in (getattr(Config, name), derived.get(name)):
             values[name] = value
     values |= {name: x for name, x in sorted(condition.custom.items()) if detail >= SCHEDULE or name != "metrics"}
     values |= {"steps": config.steps} if detail >= STEPS else {}
-    name = "-".join([config.task, *(_part(name, value) for name, value in values.items())])
+    task = config.task.replace(":", "").replace("*", "x")
+    name = "-".join([task, *(_part(name, value) for name, value in values.items())])
     if len(name) > MAX_NAME_LENGTH:
         name = f"{name[: MAX_NAME_LENGTH - 9]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
     return name

@@ -8,9 +8,12 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
+import charset_normalizer
+
 from canonrep_jax.errors import SettingError
 
 Reader = Callable[[Any], Any]
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Notepad, PowerShell and Excel save
 MINUTES_PER_UNIT = {"m": 1, "h": 60, "d": 1440}
 
 
@@ -161,10 +164,28 @@ def integer_set(low: int, repeats: bool = False) -> Reader:
     return read
 
 
+def mode_set(value: Any) -> tuple[int | str, ...]:
+    """Modes by number or by name.
+
+    >>> mode_set("Standard, 3, 5a")
+    (3, '5a', 'standard')
+    """
+    words = [_word(item) for item in _items(value)]
+    names = [word for word in words if re.fullmatch(r"\d*[a-z][a-z_-]*", word)]
+    numbers = integer_set(1)([word for word in words if word not in names])
+    return (*numbers, *sorted(name.replace("-", "_") for name in names))
+
+
 def path(value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip():
         raise ValueError(f"{value!r} is not a path")
     return Path(os.path.expanduser(value))  # noqa: PTH111  (Path.expanduser fails on "~nobody")
+
+
+def text_of(file: Path) -> str:
+    if (text := charset_normalizer.from_path(file, cp_isolation=ENCODINGS, threshold=1).best()) is None:
+        raise ValueError("it is not text; save it as plain text or CSV")
+    return str(text)
 
 
 def minutes(value: Any) -> int:

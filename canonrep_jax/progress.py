@@ -7,8 +7,10 @@ from tqdm import tqdm
 
 from canonrep_jax.condition import Condition
 from canonrep_jax.loading import Result
+from canonrep_jax.plots.labels import mode_list, phrase
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.runs.track import Track
+from canonrep_jax.spec import task_of
 
 ENDINGS = {
     "grokked": "every seed that did not diverge has grokked",
@@ -24,9 +26,12 @@ def opening(condition: Condition, device: str, track: Track) -> str:
     decay = "" if "optimizer" in custom else f", weight decay {config.weight_decay:g}"
     kind = "" if config.regularizer == "logits" else f" ({config.regularizer})"
     dtype = "" if "model" in custom else f", {config.dtype}"
+    modes = mode_list(task_of(config.spec).irreps, config.modes or ())
+    options = phrase(vars(config), sorted(config.options))
     lines = [
-        f"task     {config.task} mod {config.p}: training on {config.num_train} of {config.n**2} pairs, {seeds}",
-        f"penalty  lam {config.lam:g}{kind}{decay}, modes {', '.join(map(str, config.modes or ()))}",
+        f"task     {config.spec.title}: training on {config.num_train} of {config.n**2} pairs, {seeds}",
+        f"penalty  lam {config.lam:g}{kind}{decay}, modes {modes}",
+        *([f"options  {options}"] if options else []),
         *(f"custom   {name} {piece}" for name, piece in custom.items()),
         f"device   {device}{dtype}, " + ("PyTorch" if config.backend == "torch" else f"vmap width {config.vmap_width}"),
         f"folder   {path}" + (f", resuming from step {step}" if step else ""),

@@ -19,9 +19,12 @@ from canonrep_jax.loading import Result
 from canonrep_jax.model import Transformer, activations, tokenize
 from canonrep_jax.runs import checkpoints, folder
 from canonrep_jax.runs.history import Arrays, section
+from canonrep_jax.spec import task_of
 from canonrep_jax.tasks import shuffled_pairs
 from canonrep_jax.training import custom, job
 from canonrep_jax.training.hardware import GIB
+
+WEIGHTS = ("readout", "embedding")  # which a model may sow too, with as many rows as a batch here
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,7 +39,7 @@ class Snapshot:
 
     @property
     def labels(self) -> Int[np.ndarray, "n n"]:
-        return job.task_of(self._config.task, self._config.p).labels.copy()
+        return task_of(self._config.spec).labels.copy()
 
     @property
     def train_mask(self) -> Bool[np.ndarray, "n n"]:
@@ -56,7 +59,7 @@ class Snapshot:
             else:
                 sown = model.apply(variables, tokens, train=False, mutable="intermediates")[1].get("intermediates", {})
                 last = {name: values[-1] for name, values in flatten_dict(sown, sep=".").items()}
-                found = {name: x for name, x in last.items() if x.shape[:1] == (len(tokens),) and name != "readout"}
+                found = {name: x for name, x in last.items() if x.shape[:1] == (len(tokens),) and name not in WEIGHTS}
             if unknown := set(names) - set(found):
                 raise CanonrepError(f"there is no activation {min(unknown)!r}; there are {', '.join(found)}")
             return {name: found[name] for name in names or found}

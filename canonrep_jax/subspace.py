@@ -12,26 +12,28 @@ from jaxtyping import Float
 from canonrep_jax.config import Config, named_setting
 from canonrep_jax.errors import SettingError
 from canonrep_jax.layout import Layout
-from canonrep_jax.tasks import Task, modular_task
+from canonrep_jax.spec import Spec, numbers_in, task_of
+from canonrep_jax.tasks import Task
 from canonrep_jax.theory.search import choose_modes
 
 if TYPE_CHECKING:
     from canonrep_jax.analysis import Analysis
 
 
-def make_task(name: str, p: int = Config.p) -> Task:
-    """add, sub, mul or div modulo an odd prime.
+def make_task(name: str = Config.task, p: int | None = Config.p, *, table: Any = None) -> Task:
+    """add, sub, mul or div modulo an odd prime; a group by its name, such as "symmetric:5"; or the file of a `table`.
 
     >>> task = make_task("division", 7)
     >>> task.n, task.elements.tolist(), task.labels[5, 2].item()  # 6 / 3 = 2, each by its index
     (6, [1, 2, 3, 4, 5, 6], 1)
     """
-    return modular_task(named_setting("task", name), named_setting("p", p))
+    spec = Spec.of(named_setting("task", name), named_setting("p", p), named_setting("table", table))
+    return task_of.__wrapped__(spec)  # the caller's own arrays, not those that training shares
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Subspace:
-    """Some Fourier modes of a task's classes. `canonical_subspace` makes one.
+    """Some irreps (Fourier modes) of a task's classes. `canonical_subspace` makes one.
 
     The classes are consecutive columns of the logits, from `first_column` on, and any others are left out. By default
     a column's number is its residue; with fewer than p columns, mul and div start at the residue 1.
@@ -55,7 +57,7 @@ class Subspace:
 
     @property
     def _layout(self) -> Layout:
-        return Layout(int(self.task.elements[-1]) + 1, self.task.n)
+        return Layout(self.task.n + self.task.skips_zero, self.task.n)
 
     def penalty(self, logits: Any, *, first_column: int | None = None) -> Any:
         """The mean of ‖H‖² over logits [..., classes], as a scalar of their own library, and differentiable there.
@@ -95,11 +97,14 @@ class Subspace:
         return import_module("canonrep_jax.analysis").analyze(self, table, mask, left_out)
 
 
-def canonical_subspace(task: Task, *, delta: float = Config.delta, modes: Iterable[int] | None = None) -> Subspace:
+def canonical_subspace(
+    task: Task, *, delta: float = Config.delta, modes: Iterable[int | str] | None = None
+) -> Subspace:
     """V*: the cheapest subspace that reaches a loss of δ. Or the span of your own `modes`.
 
     >>> canonical_subspace(make_task("add", 113)).modes
     (1, 6, 17, 31, 43, 46)
     """
-    delta = named_setting("delta", delta)
-    return Subspace(task=task, modes=choose_modes(task.irreps, delta, named_setting("modes", modes)), delta=delta)
+    delta, given = named_setting("delta", delta), named_setting("modes", modes)
+    chosen = choose_modes(task.irreps, delta, None if given is None else numbers_in(task, given))
+    return Subspace(task=task, modes=chosen, delta=delta)

@@ -1,12 +1,15 @@
-"""Modular arithmetic tasks and their canonical decomposition (Proposition 3, Appendix B)."""
+"""Modular arithmetic with its canonical decomposition (Proposition 3, Appendix B), and any group's product."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Int
 from sympy.ntheory import primitive_root
 
-from canonrep_jax.groups import Irreps, cyclic_irreps
+from canonrep_jax.groups.decomposition import real_irreps
+from canonrep_jax.groups.group import Group
+from canonrep_jax.groups.irreps import Irreps, cyclic_irreps
 
 # Per task: whether its group is the multiplicative one, and the sign of b's exponent.
 OPERATIONS = {"add": (False, 1), "sub": (False, -1), "mul": (True, 1), "div": (True, -1)}
@@ -18,7 +21,10 @@ class Task:
 
     labels: Int[np.ndarray, "n n"]
     irreps: Irreps
-    elements: Int[np.ndarray, " n"]  # what each index stands for
+    elements: np.ndarray  # [n]: what each index stands for, as a residue or a name
+    conjugacy_classes: Int[np.ndarray, " n"]  # each index's class, by its first member
+    skips_zero: bool = False
+    aliases: Mapping[str, int] = field(default_factory=dict)  # modes that have a name of their own, such as sign
 
     @property
     def n(self) -> int:
@@ -61,7 +67,21 @@ def modular_task(name: str, p: int) -> Task:
     """add, sub, mul or div modulo the odd prime p."""
     decomposition = canonical_decomposition(name, p)
     labels = decomposition.injection[decomposition.quotient_map]
-    return Task(labels, cyclic_irreps(decomposition.discrete_log), decomposition.elements)
+    irreps, (multiplicative, _) = cyclic_irreps(decomposition.discrete_log), OPERATIONS[name]
+    return Task(labels, irreps, decomposition.elements, np.arange(irreps.n), skips_zero=multiplicative)
+
+
+def group_task(group: Group) -> Task:
+    """The product a·b. The group is its own quotient, so the classes are its elements."""
+    irreps = real_irreps(group)
+    characters = irreps.characters * irreps.degrees[:, None]
+    aliases = {
+        name: int(mode)
+        for name, character in group.known_characters.items()
+        for mode in np.flatnonzero(np.isclose(characters, character, atol=1e-6).all(axis=1))
+        if mode
+    }
+    return Task(group.table, irreps, group.elements, group.conjugacy_classes, aliases=aliases)
 
 
 def num_train_pairs(n: int, frac: float) -> int:

@@ -21,6 +21,7 @@ from canonrep_jax.runs.history import Arrays
 from canonrep_jax.runs.loop import Loop
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.track import Plan, Track
+from canonrep_jax.spec import task_of
 from canonrep_jax.training import custom, job, milestones, packing
 from canonrep_jax.training.programs import Programs
 from canonrep_jax.training.step import Recipe
@@ -54,7 +55,7 @@ class Family:
         """A maker of trainers that share their programs. A user's code may have changed since the last time."""
         lanes = packing.lanes_for(self.example.config, self.example.peers)
         programs = (Programs if self.example.pieces else recent_programs)(self.recipe, lanes)
-        return lambda configs: self.backend([(each, job.task_of(each.task, each.p)) for each in configs], programs)
+        return lambda configs: self.backend([(each, task_of(each.spec)) for each in configs], programs)
 
     def loop(self, stop_requested: Callable[[], bool], working: Callable[[int, str, float], None]) -> Loop:
         make = self.trainers()
@@ -129,7 +130,7 @@ def _plan(config: Config) -> Plan:
         eval_every=config.eval_every,
         checkpoint_every=config.checkpoint_every,
         snapshot_steps=config.snapshot_steps,
-        axes={"seed": np.array(config.seeds), "mode": np.arange(1, config.n // 2 + 1)},
+        axes={"seed": np.array(config.seeds), "mode": np.arange(1, len(task_of(config.spec).irreps.dims))},
         figures=plots.RUN_FIGURES,
         verdict=partial(milestones.verdict, config),
         summarize=partial(milestones.summarize, config),

@@ -60,6 +60,8 @@ def test_every_column_of_a_known_model(cache_bytes, monkeypatch):
             "deviation_energy": total - inside,
             "energy_in_subspace": inside / total,
             "readout_deviation": 2 * (total - inside),
+            "restricted_loss": loss(modes),
+            "excluded_loss": loss(set(ALPHA) - set(modes)),
         }
         expected |= {prefix + name: value for name, value in relative.items()}
     assert {name: x for name, x in row.items() if not x.ndim} == pytest.approx(expected, rel=2e-4)

@@ -11,7 +11,7 @@ from helpers import assemble
 
 from canonrep_jax import Config
 from canonrep_jax.training import hardware, job, packing
-from canonrep_jax.training.evaluate import apply_chunk, tally_chunk
+from canonrep_jax.training.evaluate import apply_chunk, exclude_chunk, tally_chunk
 from canonrep_jax.training.lanes import Lanes
 from canonrep_jax.training.step import advance, init
 
@@ -30,6 +30,8 @@ def test_the_main_job_lowers_for_cuda_with_no_scatter_no_host_call_and_no_tf32(d
     apply = for_cuda(partial(apply_chunk, recipe, 4), run, state.params, chunk=index)
     logits = jax.ShapeDtypeStruct(apply.out_avals[0].shape, "float32")
     tally = for_cuda(partial(tally_chunk, 4), run, logits, run.subspace, chunk=index)
+    terms = jax.ShapeDtypeStruct((5, 2, task.n, task.n), "float32")
+    assert "scatter" not in for_cuda(partial(exclude_chunk, 4), run, logits, terms, chunk=index).mlir_module()
     for program in (step, apply, tally):
         text = program.mlir_module()
         assert program.platforms == ("cuda",)

@@ -88,7 +88,7 @@ def with_nan():
 @pytest.mark.parametrize(
     ("logits", "mask", "message"),
     [
-        (np.zeros((100, 12)), None, r"shape \(100, 12\) does not cover every pair mod 13; expected \(169, classes\)"),
+        (np.zeros((100, 12)), None, r"shape \(100, 12\) does not cover every pair; expected \(169, classes\)"),
         (np.zeros((144, 3, 12)), None, "does not cover every pair"),
         (np.zeros(144), None, "does not cover every pair"),
         (np.zeros((144, 11)), None, "11 columns cannot hold 12 classes"),

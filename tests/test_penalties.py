@@ -24,7 +24,7 @@ def test_feature_deviation_is_the_least_squares_residual(d):
 def test_the_scrambled_subspace_has_the_same_dimension_and_other_directions():
     def penalty(name, logits):
         z_star, H = decompose(jnp.asarray(logits), P)
-        unused = dict.fromkeys(["tokens", "labels", "features", "readout", "params"])
+        unused = dict.fromkeys(["tokens", "labels", "features", "readout", "embedding", "params"])
         return REGULARIZERS[name](Batch(logits=logits, projected=z_star, deviation=H, projector=P, **unused))
 
     for name in ("logits", "scrambled"):  # the trace of the complement: 12 - 1 - 4 dimensions

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from canonrep_jax.groups import cyclic_irreps
+from canonrep_jax.groups.irreps import cyclic_irreps
 from canonrep_jax.tasks import canonical_decomposition, modular_task, shuffled_pairs
 
 ARITHMETIC = {

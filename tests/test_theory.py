@@ -45,7 +45,7 @@ def test_v_star_at_113(task, modes):
 def test_pruned_search_is_the_cheapest_of_all_amplitudes(task, p):
     irreps = modular_task(task, p).irreps
     feasible = filter(None, (greedy_search(irreps, float(a), 0.02) for a in range(1, 31)))
-    assert cheapest_sufficient(irreps, 0.02) == min(feasible, key=lambda r: cost(r.amplitude, len(r.modes)))
+    assert cheapest_sufficient(irreps, 0.02) == min(feasible, key=lambda r: cost(irreps, r.modes, r.amplitude))
 
 
 def cross_entropy(logits, labels):

@@ -16,10 +16,11 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from canonrep_jax import markdown, parsing
+from canonrep_jax import markdown, parsing, spec
 from canonrep_jax.cli import flags
-from canonrep_jax.config import like_setting, read_settings, setting
+from canonrep_jax.config import like_setting, read_settings, read_task, setting
 from canonrep_jax.errors import SettingError
+from canonrep_jax.plots.labels import mode_list
 from canonrep_jax.runs import folder
 from canonrep_jax.runs.results import as_csv, as_json
 from canonrep_jax.subspace import Subspace, canonical_subspace, make_task
@@ -29,7 +30,14 @@ if TYPE_CHECKING:
     from canonrep_jax.analysis import Analysis
 
 NUMBER = re.compile(r"\d+(?:\.\d+)?(?:k(?![a-z]))?")
-RELATIVE = ("energy_in_subspace", "projected_loss", "deviation_loss", "deviation_energy")
+RELATIVE = (
+    "energy_in_subspace",
+    "projected_loss",
+    "deviation_loss",
+    "deviation_energy",
+    "restricted_loss",
+    "excluded_loss",
+)
 OTHERS = ("train_acc", "val_acc", "train_loss", "val_loss", "canonical_energy", "canonical_loss")
 
 
@@ -53,20 +61,22 @@ class AnalyzeConfig:
         (), files, "a .npy file, a comma list, or a pattern. The number in their names is the step"
     )
     task: str = like_setting("task")
-    p: int = like_setting("p")
+    p: int | None = like_setting("p")
+    table: Any = like_setting("table")
     train_mask: Path | None = setting(None, parsing.path, "a .npy file, (p²,) or (p, p), true for the training pairs")
     first_column: int | None = setting(
         None,
         parsing.integer(0),
         "the column of the first class (auto: a column's number is its residue, if there is room)",
     )
-    modes: Sequence[int] | None = like_setting("modes")
+    modes: Sequence[Any] | None = like_setting("modes")
     delta: float = setting(0.02, parsing.positive, "δ, the target loss, which chooses V*")
     json: bool = setting(False, parsing.boolean, "print every figure as JSON")
     out: Path = setting("runs/analysis", parsing.path, "the folder for analysis.csv and the plots")
 
     def __post_init__(self) -> None:
         read_settings(self)
+        read_task(self)
 
 
 def read_array(name: str, path: Path) -> np.ndarray:
@@ -125,12 +135,14 @@ def describe(analysis: "Analysis", subspace: Subspace, name: str) -> str:
     def number(key: str) -> str:
         return "" if np.isnan(analysis.metrics[key]) else f"{analysis.metrics[key]:.4g}"
 
-    own, modes = analysis.active_irreps, subspace.modes
-    amplitudes = ", ".join(f"{k} ({analysis.spectrum.amplitude[k]:.2f})" for k in own)
-    shared = f"{len(set(own) & set(modes))}, and at most {best_overlap(subspace.task.n, modes, own)} under any k → uk"
+    own, modes, irreps = analysis.active_irreps, subspace.modes, subspace.task.irreps
+    amplitudes = ", ".join(f"{irreps.names[k]} ({analysis.spectrum.amplitude[k]:.2f})" for k in own)
+    shared = str(len(set(own) & set(modes)))
+    if irreps.cyclic:
+        shared += f", and at most {best_overlap(irreps.n, modes, own)} under any k → uk"
     lines = [
         f"Learned subspace: {len(own)} active irreps" + (f", with their amplitudes: {amplitudes}" if own else ""),
-        f"{name}: modes {', '.join(map(str, modes))}. The model has {shared}.",
+        f"{name}: modes {mode_list(irreps, modes)}. The model has {shared}.",
         *([f"Left out: {'; '.join(analysis.left_out)}."] if analysis.left_out else []),
         "",
         markdown.table(["", "Learned subspace", name], [[x, number(f"learned_{x}"), number(x)] for x in RELATIVE]),
@@ -145,14 +157,16 @@ def write(config: AnalyzeConfig, subspace: Subspace, analyses: dict[int, "Analys
     from canonrep_jax.plots.style import as_png
 
     table = pd.DataFrame([{"step": step} | each.metrics for step, each in analyses.items()])
-    spectra, title = [each.spectrum for each in analyses.values()], f"{config.task} mod {config.p}"
-    note = "" if config.train_mask else "; all pairs count as held out"
+    spectra, title = [each.spectrum for each in analyses.values()], spec.title(config.task, config.p, config.table)
+    irreps, note = subspace.task.irreps, "" if config.train_mask else "; all pairs count as held out"
     contents = {
         "analysis.csv": as_csv(table),
-        "analysis-modes.png": as_png(plots.spectrum(spectra[-1], subspace.modes, f"{title}, {last.name}{note}")),
+        "analysis-modes.png": as_png(
+            plots.spectrum(spectra[-1], irreps, subspace.modes, f"{title}, {last.name}{note}")
+        ),
     }
     if spectra[1:]:
-        contents["analysis-series.png"] = as_png(plots.series(table, spectra, title + note))
+        contents["analysis-series.png"] = as_png(plots.series(table, spectra, irreps, title + note))
     folder.write(config.out, contents, guest=True)
     if not spectra[1:]:  # an earlier series would look like this model's
         (config.out / "analysis-series.png").unlink(missing_ok=True)
@@ -166,7 +180,9 @@ def main(args: Sequence[str]) -> int:
     given, more = flags.parse(args, OPTIONS, positional=True)
     given["logits"] = [given["logits"], *more] if "logits" in given else more
     config = AnalyzeConfig(**given)
-    subspace = canonical_subspace(make_task(config.task, config.p), delta=config.delta, modes=config.modes)
+    subspace = canonical_subspace(
+        make_task(config.task, config.p, table=config.table), delta=config.delta, modes=config.modes
+    )
     paths = by_step(config.logits)
     analyses, last = analyze(config, subspace, paths), max(paths)
     written = write(config, subspace, analyses, paths[last])

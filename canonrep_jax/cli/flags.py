@@ -8,14 +8,12 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import charset_normalizer
 from absl import flags
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError, UsageError
 
 COMMENT = re.compile(r"""(?P<quoted>"[^"]*"|'[^']*')|(?<!\S)#.*""")  # as in a shell, only at the start of a word
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # what Notepad and PowerShell save
 
 
 class Option(NamedTuple):
@@ -45,8 +43,7 @@ def read_flagfile(name: str) -> list[str]:
     """A line's flags, quoted as in a shell. A line that is a single flag may leave its spaces unquoted."""
     words = []
     try:
-        text = charset_normalizer.from_path(parsing.path(name), cp_isolation=ENCODINGS).best()
-        for line in str(text or "").splitlines():
+        for line in parsing.text_of(parsing.path(name)).splitlines():
             lexer = shlex.shlex(COMMENT.sub(lambda found: found["quoted"] or "", line).strip(), posix=True)
             lexer.whitespace_split, lexer.commenters = True, ""
             lexer.escape = ""  # a backslash is part of a Windows path

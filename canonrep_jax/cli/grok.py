@@ -1,6 +1,6 @@
 """canonrep grok [flags]
 
-Train several seeds of a transformer on modular arithmetic, with the canonical penalty.
+Train several seeds of a transformer on modular arithmetic or a group's product, with the canonical penalty.
 The same command resumes a run that was stopped.
 """
 

@@ -3,13 +3,11 @@
 Run the paper's Experiments 1 to 4 as one sweep, draw them, and judge each of its claims. The same command resumes.
 """
 
-import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from canonrep_jax import parsing
+from canonrep_jax import markdown, parsing
 from canonrep_jax.cli import flags, sweep
 from canonrep_jax.config import read_settings, setting
 from canonrep_jax.errors import CanonrepError, SettingError
@@ -19,7 +17,6 @@ from canonrep_jax.runs import folder
 
 FIGURES = "figures"
 VERDICTS = "verdicts.md"
-MARKED = re.compile(r"(?<=<!-- verdicts -->\n).*?(?=\n?<!-- end of verdicts -->)", re.S)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +32,7 @@ class PaperConfig:
 
     def __post_init__(self) -> None:
         read_settings(self)
-        if self.readme and not (self.readme.is_file() and MARKED.search(self.readme.read_text(encoding="utf-8"))):
-            raise SettingError("readme", f"{self.readme} has no lines <!-- verdicts --> and <!-- end of verdicts -->")
+        markdown.check_marks(self.readme, "verdicts")
 
     @property
     def folder(self) -> Path:
@@ -54,12 +50,7 @@ def judge(config: PaperConfig) -> str:
     for name, figure in paper.figures(runs):
         folder.write(config.folder / FIGURES, {f"{name}.png": style.as_png(figure)}, guest=True)
     table = verdicts.table(runs, command, f"{FIGURES}/")
-    folder.write(config.folder, {VERDICTS: f"{table}\n".encode()}, guest=True)
-    if readme := config.readme:
-        way = Path(os.path.relpath(config.folder / FIGURES, readme.parent)).as_posix()
-        linked = table.replace(f"]({FIGURES}/", f"]({way}/")
-        text = MARKED.sub(lambda found: linked + "\n" * (not found[0]), readme.read_text(encoding="utf-8"), count=1)
-        folder.write(readme.parent, {readme.name: text.encode()}, guest=True)
+    markdown.publish(table, config.folder / VERDICTS, config.readme)
     return table
 
 

@@ -1,7 +1,7 @@
 """canonrep theory [flags]
 
-The paper's Tables 1 to 9 for any prime: the fewest irreps that reach a loss δ at a total amplitude A, and their cost.
-With --out, also its Figures 1 to 3. Nothing is trained.
+The paper's Tables 1 to 9 for any prime or group: the fewest irreps that reach a loss δ at a total amplitude A, and
+their cost. With --out, also its Figures 1 to 3. Nothing is trained.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,13 +14,14 @@ from tqdm import tqdm
 
 from canonrep_jax import markdown, parsing
 from canonrep_jax.cli import flags
-from canonrep_jax.config import like_setting, odd_prime, read_settings, setting
+from canonrep_jax.config import Config, like_setting, read_settings, setting
 from canonrep_jax.errors import SettingError
 from canonrep_jax.parsing import boolean, choice, several
 from canonrep_jax.runs import folder
-from canonrep_jax.tasks import modular_task, num_classes
-from canonrep_jax.theory import tables
-from canonrep_jax.theory.search import cost
+from canonrep_jax.spec import Spec, odd_prime, task_of
+from canonrep_jax.tasks import OPERATIONS
+from canonrep_jax.theory import listing, tables
+from canonrep_jax.theory.search import cheapest_sufficient, cost
 
 MAX_AMPLITUDE = 100  # past this, exp(-2A) nears the limits of a float
 MAX_CELLS = 10_000
@@ -38,7 +39,9 @@ amplitude = parsing.real(lambda x: 0 < x <= MAX_AMPLITUDE, f"above 0 and at most
 @dataclass(frozen=True, kw_only=True)
 class TheoryConfig:
     task: str = like_setting("task")
-    p: Sequence[int] = setting(tables.PRIMES, several(prime), "primes")
+    p: Sequence[int] = setting(tables.PRIMES, several(prime), "primes, for add, sub, mul and div")
+    table: Any = like_setting("table")
+    irreps: bool = setting(False, boolean, "print the irreps and their characters in place of the tables")
     delta: Sequence[float] = setting(tables.DELTAS, several(parsing.positive), "target losses δ")
     amplitude: Sequence[float] = setting(tables.AMPLITUDES, several(amplitude), "total amplitudes A")
     search: str = setting("greedy", choice("greedy", "exact"), "greedy, as in the paper, or exact")
@@ -56,35 +59,46 @@ class TheoryConfig:
             raise SettingError("max_work", "has no effect without --search=exact")
         if self.improved and not self.beyond_the_paper:
             raise SettingError("improved", "needs --search=exact or --unequal")
-        if num_classes(self.task, min(self.p)) < 2:
+        if self.irreps and (self.out or self.beyond_the_paper):
+            raise SettingError("irreps", "takes the place of the tables and the figures; leave out their flags")
+        if self.irreps and self.specs[1:]:
+            raise SettingError("irreps", "lists one group's; give one --p")
+        if min(spec.n for spec in self.specs) < 2:
             raise SettingError("p", f"{self.task} mod 2 has a single class")
-        if len(self.p) * len(self.delta) * len(self.amplitude) > MAX_CELLS:
+        if len(self.specs) * len(self.delta) * len(self.amplitude) > MAX_CELLS:
             raise SettingError("amplitude", f"with --p and --delta, these are over the limit of {MAX_CELLS:,} cells")
+
+    @property
+    def specs(self) -> list[Spec]:
+        modular = self.task in OPERATIONS and not self.table
+        if not modular and self.p != tables.PRIMES:
+            raise SettingError("p", f"has no effect with {self.table or self.task}")
+        return [Spec.of(self.task, p, self.table) for p in (self.p if modular else [None])]
 
     @property
     def beyond_the_paper(self) -> bool:
         return self.search == "exact" or self.unequal
 
 
-def _rows(config: TheoryConfig, p: int) -> Iterator[dict[str, Any]]:
-    irreps = modular_task(config.task, p).irreps
+def _rows(config: TheoryConfig, spec: Spec) -> Iterator[dict[str, Any]]:
+    irreps = task_of(spec).irreps
     options = (config.search == "exact", config.unequal, config.max_work or tables.MAX_WORK)
-    for A in tqdm(map(float, config.amplitude), f"p = {p}", len(config.amplitude), leave=False, disable=None):
+    for A in tqdm(map(float, config.amplitude), spec.title, len(config.amplitude), leave=False, disable=None):
         greedy = tables.fewest_modes(irreps, A, config.delta)
         cells = tables.fewest_modes(irreps, A, config.delta, *options) if config.beyond_the_paper else greedy
         for delta, cell in cells.items():
             m = len(cell.modes)
             row: dict[str, Any] = {
-                "p": p,
+                "p" if spec.p else "order": spec.p or spec.n,
                 "delta": delta,
                 "amplitude": A,
                 "m": m or None,
                 "alpha": A / m if m else None,
             }
             row |= {"loss": cell.loss} | {
-                f"cost_c{c}": cost(A, m, float(c)) if m else None for c in tables.COSTS_PER_IRREP
+                f"cost_c{c}": cost(irreps, cell.modes, A, float(c)) if m else None for c in tables.COSTS_PER_IRREP
             }
-            row["modes"] = " ".join(map(str, cell.modes))
+            row["modes"] = " ".join(irreps.names[k] for k in cell.modes)
             if config.beyond_the_paper:
                 row |= {"greedy_m": len(greedy[delta].modes) or None, "proved": "yes" if cell.proved else "no"}
             yield row | ({"amplitudes": " ".join(f"{x:.3f}" for x in cell.amplitudes)} if config.unequal else {})
@@ -92,9 +106,17 @@ def _rows(config: TheoryConfig, p: int) -> Iterator[dict[str, Any]]:
 
 def theory(config: TheoryConfig) -> pd.DataFrame:
     """A row per prime, δ and amplitude. An empty m means that no set reaches δ."""
-    table = pd.DataFrame([row for p in config.p for row in _rows(config, p)])
+    table = pd.DataFrame([row for spec in config.specs for row in _rows(config, spec)])
     numbers = [name for name in (*FORMS, *COSTS) if name in table]
-    return table.astype(dict.fromkeys(numbers, float)).sort_values(["p", "delta", "amplitude"], ignore_index=True)
+    return table.astype(dict.fromkeys(numbers, float)).sort_values(list(table.columns[:3]), ignore_index=True)
+
+
+def irreps_of(config: TheoryConfig) -> pd.DataFrame:
+    """V* is for the default δ, unless one is given."""
+    task, delta = task_of(config.specs[0]), Config.delta if config.delta[1:] else config.delta[0]
+    found = cheapest_sufficient(task.irreps, delta)
+    table = listing.irrep_list(task, found.modes if found else ())
+    return table.join(listing.character_table(task).map("{:g}".format)) if config.irreps else table
 
 
 def formatted(table: pd.DataFrame) -> pd.DataFrame:
@@ -108,24 +130,39 @@ def formatted(table: pd.DataFrame) -> pd.DataFrame:
 def draw(config: TheoryConfig, table: pd.DataFrame, out: Path) -> None:
     from canonrep_jax.plots import style, theory  # here, so that a table need not wait for matplotlib
 
-    title = f"{config.task}, by the {config.search} search" + (", with unequal amplitudes" if config.unequal else "")
-    figures = (theory.decomposition(config.task), theory.additive_margins(config.task), theory.costs(table, title))
+    spec = config.specs[0]
+    title = f"{spec.table or spec.task}, by the {config.search} search" + ", with unequal amplitudes" * config.unequal
+    if spec.p:
+        figures = [theory.decomposition(config.task), theory.additive_margins(config.task)]
+    else:
+        figures = [theory.characters(task_of(spec), spec.title), theory.margins_by_class(task_of(spec), spec.title)]
+    figures.append(theory.costs(table, title))
     folder.write(out, {f"figure{i}.png": style.as_png(figure) for i, figure in enumerate(figures, 1)})
 
 
 OPTIONS = flags.options_of(TheoryConfig)
 
 
+def show(table: pd.DataFrame, format: str) -> None:
+    if format == "csv":
+        print(table.to_csv(index=False, lineterminator="\n"), end="")
+    else:
+        print(markdown.table(list(table.columns), table.replace({"m": {"": "infeasible"}}).to_numpy()))
+
+
 def main(args: Sequence[str]) -> int:
     config = TheoryConfig(**flags.parse(args, OPTIONS)[0])
+    if config.irreps:
+        show(irreps_of(config), config.format)
+        return 0
+    if config.format == "table" and not task_of(config.specs[0]).irreps.cyclic:
+        show(irreps_of(config), config.format)
+        print()
     table = theory(config)
     text = formatted(table[table.m < table.greedy_m.fillna(float("inf"))] if config.improved else table)
-    if config.format == "csv":
-        print(text.to_csv(index=False, lineterminator="\n"), end="")
-    else:
-        print(markdown.table(list(text.columns), text.replace({"m": {"": "infeasible"}}).to_numpy()))
-        if config.beyond_the_paper and (text.proved == "no").any():
-            print("\nWhere proved is no, the set is the best that was found, and fewer modes may do.")
+    show(text, config.format)
+    if config.format == "table" and config.beyond_the_paper and (text.proved == "no").any():
+        print("\nWhere proved is no, the set is the best that was found, and fewer modes may do.")
     if config.out:
         draw(config, table, config.out)
     return 0

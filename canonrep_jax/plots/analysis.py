@@ -6,13 +6,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from canonrep_jax.groups.irreps import Irreps
 from canonrep_jax.plots.curves import share_axis
-from canonrep_jax.plots.style import COLOURS, GREY, legend, panels, step_axis
+from canonrep_jax.plots.style import COLOURS, GREY, legend, mode_axis, panels, step_axis
 
 BLUE, RED, GREEN = COLOURS[:3]
 
 
-def spectrum(table: pd.DataFrame, modes: Sequence[int], title: str) -> Figure:
+def spectrum(table: pd.DataFrame, irreps: Irreps, modes: Sequence[int], title: str) -> Figure:
     figure, axes = panels(1, 2, title)
     share = table.logit_energy / max(table.logit_energy.sum(), 1e-30)
     for ax, values in zip(axes, (table.amplitude, share), strict=True):
@@ -21,15 +22,14 @@ def spectrum(table: pd.DataFrame, modes: Sequence[int], title: str) -> Figure:
                 ax.bar(part.index, part, color=colour, label=label)
         at_top = ax.get_xaxis_transform()
         ax.plot(modes, [1.02] * len(modes), "v", color=RED, ms=5, transform=at_top, clip_on=False, label="the subspace")
-        ax.set_xlabel("mode $k$")
-        ax.locator_params("x", integer=True)
+        mode_axis(ax.xaxis, irreps)
     axes[0].set_ylabel(r"held-out amplitude $\alpha_k$")
     axes[1].set_ylabel("share of logit energy")
     legend(axes[1])
     return figure
 
 
-def series(table: pd.DataFrame, spectra: Sequence[pd.DataFrame], title: str) -> Figure:
+def series(table: pd.DataFrame, spectra: Sequence[pd.DataFrame], irreps: Irreps, title: str) -> Figure:
     """`table` has a row per file, in the order of its column `step`."""
     figure, (accuracy, energy, deviation, amplitudes) = panels(2, 2, title)
     lines = {
@@ -58,8 +58,7 @@ def series(table: pd.DataFrame, spectra: Sequence[pd.DataFrame], title: str) -> 
     largest = max(np.abs(values).max(), 1e-12)
     image = amplitudes.pcolormesh(range(len(table)), modes, values, cmap="RdBu", vmin=-largest, vmax=largest)
     shown = np.unique(np.linspace(0, len(table) - 1, 6).round().astype(int))
-    amplitudes.set(
-        xticks=shown, xticklabels=table.step.iloc[shown], xlabel="step (a column per file)", ylabel="mode $k$"
-    )
+    amplitudes.set(xticks=shown, xticklabels=table.step.iloc[shown], xlabel="step (a column per file)")
+    mode_axis(amplitudes.yaxis, irreps)
     figure.colorbar(image, ax=amplitudes, label=r"held-out amplitude $\alpha_k$", pad=0.02)
     return figure

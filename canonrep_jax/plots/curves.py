@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
 from canonrep_jax.loading import Result
-from canonrep_jax.plots.labels import describe, grokked
+from canonrep_jax.plots.labels import describe, grokked, irreps_of, mode_list
 from canonrep_jax.plots.style import COLOURS, GREY, legend, panels, step_axis
 
 BANDS = "mean ± 1 s.d. over seeds"
@@ -19,7 +19,8 @@ BANDS = "mean ± 1 s.d. over seeds"
 
 def band(ax: Axes, result: Result, metric: str, colour: Any, label: str | None = None, style: str = "-") -> None:
     """One curve, with a dot where it ends. On a log axis, the band stops at the lowest seed, short of zero."""
-    stats = result.metrics.groupby("step")[metric].agg(["mean", "std", "min"]).dropna(subset="mean")
+    table = result.metrics.reindex(columns=["step", metric])  # a folder may be older than a metric
+    stats = table.groupby("step")[metric].agg(["mean", "std", "min"]).dropna(subset="mean")
     if stats.empty:
         return
     mean, spread = stats["mean"], stats["std"].fillna(0)
@@ -73,12 +74,12 @@ def learning_curves(results: Sequence[Result]) -> Figure:
 
 
 def deviation(result: Result) -> Figure:
-    """Theorem 1's two terms, and where the logits' energy lies."""
+    """Theorem 1's two terms, the restricted and the excluded loss, and where the logits' energy lies."""
     title, _ = describe([result])
     modes = result.settings["modes"]
-    subspace = f"modes {', '.join(map(str, modes))}" if len(modes) <= 12 else f"{len(modes)} modes"
-    figure, axes = panels(2, 2, f"{title}\nsubspace: {subspace}; {BANDS}")
-    losses, excess, energy, readout = axes
+    subspace = f"modes {mode_list(irreps_of(result), modes)}" if len(modes) <= 12 else f"{len(modes)} modes"
+    figure, axes = panels(3, 2, f"{title}\nsubspace: {subspace}; {BANDS}")
+    losses, excess, restricted, excluded, energy, readout = axes
     blue, red, green = COLOURS[:3]
 
     loss_axis(losses, "cross-entropy over all pairs", {result.settings["delta"]})
@@ -89,6 +90,15 @@ def deviation(result: Result) -> Figure:
     band(excess, result, "deviation_loss", blue, "all pairs")
     band(excess, result, "deviation_loss_train", blue, "training pairs", "--")
     excess.set_ylabel("deviation loss $d_L(H)$")
+
+    for ax, name, plain, pairs in (
+        (restricted, "restricted", "population_loss", "all"),
+        (excluded, "excluded", "train_loss", "training"),
+    ):
+        ax.set(ylabel=f"cross-entropy over {pairs} pairs", yscale="log")
+        band(ax, result, plain, GREY, "of the logits z")
+        band(ax, result, f"{name}_loss", blue, f"{name}: the subspace's modes")
+        band(ax, result, f"learned_{name}_loss", red, f"{name}: the seed's own active irreps", "--")
 
     band(energy, result, "energy_in_subspace", blue, "in the subspace")
     band(energy, result, "learned_energy_in_subspace", red, "in the seed's own active irreps", "--")

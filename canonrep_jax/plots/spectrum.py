@@ -5,8 +5,8 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from canonrep_jax.loading import Result
-from canonrep_jax.plots.labels import describe
-from canonrep_jax.plots.style import COLOURS, panels, step_axis
+from canonrep_jax.plots.labels import describe, irreps_of
+from canonrep_jax.plots.style import COLOURS, mode_axis, panels, step_axis
 
 MAX_SEEDS = 5
 
@@ -23,7 +23,7 @@ def spectrum(result: Result) -> Figure:
         if np.isfinite(data[name]).any():
             rows[label] = data[name] / np.maximum(data[name].sum(axis=-1, keepdims=True), 1e-30)
 
-    title, _ = describe([result])
+    (title, _), irreps = describe([result]), irreps_of(result)
     shown = f"; the first {len(seeds)} of {len(data['seed'])} seeds" if len(data["seed"]) > MAX_SEEDS else ""
     figure, axes = panels(len(rows), len(seeds), f"{title}\narrows mark the subspace's modes{shown}")
     figure.set_size_inches(max(2.4 * len(seeds) + 1.4, 6.5), 2.5 * len(rows) + 1)
@@ -47,8 +47,7 @@ def spectrum(result: Result) -> Figure:
                 clip_on=False,
             )
             step_axis(ax, steps)
-            ax.set(ylabel="mode $k$")
-            ax.yaxis.get_major_locator().set_params(integer=True)
+            mode_axis(ax.yaxis, irreps)
             ax.tick_params(labelsize=8)
             ax.label_outer()
         figure.colorbar(image, ax=list(row), label=label, pad=0.02)

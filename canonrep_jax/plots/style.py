@@ -5,8 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from canonrep_jax.groups.irreps import Irreps
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -37,6 +40,15 @@ def step_axis(ax: Axes, steps: Sequence[int] | np.ndarray) -> None:
         ax.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=True, steps=[1, 2, 5, 10]))
     ax.set_xlim(0, max(last, 1) * 1.02)
     ax.set_xlabel("step (log scale)" if last >= LOG_AXIS_FROM else "step")
+
+
+def mode_axis(axis: Axis, irreps: Irreps) -> None:
+    """Frequencies by number, and other groups' irreps by name."""
+    axis.set_major_locator(
+        MaxNLocator("auto" if irreps.cyclic else 10, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    )
+    axis.set_major_formatter(lambda k, _: irreps.names[int(k)] if 0 <= k < len(irreps.names) else "")
+    axis.set_label_text("mode $k$" if irreps.cyclic else "irrep")
 
 
 def legend(ax: Axes) -> None:

@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from canonrep_jax.loading import Sweep, load_run
 from canonrep_jax.plots.curves import BANDS, band, share_axis
-from canonrep_jax.plots.labels import phrase, show
+from canonrep_jax.plots.labels import label, phrase
 from canonrep_jax.plots.style import COLOURS, GREY, panels, step_axis
 from canonrep_jax.sweeps.outcomes import by_condition, median_text, shown_settings, tally
 from canonrep_jax.sweeps.summary import ENDED, HEADLINE
@@ -56,7 +56,7 @@ def _facets(table: pd.DataFrame, names: Sequence[str], what: str) -> tuple[Figur
     shown = groups[:MAX_PANELS]
     per_row = len(_groups(table, names[-1:]))
     columns = min(len(shown), per_row if 2 <= per_row <= 7 else 3)
-    shared = [name for name in HEADLINE if table[name].nunique() == 1]
+    shared = [name for name in HEADLINE if table[name].nunique(dropna=False) == 1]
     lines = [phrase(dict(table.iloc[0]), shared), what]
     lines += [f"the first {MAX_PANELS} of {len(groups)} panels"] if groups[MAX_PANELS:] else []
     if unfinished := (~table.status.isin(ENDED)).sum():
@@ -112,7 +112,7 @@ def curves(sweep: Sweep) -> Figure:
 def _ticks(table: pd.DataFrame, name: str) -> tuple[dict[str, int], list[str]]:
     """Each condition's place along a setting's values, which are evenly spaced, and their labels."""
     groups = _groups(table, [name])
-    labels = [show(group[name].iloc[0]) for group in groups]
+    labels = [label(group.iloc[0], name) for group in groups]
     if shown_settings(table, [name])[1:] and all(group.weight_decay.nunique() == 1 for group in groups):
         labels = [f"{text}\ndecay {group.weight_decay.iloc[0]:g}" for text, group in zip(labels, groups, strict=True)]
     return {condition: i for i, group in enumerate(groups) for condition in group.condition}, labels
@@ -154,8 +154,8 @@ def grok_steps(sweep: Sweep) -> Figure:
                     text = f"{row.grokked} of {row.seeds}{by}" if by else row.status
                     style = {"color": colour, "rotation": 90, "ha": "center", "va": "bottom", "fontsize": 7}
                     ax.text(at + shift, 0.73, text, transform=ax.get_xaxis_transform(), **style)
-            label = _label(table, line.iloc[0], colours) or None
-            ax.plot(np.arange(len(labels)) + shift, medians, "_-", color=colour, markersize=9, label=label)
+            words = _label(table, line.iloc[0], colours) or None
+            ax.plot(np.arange(len(labels)) + shift, medians, "_-", color=colour, markersize=9, label=words)
         censored = (table.grokked < table.seeds).any()  # their counts stand in a strip above all steps
         top = high * (high / low) ** (0.29 / 0.71 if censored else 0)
         ax.axhspan(high, top, color=GREY, alpha=0.12, linewidth=0)

@@ -1,5 +1,6 @@
 """The paper's Figures 1 to 3."""
 
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from canonrep_jax.plots.style import COLOURS, GREY, legend, panels
+from canonrep_jax.config import Config
+from canonrep_jax.plots.style import COLOURS, GREY, legend, mode_axis, panels
 from canonrep_jax.tasks import Task, modular_task
 from canonrep_jax.theory.margins import unit_margins
 from canonrep_jax.theory.representations import irrep_representation
-from canonrep_jax.theory.search import COST_PER_IRREP
+from canonrep_jax.theory.search import COST_PER_IRREP, cheapest_sufficient
 
 SMALL_PRIME = 7
+MAX_LABELS = 24
 
 
 def _circle(ax: Axes, task: Task, mode: int, leftwards: bool = False) -> np.ndarray:
@@ -71,10 +74,50 @@ def additive_margins(name: str) -> Figure:
     return figure
 
 
+def _class_axis(ax: Axes, task: Task) -> np.ndarray:
+    """Returns each conjugacy class's first element."""
+    firsts, sizes = np.unique(task.conjugacy_classes, return_counts=True)
+    if len(firsts) <= MAX_LABELS:
+        labels = [f"{task.elements[g]} ×{size}" for g, size in zip(firsts, sizes, strict=True)]
+        ax.set_xticks(range(len(firsts)), labels, rotation=45, ha="right", fontsize=8, parse_math=False)
+    ax.set_xlabel("conjugacy class of g")
+    return firsts
+
+
+def characters(task: Task, title: str) -> Figure:
+    """Figure 1 for any group: its table, and the characters that follow from it."""
+    figure, (table, values) = panels(1, 2, f"Figure 1: the canonical decomposition of {title}")
+    table.imshow(task.labels, cmap="turbo", interpolation="nearest")
+    table.set(xlabel="index of b", ylabel="index of a", title="the quotient map π")
+    image = values.imshow(
+        task.irreps.characters[:, _class_axis(values, task)], cmap="RdBu", vmin=-1, vmax=1, aspect="auto"
+    )
+    mode_axis(values.yaxis, task.irreps)
+    figure.colorbar(image, ax=values, label="χ(g) / χ(e)")
+    return figure
+
+
+def margins_by_class(task: Task, title: str) -> Figure:
+    """Figure 2 for any group: how the margins of V*'s irreps add."""
+    irreps, found = task.irreps, cheapest_sufficient(task.irreps, Config.delta)
+    figure, (bars,) = panels(1, 1, f"Figure 2: V*'s margins at amplitude 1 in {title}")
+    firsts = _class_axis(bars, task)
+    below = np.zeros(len(firsts))
+    for mode, colour in zip(found.modes if found else (), cycle(COLOURS)):
+        margins = 1 - irreps.characters[mode, firsts]
+        bars.bar(range(len(firsts)), margins, bottom=below, color=colour, label=f"irrep {irreps.names[mode]}")
+        below = below + margins
+    bars.set(ylabel="margin against the class g·y", ylim=(0, 1.3 * max(below.max(), 1)))
+    if found:
+        legend(bars)
+    return figure
+
+
 def costs(table: pd.DataFrame, title: str) -> Figure:
     """Figure 3, with a row per prime: the fewest modes at each amplitude, and what they cost."""
-    figure, axes = panels(table.p.nunique(), 2, f"Figure 3: {title}")
-    for (p, rows), sizes, prices in zip(table.groupby("p"), axes[::2], axes[1::2], strict=True):
+    size = table.columns[0]  # p, or a group's order
+    figure, axes = panels(table[size].nunique(), 2, f"Figure 3: {title}")
+    for (value, rows), sizes, prices in zip(table.groupby(size), axes[::2], axes[1::2], strict=True):
         feasible = rows.dropna(subset="m").astype({"m": float})
         for i, (delta, cells) in enumerate(feasible.groupby("delta")):
             style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "marker": "o", "markersize": 3}
@@ -82,8 +125,9 @@ def costs(table: pd.DataFrame, title: str) -> Figure:
             cheapest = cells.groupby("m")[f"cost_c{COST_PER_IRREP:g}"].min()
             prices.plot(cheapest, label=f"δ = {delta:g}: cheapest with {cheapest.idxmin():g}", **style)
             prices.plot(cheapest.idxmin(), cheapest.min(), "o", color=style["color"], markersize=9, fillstyle="none")
-        sizes.set(xlabel="total amplitude A", ylabel="fewest irreps m", title=f"p = {p}")
-        prices.set(xlabel="irreps m", ylabel=f"least cost A²/m + {COST_PER_IRREP:g}m", title=f"p = {p}")
+        sizes.set(xlabel="total amplitude A", ylabel="fewest irreps m", title=f"{size} = {value}")
+        formula = f"A²/m + {COST_PER_IRREP:g}{'m' if size == 'p' else ' Σ d²'}"
+        prices.set(xlabel="irreps m", ylabel=f"least cost {formula}", title=f"{size} = {value}")
         if feasible.empty:
             continue
         sizes.set_yscale("log")

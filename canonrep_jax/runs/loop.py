@@ -31,7 +31,7 @@ class Trainer(Protocol):
         """Train all runs, and return each step's metrics as [count, runs]."""
 
     def evaluate(self, runs: Sequence[int], poll: Poll) -> Arrays:
-        """Measure, as numbers [runs] and spectra [runs, modes]."""
+        """Measure, as numbers [runs] and spectra [runs, modes], which may be padded at the end."""
 
     def weights(self, runs: range) -> Arrays: ...
 

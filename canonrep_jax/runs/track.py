@@ -87,6 +87,7 @@ class Track:
         self.unsaved = True
 
     def add_evaluation(self, row: Arrays) -> None:
+        row = {name: x[:, : len(self.plan.axes["mode"])] if x.ndim > 1 else x for name, x in row.items()}
         self.history.add_evaluation(row, provisional=self.history.step % self.plan.eval_every != 0)
         self.unsaved = True
         for listener in self.listeners:

@@ -54,7 +54,8 @@ def is_finished(config: Config, path: Path) -> bool:
         return False
     stored = vars(Config()) | manifest.read(path)["settings"]
     ended = done["stop_reason"] == "diverged" or (done["stop_reason"] == "grokked" and config.stop_early)
-    unchanged = config.grok_acc == stored["grok_acc"] and config.tensorboard <= stored["tensorboard"]
+    same_goal = (config.grok_acc, config.stop_loss) == (stored["grok_acc"], stored["stop_loss"])
+    unchanged = same_goal and config.tensorboard <= stored["tensorboard"]
     return unchanged and (ended or done["steps_done"] >= config.steps)
 
 

@@ -2,24 +2,35 @@
 
 import itertools
 import math
+import os
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from canonrep_jax import parsing
 from canonrep_jax.condition import PIECES, Condition, identity_of
-from canonrep_jax.config import PRESETS, field_named, read_setting
+from canonrep_jax.config import PRESETS, Config, field_named, read_setting
 from canonrep_jax.errors import SettingError, UsageError
+from canonrep_jax.tasks import OPERATIONS
 
 DEFAULT_OUT = "runs/sweep"
 MAX_CONDITIONS = 10_000
 SETS = ("modes", "snapshot_steps")  # one value of these has commas already
+# Settings, and whether they have an effect on a cell.
+DEPENDENT: dict[tuple[str, ...], Callable[[dict[str, Any]], bool]] = {
+    ("p",): lambda cell: cell.get("task", Config.task) in OPERATIONS and not cell.get("table"),
+    ("regularizer", "penalty"): lambda cell: Condition.of(cell).config.lam > 0,
+    ("grokfast_alpha",): lambda cell: bool(cell.get("grokfast")),
+}
 
 
 def _items(name: str, value: Any) -> list[Any]:
-    if name == "out":
+    if name == "out" or isinstance(value, Mapping):
         return [value]
+    if name == "table" and isinstance(value, str):  # a file's name may have commas, digits and brackets
+        exists = os.path.exists(parsing.path(value))  # noqa: PTH110  (Path's fails on a long list)
+        return [value] if exists else [item.strip() for item in value.split(",") if item.strip()]
     if isinstance(value, str):
         if name == "steps":  # 12,500 is no list of 12 and 500
             parsing.refuse_commas_in_numbers(value, r"^\s*\d\d?,\d{3}\s*$")
@@ -59,8 +70,8 @@ def values_of(name: str, value: Any) -> list[Any]:
 def grid(**settings: Any) -> list[dict[str, Any]]:
     """Every combination of the settings, each of which is a value, a list, or a comma list as for `sweep.py`.
 
-    `preset` and your own `model`, `penalty`, `optimizer` and `metrics` count as settings. With a `lam` of 0 all
-    penalties are the same, so there is one condition for them.
+    `preset` and your own `model`, `penalty`, `optimizer` and `metrics` count as settings. Where a setting has no
+    effect, as `regularizer` with a `lam` of 0 or `p` with a group, there is one condition for all its values.
 
     >>> grid(task=["add", "div"], lam="0, 0.1")[:3]
     [{'task': 'add', 'lam': 0.0}, {'task': 'add', 'lam': 0.1}, {'task': 'div', 'lam': 0.0}]
@@ -70,12 +81,12 @@ def grid(**settings: Any) -> list[dict[str, Any]]:
         factors = " × ".join(f"{len(values)} {name}" for name, values in lists.items() if values[1:])
         raise UsageError(f"the grid has {size:,} conditions ({factors}), over the limit of {MAX_CONDITIONS:,}")
     cells = [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
-    penalized = [Condition.of(cell).config.lam > 0 for cell in cells]
-    if not any(penalized):  # a choice of penalty is then a mistake, and is left in to be refused
-        return cells
-    choices = [name for name in ("regularizer", "penalty") if name in lists]
-    return [
-        cell if on else {name: value for name, value in cell.items() if name not in choices}
-        for cell, on in zip(cells, penalized, strict=True)
-        if on or all(cell[name] is lists[name][0] for name in choices)
-    ]
+    for names, matters in DEPENDENT.items():
+        choices, effective = [name for name in names if name in lists], [matters(cell) for cell in cells]
+        if any(effective):  # or else the choice is a mistake, and is left in to be refused
+            cells = [
+                cell if on else {name: value for name, value in cell.items() if name not in choices}
+                for cell, on in zip(cells, effective, strict=True)
+                if on or all(cell[name] is lists[name][0] for name in choices)
+            ]
+    return cells

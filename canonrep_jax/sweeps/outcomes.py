@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax import markdown
-from canonrep_jax.plots.labels import show
+from canonrep_jax.plots.labels import label
 
 STATUSES = {"steps": "step limit"}
 
@@ -51,7 +51,7 @@ def report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
     conditions, names = by_condition(summary), shown_settings(summary, swept) or ["condition"]
     rows = [
         [
-            *(show(row[name]) for name in names),
+            *(label(row, name) for name in names),
             STATUSES.get(row.status, row.status),
             *(["", ""] if pd.isna(row.steps_done) else [row.steps_done, tally(row)]),
             median_text(row),

@@ -10,6 +10,8 @@ import pandas as pd
 from canonrep_jax.condition import PIECES
 from canonrep_jax.config import Config, derived_defaults, named_setting, names_of_kind
 from canonrep_jax.errors import CanonrepError
+from canonrep_jax.groups import cayley
+from canonrep_jax.groups.cayley import CayleyTable
 from canonrep_jax.runs import manifest, results
 from canonrep_jax.sweeps import folder
 from canonrep_jax.sweeps.folder import Entries
@@ -20,7 +22,9 @@ ENDED = ("grokked", "steps", "diverged")
 
 
 def _cell(value: Any) -> Any:
-    """A set has spaces, since a spreadsheet would read 1,17 as a number."""
+    """A set has spaces, since a spreadsheet would read 1,17 as a number. A table goes by its file's name."""
+    if isinstance(value, Mapping | CayleyTable):
+        return cayley.read(value).file
     return (" ".join(map(str, value)) or "none") if isinstance(value, list | tuple) else value
 
 
@@ -45,6 +49,8 @@ def swept(entries: Entries) -> tuple[str, ...]:
         return len({tuple(row[name] for name in names) for row in given})
 
     names = [name for name in next(iter(given), ()) if name not in minor and distinct([name]) > 1]
+    if len({row["p"] for row in given} - {None}) < 2 and "p" in names:  # a group has none
+        names.remove("p")
     for name in minor:
         names += [name] if distinct([*names, name]) > distinct(names) else []
     return tuple(names)
@@ -85,13 +91,15 @@ def _rows(path: Path, name: str, entry: Mapping[str, Any]) -> Iterator[dict[str,
 def table(path: Path, entries: Entries, first: Sequence[str]) -> pd.DataFrame:
     rows = pd.DataFrame([row for name, entry in entries.items() for row in _rows(path, name, entry)])
     columns = dict.fromkeys(["condition", *first, *rows.columns.drop("error"), "error"])
-    return rows[list(columns)].astype(dict.fromkeys([*MILESTONES, "steps_done"], "Int64"))
+    return rows[list(columns)].astype(dict.fromkeys([*MILESTONES, "steps_done", "p"], "Int64"))
 
 
 def select(summary: pd.DataFrame, **settings: Any) -> pd.DataFrame:
     """The rows with these settings, which may be written in any way that `Config` takes."""
     for name, value in settings.items():
-        if name not in (*PIECES, "condition", "first_seed"):
+        if name == "table" and value is not None:
+            value = Path(value).name  # the file itself may be gone
+        elif name not in (*PIECES, "condition", "first_seed"):
             value = _cell(named_setting(name, value))
         summary = summary[summary[name].isna() if value is None else summary[name] == value]
     return summary

@@ -26,8 +26,11 @@ def write_summary(path: Path) -> None:
 
 
 class Worker:
-    def __init__(self, agenda: Agenda, stop: StopRequest, callback: Callback | None, verbose: bool) -> None:
+    def __init__(
+        self, agenda: Agenda, stop: StopRequest, callback: Callback | None, verbose: bool, paint: bool = True
+    ) -> None:
         self.agenda, self.stop, self.callback = agenda, stop, callback
+        self.figures = plots.RUN_FIGURES if paint else ()
         self.progress = SweepProgress(len(agenda.starts), verbose)
         self.open: dict[Track, ExitStack] = {}
         self.painter = ThreadPoolExecutor(1)  # so that an accelerator does not wait for matplotlib
@@ -92,7 +95,7 @@ class Worker:
 
     def _paint(self, name: str) -> None:
         def paint(path: Path) -> None:
-            for figure in plots.RUN_FIGURES:
+            for figure in self.figures:
                 if not self.stop() and not (path / figure).exists():
                     folder.write(path, {figure: plots.draw(figure, load_run(path))}, guest=True)
 

@@ -3,18 +3,18 @@
 import numpy as np
 from jaxtyping import Float
 
-from canonrep_jax.groups import Irreps
+from canonrep_jax.groups.irreps import Irreps
 
 
 def unit_margins(irreps: Irreps) -> Float[np.ndarray, "modes offsets"]:
-    """1 - cos(2πkΔ / n): what mode k at amplitude 1 adds to the margin against each wrong class."""
+    """1 - χ(g) / χ(e): what a mode at amplitude 1 adds to the margin against the wrong class g·y."""
     return np.delete(1 - irreps.characters, irreps.identity, axis=1)
 
 
 def margin_spectrum(
     irreps: Irreps, amplitudes: Float[np.ndarray, "*batch modes"]
 ) -> Float[np.ndarray, "*batch offsets"]:
-    """Corollary 1: γ_Δ = Σ_k α_k (1 - cos(2πkΔ / n))."""
+    """Corollary 1: γ(g) = Σ_ρ α_ρ (1 - χ_ρ(g) / χ_ρ(e)). In Z_n that is γ_Δ = Σ_k α_k (1 - cos(2πkΔ / n))."""
     return amplitudes @ unit_margins(irreps)
 
 
@@ -26,5 +26,5 @@ def margin_loss(margins: Float[np.ndarray, "*batch offsets"]) -> Float[np.ndarra
 
 
 def canonical_loss(irreps: Irreps, amplitudes: Float[np.ndarray, "*batch modes"]) -> Float[np.ndarray, "*batch"]:
-    """Corollary 2: the cross-entropy of the logits Σ_k α_k cos(2πk(c - y) / n)."""
+    """Corollary 2: the cross-entropy of the logits Σ_ρ α_ρ χ_ρ(c·y⁻¹) / χ_ρ(e)."""
     return margin_loss(margin_spectrum(irreps, amplitudes))

@@ -3,7 +3,7 @@
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from canonrep_jax.groups import Irreps
+from canonrep_jax.groups.irreps import Irreps
 from canonrep_jax.theory.margins import margin_loss
 
 PerClass = Float[np.ndarray, "n d"]
@@ -43,7 +43,7 @@ def is_sufficient(embedding: PerClass, readout: PerClass, delta: float) -> bool:
 def irrep_representation(irreps: Irreps, amplitudes: Float[np.ndarray, " modes"]) -> tuple[PerClass, PerClass]:
     """Proposition 4: an embedding and a readout in a direct sum of irreps. They are canonical if the sum is faithful.
 
-    Their logits are Σ_k α_k cos(2πk(c - y) / n).
+    Their logits are Σ_ρ α_ρ χ_ρ(c·y⁻¹) / χ_ρ(e).
     """
     used = amplitudes[irreps.column_mode] != 0
     rotations = (irreps.basis * np.sqrt(irreps.n / irreps.dims[irreps.column_mode])[None, :])[:, used]

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import combinations, islice
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 from canonrep_jax.errors import SettingError
-from canonrep_jax.groups import Irreps
+from canonrep_jax.groups.irreps import Irreps
 from canonrep_jax.theory.margins import margin_loss, unit_margins
 
 MAX_AMPLITUDE = 30  # the paper's budget for A
 COST_PER_IRREP = 8.0  # of the paper's four values of c, the only one that gives its six irreps at p = 113
 # k → uk is a symmetry, so exact ties are common. The smallest k takes those that rounding could decide.
 TIE = 1e-12
+NUMERICAL_TIE = 1e-7  # for characters that come from an eigensolver
+BRUTE_FORCE_COST = 500  # a margin in memory, against a multiplication of the exact search
 
 
 class Representation(NamedTuple):
@@ -25,9 +28,9 @@ class Representation(NamedTuple):
     loss: float
 
 
-def cost(amplitude: float, size: int, c: float = COST_PER_IRREP) -> float:
-    """C(A, K) = A² / |K| + c|K|."""
-    return amplitude**2 / size + c * size
+def cost(irreps: Irreps, modes: Sequence[int], amplitude: float, c: float = COST_PER_IRREP) -> float:
+    """C(A, K) = A² / |K| + c Σ d², with d an irrep's degree. In a cyclic group d = 1, which is the paper's c|K|."""
+    return amplitude**2 / len(modes) + c * int(np.square(irreps.degrees[list(modes)]).sum())
 
 
 def loss_lower_bound(n: int, amplitude: float) -> float:
@@ -35,24 +38,55 @@ def loss_lower_bound(n: int, amplitude: float) -> float:
     return math.log1p((n - 1) * math.exp(-amplitude * n / (n - 1)))
 
 
-def greedy_sets(irreps: Irreps, amplitude: float) -> Iterator[Representation]:
-    """A set of each size: keep adding the faithful irrep that lowers the loss most."""
-    margins = unit_margins(irreps)
-    candidates = [k for k in range(len(margins)) if irreps.is_faithful([k])]
+def first_of_the_best(irreps: Irreps, losses: Float[np.ndarray, " sets"]) -> int:
+    return int(np.argmax(losses <= losses.min() * (1 + (TIE if irreps.cyclic else NUMERICAL_TIE))))
+
+
+def candidate_pools(irreps: Irreps) -> list[list[int]]:
+    """The modes to choose from, in the order to try them.
+
+    A cyclic group has the paper's candidates, its faithful irreps. Any other has a pool for each degree, with the
+    irreps up to that degree, if together they are faithful. Small ones come first, since they are learned from less.
+    """
+    modes = range(1, len(irreps.dims))
+    if irreps.cyclic:
+        return [[k for k in modes if irreps.is_faithful([k])]]
+    pools = [[k for k in modes if irreps.degrees[k] <= degree] for degree in np.unique(irreps.degrees)]
+    return [pool for pool in pools if irreps.is_faithful(pool)]
+
+
+def greedy_sets(irreps: Irreps, amplitude: float, pool: Sequence[int]) -> Iterator[Representation]:
+    """A set of each size: keep adding the irrep that lowers the loss most."""
+    margins, candidates = unit_margins(irreps), list(pool)
     chosen: list[int] = []
     while candidates:
         trials = margins[chosen].sum(axis=0) + margins[candidates]
         losses = margin_loss(amplitude / (len(chosen) + 1) * trials)
-        best = int(np.argmax(losses <= losses.min() * (1 + TIE)))
+        best = first_of_the_best(irreps, losses)
         chosen.append(candidates.pop(best))
         yield Representation(tuple(chosen), amplitude, float(losses[best]))
 
 
+def best_subset(
+    irreps: Irreps, amplitude: float, pool: Sequence[int], size: int, max_work: float
+) -> Representation | None:
+    """By trying every set of that size, or None if there are too many. A cyclic group has a faster way: `exact`."""
+    if math.comb(len(pool), size) * size * irreps.n * BRUTE_FORCE_COST > max_work:
+        return None
+    margins, sets = unit_margins(irreps), np.array(list(combinations(pool, size)))
+    losses = margin_loss(amplitude / size * margins[sets].sum(axis=1))
+    best = first_of_the_best(irreps, losses)
+    return Representation(tuple(sets[best].tolist()), amplitude, float(losses[best]))
+
+
 def greedy_search(irreps: Irreps, amplitude: float, delta: float, max_size: int | None = None) -> Representation | None:
-    """The first greedy set whose loss is at most δ."""
+    """The first greedy set whose sum is faithful, and whose loss is at most δ."""
     if loss_lower_bound(irreps.n, amplitude) > delta:
         return None
-    return next((found for found in islice(greedy_sets(irreps, amplitude), max_size) if found.loss <= delta), None)
+    sets = (
+        found for pool in candidate_pools(irreps) for found in islice(greedy_sets(irreps, amplitude, pool), max_size)
+    )
+    return next((found for found in sets if found.loss <= delta and irreps.is_faithful(found.modes)), None)
 
 
 def cheapest_sufficient(irreps: Irreps, delta: float, c: float = COST_PER_IRREP) -> Representation | None:
@@ -65,16 +99,17 @@ def cheapest_sufficient(irreps: Irreps, delta: float, c: float = COST_PER_IRREP)
     best, least = None, math.inf
     for amplitude in map(float, range(MAX_AMPLITUDE, 0, -1)):
         found = greedy_search(irreps, amplitude, delta, max_size=int(least / c) if best else None)
-        if found and (price := cost(amplitude, len(found.modes), c)) <= least:
+        if found and (price := cost(irreps, found.modes, amplitude, c)) <= least:
             best, least = found, price
     return best
 
 
-def check_range(modes: Sequence[int], highest: int, n: int) -> None:
-    if not modes:
-        raise SettingError("modes", "the list is empty")
-    if max(modes) > highest:
-        raise SettingError("modes", f"{max(modes)} is out of range: the modes of {n} classes are 1 to {highest}")
+def least_loss_first(irreps: Irreps, delta: float) -> tuple[int, ...]:
+    """What the search would take if it neither tried small irreps first nor charged for their size. It is a control."""
+    pool, amplitudes = range(1, len(irreps.dims)), map(float, range(1, MAX_AMPLITUDE + 1))
+    found = [next((each for each in greedy_sets(irreps, A, pool) if each.loss <= delta), None) for A in amplitudes]
+    best = min(filter(None, found), key=lambda x: x.amplitude**2 / len(x.modes) + COST_PER_IRREP * len(x.modes))
+    return tuple(sorted(best.modes))
 
 
 def choose_modes(irreps: Irreps, delta: float, modes: Sequence[int] | None) -> tuple[int, ...]:
@@ -84,8 +119,8 @@ def choose_modes(irreps: Irreps, delta: float, modes: Sequence[int] | None) -> t
             return tuple(sorted(found.modes))
         problem = f"no set of modes reaches a loss of {delta} with an amplitude up to {MAX_AMPLITUDE}"
         raise SettingError("delta", f"{problem}; raise it, or choose the modes yourself")
-    check_range(modes, len(irreps.dims) - 1, irreps.n)
     if not irreps.is_faithful(modes):
         listed = ", ".join(map(str, modes))
-        raise SettingError("modes", f"{listed} cannot tell all {irreps.n} classes apart; add one coprime to {irreps.n}")
+        remedy = f"add one coprime to {irreps.n}" if irreps.cyclic else "add another, so that their sum is faithful"
+        raise SettingError("modes", f"{listed} cannot tell all {irreps.n} classes apart; {remedy}")
     return tuple(modes)

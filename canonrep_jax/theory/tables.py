@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from canonrep_jax.groups import Irreps
+from canonrep_jax.groups.irreps import Irreps
 from canonrep_jax.theory.amplitudes import optimal_amplitudes
 from canonrep_jax.theory.exact import best_set
-from canonrep_jax.theory.search import greedy_sets, loss_lower_bound
+from canonrep_jax.theory.search import best_subset, candidate_pools, greedy_sets, loss_lower_bound
 
 PRIMES = (97, 113, 197)
 DELTAS = (0.01, 0.02, 0.05, 0.1)
@@ -19,23 +19,27 @@ class Cell(NamedTuple):
     modes: tuple[int, ...]  # none: infeasible
     amplitudes: tuple[float, ...]
     loss: float | None
-    proved: bool  # that no fewer faithful modes do, or that none do
+    proved: bool  # that no fewer candidates do, nor any of a lower degree; or that none do
 
 
 def _by_size(
     irreps: Irreps, amplitude: float, delta: float, exact: bool, unequal: bool, max_work: float
 ) -> Iterator[Cell]:
     proved = True
-    for found in greedy_sets(irreps, amplitude):
-        modes, loss, complete = found.modes, found.loss, False
-        if exact:
-            modes, loss, complete = best_set(irreps.n, amplitude, modes, delta, max_work)
-        amplitudes = (amplitude / len(modes),) * len(modes)
-        if unequal:  # of the set that is best at equal amplitudes, which need not be the best
-            optimal, loss = optimal_amplitudes(irreps, modes, amplitude)
-            amplitudes, complete = tuple(optimal.tolist()), False
-        yield Cell(modes, amplitudes, loss, proved)
-        proved &= complete
+    for pool in candidate_pools(irreps):
+        for modes, _, loss in greedy_sets(irreps, amplitude, pool):
+            complete = False
+            if exact and irreps.cyclic:
+                modes, loss, complete = best_set(irreps.n, amplitude, modes, delta, max_work)
+            elif exact and (best := best_subset(irreps, amplitude, pool, len(modes), max_work)):
+                modes, loss, complete = best.modes, best.loss, True
+            amplitudes = (amplitude / len(modes),) * len(modes)
+            if unequal:  # of the set that is best at equal amplitudes, which need not be the best
+                optimal, loss = optimal_amplitudes(irreps, modes, amplitude)
+                amplitudes, complete = tuple(optimal.tolist()), False
+            if irreps.is_faithful(modes):
+                yield Cell(modes, amplitudes, loss, proved)
+            proved &= complete
     yield Cell((), (), None, proved)
 
 

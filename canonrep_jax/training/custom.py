@@ -56,8 +56,10 @@ def load_pieces(config: Config, given: Mapping[str, Any]) -> dict[str, Any]:
         refuse_unused(config, ["vmap_width"], "the torch backend, which trains one seed after another")
         if name := next((name for name in given if name != "metrics"), None):
             raise SettingError(name, "needs the jax backend")
-        if config.regularizer != Config.regularizer:
-            raise SettingError("regularizer", "needs the jax backend")
+        if name := "regularizer" if config.regularizer != Config.regularizer else min(config.options, default=None):
+            raise SettingError(name, "needs the jax backend")
+    if not config.grokfast:
+        refuse_unused(config, ["grokfast_alpha"], "a grokfast of 0")
     pieces = {name: imported(name, piece) for name, piece in given.items()}
     if "model" in pieces:
         refuse_unused(config, names_of_kind("model"), "your own model")
@@ -120,13 +122,15 @@ def inspect_pieces(recipe: Recipe, run: Run, names: list[str]) -> dict[str, str]
         )
         require("model", logits.shape == (size, n), f"its logits have shape {logits.shape}, not {(size, n)}")
         fields = jax.eval_shape(batch_fields, run, params, jax.ShapeDtypeStruct((size,), "int32"))
-        for name, rows in (("features", size), ("readout", n)):
+        for name, rows in (("features", size), ("readout", n), ("embedding", n)):
             sown = fields[name]
             require("model", sown is None or sown.shape[:-1] == (rows,), f"its {name} must have shape ({rows}, d)")
     with blame("optimizer", "one update"):
         prints["optimizer"], _ = trace(use_optimizer, run, params, params)
     if recipe.penalty is feature_penalty and any(fields[name] is None for name in ("features", "readout")):
         raise SettingError("regularizer", "features needs a model that sows its features and its readout")
+    for lam, name in (("embed_lam", "embedding"), ("readout_lam", "readout")):
+        require(lam, lam not in recipe.options or fields[name] is not None, f"needs a model that sows its {name}")
     with blame("penalty", "calling it on a batch"):
         prints["penalty"], value = trace(lambda fields: recipe.penalty(Batch(**fields)), fields)
         require("penalty", getattr(value, "shape", None) == (), "it must return one number for the whole batch")

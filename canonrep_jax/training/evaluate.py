@@ -1,7 +1,8 @@
 """Exact evaluation on all n² pairs, with dropout off, a chunk at a time.
 
 The host adds the chunks up, so memory is bounded and a long evaluation can be interrupted. Which irreps are
-active is known only after the last chunk, so the learned subspace takes a second pass.
+active is known only after the last chunk, as are the mean logits by label, so the learned subspace and the
+excluded loss take a second pass.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -14,9 +15,9 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from canonrep_jax import metrics
+from canonrep_jax import metrics, restricted
 from canonrep_jax.deviation import Logits, exact_matmul, projector
-from canonrep_jax.groups import Irreps
+from canonrep_jax.groups.irreps import Irreps
 from canonrep_jax.metrics import TRAIN, VAL, Tally
 from canonrep_jax.training import hardware
 from canonrep_jax.training.lanes import take
@@ -28,6 +29,7 @@ LOGIT_CACHE_BYTES = 64 * 2**20  # per run; past this, the second pass applies th
 class Extras(NamedTuple):
     """What a chunk gives besides its logits. Each field is to be added up over the chunks."""
 
+    logit_sums: Any  # [n, n] by label
     feature_sums: Any  # [n, d] by label, or None
     custom_sums: Any  # by name, [2] for the two parts of the split
     custom_scalars: Any  # this and the next two: the value times the chunk's share of all pairs
@@ -39,10 +41,14 @@ def num_chunks(n: int, width: int) -> int:
     return -(-n * n // hardware.evaluation_chunk(width))
 
 
+def chunk_size(pairs: int, chunks: int) -> int:
+    return -(-pairs // chunks)
+
+
 def chunk_of(chunks: int, run: Run, chunk: Int[Array, ""]) -> tuple[Int[Array, " batch"], Float[Array, "2 batch"]]:
     """A chunk's pairs, and which part of the split each is in. The last chunk is padded."""
     total = len(run.pairs)
-    size = -(-total // chunks)
+    size = chunk_size(total, chunks)
     rank = chunk * size + jnp.arange(size)
     parts = jnp.stack([rank < run.num_train, (rank >= run.num_train) & (rank < total)])
     return run.pairs[rank % total], parts.astype(jnp.float32)
@@ -55,6 +61,7 @@ def apply_chunk(recipe: Recipe, chunks: int, run: Run, params: Any, chunk: Int[A
     custom = {name: jnp.asarray(x, jnp.float32) for name, x in recipe.metrics(batch).items()}
     share = parts.sum() / len(run.pairs)
     return batch.logits, Extras(
+        logit_sums=exact_matmul(by_label, batch.logits),
         feature_sums=None if batch.features is None else exact_matmul(by_label, batch.features),
         custom_sums={name: jnp.where(parts, x[None], 0).sum(axis=1) for name, x in custom.items() if x.ndim},
         custom_scalars={name: share * x for name, x in custom.items() if not x.ndim},
@@ -66,6 +73,14 @@ def apply_chunk(recipe: Recipe, chunks: int, run: Run, params: Any, chunk: Int[A
 def tally_chunk(chunks: int, run: Run, logits: Logits, subspace: Bool[Array, " n"], chunk: Int[Array, ""]) -> Tally:
     pairs, parts = chunk_of(chunks, run, chunk)
     return metrics.tally(logits, run.labels[pairs], parts, run.basis, subspace)
+
+
+def exclude_chunk(
+    chunks: int, run: Run, logits: Logits, terms: Float[Array, "2 n n"], chunk: Int[Array, ""]
+) -> Float[Array, "2"]:
+    """The chunk's part of the excluded loss, for the subspace and for the active irreps."""
+    pairs, parts = chunk_of(chunks, run, chunk)
+    return restricted.excluded_losses(logits, run.labels[pairs], parts[TRAIN] / run.num_train, terms)
 
 
 def accumulate(chunks: Iterable[Any]) -> Any:
@@ -83,9 +98,12 @@ def report(
     sums: Tally,
     learned: Tally,
     extras: Extras,
+    terms: Float[np.ndarray, "2 n n"],
+    excluded: Float[np.ndarray, "2"],
 ) -> dict[str, Any]:
     """One run's evaluation: numbers, and spectra over the non-trivial modes."""
     row: dict[str, Any] = metrics.all_metrics(irreps, subspace, delta, sums, learned, extras.readout)
+    row |= restricted.progress_measures(extras.logit_sums / irreps.n, terms, excluded, row["num_active"] > 0)
     row |= {"weight_norm": extras.weight_norm} | metrics.spectra(sums, irreps)
 
     residual_energy = np.full(irreps.n, np.nan)
@@ -108,8 +126,9 @@ def report(
 @dataclass(frozen=True, eq=False)
 class Evaluator:
     chunks: int
-    apply_chunk: Callable[..., tuple[Array, Extras]]  # compiled for a lane, like the next
+    apply_chunk: Callable[..., tuple[Array, Extras]]  # compiled for a lane, like the next two
     tally_chunk: Callable[..., Tally]
+    exclude_chunk: Callable[..., Array]
 
     def __call__(
         self, run: Run, params: Any, yardsticks: Sequence[tuple[Irreps, float]], tick: Callable[[], None]
@@ -125,21 +144,29 @@ class Evaluator:
                 cache[int(chunk)] = logits
             return self.tally_chunk(run, logits, run.subspace, chunk=chunk), extras
 
-        def second_pass(chunk: np.int32) -> Tally:
+        def second_pass(chunk: np.int32) -> tuple[Tally | None, Array]:
             tick()
             logits = cache.pop(int(chunk)) if cache else self.apply_chunk(run, params, chunk=chunk)[0]
-            return self.tally_chunk(run, logits, active, chunk=chunk)
+            learned = self.tally_chunk(run, logits, active, chunk=chunk) if active.any() else None
+            return learned, self.exclude_chunk(run, logits, terms_on_device, chunk=chunk)
 
         sums, extras = accumulate(map(first_pass, chunks))
+        subspace, groups = np.asarray(run.subspace), [irreps for irreps, _ in yardsticks]
         active = np.stack(
+            [metrics.active_irreps(take(sums, i), each)[each.column_mode] for i, each in enumerate(groups)]
+        )
+        terms = np.array(
             [
-                metrics.active_irreps(take(sums, i), irreps)[irreps.column_mode]
-                for i, (irreps, _) in enumerate(yardsticks)
+                [restricted.key_terms(extras.logit_sums[i] / n, irreps, masks[i]) for masks in (subspace, active)]
+                for i, irreps in enumerate(groups)
             ]
         )
-        learned = accumulate(map(second_pass, chunks)) if active.any() else sums
-        subspace = np.asarray(run.subspace)
+        terms_on_device = jax.device_put(terms.astype(np.float32), run.basis.sharding)
+        with_training_pairs = -(
+            -int(np.asarray(run.num_train).max()) // chunk_size(n * n, self.chunks)
+        )  # they come first
+        learned, excluded = accumulate(map(second_pass, chunks if active.any() else chunks[:with_training_pairs]))
         return [
-            report(irreps, subspace[i], delta, *take((sums, learned, extras), i))
+            report(irreps, subspace[i], delta, *take((sums, learned or sums, extras, terms, excluded), i))
             for i, (irreps, delta) in enumerate(yardsticks)
         ]

@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,8 @@ import numpy as np
 from canonrep_jax.config import Config, derived_defaults, names_of_kind
 from canonrep_jax.errors import SettingError
 from canonrep_jax.model import Transformer
-from canonrep_jax.tasks import Task, modular_task, shuffled_pairs
+from canonrep_jax.spec import Spec, task_of
+from canonrep_jax.tasks import Task, shuffled_pairs
 from canonrep_jax.theory.search import choose_modes
 from canonrep_jax.training import hardware, packing
 from canonrep_jax.training.penalties import REGULARIZERS
@@ -26,12 +27,9 @@ class Member(NamedTuple):
     seed: int
 
 
-task_of = lru_cache(maxsize=4)(modular_task)
-
-
 @cache
-def modes_of(name: str, p: int, delta: float, modes: tuple[int, ...] | None) -> tuple[int, ...]:
-    return choose_modes(task_of(name, p).irreps, delta, modes)
+def modes_of(spec: Spec, delta: float, modes: tuple[int, ...] | None) -> tuple[int, ...]:
+    return choose_modes(task_of(spec).irreps, delta, modes)
 
 
 def resolve(config: Config, preferred: Mapping[str, Any], peers: int = 0) -> tuple[Config, Task]:
@@ -46,25 +44,31 @@ def resolve(config: Config, preferred: Mapping[str, Any], peers: int = 0) -> tup
     automatic: dict[str, Any] = derived_defaults(config) | device | dict(preferred)
     config = dataclasses.replace(config, **{k: v for k, v in automatic.items() if getattr(config, k, 0) is None})
     packing.check_memory(config)
-    modes = modes_of(config.task, config.p, config.delta, config.modes)
-    return dataclasses.replace(config, modes=modes), task_of(config.task, config.p)
+    modes = modes_of(config.spec, config.delta, config.modes)
+    return dataclasses.replace(config, modes=modes), task_of(config.spec)
 
 
 def warn_if_penalty_is_void(config: Config, task: Task) -> None:
-    if config.lam and task.irreps.mask(config.modes or ()).sum() == task.n - 1:
+    if (config.lam or config.embed_lam or config.readout_lam) and task.irreps.mask(
+        config.modes or ()
+    ).sum() == task.n - 1:
         warnings.warn(f"the subspace holds every mode of the {task.n} classes, so the penalty is zero", stacklevel=3)
 
 
 def make_recipe(config: Config, pieces: Mapping[str, Any]) -> Recipe:
     model = Transformer(num_classes=config.n, **{name: getattr(config, name) for name in names_of_kind("model")})
     recipe = Recipe(model, config.pairs_per_step, config.batch_size == "full", REGULARIZERS[config.regularizer])
-    return dataclasses.replace(recipe, **pieces)
+    return dataclasses.replace(recipe, options=config.options, **pieces)
 
 
 def make_run(config: Config, task: Task, seed: int) -> Run:
     return Run(
         seed=np.uint32(seed),
         lam=np.float32(config.lam),
+        embed_lam=np.float32(config.embed_lam),
+        readout_lam=np.float32(config.readout_lam),
+        grokfast=np.float32(config.grokfast),
+        grokfast_alpha=np.float32(config.grokfast_alpha),
         lr=np.float32(config.lr),
         weight_decay=np.float32(config.weight_decay),
         num_train=np.int32(config.num_train),

@@ -16,7 +16,7 @@ def first_step(steps: Int[np.ndarray, " time"], reached: Bool[np.ndarray, "time 
 def verdict(config: Config, row: Arrays) -> str | None:
     """Why training should end at this evaluation, if it should."""
     alive = row["diverged"] == 0
-    solved = (row["val_acc"] >= config.grok_acc) & (row["val_loss"] <= config.delta)
+    solved = (row["val_acc"] >= config.grok_acc) & (row["val_loss"] <= (config.stop_loss or config.delta))
     if not alive.any():
         return "diverged"
     return "grokked" if config.stop_early and solved[alive].all() else None

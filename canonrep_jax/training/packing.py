@@ -45,11 +45,12 @@ def memory_needs(config: Config, capacity: int = 0) -> dict[str, float]:
     runs, at_once = sharing_memory * count, sharing_memory * min(count, hardware.concurrent_calls(lanes.devices))
     weights = 4 * (layers * (4 * d * d + 2 * d * d_ff) + 2 * n * d)
     per_pair = 4 * (SEQUENCE_LENGTH * (20 * d + 4 * d_ff) * layers + 12 * n)
-    # Weights and two moments, and the copies of them that a checkpoint takes.
-    state, tables = 9 * weights * runs, 12 * n * n * runs
+    # Weights, two moments and Grokfast's average, and the copies of them that a checkpoint takes.
+    state, tables = (12 if config.grokfast else 9) * weights * runs, 12 * n * n * runs
     evaluation = at_once * (per_pair / layers * min(n * n, hardware.evaluation_chunk(lanes.width)) + LOGIT_CACHE_BYTES)
     largest_size = "d_model" if 2 * d >= d_ff / 2 else "d_ff"
-    return {"batch_size": at_once * per_pair * config.pairs_per_step, "p": tables + evaluation, largest_size: state}
+    order = "p" if config.p else "table" if config.table else "task"
+    return {"batch_size": at_once * per_pair * config.pairs_per_step, order: tables + evaluation, largest_size: state}
 
 
 def check_memory(config: Config) -> None:

@@ -1,4 +1,4 @@
-"""The built-in penalties, which `--regularizer` chooses from. λ multiplies them."""
+"""The built-in penalties: on the logits or the features (`--regularizer`), and on the weights."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -40,3 +40,18 @@ def scrambled_penalty(batch: Batch) -> Float[Array, ""]:
 
 
 REGULARIZERS = {"logits": canonical_penalty, "features": feature_penalty, "scrambled": scrambled_penalty}
+
+
+def embedding_penalty(batch: Batch) -> Float[Array, ""]:
+    """The mean square of the elements' embeddings, as functions on the group, outside the subspace."""
+    assert batch.embedding is not None
+    return jnp.square(decompose(batch.embedding.T, batch.projector)[1]).mean()
+
+
+def readout_penalty(batch: Batch) -> Float[Array, ""]:
+    """Section 3.4's ‖W⊥‖²."""
+    assert batch.readout is not None
+    return energy(decompose(batch.readout.T, batch.projector)[1]).sum()
+
+
+WEIGHT_PENALTIES = {"embed_lam": embedding_penalty, "readout_lam": readout_penalty}  # by the setting that weighs each

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from canonrep_jax.training.evaluate import apply_chunk, num_chunks, tally_chunk
+from canonrep_jax.training.evaluate import apply_chunk, exclude_chunk, num_chunks, tally_chunk
 from canonrep_jax.training.lanes import Lanes
 from canonrep_jax.training.step import Recipe, Run, State, advance, init
 
@@ -29,7 +29,7 @@ def compile_in_background(lowered: jax.stages.Lowered, **options: Any) -> Future
 
 
 class Programs:
-    """A lane's init, advance, apply and tally. Each is compiled once, when it is first asked for."""
+    """A lane's init, advance, apply, tally and exclude. Each is compiled once, when it is first asked for."""
 
     shapes: State  # of a lane's state
 
@@ -61,6 +61,9 @@ class Programs:
             apply = lanes.jit(partial(apply_chunk, recipe, chunks)).lower(run, self.shapes.params, chunk=zero)
             logits = lanes.placed(apply.out_info[0])
             tally = lanes.jit(partial(tally_chunk, chunks)).lower(run, logits, run.subspace, chunk=zero)
-            jobs |= {"apply": compile_in_background(apply), "tally": compile_in_background(tally)}
+            terms = lanes.placed(jax.ShapeDtypeStruct((lanes.size, 2, *run.basis.shape[1:]), np.float32))
+            exclude = lanes.jit(partial(exclude_chunk, chunks)).lower(run, logits, terms, chunk=zero)
+            evaluation = {"apply": apply, "tally": tally, "exclude": exclude}
+            jobs |= {name: compile_in_background(lowered) for name, lowered in evaluation.items()}
         while pending := wait(jobs.values(), timeout=0.2).not_done:
             poll(1 - len(pending) / len(jobs))

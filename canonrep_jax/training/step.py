@@ -13,9 +13,11 @@ from jaxtyping import Array, Float, Int
 from canonrep_jax.batch import Batch
 from canonrep_jax.deviation import cross_entropy, decompose, deviation_loss, projector
 from canonrep_jax.model import tokenize
+from canonrep_jax.training import rivals
 from canonrep_jax.training.optimizer import paper_optimizer
-from canonrep_jax.training.penalties import canonical_penalty
+from canonrep_jax.training.penalties import WEIGHT_PENALTIES, canonical_penalty
 
+SOWN = ("features", "readout", "embedding")  # what a model may show of itself
 MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with each step's Info
 
 
@@ -24,6 +26,10 @@ class Run(NamedTuple):
 
     seed: Any  # []
     lam: Any  # []
+    embed_lam: Any  # []
+    readout_lam: Any  # []
+    grokfast: Any  # []
+    grokfast_alpha: Any  # []
     lr: Any  # []
     weight_decay: Any  # []
     num_train: Any  # []
@@ -57,12 +63,22 @@ class Recipe:
     penalty: Callable[[Batch], Array] = canonical_penalty
     optimizer: Callable[..., optax.GradientTransformation] = paper_optimizer
     metrics: Callable[[Batch], Mapping[str, Any]] = lambda batch: {}
+    options: frozenset[str] = frozenset()  # `Config.options`
 
     def objective(self, run: Run, batch: Batch) -> tuple[Float[Array, ""], Info]:
         """Cross-entropy + λ · penalty, and the step's metrics from the same logits."""
-        loss = cross_entropy(batch.logits, batch.labels).mean()
+        logits = rivals.stablemax_logits(batch.logits) if "stablemax" in self.options else batch.logits
+        loss = cross_entropy(logits, batch.labels).mean()
+        on_weights = [getattr(run, lam) * term(batch) for lam, term in WEIGHT_PENALTIES.items() if lam in self.options]
         d_L = deviation_loss(batch.projected, batch.deviation, batch.labels).mean()
-        return loss + run.lam * self.penalty(batch), Info(loss, canonical_penalty(batch), d_L)
+        return sum(on_weights, loss + run.lam * self.penalty(batch)), Info(loss, canonical_penalty(batch), d_L)
+
+    def update_rule(self, run: Run) -> optax.GradientTransformation:
+        """The optimizer, behind the gradient filters that are switched on."""
+        filters = {"orthograd": rivals.orthograd(), "grokfast": rivals.grokfast(run.grokfast, run.grokfast_alpha)}
+        chosen = [each for name, each in filters.items() if name in self.options]
+        optimizer = self.optimizer(learning_rate=run.lr, weight_decay=run.weight_decay)
+        return optax.chain(*chosen, optimizer) if chosen else optimizer
 
 
 def run_keys(run: Run) -> Array:
@@ -73,8 +89,7 @@ def run_keys(run: Run) -> Array:
 def init(recipe: Recipe, run: Run) -> State:
     tokens = tokenize(run.pairs[:1], len(run.basis))
     params = recipe.model.init(run_keys(run)[0], tokens, train=False)["params"]
-    optimizer = recipe.optimizer(learning_rate=run.lr, weight_decay=run.weight_decay)
-    return State(jnp.zeros((), jnp.int32), params, optimizer.init(params))
+    return State(jnp.zeros((), jnp.int32), params, recipe.update_rule(run).init(params))
 
 
 def draw(recipe: Recipe, run: Run, step: Int[Array, ""]) -> tuple[Int[Array, " batch"], Array]:
@@ -97,7 +112,7 @@ def forward(
     tokens = tokenize(pairs, len(P))
     rngs = {} if key is None else {"dropout": key}
     logits, sown = recipe.model.apply({"params": params}, tokens, train=bool(rngs), rngs=rngs, mutable="intermediates")
-    features, readout = (sown.get("intermediates", {}).get(name, [None])[-1] for name in ("features", "readout"))
+    inside = {name: sown.get("intermediates", {}).get(name, [None])[-1] for name in SOWN}
     logits = jnp.asarray(logits, jnp.float32)
     z_star, H = decompose(logits, P)
     return Batch(
@@ -107,9 +122,8 @@ def forward(
         projected=z_star,
         deviation=H,
         projector=P,
-        features=features,
-        readout=readout,
         params=params,
+        **inside,
     )
 
 
@@ -120,8 +134,7 @@ def step(recipe: Recipe, run: Run, P: Float[Array, "n n"], state: State) -> tupl
         return recipe.objective(run, forward(recipe, run, P, params, pairs, dropout_key))
 
     grads, info = jax.grad(loss, has_aux=True)(state.params)
-    optimizer = recipe.optimizer(learning_rate=run.lr, weight_decay=run.weight_decay)
-    updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
+    updates, opt_state = recipe.update_rule(run).update(grads, state.opt_state, state.params)
     return State(state.step + 1, optax.apply_updates(state.params, updates), opt_state), info
 
 

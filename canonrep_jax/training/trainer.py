@@ -21,6 +21,12 @@ from canonrep_jax.training.step import MAX_STEPS_PER_CALL, Info, Recipe
 from canonrep_jax.training.trees import from_arrays, to_arrays, unwrap_keys, wrap_keys
 
 
+def stack_padded(values: Sequence[np.ndarray]) -> np.ndarray:
+    """Groups of the same order share a pack, but not their number of irreps. The shorter spectra end in NaN."""
+    longest = max(x.size for x in values)
+    return np.stack([np.append(x, [np.nan] * (longest - x.size)) if x.ndim else x for x in values])
+
+
 class BaseTrainer(ABC):
     """What the backends share: the runs, their initial weights and their evaluation. See `runs.loop.Trainer`."""
 
@@ -56,7 +62,7 @@ class BaseTrainer(ABC):
     def evaluate(self, runs: Sequence[int], poll: Callable[[float], None]) -> Arrays:
         size, params, members = self.lanes.size, self.params(), self.lanes.group(self.members)
         chunks = num_chunks(self.members[0].task.n, self.lanes.width)
-        evaluator = Evaluator(chunks, self.programs["apply"], self.programs["tally"])
+        evaluator = Evaluator(chunks, *(self.programs[name] for name in ("apply", "tally", "exclude")))
         needed, ticks = sorted({i // size for i in runs}), itertools.count()
 
         def evaluate_lane(lane: int) -> list[Arrays]:
@@ -66,7 +72,7 @@ class BaseTrainer(ABC):
 
         by_lane = dict(zip(needed, self.lanes.each(evaluate_lane, needed), strict=True))
         rows = [by_lane[i // size][i % size] for i in runs]
-        row = {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+        row = {name: stack_padded([row[name] for row in rows]) for name in rows[0]}
         self.diverged[list(runs)] = row["diverged"] == 1
         return row
 
