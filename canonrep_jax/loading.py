@@ -51,7 +51,7 @@ class Result:
 
     def snapshot(self, seed: int, step: int | None = None, *, model: Any = None) -> "Snapshot":
         """One seed at one of `snapshot_steps`, or at its last checkpoint. Pass your own `model` if it has one."""
-        return import_module("canonrep_jax.snapshot").read_snapshot(self, seed, step, model)
+        return import_module("canonrep_jax.snapshot").read_snapshot(require_transformer(self), seed, step, model)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -108,6 +108,14 @@ def load_run(path: str | os.PathLike[str]) -> Result:
         metrics=metrics,
         spectrum=spectrum,
     )
+
+
+def require_transformer(result: Result) -> Result:
+    if result.settings["task"] == "boolean":
+        raise CanonrepError(
+            f"{result.path} holds a Boolean run; it has no snapshots, and train_boolean draws its figure"
+        )
+    return result
 
 
 def load_sweep(path: Path) -> Sweep:

@@ -17,6 +17,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     )
 
 
+def sentences(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A table that is not padded, since its cells are long. The stars of V*, z* and x0*x1 stay stars."""
+    lines = (f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+    return re.sub(r"(?<=[Vz0-9)])\*(?!\*)", r"\\*", "\n".join(lines))
+
+
 def _marked(name: str) -> re.Pattern[str]:
     return re.compile(rf"(?<=<!-- {name} -->\n).*?(?=\n?<!-- end of {name} -->)", re.S)
 
@@ -26,11 +32,11 @@ def check_marks(readme: Path | None, name: str) -> None:
         raise SettingError("readme", f"{readme} has no lines <!-- {name} --> and <!-- end of {name} -->")
 
 
-def publish(text: str, path: Path, readme: Path | None) -> None:
-    """Write a document, and put it between the marks of its name in another, with its links still right."""
+def publish(text: str, path: Path, readme: Path | None, mark: str) -> None:
+    """Write a document, and put it between its marks in another, with its links still right."""
     folder.write(path.parent, {path.name: f"{text}\n".encode()}, guest=True)
     if readme:
         linked = text.replace("](", f"]({Path(os.path.relpath(path.parent, readme.parent)).as_posix()}/")
         old = readme.read_text(encoding="utf-8")
-        new = _marked(path.stem).sub(lambda found: linked + "\n" * (not found[0]), old, count=1)
+        new = _marked(mark).sub(lambda found: linked + "\n" * (not found[0]), old, count=1)
         folder.write(readme.parent, {readme.name: new.encode()}, guest=True)

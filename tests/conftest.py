@@ -1,4 +1,6 @@
+import dataclasses
 import os
+from unittest.mock import patch
 
 import jax
 import pytest
@@ -24,10 +26,10 @@ def compilation_cache(tmp_path_factory, worker_id):
         "jax_disable_most_optimizations": True,
         "jax_persistent_cache_min_compile_time_secs": 0.1,
     }
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as environment:
         for name, value in settings.items():
             jax.config.update(name, value)
-            patch.setenv(name.upper(), str(value))
+            environment.setenv(name.upper(), str(value))
         yield
 
 
@@ -65,3 +67,18 @@ def slurm(tmp_path, monkeypatch):
 
     install(srun="", squeue="", sbatch=f'cp "$1" "{tmp_path}/script"; echo Submitted batch job 7')
     return install
+
+
+@pytest.fixture
+def small_boolean_runs(monkeypatch):
+    """Every condition of an experiment gets a few steps of one small network, so that they share their compilations."""
+    from canonrep_jax.boolean import wiring
+
+    def train(parent, verbose, label, setup, real=wiring.train):
+        sizes = {"batch_size": 4, "steps": 2, "eval_every": 1, "num_seeds": min(setup.num_seeds, 2)}
+        small = dataclasses.replace(setup, model="lazy", width=2, optimizer="sgd", **sizes)
+        with patch("canonrep_jax.runs.checkpoints.save"):  # it takes longer than all the rest
+            return real(parent, verbose, label, small)
+
+    monkeypatch.setattr(wiring, "train", train)
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)

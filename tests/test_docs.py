@@ -6,23 +6,34 @@ import sys
 from unittest.mock import MagicMock
 
 import pytest
-from helpers import DATA, MODEL, ROOT, copy_results, tiny_scale
+from helpers import DATA, MODEL, ROOT, copy_results, tiny, tiny_scale
 
-from canonrep_jax import Config, cli, load, wiring
+from canonrep_jax import Config, cli, train, wiring
 from canonrep_jax.paper import design
+from canonrep_jax.speedrun.design import DESIGN
 
 DOCUMENTS = ["README.md", "results/README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"```python\n(.*?)```|^ *(?:python experiments/(\w+)\.py|canonrep (\w+))([^\n]*)", re.S | re.M)
+TINY_DESIGN = dataclasses.replace(
+    DESIGN,
+    shared=MODEL | {"steps": 20, "eval_every": 20, "batch_size": 16},
+    methods={"canonical": DESIGN.methods["canonical"]._replace(candidates=[{"lam": 0.1}])},
+    ladder=[0.3],
+    groups=["dihedral:6"],
+    rule_groups=["dihedral:6"],
+    seeds=range(42, 44),
+)
 
 
 @pytest.fixture
-def shrunk(monkeypatch):
+def shrunk(monkeypatch, small_boolean_runs):
     """Examples run as they are written, but what they train is tiny. The benchmark and W&B are stood in for."""
     prepare = wiring.Families.prepare
 
     def prepare_tiny(families, condition, *rest):
         if "model" not in condition.pieces:
             sizes = {name: DATA[name] for name in ("p", "batch_size", "num_seeds", "deterministic", "modes")}
+            sizes |= {} if condition.config.p else {"task": "dihedral:6", "p": None, "modes": None}
             config = dataclasses.replace(condition.config, **sizes, **MODEL, steps=min(condition.config.steps, 100))
             condition = dataclasses.replace(condition, config=config)
         return prepare(families, condition, *rest)
@@ -30,6 +41,8 @@ def shrunk(monkeypatch):
     monkeypatch.setattr(wiring.Families, "prepare", prepare_tiny)
     monkeypatch.setitem(design.SCALES, "cpu", tiny_scale)
     monkeypatch.setitem(design.SCALES, "paper", tiny_scale)
+    monkeypatch.setattr("canonrep_jax.speedrun.design.DESIGN", TINY_DESIGN)
+    monkeypatch.setattr("canonrep_jax.speedrun.trials.TIMED_SECONDS", 0.001)
     monkeypatch.setitem(sys.modules, "wandb", MagicMock())
     monkeypatch.setattr(
         "canonrep_jax.benchmark.suite.measure", lambda *_: {"versions": {}, "device": "", "default_dtype": ""}
@@ -58,9 +71,9 @@ def test_every_example_runs(document, shrunk, slurm, tmp_path, monkeypatch):
         assert (last.train_acc > 0.9).all() and (last.custom_train_margin > 0).all()
 
 
-def test_every_setting_and_every_column_is_documented():
+def test_every_setting_and_every_column_is_documented(tmp_path):
     settings, metrics = ((ROOT / f"docs/{name}.md").read_text() for name in ("settings", "metrics"))
     for field in dataclasses.fields(Config):
         assert f"`--{field.name}`" in settings.replace("[no]", "")
-    for column in load(ROOT / "results/main").metrics.columns[2:]:
+    for column in train(tiny(steps=0, out=tmp_path), verbose=False).metrics.columns[2:]:
         assert f"`{column.removeprefix('learned_')}`" in metrics

@@ -13,19 +13,22 @@ from canonrep_jax.cli import flags
 from canonrep_jax.errors import CanonrepError, Interrupted, SettingError, UsageError
 
 COMMANDS = {
-    "grok": "train several seeds of a transformer on modular arithmetic",
+    "grok": "train several seeds of a transformer on modular arithmetic or a group's product",
     "sweep": "train every combination of grok's settings, here or on a cluster",
     "report": "print how a run or a sweep stands, and draw its plots anew",
     "compare": "lay the curves of run folders over each other, and tabulate them",
     "theory": "the paper's tables and Figures 1 to 3, with no training",
     "paper": "run the paper's experiments, draw them, and judge its claims",
+    "speedrun": "rank weight decay, rival methods and the penalty, on equal terms",
     "analyze": "measure the logits of a model that was trained elsewhere",
+    "analyze_boolean": "a Boolean function's spectrum, leap and minimum-degree interpolator",
+    "train_boolean": "train networks on Boolean functions, against what theory predicts",
     "benchmark": "time the training step against PyTorch, on this device",
 }
 
 
 def usage() -> str:
-    lines = [f"  {name:<11}{purpose}" for name, purpose in COMMANDS.items()]
+    lines = [f"  {name:<17}{purpose}" for name, purpose in COMMANDS.items()]
     return "\n".join(["usage: canonrep COMMAND [flags]", "", *lines, "", "canonrep COMMAND --help lists the flags."])
 
 
@@ -68,8 +71,8 @@ def run(command: str, args: Sequence[str] | None = None) -> int:
 
 def main() -> int:
     command, *args = sys.argv[1:] or ["--help"]
-    if command in COMMANDS:
-        return run(command, args)
+    if command.replace("-", "_") in COMMANDS:
+        return run(command.replace("-", "_"), args)
     if command in ("--help", "-h", "help"):
         print(usage())
         return 0

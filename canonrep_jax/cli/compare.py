@@ -11,7 +11,7 @@ from canonrep_jax import markdown, parsing
 from canonrep_jax.cli import flags
 from canonrep_jax.config import read_settings, setting
 from canonrep_jax.errors import SettingError, UsageError
-from canonrep_jax.loading import Result, load_run
+from canonrep_jax.loading import Result, load_run, require_transformer
 from canonrep_jax.plots.curves import learning_curves
 from canonrep_jax.plots.labels import describe, grokked
 from canonrep_jax.plots.style import as_png
@@ -41,7 +41,7 @@ def table(results: Sequence[Result]) -> str:
 
 def compare(folders: Sequence[str], config: CompareConfig) -> str:
     """Write the picture, and return the table."""
-    results = [load_run(path) for path in folders]
+    results = [require_transformer(load_run(path)) for path in folders]
     folder.write(config.out.parent, {config.out.name: as_png(learning_curves(results))})
     return table(results)
 

@@ -50,7 +50,7 @@ def judge(config: PaperConfig) -> str:
     for name, figure in paper.figures(runs):
         folder.write(config.folder / FIGURES, {f"{name}.png": style.as_png(figure)}, guest=True)
     table = verdicts.table(runs, command, f"{FIGURES}/")
-    markdown.publish(table, config.folder / VERDICTS, config.readme)
+    markdown.publish(table, config.folder / VERDICTS, config.readme, "verdicts")
     return table
 
 

@@ -11,7 +11,7 @@ from canonrep_jax import parsing, plots, progress
 from canonrep_jax.cli import flags
 from canonrep_jax.config import read_settings, setting
 from canonrep_jax.errors import SettingError, UsageError
-from canonrep_jax.loading import Result, Sweep, load
+from canonrep_jax.loading import Result, Sweep, load, require_transformer
 from canonrep_jax.runs import folder, results
 from canonrep_jax.sweeps import outcomes
 from canonrep_jax.sweeps.folder import SUMMARY
@@ -41,6 +41,7 @@ def report(loaded: Result | Sweep, config: ReportConfig) -> str:
         files = {SUMMARY: results.as_csv(loaded.summary), **dict(plots.draw_sweep(loaded, config.heatmap))}
         text = outcomes.report(loaded.summary, swept)
     else:
+        require_transformer(loaded)
         files, text = {name: plots.draw(name, loaded) for name in plots.RUN_FIGURES}, progress.standing(loaded)
     folder.write(config.out or loaded.path, files, guest=True)
     return f"{text}\nWrote {', '.join(files)} in {config.out or loaded.path}"

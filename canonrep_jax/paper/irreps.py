@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from canonrep_jax.findings import Finding, of, span
 from canonrep_jax.loading import Result
 from canonrep_jax.paper.evidence import Evidence
-from canonrep_jax.paper.findings import Finding, of, span
 from canonrep_jax.tasks import modular_task
 from canonrep_jax.theory.search import cheapest_sufficient
 from canonrep_jax.theory.symmetry import best_overlap

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from canonrep_jax.findings import Finding, of, span
 from canonrep_jax.paper import samples
 from canonrep_jax.paper.evidence import Evidence
-from canonrep_jax.paper.findings import Finding, of, span
 
 CLOSE = 0.9  # the correlation that counts as agreement
 

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pandas as pd
 
+from canonrep_jax.findings import Finding, of, span
 from canonrep_jax.paper.evidence import PAPERS_LAM, Evidence
-from canonrep_jax.paper.findings import Finding, of, span
 
 
 def median(row: pd.Series) -> str:

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import mannwhitneyu
 
+from canonrep_jax.findings import Finding, of, span
 from canonrep_jax.paper.evidence import Evidence
-from canonrep_jax.paper.findings import Finding, of, span
 from canonrep_jax.theory.representations import prefers_sufficient
 
 INSIDE = 0.99  # the share of logit energy that counts as lying in V*

@@ -1,14 +1,14 @@
 """The claims, which runs bear on each, and the table of verdicts."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from canonrep_jax import markdown
+from canonrep_jax.findings import Finding, verdict
 from canonrep_jax.paper import irreps, losses, regularizer, transition
 from canonrep_jax.paper.evidence import PAPERS_DECAY, PAPERS_LAM, Evidence
-from canonrep_jax.paper.findings import Finding
 
-REPRODUCED, PARTLY = 0.9, 0.25  # the least share of a claim's cases for each verdict
 DECAY = "arm == 'decay'"
 PAPERS = f"{DECAY} and weight_decay == {PAPERS_DECAY}"
 PENALTY = f"arm == 'penalty' and lam == {PAPERS_LAM}"
@@ -124,11 +124,6 @@ def claims(evidence: Evidence) -> list[Claim]:
     ]
 
 
-def verdict(cases: Sequence[bool]) -> str:
-    share = sum(cases) / len(cases)
-    return "reproduced" if share >= REPRODUCED else "partly" if share >= PARTLY else "not"
-
-
 def _rows(evidence: Evidence, command: str, figures: str) -> Iterator[list[str]]:
     for claim in claims(evidence):
         runs = evidence.where(claim.runs)
@@ -162,10 +157,6 @@ def _rows(evidence: Evidence, command: str, figures: str) -> Iterator[list[str]]
 
 
 def table(evidence: Evidence, command: str, figures: str = "") -> str:
-    """Markdown, unpadded since its cells are sentences. `figures` is the way from the document to the figures."""
-    rows = [
-        ["Claim (section)", "Measured", "Verdict", "Figure", "Command"],
-        ["---"] * 5,
-        *_rows(evidence, command, figures),
-    ]
-    return "\n".join(f"| {' | '.join(row)} |".replace("V*", r"V\*").replace("z*", r"z\*") for row in rows)
+    """`figures` is the way from the document to the figures."""
+    header = ["Claim (section)", "Measured", "Verdict", "Figure", "Command"]
+    return markdown.sentences(header, _rows(evidence, command, figures))

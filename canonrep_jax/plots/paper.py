@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.stats import t as student
 
+from canonrep_jax import findings
 from canonrep_jax.loading import Result
-from canonrep_jax.paper import findings, irreps, losses, samples
+from canonrep_jax.paper import irreps, losses, samples
 from canonrep_jax.paper.evidence import PAPERS_DECAY, PAPERS_LAM, Evidence
 from canonrep_jax.paper.transition import onset
 from canonrep_jax.plots import sweep as sweep_plots

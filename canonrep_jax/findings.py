@@ -1,14 +1,21 @@
 """A finding is a sentence of figures, and how many of its cases bear a claim out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+
+REPRODUCED, PARTLY = 0.9, 0.25  # the least share of a claim's cases for each verdict
 
 
 class Finding(NamedTuple):
     text: str
     cases: list[bool]
+
+
+def verdict(cases: Sequence[bool]) -> str:
+    share = sum(cases) / len(cases)
+    return "reproduced" if share >= REPRODUCED else "partly" if share >= PARTLY else "not"
 
 
 def span(values: Iterable[float], form: str) -> str:

@@ -1,0 +1,93 @@
+"""Online SGD needs about d^max(leap - 1, 1) samples, where a kernel needs d^degree."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from canonrep_jax.boolean import measures, syntax
+from canonrep_jax.boolean.experiments import drawing
+from canonrep_jax.boolean.experiments.request import Outcome, Request, Train, energy
+from canonrep_jax.boolean.polynomial import key_of
+from canonrep_jax.boolean.predictions import kernel_losses
+from canonrep_jax.findings import Finding
+from canonrep_jax.loading import Result
+from canonrep_jax.plots.style import COLOURS, panels
+
+TARGETS = ("staircase:3", "parity:3")
+DIMENSIONS = (8, 12, 16, 24, 32, 48, 64)
+GOAL = 0.1  # of E[f²]
+BATCH = 4  # small, so that the noise of the samples sets the pace
+RATES = (2, 1, 0.5, 0.25)  # times batch / d
+MAX_KERNEL_SAMPLES = 7000
+TOLERANCE = 0.5  # of an exponent
+
+
+def tuned_run(request: Request, train: Train, f: str, d: int, label: str) -> Result:
+    """The rate is the fastest for a seed that is not reported. A slower one is given no longer than that took."""
+    shared: dict[str, Any] = {"f": f, "d": d, "model": "mean_field", "width": request.one("width", 128)}
+    setup = request.setup(200_000, **shared, lr=0, batch_size=BATCH, goal=GOAL * energy(f), eval_points=2048)
+    setup = dataclasses.replace(setup, eval_every=min(10 * d, setup.steps))
+    best, steps = RATES[-1], setup.steps
+    for rate in RATES:
+        trial = dataclasses.replace(setup, lr=rate * BATCH / d, seed=setup.seeds.stop, num_seeds=1, steps=steps)
+        if (solved := train(f"tuning-{label}-rate{rate:g}", trial).summary["solved_step"][0]) and solved < steps:
+            best, steps = rate, solved
+    return train(label, dataclasses.replace(setup, lr=best * BATCH / d, eval_every=max(steps // 40, 1)))
+
+
+def kernel_rows(request: Request, f: str, d: int) -> Iterator[dict[str, Any]]:
+    """It has as many features as there are monomials up to the degree, and needs about as many samples."""
+    target = syntax.polynomial(f)
+    features = sum(math.comb(d, k) for k in range(measures.degree(target) + 1))
+    if (samples := round(1.1 * features) + 200) <= MAX_KERNEL_SAMPLES:
+        for seed in range(request.seed, request.seed + request.num_seeds):
+            reached = kernel_losses(target, d, samples, seed) <= GOAL * energy(f)
+            yield {"learner": "kernel", "seed": seed, "samples": reached.argmax() + 1 if reached.any() else np.inf}
+
+
+def experiment(request: Request, train: Train) -> Outcome:
+    request.refuse("unseen", "radius")
+    targets = [request.f] if request.f else TARGETS
+    title = f"leap: online SGD on two layers, to a test loss of {GOAL:.0%} of E[f²]; {request.num_seeds} seeds"
+    figure, axes = panels(len(targets), 3, title)
+    tables, findings = [], {}
+    for i, f in enumerate(targets):
+        dimensions, target = request.dimensions(f, DIMENSIONS), syntax.polynomial(f)
+        runs, rows = {d: tuned_run(request, train, f, d, f"target{i}-d{d}") for d in dimensions}, []
+        for d, run in runs.items():
+            for seed, step in zip(run.summary["seeds"], run.summary["solved_step"], strict=True):
+                samples = np.inf if step is None else step * BATCH
+                rows.append({"d": d, "learner": "network", "seed": seed, "samples": samples, "lr": run.settings["lr"]})
+            rows += [{"d": d} | row for row in kernel_rows(request, f, d)]
+        tables.append(table := pd.DataFrame(rows).assign(f=f))
+
+        loss, learned, scaling = axes[3 * i : 3 * i + 3]
+        name, largest = f"{drawing.short(f)} (leap {measures.leap(target)[0]})", runs[dimensions[-1]]
+        loss.plot(largest.metrics.pivot(index="step", columns="seed", values="test_loss"), color=COLOURS[0], alpha=0.6)
+        loss.set(title=f"{name}, d = {dimensions[-1]}", xlabel="step", ylabel="test loss of each seed")
+        loss.set_ylim(0, 1.3 * energy(f))
+        drawing.coefficients(learned, largest, list(map(key_of, target)), target)
+        for (learner, predicted), colour in zip(measures.sample_exponents(target).items(), COLOURS, strict=False):
+            own = table[table.learner == learner]
+            slope, medians = drawing.exponent(own, "d", "samples"), own.groupby("d").samples.median()
+            if len(known := medians[np.isfinite(medians)]):
+                drawing.seeds_and_median(scaling, own, "d", "samples", colour, f"{learner}: exponent {slope:.2f}")
+                line = known.iloc[-1] * (np.array(dimensions) / known.index[-1]) ** predicted
+                scaling.plot(dimensions, line, "--", color=colour, linewidth=1, label=f"predicted: {predicted}")
+            text = f"The fitted exponent is {slope:.2f}, for d from {known.index.min()} to {known.index.max()}"
+            text += f". {np.isinf(own.samples).sum()} of {len(own)} runs did not get there" * bool(
+                np.isinf(own.samples).any()
+            )
+            findings[f"A {learner} needs d^{predicted} samples for {name}"] = (
+                Finding(text, [abs(slope - predicted) <= TOLERANCE])
+                if len(known) > 1
+                else Finding("Too few d were learned to fit an exponent", [])
+            )
+        scaling.set(yscale="log" if np.isfinite(table.samples).any() else "linear", ylabel="samples needed")
+        drawing.log_ticks(scaling, dimensions, "d")
+    drawing.finish(axes)
+    return Outcome(figure, pd.concat(tables), findings)

@@ -1,0 +1,111 @@
+"""A function on {±1}^d as its Fourier expansion Σ_S f̂_S χ_S, where χ_S is the product of the variables in S."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+
+import numpy as np
+from jaxtyping import Float, Int
+
+Monomial = tuple[int, ...]  # S, ascending
+Polynomial = dict[Monomial, Fraction]  # with no zero coefficient
+Points = Int[np.ndarray, "points d"]  # of 1 and -1
+
+MAX_TERMS = 2**16
+MAX_WORK = 200_000  # terms that an expansion writes down before like ones are added
+MAX_ENUMERATED = 20  # variables, for what visits every point
+ROUNDING = 1e-12  # of the largest value: a transform's smaller coefficients are noise
+
+
+def collect(terms: Iterable[tuple[Monomial, Fraction]]) -> Polynomial:
+    """Add like terms, and order them by degree."""
+    sums: Polynomial = defaultdict(Fraction)
+    for monomial, coefficient in terms:
+        sums[monomial] += coefficient
+    return {S: sums[S] for S in sorted(sums, key=lambda S: (len(S), S)) if sums[S]}
+
+
+def scaled(f: Polynomial, factor: Fraction | int) -> Polynomial:
+    return collect((S, c * factor) for S, c in f.items())
+
+
+def difference(f: Polynomial, g: Polynomial) -> Polynomial:
+    return collect([*f.items(), *((S, -c) for S, c in g.items())])
+
+
+def product(f: Polynomial, g: Polynomial) -> Polynomial:
+    """x² = 1, so χ_S χ_T is the character of the variables that are in just one of the two."""
+    return collect((tuple(sorted(set(S) ^ set(T))), a * b) for S, a in f.items() for T, b in g.items())
+
+
+def support(*polynomials: Polynomial) -> list[int]:
+    return sorted({i for f in polynomials for S in f for i in S})
+
+
+def cube(d: int) -> Points:
+    """All points in the order of a truth table: the first variable changes most slowly, and 1 comes before -1."""
+    return (1 - 2 * (np.arange(2**d)[:, None] >> np.arange(d)[None, ::-1] & 1)).astype(np.int8)
+
+
+def characters(monomials: Iterable[Monomial], points: Points) -> Int[np.ndarray, "monomials points"]:
+    return np.array([points[:, list(S)].prod(axis=1) for S in monomials], np.int8).reshape(-1, len(points))
+
+
+def values_at(f: Polynomial, points: Points) -> Float[np.ndarray, " points"]:
+    return np.array(list(f.values()), float) @ characters(f, points)
+
+
+def walsh_hadamard(values: Float[np.ndarray, " size"]) -> Float[np.ndarray, " size"]:
+    """Coefficients to a truth table, in size · log(size) additions. Divided by the size, it is its own inverse."""
+    for level in range(len(values).bit_length() - 1):
+        low, high = values.reshape(-1, 2, 2**level).swapaxes(0, 1)
+        values = np.stack([low + high, low - high], axis=1).reshape(-1)
+    return values
+
+
+def place_of(monomial: Iterable[int], variables: Sequence[int]) -> int:
+    """In a dense vector of coefficients over these variables."""
+    return sum(1 << (len(variables) - 1 - variables.index(i)) for i in monomial)
+
+
+def monomial_at(place: int, variables: Sequence[int]) -> Monomial:
+    return tuple(i for shift, i in enumerate(reversed(variables)) if place >> shift & 1)[::-1]
+
+
+def truth_table(f: Polynomial, variables: Sequence[int]) -> Float[np.ndarray, " points"]:
+    dense = np.zeros(2 ** len(variables))
+    dense[[place_of(S, variables) for S in f]] = list(f.values())
+    return walsh_hadamard(dense)
+
+
+def from_truth_table(values: Float[np.ndarray, " points"]) -> Polynomial:
+    """The fast Walsh-Hadamard transform.
+
+    >>> as_text(from_truth_table(np.sign(cube(3).sum(axis=1))))
+    '1/2*x0 + 1/2*x1 + 1/2*x2 - 1/2*x0*x1*x2'
+    """
+    dense, variables = walsh_hadamard(values.astype(float)) / len(values), range(len(values).bit_length() - 1)
+    places = np.flatnonzero(np.abs(dense) > ROUNDING * np.abs(values).max()).tolist()
+    if len(places) > MAX_TERMS:
+        raise ValueError(f"it has {len(places):,} terms, over the limit of {MAX_TERMS:,}")
+    return collect((monomial_at(place, variables), Fraction(dense[place])) for place in places)
+
+
+def key_of(monomial: Monomial) -> str:
+    return ",".join(map(str, monomial))
+
+
+def as_dict(f: Polynomial) -> dict[str, float]:
+    """For JSON: x0·x2 is "0,2", and the constant is ""."""
+    return {key_of(S): float(c) for S, c in f.items()}
+
+
+def as_text(f: Polynomial, exact: bool = True) -> str:
+    """As the parser reads it."""
+
+    def term(S: Monomial, size: Fraction) -> str:
+        number = [] if size == 1 and S else [str(size) if exact else f"{float(size):.10g}"]
+        return "*".join([*number, *(f"x{i}" for i in S)])
+
+    text = " ".join(f"{'-' if c < 0 else '+'} {term(S, abs(c))}" for S, c in f.items())
+    return f"-{text[2:]}" if text.startswith("-") else text[2:] or "0"

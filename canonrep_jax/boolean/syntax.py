@@ -1,0 +1,194 @@
+"""Polynomials and equations as people write them. The text is only ever parsed."""
+
+import re
+import unicodedata
+from fractions import Fraction
+from typing import NamedTuple, NoReturn
+
+from canonrep_jax.boolean.families import FAMILIES, MAX_SIZE
+from canonrep_jax.boolean.polynomial import (
+    MAX_TERMS,
+    MAX_WORK,
+    Polynomial,
+    collect,
+    difference,
+    product,
+    scaled,
+    support,
+)
+
+MAX_LENGTH = 20_000
+MAX_NESTING = 50
+MAX_VARIABLES = 1000  # that take part
+MAX_D = 1_000_000
+MAX_BITS = 256  # of a coefficient's numerator and denominator
+
+ONE: Polynomial = {(): Fraction(1)}
+CLOSING = {"(": ")", "[": "]", "{": "}"}
+SAME = str.maketrans("−–·⋅×∗÷;", "--****/,")
+TOKEN = re.compile(
+    r"""(?P<family>(?:parity|staircase|majority)\s*(?:[:_]?\s*\d+|\(\s*\d+\s*\))?)
+      | (?P<variable>x_?(?:[0-9₀-₉]+|\[[0-9]+\]|\{[0-9]+\}))
+      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]+)?|[¼-¾⅐-⅞])
+      | (?P<power>[⁰¹²³⁴-⁹]+)
+      | (?P<symbol>\*\*|==|[-+*/^=,()\[\]{}])
+      | (?P<other>[a-z_]+|\S)""",
+    re.X | re.I,
+)
+
+
+class Token(NamedTuple):
+    kind: str
+    text: str
+    start: int
+
+
+class Parser:
+    """Recursive descent, with a method per level: sum, term, factor, atom."""
+
+    def __init__(self, text: str, skip: int = 0) -> None:
+        if len(text) > MAX_LENGTH:
+            raise ValueError(f"it has {len(text):,} characters, over the limit of {MAX_LENGTH:,}")
+        found = TOKEN.finditer(text.translate(SAME), skip)
+        tokens = [Token(x.lastgroup or "", unicodedata.normalize("NFKC", x[0]).lower(), x.start()) for x in found]
+        self.text, self.waiting, self.work, self.depth = text, [Token("end", "", len(text)), *tokens[::-1]], 0, 0
+
+    @property
+    def next(self) -> Token:
+        return self.waiting[-1]
+
+    def take(self, *texts: str) -> Token | None:
+        return self.waiting.pop() if self.next.text in texts else None
+
+    def fail(self, problem: str, token: Token | None = None) -> NoReturn:
+        at = (token or self.next).start
+        place = " ".join(f"{self.text[max(at - 25, 0) : at]}▶{self.text[at : at + 25]}".split())
+        raise ValueError(f"{problem}, at character {at + 1}: {place}")
+
+    def spend(self, terms: int, *factors: Polynomial) -> None:
+        """A term of many variables counts as several."""
+        self.work += terms * (1 + sum(max(map(len, f), default=0) for f in factors) // 50)
+        if self.work > MAX_WORK:
+            self.fail(f"expanding it takes over the limit of {MAX_WORK:,} terms")
+
+    def checked(self, f: Polynomial) -> Polynomial:
+        if len(f) > MAX_TERMS:
+            self.fail(f"it has over the limit of {MAX_TERMS:,} terms")
+        if any(max(abs(c.numerator), c.denominator).bit_length() > MAX_BITS for c in f.values()):
+            self.fail(f"a coefficient is over the limit of {MAX_BITS} bits")
+        return f
+
+    def times(self, f: Polynomial, g: Polynomial) -> Polynomial:
+        self.spend(len(f) * len(g), f, g)
+        return self.checked(product(f, g))
+
+    def sum(self) -> Polynomial:
+        terms = [self.term()]
+        while self.next.text in ("+", "-"):  # the sign is the next factor's
+            terms.append(self.term())
+        return self.checked(collect(each for f in terms for each in f.items()))
+
+    def term(self) -> Polynomial:
+        f = self.factor()
+        while True:
+            if slash := self.take("/"):
+                divisor = self.factor()
+                if list(divisor) != [()]:
+                    self.fail("only a number other than 0 can divide", slash)
+                f = self.times(f, {(): 1 / divisor[()]})
+            elif self.take("*") or self.next.kind in ("variable", "family") or self.next.text in CLOSING:
+                f = self.times(f, self.factor())
+            else:
+                return f
+
+    def factor(self) -> Polynomial:
+        sign = 1
+        while token := self.take("+", "-"):
+            sign *= -1 if token.text == "-" else 1
+        f = self.atom()
+        if self.next.kind == "power" or self.take("^", "**"):
+            token, exponent = self.next, self.atom(exponent=True)
+            count = exponent.get((), Fraction(0))
+            if set(exponent) - {()} or count.denominator > 1 or count < 0:
+                self.fail("a power must be a whole number, 0 or more", token)
+            base, f = f, ONE
+            for bit in f"{int(count):b}":
+                f = self.times(f, f)
+                f = self.times(f, base) if bit == "1" else f
+        return f if sign > 0 else scaled(f, -1)
+
+    def atom(self, exponent: bool = False) -> Polynomial:
+        kind, text, _ = token = self.next
+        if text in CLOSING:
+            return self.bracket()
+        if kind not in ("number", "variable", "family", "power" if exponent else ""):
+            hint = " (variables are x0, x1 and so on)" if text[:1].isalpha() else ""
+            self.fail(f"expected a number, a variable or a bracket{hint}")
+        self.waiting.pop()
+        if len(text) > 70 or re.search(r"e[+-]?\d{3}", text if kind == "number" else ""):
+            self.fail("the number is too long", token)
+        if kind in ("number", "power"):
+            return self.checked(collect([((), Fraction(text.replace("⁄", "/")))]))
+        index = int(re.sub(r"\D", "", text) or 0)
+        if kind == "variable":
+            if index >= MAX_D:
+                self.fail(f"d is over the limit of {MAX_D:,}", token)
+            return {(index,): Fraction(1)}
+        name = re.sub(r"[^a-z]", "", text)
+        if not 0 < index <= MAX_SIZE:
+            self.fail(f"{name} needs a size from 1 to {MAX_SIZE:,}, as in {name}:3", token)
+        f = FAMILIES[name](index)
+        self.spend(len(f), f)
+        return f
+
+    def bracket(self) -> Polynomial:
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            self.fail(f"brackets are nested over the limit of {MAX_NESTING}")
+        opening = self.waiting.pop()
+        f = self.sum()
+        if self.next.kind == "end":
+            self.fail("this bracket is never closed", opening)
+        if not self.take(CLOSING[opening.text]):
+            self.fail(f"expected {CLOSING[opening.text]}")
+        self.spend(len(f), f)
+        self.depth -= 1
+        return f
+
+    def finish(self, *polynomials: Polynomial) -> None:
+        if self.next.kind != "end":
+            self.fail("expected an operator" + " (write decimals with a point)" * (self.next.text == ","))
+        if (count := len(support(*polynomials))) > MAX_VARIABLES:
+            raise ValueError(f"it has {count:,} variables, over the limit of {MAX_VARIABLES:,}")
+
+
+def polynomial(text: str) -> Polynomial:
+    """It may begin with its name, as in f(x) = ...
+
+    >>> from canonrep_jax.boolean.polynomial import as_text
+    >>> as_text(polynomial("f(x) = (1 − x₀)(1 - x_1)/4 + 2x0x0 + parity:2"))
+    '9/4 - 1/4*x0 - 1/4*x1 + 5/4*x0*x1'
+    """
+    name = re.match(r"\s*[fgy]\w{0,3}\s*(\(x\))?\s*=", text, re.I)
+    parser = Parser(text, name.end() if name else 0)
+    f = parser.sum()
+    parser.finish(f)
+    return f
+
+
+def equations(text: str) -> list[Polynomial]:
+    """Each as a polynomial that is zero where it holds. x0 = x1 = -1 is two.
+
+    >>> [{S: int(c) for S, c in f.items()} for f in equations("x0 = -1, x1*x2 == 1,")]
+    [{(): 1, (0,): 1}, {(): -1, (1, 2): 1}]
+    """
+    parser = Parser(text)
+    found: list[Polynomial] = []
+    while not found or (parser.take(",") and parser.next.kind != "end"):
+        left = parser.sum()
+        if parser.next.text not in ("=", "=="):
+            parser.fail("expected =, as in x0=-1")
+        while parser.take("=", "=="):
+            found.append(difference(left, left := parser.sum()))
+    parser.finish(*found)
+    return found
