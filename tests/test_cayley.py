@@ -17,7 +17,7 @@ TABLE = named_group("dihedral:3").table
 SYMBOLS = {
     "from 0": [str(i) for i in range(6)],
     "from 1": [str(i) for i in range(1, 7)],
-    "floats": [f"{i}.0" for i in range(6)],
+    "floats": [f"{i:.2E}" for i in range(6)],
     "names": ["e", "r", "r²", "s", "r s", "NA"],
     "cycles": ["()", "(1,2,3)", "(1,3,2)", "(1,2)", "(1,3)", "(2,3)"],
 }
@@ -82,6 +82,7 @@ def test_encodings_and_the_files_name_change_no_setting_but_its_own(encoding, fi
         ("0,1,2\n1,2,0\n2,0,7", "2·2 is 7, which is not one of its 3 elements"),
         (",e,a,b\ne,e,a,b\na,a,,e\nb,b,e,a", "a·a is empty"),
         (",e,a,b\ne,e,a,b\na,a,B,e\nb,b,e,a", "a·a is B, which"),
+        ("?,1,2,3\n1,2,3,0\n2,3,0,1\n3,0,1,2", r"0·0 is \?, which is not one of its 4"),
         ("0,1,2\n1,2\n2,0,1", "row 2 has 2 entries, and the others have 3"),
         ("0,1,2,3,4\n1,2,3,4,0", "not square: it has 2 rows of 5 entries"),
         ("\n \n", "it is empty"),
@@ -89,7 +90,7 @@ def test_encodings_and_the_files_name_change_no_setting_but_its_own(encoding, fi
         ("0,1\n" * 2000, "over the limit of 1024 elements"),
         (",".join("0" * 2000), "over the limit of 1024 elements"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_what_is_no_group_is_refused_with_a_witness(text, message, file):
     with pytest.raises(CanonrepError, match=f"table: .*my table, v2.csv: .*{message}"):

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -51,9 +52,10 @@ class CayleyTable:
 
 
 def _symbol(cell: str) -> str:
-    """A spreadsheet may write 3 as 3.0 or 3,00."""
+    """A spreadsheet may write 3 as 3.0, 3,00 or 3.0E+00."""
     text = " ".join(cell.replace("−", "-").split())
-    return whole[1] if (whole := re.fullmatch(r"(-?\d+)[.,]0+", text)) else text
+    number = Decimal(text.replace(",", ".")) if re.fullmatch(r"-?\d{1,9}([.,]\d+)?([eE]\+?\d\d?)?", text) else None
+    return str(int(number)) if number is not None and number == int(number) else text
 
 
 def _rows(text: str, delimiter: str) -> Grid:
@@ -92,7 +94,7 @@ def _split_headers(grid: Grid) -> tuple[list[str] | None, list[str] | None, Grid
     for number, row in enumerate(grid, 1):
         if len(row) != width:
             raise ValueError(f"its row {number} has {len(row)} entries, and the others have {width}")
-    (corner, *top), *rest = grid
+    (_, *top), *rest = grid
     if len(grid) == width + 1:
         return grid[0], None, rest
     if len(grid) == width - 1:
@@ -100,19 +102,18 @@ def _split_headers(grid: Grid) -> tuple[list[str] | None, list[str] | None, Grid
     if len(grid) != width:
         raise ValueError(f"it is not square: it has {len(grid)} rows of {width} entries")
     inner = [row[1:] for row in rest]
-    # With no headers, the corner is a product: it comes again further in, and not in its own row.
-    labelled = len(set(top)) == len(top) and (corner in top or not any(corner in row for row in inner))
-    if width > 2 and (labelled or not corner):
+    # Behind headers there is one element fewer than the grid is wide. A symbol that comes only once is a slip.
+    elements = sum(count > 1 or width == 3 for count in Counter(cell for row in inner for cell in row).values())
+    if width > 2 and len(set(top)) == len(top) and elements < width:
         return top, [row[0] for row in rest], inner
     return None, None, grid
 
 
 def _numbering(symbols: set[str], n: int) -> list[str] | None:
-    """0 to n - 1 or 1 to n, if the symbols are all numbers and fit that at least as well as any other n numbers."""
+    """0 to n - 1 or 1 to n, if they are all among the symbols."""
     options = [list(map(str, range(first, first + n))) for first in (0, 1)]
     best = max(options, key=lambda option: len(symbols & set(option)))
-    fits = all(re.fullmatch(r"-?\d+", symbol) for symbol in symbols) and (len(symbols) != n or symbols == set(best))
-    return best if fits else None
+    return best if symbols >= set(best) else None
 
 
 def _order_of(labels: Sequence[str], what: str) -> Sequence[str]:
