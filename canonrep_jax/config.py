@@ -16,7 +16,10 @@ from canonrep_jax.tasks import num_train_pairs
 
 MAX_WIDTH = 2**16
 OPTIONS = ("embed_lam", "readout_lam", "grokfast", "orthograd", "stablemax")  # each is compiled in only when it is on
-PRESETS: dict[str, dict[str, Any]] = {"classic": {"task": "add", "frac": 0.3, "lam": 0.0}}
+PRESETS: dict[str, dict[str, Any]] = {
+    "classic": {"task": "add", "frac": 0.3, "lam": 0.0},
+    "fast": {"lam": 0.01, "embed_lam": 10, "lr": 3e-3, "batch_size": 128, "d_model": 64, "d_ff": 128, "dropout": 0},
+}
 
 # A run's identity is all its settings but those of kind "schedule". Those of kind "model" describe the
 # built-in transformer.
@@ -156,7 +159,7 @@ class Config:
 
     @classmethod
     def from_preset(cls, name: str, /, **settings: Any) -> Self:
-        """A named recipe, with `settings` on top. "classic" is delayed grokking: add, 0.3, no penalty."""
+        """A named recipe, with `settings` on top. "classic" is delayed grokking, and "fast" the quickest found."""
         return cls(**PRESETS[parsing.named("preset", choice(*PRESETS), name)] | settings)
 
     @property

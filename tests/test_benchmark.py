@@ -11,7 +11,7 @@ import pytest
 from helpers import TINY, assemble
 
 from canonrep_jax import Config, cli
-from canonrep_jax.benchmark import report, step_times, suite, sweeps, turns
+from canonrep_jax.benchmark import jobs, report, step_times, suite, sweeps, turns
 from canonrep_jax.benchmark.jobs import Cost
 from canonrep_jax.training import job
 from canonrep_jax.training.step import Recipe, init, step
@@ -53,13 +53,25 @@ def test_the_floor_counts_the_steps_products_and_the_bare_step_has_no_projection
     assert ["112x112xf32" in program.lower().as_text() for program in (full, bare)] == [True, False]
 
 
-def test_every_part_is_measured_and_reported(monkeypatch, capsys):
+def test_the_preset_runs_on_both_sides_of_the_default(monkeypatch, capsys):
+    seconds, asked = iter([10, 100, 30]), []
+    rest = dict.fromkeys(["steps_done", "seconds_to_first_step", "evaluation_and_saving_share", "peak_gib"], 1)
+    fake = lambda given: asked.append(given.get("preset")) or rest | {"seconds": next(seconds), "grok_step": [1]}  # noqa: E731
+    monkeypatch.setattr(jobs, "whole_job", fake)
+    assert cli.run("benchmark", ["--parts=preset"]) == 0
+    assert asked == ["fast", None, "fast"] and "takes 20% of the default's" in capsys.readouterr().out
+
+
+def test_the_other_parts_are_measured_and_reported(monkeypatch, capsys):
     monkeypatch.setattr(suite, "MAIN_JOB", TINY)
     commands = []  # the main job runs a real one
     monkeypatch.setattr(sweeps, "run_command", lambda name, _: commands.append(name) or Cost(len(commands), 1, []))
     monkeypatch.setattr(suite, "SIZES", [(2, 13)])
     monkeypatch.setattr(suite, "SECONDS_PER_CALL", 0.01)
-    assert cli.run("benchmark", ["--json", "--rounds=1", "--notorch_compile"]) == 0
+    assert (
+        cli.run("benchmark", ["--json", "--rounds=1", "--notorch_compile", "--parts=step,regularizer,job,sizes,sweep"])
+        == 0
+    )
     figures = json.loads(capsys.readouterr().out)
     steps = figures["step"]["steps"]
     assert len(steps) == 6

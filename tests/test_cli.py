@@ -180,6 +180,7 @@ def test_p_1009_fits_in_a_laptop():
         ("--frac=0.1, --lam='0.01, 1e-2' --modes=1, 3", {"frac": 0.1, "lam": 0.01, "modes": (1, 3)}),
         ("--snapshot_steps=5,0,5, --tied=no,", {"snapshot_steps": (0, 5), "tied": False}),
         ("--preset=classic", {"task": "add", "frac": 0.3, "lam": 0}),
+        ("--preset=fast --task=div --lr=0.1", {"task": "div", "embed_lam": 10, "d_model": 64, "lr": 0.1}),
         ("--frac=0.5 --preset=Classic", {"frac": 0.5, "lam": 0}),
     ],
 )

@@ -22,6 +22,8 @@ from canonrep_jax.training import job
 from canonrep_jax.training.hardware import GIB
 from canonrep_jax.training.trainer import JaxTrainer
 
+FAST = {"preset": "fast"}
+
 
 def peak_gib(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / GIB
@@ -58,6 +60,13 @@ def whole_job(settings: Mapping[str, Any]) -> dict[str, Any]:
         "grok_step": summary["grok_step"],
         "steps_done": summary["steps_done"],
     }
+
+
+def fast_against_default(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Whole commands, with the same rule for stopping. The preset runs before the default and after it."""
+    before, default, after = (whole_job(each) for each in ({**settings, **FAST}, settings, {**settings, **FAST}))
+    share = (before["seconds"] + after["seconds"]) / 2 / default["seconds"]
+    return {"default": default, "fast": [before, after], "share": share}
 
 
 def measure_size(config: Config, seconds: float) -> dict[str, Any]:

@@ -5,9 +5,21 @@ from typing import Any
 
 from canonrep_jax.markdown import table
 
+JOB_COLUMNS = ("To the first step", "Evaluation and saving", "Peak memory", "Grokking step by seed")
+
 
 def _range(figure: dict[str, float], form: str, unit: str = "") -> str:
     return f"{figure['median']:{form}}{unit} ({figure['low']:{form}} to {figure['high']:{form}})"
+
+
+def _job(job: dict[str, Any]) -> list[str]:
+    return [
+        f"{job['seconds']:.0f} s for {job['steps_done']} steps",
+        f"{job['seconds_to_first_step']:.1f} s",
+        f"{job['evaluation_and_saving_share']:.1%}",
+        f"{job['peak_gib']:.2f} GiB",
+        ", ".join(str(step or "none") for step in job["grok_step"]),
+    ]
 
 
 def _sections(figures: dict[str, Any]) -> Iterator[str]:
@@ -27,18 +39,11 @@ def _sections(figures: dict[str, Any]) -> Iterator[str]:
     if cost := figures.get("regularizer"):
         yield f"The penalty and the per-step metrics add {_range(cost, '+.1%')}: median (95% interval)."
     if job := figures.get("job"):
-        yield table(
-            ["Main job", "To the first step", "Evaluation and saving", "Peak memory", "Grokking step by seed"],
-            [
-                [
-                    f"{job['seconds']:.0f} s for {job['steps_done']} steps",
-                    f"{job['seconds_to_first_step']:.1f} s",
-                    f"{job['evaluation_and_saving_share']:.1%}",
-                    f"{job['peak_gib']:.2f} GiB",
-                    ", ".join(str(step or "none") for step in job["grok_step"]),
-                ]
-            ],
-        )
+        yield table(["Main job", *JOB_COLUMNS], [_job(job)])
+    if preset := figures.get("preset"):
+        rows = [["default", *_job(preset["default"])], *(["fast", *_job(each)] for each in preset["fast"])]
+        yield table(["Preset", "Main job", *JOB_COLUMNS], rows)
+        yield f"The fast preset takes {preset['share']:.0%} of the default's wall time."
     if sizes := figures.get("sizes"):
         yield table(
             ["Seeds", "p", "Compiling", "Evaluation pass", "ms per seed-step", "Peak memory"],

@@ -24,6 +24,9 @@ def measure(parts: Sequence[str], rounds: int, torch_compile: bool, announce: Ca
     if "job" in parts:
         announce("the main job")
         figures["job"] = jobs.whole_job(MAIN_JOB)
+    if "preset" in parts:
+        announce("the fast preset against the default")
+        figures["preset"] = jobs.fast_against_default(MAIN_JOB)
     for seeds, p in SIZES if "sizes" in parts else []:
         announce(f"num_seeds {seeds}, p {p}")
         sized = dataclasses.replace(config, num_seeds=seeds, p=p)

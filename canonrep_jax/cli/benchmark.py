@@ -18,7 +18,7 @@ from canonrep_jax.config import read_settings, setting
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.runs.results import as_json
 
-PARTS = ("step", "regularizer", "job", "sizes", "sweep")
+PARTS = ("step", "regularizer", "job", "preset", "sizes", "sweep")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ PIECES = [
     Option("metrics", None, "your extra measurements, as module:name"),
 ]
 OPTIONS = [
-    Option("preset", None, "classic: delayed grokking on add, at fraction 0.3 with no penalty. Other flags win"),
+    Option("preset", None, "classic (delayed grokking, with no penalty) or fast (a small model). Other flags win"),
     *flags.options_of(Config),
     *PIECES,
 ]
