@@ -9,6 +9,7 @@ from helpers import TINY, as_flags, assemble, contents
 import canonrep_jax
 from canonrep_jax import Config, cli
 from canonrep_jax.condition import Condition
+from canonrep_jax.config import PRESETS
 from canonrep_jax.naming import folder_name
 from canonrep_jax.training import packing
 from canonrep_jax.training.trainer import BaseTrainer
@@ -74,7 +75,7 @@ BAD = {
     "--preset=modern": "--preset: 'modern' is not one of classic",
     "--dtype=float16": "--dtype: 'float16' is not one of",
     "--dropout=1": "--dropout: 1 is not in [0, 1)",
-    "--modes=57": "--modes: 57 is out of range: the modes of 113 classes are 1 to 56",
+    "--modes=57": "--modes: 57 is out of range: the modes are 1 to 56",
     "--modes=0": "--modes: 0 is less than 1",
     "--modes=3,5,3": "--modes: 3 is repeated",
     "--modes=": "--modes: the list is empty",
@@ -180,7 +181,7 @@ def test_p_1009_fits_in_a_laptop():
         ("--frac=0.1, --lam='0.01, 1e-2' --modes=1, 3", {"frac": 0.1, "lam": 0.01, "modes": (1, 3)}),
         ("--snapshot_steps=5,0,5, --tied=no,", {"snapshot_steps": (0, 5), "tied": False}),
         ("--preset=classic", {"task": "add", "frac": 0.3, "lam": 0}),
-        ("--preset=fast --task=div --lr=0.1", {"task": "div", "embed_lam": 10, "d_model": 64, "lr": 0.1}),
+        ("--preset=fast --task=div --lr=0.1", PRESETS["fast"] | {"task": "div", "lr": 0.1}),
         ("--frac=0.5 --preset=Classic", {"frac": 0.5, "lam": 0}),
     ],
 )

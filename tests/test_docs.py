@@ -43,6 +43,7 @@ def shrunk(monkeypatch, small_boolean_runs):
     monkeypatch.setitem(design.SCALES, "paper", tiny_scale)
     monkeypatch.setattr("canonrep_jax.speedrun.design.DESIGN", TINY_DESIGN)
     monkeypatch.setattr("canonrep_jax.speedrun.trials.TIMED_SECONDS", 0.001)
+    monkeypatch.setattr("canonrep_jax.boolean.experiments.leap.DIMENSIONS", (4,))
     monkeypatch.setitem(sys.modules, "wandb", MagicMock())
     monkeypatch.setattr(
         "canonrep_jax.benchmark.suite.measure", lambda *_: {"versions": {}, "device": "", "default_dtype": ""}

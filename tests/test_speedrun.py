@@ -33,7 +33,7 @@ def test_the_tuning_seed_alone_picks_the_candidate():
         return int(1000 * config.weight_decay if seed == 0 else 1000 / config.weight_decay)
 
     reported = contest("decay", grok_step).query("role == 'reported'")
-    assert {DESIGN.methods["decay"].candidates[i]["weight_decay"] for i in reported.candidate} == {0.3}
+    assert {DESIGN.methods["decay"].candidates[i]["weight_decay"] for i in reported.candidate} == {0.1}
     assert board.least_fraction(DESIGN, reported) == min(DESIGN.ladder)
 
 

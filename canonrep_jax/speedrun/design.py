@@ -22,19 +22,18 @@ def _decays(*values: float) -> list[Settings]:
 
 
 # The rivals may use weight decay too, since it is what helps most.
+# The ranges come from a pilot of six candidates each: with batches of 128, a decay of 1 is mostly too much.
 METHODS = {
-    "decay": Method("Weight decay", _at_both_rates(*_decays(0.3, 1, 3))),
-    "grokfast": Method("Grokfast-EMA", _at_both_rates(*_decays(0.1, 0.3, 1), grokfast=2)),
-    "orthograd": Method("⊥Grad", _at_both_rates(*_decays(0, 0.3, 1), orthograd=True)),
-    "stablemax": Method("StableMax", _at_both_rates(*_decays(0, 0.3, 1), stablemax=True)),
+    "decay": Method("Weight decay", _at_both_rates(*_decays(0.1, 0.3, 0.5))),
+    "grokfast": Method("Grokfast-EMA", _at_both_rates(*_decays(0.3, 0.5, 1), grokfast=2)),
+    "orthograd": Method("⊥Grad", _at_both_rates(*_decays(0, 0.03, 0.1), orthograd=True)),
+    "stablemax": Method("StableMax", _at_both_rates(*_decays(0.1, 0.3, 0.5), stablemax=True)),
     "canonical": Method(
         "Canonical penalty", _at_both_rates({"lam": 0.01}, {"lam": 0.03}, {"lam": 0.1}, weight_decay=0), True
     ),
     "embedding": Method(
         "Canonical penalty, decay and embedding penalty",
-        _at_both_rates(
-            {"lam": 0.01, "embed_lam": 10}, {"lam": 0.1, "embed_lam": 10}, {"lam": 0.1, "embed_lam": 1}, weight_decay=1
-        ),
+        _at_both_rates(*_decays(0.1, 0.3, 1), lam=0.01, embed_lam=10),
         True,
     ),
 }

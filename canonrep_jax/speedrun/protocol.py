@@ -44,14 +44,19 @@ class Entry:
         return pd.concat([first, self._run(role, where, [candidate], seeds[1:])]) if first.grok_step.count() else first
 
     def ladder(self) -> Iterator[pd.DataFrame]:
-        """Down the fractions until a reported seed fails. Each tries the candidates that grokked at the last."""
-        survivors, best, descending = list(range(len(self.candidates))), 0, True
+        """Down the fractions until a reported seed fails.
+
+        A headline fraction tries all candidates, since some like less data better. Any other tries those that grokked
+        at the last.
+        """
+        everyone = list(range(len(self.candidates)))
+        survivors, best, descending = everyone, 0, True
         for frac in self.design.ladder:
             where, headline = {"task": self.design.task, "frac": frac}, frac in self.design.headline
             if not (descending or headline):
                 continue
-            if survivors:
-                yield (tuning := self.tune(where, survivors))
+            if headline or survivors:
+                yield (tuning := self.tune(where, everyone if headline else survivors))
                 best, survivors = ranked(tuning)[0], tuning.dropna(subset="grok_step").candidate.tolist()
             yield (reported := self.report(where, best, give_up=not headline))
             descending &= reported.grok_step.count() == len(self.design.seeds)

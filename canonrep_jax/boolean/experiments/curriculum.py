@@ -47,7 +47,7 @@ def experiment(request: Request, train: Train) -> Outcome:
             title=f"{name}: {drawing.short(f)}, d = {d}, {data}",
             xlabel="step",
             ylabel="test loss",
-            ylim=(0, 2.5 * energy(f)),
+            yscale="log",
         )
         drawing.coefficients(learned, runs["curriculum"], list(map(key_of, target := syntax.polynomial(f))), target)
         learned.set_title("with the curriculum; the target's are dashed")

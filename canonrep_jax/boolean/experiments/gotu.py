@@ -32,7 +32,7 @@ def experiment(request: Request, train: Train) -> Outcome:
     examples = {"yours": (request.f, request.unseen)} if request.f and request.unseen else GOTU_EXAMPLES
     title = f"gotu: where the minimum-degree interpolator (dashed) differs from the target; {request.num_seeds} seeds"
     figure, axes = panels(len(examples), len(MODELS), title)
-    figure.set_size_inches(4 * len(MODELS), 2.9 * len(examples) + 0.8)
+    figure.set_size_inches(4 * len(MODELS) + 1, 2.9 * len(examples) + 0.8)
     d, tables = max(request.dimension(f, 15, MAX_WHOLE_CUBE, unseen) for f, unseen in examples.values()), []
     for i, (name, (f, unseen)) in enumerate(examples.items()):
         problem = Problem.read(f, unseen, d=d)
@@ -57,8 +57,7 @@ def experiment(request: Request, train: Train) -> Outcome:
                 f"{name}, {model}: distance {end.distance.median():.2f}" + ", not fitted" * (not end.fitted.all()),
                 fontsize=10,
             )
-            if j and (key := ax.get_legend()):
-                key.remove()
+            ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False).set_visible(j == len(MODELS) - 1)
     table, findings = pd.concat(tables), {}
     for model, rows in table.groupby("model", sort=False):
         parts = [

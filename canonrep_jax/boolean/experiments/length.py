@@ -38,7 +38,9 @@ def experiment(request: Request, train: Train) -> Outcome:
         end = last(train(f"radius{r}", setup))
         target, g = (poly.truth_table(each, range(d)) for each in (setup.problem.f, setup.problem.interpolator))
         predicted, outside = by_weight_and_degree(g[None], target), np.bitwise_count(np.arange(2**d)) > r
-        tables.append(end.assign(radius=r, interpolator_gotu_mse=np.square(g - target)[outside].mean()))
+        gaps = [(end[f"acc_weight_{w}"] - predicted[f"acc_weight_{w}"][0]).abs() for w in range(r + 1, d + 1)]
+        error = np.square(g - target)[outside].mean()
+        tables.append(end.assign(radius=r, interpolator_gotu_mse=error, accuracy_gap=np.mean(gaps, axis=0)))
         for ax, name in zip(axes, PANELS, strict=True):
             columns = [f"{name}_{level}" for level in range(d + 1)]
             ax.plot(end[columns].median().to_numpy(), "o-", color=colour, markersize=3, label=f"radius {r}")
@@ -62,8 +64,14 @@ def experiment(request: Request, train: Train) -> Outcome:
             f"their loss is {span(fitted.gotu_mse, '.2g')}, where E[f²] is {energy(f):g}",
             fails.tolist(),
         ),
-        "It fails as the minimum-degree interpolator does": Finding(
-            f"That has a loss of {span(table.interpolator_gotu_mse, '.2g')} outside. {of(close)} runs are close to it",
+        "Its signs are wrong at the same weights as the minimum-degree interpolator's": Finding(
+            f"Over the unseen weights, their accuracies differ by {span(fitted.accuracy_gap, '.0%')} on average; by "
+            f"under a tenth in {of(fitted.accuracy_gap < 0.1)} runs",
+            (fitted.accuracy_gap < 0.1).tolist(),
+        ),
+        "Its values are that interpolator's": Finding(
+            f"The interpolator has a loss of {span(table.interpolator_gotu_mse, '.2g')} outside. "
+            f"{of(close)} runs are close to it",
             close.tolist(),
         ),
     }

@@ -13,9 +13,9 @@ from canonrep_jax.findings import Finding, of
 from canonrep_jax.plots.curves import BANDS, band
 from canonrep_jax.plots.style import COLOURS, panels
 
-DIMENSIONS = (20, 80, 320)
+DIMENSIONS = (10, 40, 160)
 MAX_SUPPORT = 8  # the dynamics visit every point of its cube
-TIME_STEP = 0.5
+TIME_STEP = 0.25
 TOLERANCE = 0.1  # of E[f²]
 
 
@@ -25,9 +25,9 @@ def experiment(request: Request, train: Train) -> Outcome:
     target, dimensions, width = syntax.polynomial(f), request.dimensions(f, DIMENSIONS), request.one("width", 256)
     if (P := len(support(target))) > MAX_SUPPORT:
         raise SettingError("f", f"its {P} variables are over this experiment's limit of {MAX_SUPPORT}")
-    shared = {"f": f, "model": "mean_field_sigmoid", "width": width, "lr": TIME_STEP, "eval_points": 4096}
-    # The noise of a step grows as d / batch, and the limit has none.
-    runs = {d: train(f"d{d}", request.setup(3000, 60, d=d, batch_size=max(d, 128), **shared)) for d in dimensions}
+    shared = {"f": f, "model": "mean_field_sigmoid", "width": width, "lr": TIME_STEP, "eval_points": 2048}
+    # The limit has no noise, so it needs time step · d / batch ≪ 1.
+    runs = {d: train(f"d{d}", request.setup(800, 40, d=d, batch_size=8 * d, **shared)) for d in dimensions}
     d, largest = dimensions[-1], runs[dimensions[-1]]
     limit = pd.DataFrame(
         dimension_free(target, TIME_STEP, largest.summary["steps_done"], largest.settings["eval_every"])
@@ -46,7 +46,7 @@ def experiment(request: Request, train: Train) -> Outcome:
         learned.plot(limit[key], "--", color=colour)
     band(weights, largest, "support_weight", COLOURS[0], "on the support")
     band(weights, largest, "other_weight", COLOURS[1], "off the support")
-    weights.plot(limit.support_weight, "--", color=COLOURS[0])
+    weights.plot(limit.support_weight[1:], "--", color=COLOURS[0])
     weights.plot(limit.other_norm / np.sqrt(d), "--", color=COLOURS[1])
     weights.set(
         xlabel="step",
