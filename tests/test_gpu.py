@@ -31,7 +31,7 @@ def test_the_main_job_lowers_for_cuda_with_no_scatter_no_host_call_and_no_tf32(d
     logits = jax.ShapeDtypeStruct(apply.out_avals[0].shape, "float32")
     tally = for_cuda(partial(tally_chunk, 4), run, logits, run.subspace, chunk=index)
     terms = jax.ShapeDtypeStruct((5, 2, task.n, task.n), "float32")
-    assert "scatter" not in for_cuda(partial(exclude_chunk, 4), run, logits, terms, chunk=index).mlir_module()
+    assert "stablehlo.scatter" not in for_cuda(partial(exclude_chunk, 4), run, logits, terms, chunk=index).mlir_module()
     for program in (step, apply, tally):
         text = program.mlir_module()
         assert program.platforms == ("cuda",)

@@ -173,7 +173,9 @@ def figures(evidence: Evidence) -> Iterator[tuple[str, Figure]]:
         rivals = main.planned.groupby(["task", "frac"]).condition.transform("nunique") > 1
         if (compared := dataclasses.replace(main, planned=main.planned[rivals])).results:
             yield "experiment4", sweep_plots.curves(compared.as_sweep(*swept))
-        yield "grok-steps", sweep_plots.grok_steps(main.as_sweep(*swept))
+        defaults = main.where(f"lam == {PAPERS_LAM} or weight_decay == {PAPERS_DECAY}")  # the others are in experiment4
+        if defaults.results:
+            yield "grok-steps", sweep_plots.grok_steps(defaults.as_sweep(*swept))
         yield "transition", transition(evidence)
     controls = evidence.where(f"task == 'add' and frac == 0.1 and lam == {PAPERS_LAM}")
     if (controls.seeds.arm != "penalty").any():
