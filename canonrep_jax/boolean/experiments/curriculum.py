@@ -40,6 +40,7 @@ def experiment(request: Request, train: Train) -> Outcome:
         }
         staged: Any = dataclasses.replace(plain, curriculum=name, **stages)  # type: ignore[arg-type]
         runs = {"plain": train(f"{name}-plain", plain), "curriculum": train(f"{name}-curriculum", staged)}
+        loss.set_yscale("log")
         for (arm, run), colour in zip(runs.items(), COLOURS, strict=False):
             band(loss, run, "test_loss", colour, arm)
         data = f"{plain.samples:,} samples" if plain.samples else "online"
@@ -47,7 +48,6 @@ def experiment(request: Request, train: Train) -> Outcome:
             title=f"{name}: {drawing.short(f)}, d = {d}, {data}",
             xlabel="step",
             ylabel="test loss",
-            yscale="log",
         )
         drawing.coefficients(learned, runs["curriculum"], list(map(key_of, target := syntax.polynomial(f))), target)
         learned.set_title("with the curriculum; the target's are dashed")
