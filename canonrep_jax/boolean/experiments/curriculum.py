@@ -33,7 +33,8 @@ def experiment(request: Request, train: Train) -> Outcome:
     tables, findings = [], {}
     for (name, settings), loss, learned in zip(CURRICULA.items(), axes, axes[len(CURRICULA) :], strict=False):
         f, d = request.f or settings["f"], dimensions[name]
-        plain = request.setup(STEPS, **settings | NETWORK | {"f": f, "d": d}, width=request.one("width", 128))
+        chosen: dict[str, Any] = {"f": f, "d": d, "width": request.one("width", 128)}
+        plain = request.setup(STEPS, **settings | NETWORK | chosen)
         stages = {
             "stage_loss": STAGE_LOSS * energy(f),
             "stage_steps": plain.steps // (DEGREE_STAGES if name == "degree" else 2),

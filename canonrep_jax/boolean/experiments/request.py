@@ -81,7 +81,7 @@ class Request:
     def setup(self, steps: int, evaluations: int = 40, **settings: Any) -> Setup:
         """With the user's seeds and steps. Evaluations keep their spacing, so that more steps carry a run on."""
         schedule: dict[str, Any] = {"steps": self.steps or steps, "eval_every": max(steps // evaluations, 1)}
-        return Setup(**{"seed": self.seed, "num_seeds": self.num_seeds} | schedule | settings)
+        return Setup(seed=self.seed, num_seeds=self.num_seeds, **schedule | settings)
 
 
 def energy(f: str) -> float:
