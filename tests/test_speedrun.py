@@ -38,11 +38,18 @@ def test_the_tuning_seed_alone_picks_the_candidate():
 
 
 @pytest.mark.parametrize(("failing", "seeds_tried"), [(42, 1), (46, 5)])
-def test_the_ladder_ends_at_the_first_failure_but_the_headline_fractions_run_whole(failing, seeds_tried):
-    trials = contest("grokfast", lambda config, seed: None if config.frac == 0.2 and seed == failing else 500)
+def test_a_failure_ends_the_ladder_but_the_headline_fractions_run_whole(failing, seeds_tried):
+    trials = contest("grokfast", lambda config, seed: None if config.frac <= 0.2 and seed == failing else 500)
     reported = trials.query("role == 'reported'")
     assert reported.groupby("frac").size().to_dict() == {0.3: 5, 0.2: seeds_tried, 0.1: 5}
     assert board.least_fraction(DESIGN, reported) == 0.3
+
+
+def test_a_method_that_fails_with_much_data_may_still_win_with_little():
+    trials = contest("canonical", lambda config, seed: 500 if 0.03 <= config.frac < 0.3 or seed == 0 else None)
+    reported = trials.query("role == 'reported' and task == 'div'")
+    assert reported.groupby("frac").size().to_dict() == {0.3: 5, 0.1: 5, 0.05: 5, 0.03: 5, 0.02: 1}
+    assert board.least_fraction(DESIGN, reported) == 0.03
 
 
 def test_a_failure_is_never_given_a_step_or_seconds():

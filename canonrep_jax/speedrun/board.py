@@ -27,13 +27,9 @@ def outcome(design: Design, seeds: pd.DataFrame) -> str:
 
 
 def least_fraction(design: Design, reported: pd.DataFrame) -> float | None:
-    """The last fraction of the ladder before the first at which a seed fails."""
-    least = None
-    for frac in design.ladder:
-        if not all_grok(design, reported[(reported.task == design.task) & (reported.frac == frac)]):
-            break
-        least = frac
-    return least
+    """The smallest fraction of the ladder at which all seeds grok."""
+    on_task = reported[reported.task == design.task]
+    return min((frac for frac in design.ladder if all_grok(design, on_task[on_task.frac == frac])), default=None)
 
 
 def _methods(design: Design, trials: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -44,7 +44,7 @@ class Entry:
         return pd.concat([first, self._run(role, where, [candidate], seeds[1:])]) if first.grok_step.count() else first
 
     def ladder(self) -> Iterator[pd.DataFrame]:
-        """Down the fractions until a reported seed fails.
+        """Down the fractions. After one at which a reported seed fails, the ladder goes on at the next headline.
 
         A headline fraction tries all candidates, since some like less data better. Any other tries those that grokked
         at the last.
@@ -59,7 +59,7 @@ class Entry:
                 yield (tuning := self.tune(where, everyone if headline else survivors))
                 best, survivors = ranked(tuning)[0], tuning.dropna(subset="grok_step").candidate.tolist()
             yield (reported := self.report(where, best, give_up=not headline))
-            descending &= reported.grok_step.count() == len(self.design.seeds)
+            descending = reported.grok_step.count() == len(self.design.seeds)
 
     def groups(self) -> Iterator[pd.DataFrame]:
         design, best = self.design, {}
