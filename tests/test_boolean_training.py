@@ -3,15 +3,19 @@
 import dataclasses
 import itertools
 import json
+from types import SimpleNamespace
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import ROOT, assert_same_run, tiny
 
 from canonrep_jax import CanonrepError, cli, load, train
 from canonrep_jax.boolean import data, metrics, predictions, risk, step, syntax, wiring
 from canonrep_jax.boolean import polynomial as poly
+from canonrep_jax.boolean.experiments import gotu
+from canonrep_jax.boolean.experiments.request import Request
 from canonrep_jax.boolean.models import MODELS
 from canonrep_jax.boolean.setup import Setup
 from canonrep_jax.cli.train_boolean import EXPERIMENTS
@@ -115,6 +119,18 @@ def test_the_lectures_error_decomposition_over_every_sample():
     assert dict(zip(risk.Errors._fields, np.mean(errors, axis=0), strict=True)) == pytest.approx(
         example["final_formula"]
     )
+
+
+@pytest.mark.parametrize(("seen_loss", "rates"), [(0.01, [1e-4]), (0.5, [1e-4, 1e-3]), (np.nan, [1e-4, 1e-3])])
+def test_the_transformers_rate_is_raised_only_if_the_seen_points_are_not_fitted(seen_loss, rates):
+    tried = []
+
+    def train(label, setup):
+        tried.append(setup.lr)
+        return SimpleNamespace(metrics=pd.DataFrame({"step": [1], "seen_loss": [seen_loss]}))
+
+    gotu.fit(Request(), train, "f2", "transformer", "x0*x1", "x0=-1,x1=-1", 4)
+    assert tried == rates
 
 
 OWN = {"gotu": ["--unseen=x0=-1,x1=-1"], "leap": ["--d=4,5"], "length": ["--radius=1"]}

@@ -76,9 +76,10 @@ class MLP(nn.Module):
 
 
 class Transformer(nn.Module):
-    """A pre-norm encoder of two blocks with one head, with a token for each bit. It is read at a class token."""
+    """A pre-norm encoder of two blocks, with a token for each bit. It is read at a class token."""
 
     width: int
+    heads: int = 8  # with one, the fifteen terms of f3 are not learned
 
     @nn.compact
     def __call__(self, x: Inputs) -> Outputs:
@@ -86,10 +87,12 @@ class Transformer(nn.Module):
         tokens = jnp.pad(x < 0, ((0, 0), (1, 0))).astype(int).at[:, 0].set(2)
         h = jax.nn.one_hot(tokens, 3) @ embedding
         h += self.param("positions", nn.initializers.normal(1), (1, *h.shape[1:]))
+        size = math.ceil(self.width / self.heads)
         for kept in (slice(None), slice(1)):  # nothing reads the last block's other positions
-            normed = nn.LayerNorm()(h)
-            q, k, v = (dense(self.width, each) for each in (normed[:, kept], normed, normed))
-            h = h[:, kept] + dense(self.width, jax.nn.softmax(q @ k.mT / math.sqrt(self.width)) @ v)
+            normed, h = nn.LayerNorm()(h), h[:, kept]
+            projected = (dense(self.heads * size, each) for each in (normed[:, kept], normed, normed))
+            q, k, v = (each.reshape(len(x), -1, self.heads, size) for each in projected)
+            h += dense(self.width, nn.dot_product_attention(q, k, v).reshape(*h.shape[:2], -1))
             h += dense(self.width, jax.nn.gelu(dense(self.width, nn.LayerNorm()(h))))
         return dense(1, nn.LayerNorm()(h[:, 0]))[:, 0]
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from canonrep_jax.boolean import measures, risk, syntax
 from canonrep_jax.boolean.data import training_points
@@ -10,12 +11,58 @@ from canonrep_jax.boolean.experiments.request import Outcome, Request, Train, la
 from canonrep_jax.boolean.models import up_to_degree
 from canonrep_jax.boolean.polynomial import key_of
 from canonrep_jax.findings import Finding, of, span
+from canonrep_jax.loading import Result
 from canonrep_jax.plots.style import COLOURS, GREY, panels
 
 TARGET = "0.2*x1 - 0.5*x1*x2 + 0.9*x2*x7*x8*x9"
 MAX_D = 11  # so that the largest class has 2,048 monomials
 SAMPLES = (250, 500, 1000, 2000, 4000)
 MAIN_SAMPLES = 1000
+
+
+def draw(f: str, table: pd.DataFrame, middle: int, full: Result) -> Figure:
+    """`full` is the run whose class holds the target."""
+    target, d, degrees = syntax.polynomial(f), full.settings["d"], range(table.degree.max() + 1)
+    title = f"errors: SGD on the polynomials up to a degree, for {drawing.short(f)}, d = {d}; a dot per seed"
+    figure, axes = panels(1, 3, title)
+    by_degree, by_samples = table[table.samples == MAIN_SAMPLES], table[table.degree == middle]
+    for ax, own, x in ((axes[0], by_degree, "degree"), (axes[1], by_samples, "samples")):
+        for name, colour in zip(("risk", *risk.Errors._fields), ("black", *COLOURS), strict=False):
+            drawing.seeds_and_median(ax, own, x, name, colour, "their sum, the risk" if name == "risk" else name)
+        ax.plot(own.groupby(x).predicted_estimation.first(), "--", color=COLOURS[1], label="estimation, predicted")
+        ax.axhline(0, color=GREY, linewidth=0.6)
+    axes[0].set(
+        title=f"{MAIN_SAMPLES:,} samples", xlabel="the class's degree", ylabel="mean square error", xticks=degrees
+    )
+    axes[1].set_title(f"degree {middle}")
+    drawing.log_ticks(axes[1], SAMPLES, "samples")
+    drawing.coefficients(axes[2], full, list(map(key_of, target)), target)
+    axes[2].set_title(f"degree {degrees[-1]}; the target's are dashed")
+    drawing.finish(axes)
+    return figure
+
+
+def findings(table: pd.DataFrame, middle: int) -> dict[str, Finding]:
+    by_samples = table[table.degree == middle]
+    means = table[table.approximation > 0].groupby(["degree", "samples"]).mean()
+    ratios, falling = means.estimation / means.predicted_estimation, by_samples.groupby("samples").estimation.mean()
+    return {
+        "The estimation error falls with more samples": Finding(
+            f"At degree {middle} its mean goes from {falling.iloc[0]:.2g} to {falling.iloc[-1]:.2g}, as the samples go "
+            f"from {SAMPLES[0]} to {SAMPLES[-1]:,}",
+            (np.diff(falling) < 0).tolist(),
+        ),
+        "It is about the approximation error times monomials / samples (our prediction)": Finding(
+            f"Its mean is {span(ratios, '.2f')} times that; "
+            f"within a factor of two in {of(ratios.between(0.5, 2))} conditions",
+            ratios.between(0.5, 2).tolist(),
+        ),
+        "Imperfect optimization adds to the risk": Finding(
+            f"The optimization error is {span(table.optimization, '.2g')}. It is negative in "
+            f"{of(table.optimization < 0)} runs, where SGD ends at a lower risk than the empirical minimizer",
+            (table.optimization >= 0).tolist(),
+        ),
+    }
 
 
 def experiment(request: Request, train: Train) -> Outcome:
@@ -40,41 +87,4 @@ def experiment(request: Request, train: Train) -> Outcome:
                 | {"predicted_estimation": predicted}
             )
     table = pd.DataFrame(rows)
-
-    title = f"errors: SGD on the polynomials up to a degree, for {drawing.short(f)}, d = {d}; a dot per seed"
-    figure, axes = panels(1, 3, title)
-    by_degree, by_samples = table[table.samples == MAIN_SAMPLES], table[table.degree == middle]
-    for ax, own, x in ((axes[0], by_degree, "degree"), (axes[1], by_samples, "samples")):
-        for name, colour in zip(("risk", *risk.Errors._fields), ("black", *COLOURS), strict=False):
-            drawing.seeds_and_median(ax, own, x, name, colour, "their sum, the risk" if name == "risk" else name)
-        ax.plot(own.groupby(x).predicted_estimation.first(), "--", color=COLOURS[1], label="estimation, predicted")
-        ax.axhline(0, color=GREY, linewidth=0.6)
-    axes[0].set(
-        title=f"{MAIN_SAMPLES:,} samples", xlabel="the class's degree", ylabel="mean square error", xticks=degrees
-    )
-    axes[1].set_title(f"degree {middle}")
-    drawing.log_ticks(axes[1], SAMPLES, "samples")
-    drawing.coefficients(axes[2], runs[degrees[-1], MAIN_SAMPLES], list(map(key_of, target)), target)
-    axes[2].set_title(f"degree {degrees[-1]}; the target's are dashed")
-    drawing.finish(axes)
-
-    means = table[table.approximation > 0].groupby(["degree", "samples"]).mean()
-    ratios, falling = means.estimation / means.predicted_estimation, by_samples.groupby("samples").estimation.mean()
-    findings = {
-        "The estimation error falls with more samples": Finding(
-            f"At degree {middle} its mean goes from {falling.iloc[0]:.2g} to {falling.iloc[-1]:.2g}, as the samples go "
-            f"from {SAMPLES[0]} to {SAMPLES[-1]:,}",
-            (np.diff(falling) < 0).tolist(),
-        ),
-        "It is about the approximation error times monomials / samples (our prediction)": Finding(
-            f"Its mean is {span(ratios, '.2f')} times that; "
-            f"within a factor of two in {of(ratios.between(0.5, 2))} conditions",
-            ratios.between(0.5, 2).tolist(),
-        ),
-        "Imperfect optimization adds to the risk": Finding(
-            f"The optimization error is {span(table.optimization, '.2g')}. It is negative in "
-            f"{of(table.optimization < 0)} runs, where SGD ends at a lower risk than the empirical minimizer",
-            (table.optimization >= 0).tolist(),
-        ),
-    }
-    return Outcome(figure, table, findings)
+    return Outcome(draw(f, table, middle, runs[degrees[-1], MAIN_SAMPLES]), table, findings(table, middle))

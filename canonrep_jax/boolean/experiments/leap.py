@@ -2,18 +2,19 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 
 from canonrep_jax.boolean import measures, syntax
 from canonrep_jax.boolean.experiments import drawing
 from canonrep_jax.boolean.experiments.request import Outcome, Request, Train, energy
 from canonrep_jax.boolean.polynomial import key_of
 from canonrep_jax.boolean.predictions import kernel_losses
-from canonrep_jax.findings import Finding
+from canonrep_jax.findings import Finding, of
 from canonrep_jax.loading import Result
 from canonrep_jax.plots.style import COLOURS, panels
 
@@ -49,6 +50,52 @@ def kernel_rows(request: Request, f: str, d: int) -> Iterator[dict[str, Any]]:
             yield {"learner": "kernel", "seed": seed, "samples": reached.argmax() + 1 if reached.any() else np.inf}
 
 
+def measure(request: Request, f: str, runs: Mapping[int, Result]) -> pd.DataFrame:
+    """The samples that each learner and seed needs at each d: infinite if it does not get there."""
+    rows = []
+    for d, run in runs.items():
+        for seed, step in zip(run.summary["seeds"], run.summary["solved_step"], strict=True):
+            samples = np.inf if step is None else step * BATCH
+            rows.append({"d": d, "learner": "network", "seed": seed, "samples": samples, "lr": run.settings["lr"]})
+        rows += [{"d": d} | row for row in kernel_rows(request, f, d)]
+    return pd.DataFrame(rows).assign(f=f)
+
+
+def finite_medians(rows: pd.DataFrame) -> pd.Series:
+    return rows.groupby("d").samples.median().replace(np.inf, np.nan).dropna()
+
+
+def draw_plateaus(loss: Axes, learned: Axes, run: Result, name: str) -> None:
+    f = run.settings["f"]
+    loss.plot(run.metrics.pivot(index="step", columns="seed", values="test_loss"), color=COLOURS[0], alpha=0.6)
+    loss.set(title=f"{name}, d = {run.settings['d']}", xlabel="step", ylabel="test loss of each seed")
+    loss.set_ylim(0, 1.3 * energy(f))
+    drawing.coefficients(learned, run, list(map(key_of, target := syntax.polynomial(f))), target)
+
+
+def draw_scaling(ax: Axes, table: pd.DataFrame, exponents: Mapping[str, int]) -> None:
+    dimensions = table.d.unique()
+    for (learner, predicted), colour in zip(exponents.items(), COLOURS, strict=False):
+        if len(known := finite_medians(own := table[table.learner == learner])):
+            label = f"{learner}: exponent {drawing.exponent(own, 'd', 'samples'):.2f}"
+            drawing.seeds_and_median(ax, own, "d", "samples", colour, label)
+            line = known.iloc[-1] * (dimensions / known.index[-1]) ** predicted
+            ax.plot(dimensions, line, "--", color=colour, linewidth=1, label=f"predicted: {predicted}")
+    ax.set(yscale="log" if np.isfinite(table.samples).any() else "linear", ylabel="samples needed")
+    drawing.log_ticks(ax, dimensions, "d")
+
+
+def finding(rows: pd.DataFrame, predicted: int) -> Finding:
+    """Of one learner."""
+    if len(known := finite_medians(rows)) < 2:
+        return Finding("Too few d were learned to fit an exponent", [])
+    slope = drawing.exponent(rows, "d", "samples")
+    text = f"The fitted exponent is {slope:.2f}, for d from {known.index.min()} to {known.index.max()}"
+    if (failed := np.isinf(rows.samples)).any():
+        text += f". {of(failed)} runs did not get there"
+    return Finding(text, [abs(slope - predicted) <= TOLERANCE])
+
+
 def experiment(request: Request, train: Train) -> Outcome:
     request.refuse("unseen", "radius")
     targets = [request.f] if request.f else TARGETS
@@ -56,38 +103,15 @@ def experiment(request: Request, train: Train) -> Outcome:
     figure, axes = panels(len(targets), 3, title)
     tables, findings = [], {}
     for i, f in enumerate(targets):
-        dimensions, target = request.dimensions(f, DIMENSIONS), syntax.polynomial(f)
-        runs, rows = {d: tuned_run(request, train, f, d, f"target{i}-d{d}") for d in dimensions}, []
-        for d, run in runs.items():
-            for seed, step in zip(run.summary["seeds"], run.summary["solved_step"], strict=True):
-                samples = np.inf if step is None else step * BATCH
-                rows.append({"d": d, "learner": "network", "seed": seed, "samples": samples, "lr": run.settings["lr"]})
-            rows += [{"d": d} | row for row in kernel_rows(request, f, d)]
-        tables.append(table := pd.DataFrame(rows).assign(f=f))
-
+        target = syntax.polynomial(f)
+        name, exponents = f"{drawing.short(f)} (leap {measures.leap(target)[0]})", measures.sample_exponents(target)
+        runs = {d: tuned_run(request, train, f, d, f"target{i}-d{d}") for d in request.dimensions(f, DIMENSIONS)}
+        tables.append(table := measure(request, f, runs))
         loss, learned, scaling = axes[3 * i : 3 * i + 3]
-        name, largest = f"{drawing.short(f)} (leap {measures.leap(target)[0]})", runs[dimensions[-1]]
-        loss.plot(largest.metrics.pivot(index="step", columns="seed", values="test_loss"), color=COLOURS[0], alpha=0.6)
-        loss.set(title=f"{name}, d = {dimensions[-1]}", xlabel="step", ylabel="test loss of each seed")
-        loss.set_ylim(0, 1.3 * energy(f))
-        drawing.coefficients(learned, largest, list(map(key_of, target)), target)
-        for (learner, predicted), colour in zip(measures.sample_exponents(target).items(), COLOURS, strict=False):
-            own = table[table.learner == learner]
-            slope, medians = drawing.exponent(own, "d", "samples"), own.groupby("d").samples.median()
-            if len(known := medians[np.isfinite(medians)]):
-                drawing.seeds_and_median(scaling, own, "d", "samples", colour, f"{learner}: exponent {slope:.2f}")
-                line = known.iloc[-1] * (np.array(dimensions) / known.index[-1]) ** predicted
-                scaling.plot(dimensions, line, "--", color=colour, linewidth=1, label=f"predicted: {predicted}")
-            text = f"The fitted exponent is {slope:.2f}, for d from {known.index.min()} to {known.index.max()}"
-            text += f". {np.isinf(own.samples).sum()} of {len(own)} runs did not get there" * bool(
-                np.isinf(own.samples).any()
-            )
-            findings[f"A {learner} needs d^{predicted} samples for {name}"] = (
-                Finding(text, [abs(slope - predicted) <= TOLERANCE])
-                if len(known) > 1
-                else Finding("Too few d were learned to fit an exponent", [])
-            )
-        scaling.set(yscale="log" if np.isfinite(table.samples).any() else "linear", ylabel="samples needed")
-        drawing.log_ticks(scaling, dimensions, "d")
+        draw_plateaus(loss, learned, runs[max(runs)], name)
+        draw_scaling(scaling, table, exponents)
+        for learner, predicted in exponents.items():
+            claim = f"A {learner} needs d^{predicted} samples for {name}"
+            findings[claim] = finding(table[table.learner == learner], predicted)
     drawing.finish(axes)
     return Outcome(figure, pd.concat(tables), findings)

@@ -22,6 +22,29 @@ PANELS = {
 }
 
 
+def findings(table: pd.DataFrame, f: str) -> dict[str, Finding]:
+    fitted = table[table.seen_loss <= FITTED * energy(f)]
+    fails = fitted.gotu_mse > 0.5 * energy(f)
+    close = fitted.interpolator_distance <= 0.25**2 * np.maximum(fitted.interpolator_gotu_mse, energy(f))
+    return {
+        "A network that fits a Hamming ball fails outside it": Finding(
+            f"{len(fitted)} of {len(table)} runs fit their ball, for radii {span(table.radius, 'd')}. Outside it "
+            f"their loss is {span(fitted.gotu_mse, '.2g')}, where E[f²] is {energy(f):g}",
+            fails.tolist(),
+        ),
+        "Its signs are wrong at the same weights as the minimum-degree interpolator's": Finding(
+            f"Over the unseen weights, their accuracies differ by {span(fitted.accuracy_gap, '.0%')} on average; by "
+            f"under a tenth in {of(fitted.accuracy_gap < 0.1)} runs",
+            (fitted.accuracy_gap < 0.1).tolist(),
+        ),
+        "Its values are that interpolator's": Finding(
+            f"The interpolator has a loss of {span(table.interpolator_gotu_mse, '.2g')} outside. "
+            f"{of(close)} runs are close to it",
+            close.tolist(),
+        ),
+    }
+
+
 def experiment(request: Request, train: Train) -> Outcome:
     request.refuse("unseen")
     f = request.f or "parity:15"
@@ -53,26 +76,5 @@ def experiment(request: Request, train: Train) -> Outcome:
         ax.locator_params("x", integer=True)
     share_axis(axes[0], PANELS["acc_weight"][1])
     drawing.finish(axes)
-
     table = pd.concat(tables)
-    fitted = table[table.seen_loss <= FITTED * energy(f)]
-    fails = fitted.gotu_mse > 0.5 * energy(f)
-    close = fitted.interpolator_distance <= 0.25**2 * np.maximum(fitted.interpolator_gotu_mse, energy(f))
-    findings = {
-        "A network that fits a Hamming ball fails outside it": Finding(
-            f"{len(fitted)} of {len(table)} runs fit their ball, for radii {span(radii, 'd')}. Outside it "
-            f"their loss is {span(fitted.gotu_mse, '.2g')}, where E[f²] is {energy(f):g}",
-            fails.tolist(),
-        ),
-        "Its signs are wrong at the same weights as the minimum-degree interpolator's": Finding(
-            f"Over the unseen weights, their accuracies differ by {span(fitted.accuracy_gap, '.0%')} on average; by "
-            f"under a tenth in {of(fitted.accuracy_gap < 0.1)} runs",
-            (fitted.accuracy_gap < 0.1).tolist(),
-        ),
-        "Its values are that interpolator's": Finding(
-            f"The interpolator has a loss of {span(table.interpolator_gotu_mse, '.2g')} outside. "
-            f"{of(close)} runs are close to it",
-            close.tolist(),
-        ),
-    }
-    return Outcome(figure, table, findings)
+    return Outcome(figure, table, findings(table, f))

@@ -1,7 +1,10 @@
 """Online SGD on a sparse target follows dynamics in which d does not appear."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 from canonrep_jax.boolean import syntax
 from canonrep_jax.boolean.experiments import drawing
@@ -10,6 +13,7 @@ from canonrep_jax.boolean.polynomial import key_of, support
 from canonrep_jax.boolean.predictions import dimension_free
 from canonrep_jax.errors import SettingError
 from canonrep_jax.findings import Finding, of
+from canonrep_jax.loading import Result
 from canonrep_jax.plots.curves import BANDS, band
 from canonrep_jax.plots.style import COLOURS, panels
 
@@ -19,20 +23,9 @@ TIME_STEP = 0.25
 TOLERANCE = 0.1  # of E[f²]
 
 
-def experiment(request: Request, train: Train) -> Outcome:
-    request.refuse("unseen", "radius")
-    f = request.f or "staircase:3"
-    target, dimensions, width = syntax.polynomial(f), request.dimensions(f, DIMENSIONS), request.one("width", 256)
-    if (P := len(support(target))) > MAX_SUPPORT:
-        raise SettingError("f", f"its {P} variables are over this experiment's limit of {MAX_SUPPORT}")
-    shared = {"f": f, "model": "mean_field_sigmoid", "width": width, "lr": TIME_STEP, "eval_points": 2048}
-    # The limit has no noise, so it needs time step · d / batch ≪ 1.
-    runs = {d: train(f"d{d}", request.setup(800, 40, d=d, batch_size=8 * d, **shared)) for d in dimensions}
-    d, largest = dimensions[-1], runs[dimensions[-1]]
-    limit = pd.DataFrame(
-        dimension_free(target, TIME_STEP, largest.summary["steps_done"], largest.settings["eval_every"])
-    ).set_index("step")
-
+def draw(f: str, runs: Mapping[int, Result], limit: pd.DataFrame) -> Figure:
+    d = max(runs)
+    largest, target, width = runs[d], syntax.polynomial(f), runs[d].settings["width"]
     figure, axes = panels(
         1, 3, f"mean_field: {drawing.short(f)}, width {width}; {BANDS}; the dimension-free dynamics are dashed"
     )
@@ -57,16 +50,16 @@ def experiment(request: Request, train: Train) -> Outcome:
     )
     learned.set_title(f"d = {d}")
     drawing.finish(axes)
+    return figure
 
-    table = pd.concat(run.metrics.assign(d=each) for each, run in runs.items())
-    table = table.assign(predicted_loss=table.step.map(limit.test_loss))
-    gaps = (table.test_loss - table.predicted_loss).abs().fillna(np.inf).groupby([table.d, table.seed]).max() / energy(
-        f
-    )
+
+def findings(table: pd.DataFrame, f: str) -> dict[str, Finding]:
+    d, gap = table.d.max(), (table.test_loss - table.predicted_loss).abs().fillna(np.inf) / energy(f)
+    gaps = gap.groupby([table.d, table.seed]).max()
     listed = ", ".join(f"{gap:.0%} at d = {each}" for each, gap in gaps.groupby("d").median().items())
     end = table.query("d == @d").query("step == step.max()")
     apart = (ratio := end.support_weight / end.other_weight) > 3
-    findings = {
+    return {
         "SGD follows the dimension-free dynamics": Finding(
             f"The largest gap in the loss over all steps, as a share of E[f²] and in the median seed, is {listed}. "
             f"At d = {d} it is under {TOLERANCE:.0%} in {of(gaps[d] <= TOLERANCE)} seeds",
@@ -77,6 +70,22 @@ def experiment(request: Request, train: Train) -> Outcome:
             apart.tolist(),
         ),
     }
-    return Outcome(
-        figure, table[["d", "seed", "step", "test_loss", "predicted_loss", "support_weight", "other_weight"]], findings
-    )
+
+
+def experiment(request: Request, train: Train) -> Outcome:
+    request.refuse("unseen", "radius")
+    f = request.f or "staircase:3"
+    target, dimensions, width = syntax.polynomial(f), request.dimensions(f, DIMENSIONS), request.one("width", 256)
+    if (P := len(support(target))) > MAX_SUPPORT:
+        raise SettingError("f", f"its {P} variables are over this experiment's limit of {MAX_SUPPORT}")
+    shared = {"f": f, "model": "mean_field_sigmoid", "width": width, "lr": TIME_STEP, "eval_points": 2048}
+    # The limit has no noise, so it needs time step · d / batch ≪ 1.
+    runs = {d: train(f"d{d}", request.setup(800, 40, d=d, batch_size=8 * d, **shared)) for d in dimensions}
+    largest = runs[dimensions[-1]]
+    limit = pd.DataFrame(
+        dimension_free(target, TIME_STEP, largest.summary["steps_done"], largest.settings["eval_every"])
+    ).set_index("step")
+    table = pd.concat(run.metrics.assign(d=d) for d, run in runs.items())
+    table = table.assign(predicted_loss=table.step.map(limit.test_loss))
+    columns = ["d", "seed", "step", "test_loss", "predicted_loss", "support_weight", "other_weight"]
+    return Outcome(draw(f, runs, limit), table[columns], findings(table, f))
