@@ -129,3 +129,11 @@ assert (style, handler) == (repr(matplotlib.rcParams), signal.getsignal(signal.S
 assert "task" not in flags.FLAGS
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("flags", [["--f=x0"], ["--help"]])
+def test_a_reader_that_has_left_causes_no_traceback(flags):
+    command = [sys.executable, ROOT / "experiments/analyze_boolean.py", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", -signal.SIGPIPE)

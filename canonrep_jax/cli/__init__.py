@@ -39,9 +39,10 @@ def silence_orbax() -> None:
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
 
 
-def die_of(signum: signal.Signals, message: str) -> NoReturn:
+def die_of(signum: signal.Signals, message: str = "") -> NoReturn:
     """Dying of the signal itself tells a shell's loop to stop too, and does not wait for the compiler."""
-    print(message, file=sys.stderr, flush=True)
+    if message:
+        print(message, file=sys.stderr, flush=True)
     signal.signal(signum, signal.SIG_DFL)
     signal.raise_signal(signum)
     raise SystemExit(128 + signum)  # a container's first process survives that
@@ -57,9 +58,13 @@ def run(command: str, args: Sequence[str] | None = None) -> int:
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             module, args = import_module(f"{__name__}.{command}"), sys.argv[1:] if args is None else args
             if flags.asks_for_help(args):
-                print(flags.help_text(module.__doc__ or "", module.OPTIONS))
+                print(flags.help_text(module.__doc__ or "", module.OPTIONS), flush=True)
                 return 0
-            return module.main(args)
+            status = module.main(args)
+            sys.stdout.flush()
+            return status
+    except BrokenPipeError:  # a reader such as `head` has had enough
+        die_of(signal.SIGPIPE)
     except CanonrepError as error:
         print(f"error: {'--' if isinstance(error, SettingError) else ''}{error}".replace("\n", r"\n"), file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1

@@ -39,7 +39,7 @@ def permutations(points: int, even_only: bool = False) -> Group:
     table = np.array([np.searchsorted(codes, a[images] @ place_values) for a in images])
     standard = (images == np.arange(points)).sum(axis=1) - 1.0
     known = {"standard": standard} | ({} if even_only else {"sign": sign, "standard_sign": standard * sign})
-    return Group(table, np.array(["".join(map(str, row + 1)) for row in images]), known)
+    return Group(table, np.array([f"[{''.join(map(str, row + 1))}]" for row in images]), known)
 
 
 def quaternion(_: int) -> Group:
