@@ -45,6 +45,11 @@ def test_a_failure_ends_the_ladder_but_the_headline_fractions_run_whole(failing,
     assert board.least_fraction(DESIGN, reported) == 0.3
 
 
+def test_a_headline_at_which_no_candidate_groks_is_given_up_at_its_first_failed_seed():
+    trials = contest("grokfast", lambda config, seed: 500 if config.frac == 0.3 else None)
+    assert trials.query("role == 'reported'").groupby("frac").size().to_dict() == {0.3: 5, 0.2: 1, 0.1: 1}
+
+
 def test_a_method_that_fails_with_much_data_may_still_win_with_little():
     trials = contest("canonical", lambda config, seed: 500 if 0.03 <= config.frac < 0.3 or seed == 0 else None)
     reported = trials.query("role == 'reported' and task == 'div'")

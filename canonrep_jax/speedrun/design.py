@@ -45,7 +45,7 @@ class Design:
     methods: Mapping[str, Method]
     task: str  # of the ladder
     ladder: Sequence[float]  # descending fractions
-    headline: Sequence[float]  # those of them at which all seeds run, whatever happens
+    headline: Sequence[float]  # those of them that every method is tuned and run at
     groups: Sequence[str]  # each method of `on_groups` is tuned and run on these
     on_groups: Sequence[str]
     rule_groups: Sequence[str]  # on these, V* is set against the irreps that a search on loss alone takes

@@ -47,7 +47,7 @@ class Entry:
         """Down the fractions. After one at which a reported seed fails, the ladder goes on at the next headline.
 
         A headline fraction tries all candidates, since some like less data better. Any other tries those that grokked
-        at the last.
+        at the last. All seeds run, whatever the first does, only at a headline where some candidate grokked.
         """
         everyone = list(range(len(self.candidates)))
         survivors, best, descending = everyone, 0, True
@@ -58,7 +58,7 @@ class Entry:
             if headline or survivors:
                 yield (tuning := self.tune(where, everyone if headline else survivors))
                 best, survivors = ranked(tuning)[0], tuning.dropna(subset="grok_step").candidate.tolist()
-            yield (reported := self.report(where, best, give_up=not headline))
+            yield (reported := self.report(where, best, give_up=not (headline and survivors)))
             descending = reported.grok_step.count() == len(self.design.seeds)
 
     def groups(self) -> Iterator[pd.DataFrame]:
