@@ -65,7 +65,7 @@ def test_a_failure_is_never_given_a_step_or_seconds():
         "yes",
         "400 (200 to 600)",
         "4",
-        "0 of 5; ends at 0%",
+        "0 of 1; ends at 0%",
         "",
         "0.15",
     ]

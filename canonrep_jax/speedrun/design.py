@@ -56,7 +56,7 @@ class Design:
 
 
 DESIGN = Design(
-    # A trial ends when all its seeds have 99% held-out accuracy, whatever their loss.
+    # A trial ends at 99% held-out accuracy, whatever its loss.
     shared={"lam": 0, "batch_size": 128, "steps": 5000, "eval_every": 100, "stop_loss": 1e9, "snapshot_steps": "none"},
     methods=METHODS,
     task="div",

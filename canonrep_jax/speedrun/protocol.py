@@ -1,6 +1,7 @@
 """The rules of the contest. What is trained next depends on what came out, so they get a function that trains."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import product
 
 import pandas as pd
 
@@ -26,10 +27,11 @@ class Entry:
         self.candidates = design.methods[method].candidates
 
     def _run(self, role: str, where: Settings, candidates: Sequence[int], seeds: range) -> pd.DataFrame:
-        shared = {**self.design.shared, **where, "seed": seeds[0], "num_seeds": len(seeds)}
-        rows = self.train([shared | dict(self.candidates[i]) for i in candidates])
+        """Each seed is a condition of its own, so that one which has grokked does not wait for the others."""
+        shared, trials = {**self.design.shared, **where, "num_seeds": 1}, list(product(candidates, seeds))
+        rows = self.train([{**shared, **self.candidates[i], "seed": seed} for i, seed in trials])
         labels = {"method": self.method, "role": role, "task": where["task"], "frac": where["frac"]}
-        return pd.DataFrame(labels | {"candidate": [candidates[i] for i in rows.pop("trial")]} | dict(rows))
+        return pd.DataFrame(labels | {"candidate": [trials[i][0] for i in rows.pop("trial")]} | dict(rows))
 
     def tune(self, where: Settings, candidates: Sequence[int]) -> pd.DataFrame:
         seed = self.design.tuning_seed
@@ -67,7 +69,7 @@ class Entry:
             where = {"task": task, "frac": design.group_frac}
             yield (tuning := self.tune(where, range(len(self.candidates))))
             best[task] = ranked(tuning)[0]
-            yield self.report(where, best[task])
+            yield self.report(where, best[task], give_up=not tuning.grok_step.count())
         for task in design.rule_groups if self.method == design.rule_method else ():
             yield from self._rule(task, best[design.groups[0]])
 
@@ -78,7 +80,7 @@ class Entry:
             irreps=" ".join(irreps.names[k] for k in choose_modes(irreps, Config.delta, None))
         )
         modes = least_loss_first(irreps, Config.delta)
-        yield self.report(where | {"modes": modes}, candidate, role="loss first").assign(
+        yield self.report(where | {"modes": modes}, candidate, give_up=True, role="loss first").assign(
             irreps=" ".join(irreps.names[k] for k in modes)
         )
 
