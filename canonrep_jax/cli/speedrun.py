@@ -1,7 +1,7 @@
 """canonrep speedrun [flags]
 
 Tune weight decay, Grokfast, ⊥Grad, StableMax and the canonical penalty alike, and rank them by steps, seconds and the
-least data. It takes two to three hours on two cores. The same command resumes.
+least data. It takes two to four hours on two cores. The same command resumes.
 """
 
 import json
