@@ -69,3 +69,10 @@ def test_a_failure_is_never_given_a_step_or_seconds():
         "",
         "0.15",
     ]
+
+
+@pytest.mark.parametrize(("tuning_step", "seeds_tried"), [(None, 1), (500, 5)])
+def test_a_group_is_given_up_at_its_first_failed_seed_only_if_no_candidate_groks(tuning_step, seeds_tried):
+    trials = contest("decay", lambda config, seed: tuning_step if seed == 0 else None)
+    on_groups = trials.query("role == 'reported' and task != 'div'")
+    assert on_groups.groupby("task").size().to_dict() == dict.fromkeys(DESIGN.groups, seeds_tried)
