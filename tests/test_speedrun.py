@@ -2,8 +2,9 @@
 
 import pandas as pd
 import pytest
+from helpers import ROOT, copy_results
 
-from canonrep_jax import Config
+from canonrep_jax import Config, cli
 from canonrep_jax.speedrun import board
 from canonrep_jax.speedrun.design import DESIGN
 from canonrep_jax.speedrun.protocol import Entry
@@ -76,3 +77,11 @@ def test_a_group_is_given_up_at_its_first_failed_seed_only_if_no_candidate_groks
     trials = contest("decay", lambda config, seed: tuning_step if seed == 0 else None)
     on_groups = trials.query("role == 'reported' and task != 'div'")
     assert on_groups.groupby("task").size().to_dict() == dict.fromkeys(DESIGN.groups, seeds_tried)
+
+
+def test_the_published_leaderboard_is_what_the_committed_trials_give(tmp_path):
+    results = copy_results(tmp_path / "results")
+    flags = ["--notrain", "--notime", f"--out={results / 'speedrun'}", f"--readme={results / 'README.md'}"]
+    assert cli.run("speedrun", flags) == 0
+    for name in ("README.md", "speedrun/leaderboard.md"):
+        assert (results / name).read_text() == (ROOT / "results" / name).read_text()
