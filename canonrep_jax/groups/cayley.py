@@ -63,7 +63,7 @@ def _rows(text: str, delimiter: str) -> Grid:
 
 
 def _grid(text: str) -> Grid:
-    """The cells, without the empty rows and columns around them, a title above, or comments."""
+    """The cells, without empty rows and columns, a title above, or comments."""
     if re.search(r"\[\s*\[", text[:200]):  # GAP's MultiplicationTable, which wraps its lines
         text = "\n".join(" ".join(row.split()) for row in re.findall(r"\[([^\[\]]*)\]", text))
     lines = [line for line in text.splitlines() if line.strip(' ,;\t"') and not re.match(r"#\s|sep=", line)]
@@ -81,8 +81,8 @@ def _grid(text: str) -> Grid:
     grid = [[symbols[cell] for cell in row] for row in rows]
     while grid[2:] and sum(map(bool, grid[0])) < 2:
         del grid[0]
-    while all(row and not row[0] for row in grid):
-        grid = [row[1:] for row in grid]
+    filled = {i for row in grid for i, cell in enumerate(row) if cell}
+    grid = [[cell for i, cell in enumerate(row) if i in filled] for row in grid]
     return [row[: max((i + 1 for i, cell in enumerate(row) if cell), default=0)] for row in grid]
 
 
