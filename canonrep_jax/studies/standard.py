@@ -25,7 +25,7 @@ class Source(NamedTuple):
 SOURCES = {
     "nanda": Source("Nanda et al.", 1, ["9,400 to 14,000", "40,000", "5", "7.2e-08", "–"]),
     "gromov": Source("Gromov", 5, ["–", "–", "48 (all)", "–", "–"]),
-    "chughtai": Source("Chughtai et al.", 1, ["87,000 to 120,000", "250,000", "2 (sign, standard)", "6.7e-07", "7.6"]),
+    "chughtai": Source("Chughtai et al.", 1, ["–", "250,000", "2 (sign, standard)", "6.7e-07", "7.6"]),
 }
 ARMS = {"without": 0.0, "with": 0.1}  # the default λ, which was not tuned on any of these
 FOLDERS = [f"{preset}-{arm}" for preset in SOURCES for arm in ARMS]
