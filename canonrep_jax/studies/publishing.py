@@ -1,10 +1,13 @@
 """How every study writes out what it has found."""
 
+import io
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
+
+from PIL import Image
 
 from canonrep_jax.errors import SettingError
 from canonrep_jax.runs import folder
@@ -31,9 +34,18 @@ def between_marks(document: str, name: str, text: str) -> str:
     return _marked(name).sub(lambda found: text + "\n" * (not found[0]), document, count=1)
 
 
+def _in_256_colours(png: bytes) -> bytes:
+    """About a third of the size, for figures that are kept in a repository."""
+    small = io.BytesIO()
+    image = Image.open(io.BytesIO(png)).convert("RGB")
+    image.quantize(256, Image.Quantize.FASTOCTREE).save(small, "png", optimize=True)
+    return small.getvalue()
+
+
 def publish(report: Report, out: Path, readme: Path | None) -> None:
     """Write the report's files, and put its text into a README with the links still right."""
-    folder.write(out, {**report.files, report.document: f"{report.text}\n".encode()})
+    files = {name: _in_256_colours(data) if name.endswith(".png") else data for name, data in report.files.items()}
+    folder.write(out, {**files, report.document: f"{report.text}\n".encode()})
     if readme:
         linked = report.text.replace("](", f"]({Path(os.path.relpath(out, readme.parent)).as_posix()}/")
         new = between_marks(readme.read_text(encoding="utf-8"), report.name, linked)
