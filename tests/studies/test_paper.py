@@ -35,6 +35,7 @@ def test_the_committed_runs_are_the_cpu_scale_and_the_readme_is_made_from_them(t
         stored = vars(Config(**run.settings))
         assert all(stored[key] == value for key, value in planned[name].settings.items() if value is not None)
     table = verdicts.table(SelectedRuns.of(committed), "`paper.py --scale=cpu`", "paper/figures/")
+    assert all({"restricted_loss", "excluded_loss"} <= set(run.metrics) for run in committed.runs.values())
     assert table in (ROOT / "results/README.md").read_text()
     assert sum(path.stat().st_size for path in results.rglob("*")) < 15e6
 
