@@ -126,6 +126,13 @@ def test_each_parts_figures_are_written_as_it_ends_and_a_failure_loses_no_other(
     assert json.loads(out.read_text())["of sizes"] and "Not measured: step (out of memory)" in capsys.readouterr().out
 
 
+def test_a_later_part_that_splits_the_device_does_not_rename_it(monkeypatch):
+    found = {"job": {"device": "CPU", "job": 1}, "sweep": {"device": "CPU, 2 devices", "sweep": 2}}
+    monkeypatch.setattr(suite, "in_fresh_process", lambda _, part, seconds: found[part])
+    *_, figures = suite.measure(MagicMock(), list(found), None, print)
+    assert figures == {"device": "CPU", "job": 1, "sweep": 2}
+
+
 def test_a_part_that_runs_out_of_time_is_ended():
     with pytest.raises(CanonrepError, match="did not end in the 0 s"):
         processes.in_fresh_process(time.sleep, 10**6, seconds=0.01)

@@ -112,7 +112,8 @@ def measure(
     for part in parts:
         announce(part)
         try:
-            figures |= in_fresh_process(benchmark.with_machine, part, seconds=deadline and deadline - time.monotonic())
+            found = in_fresh_process(benchmark.with_machine, part, seconds=deadline and deadline - time.monotonic())
+            figures |= found | figures  # the first part names the device, which `sweep` splits for its own process
         except CanonrepError as error:
             figures["failed"] = figures.get("failed", {}) | {part: str(error)}
         yield figures
