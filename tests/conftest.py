@@ -84,6 +84,8 @@ def slurm(tmp_path, monkeypatch):
 @pytest.fixture
 def small_boolean_runs(monkeypatch):
     """Every condition of an experiment gets a few steps of one small network, so that they share their compilations."""
+    from helpers import skip_rendering  # after the import hook
+
     from canonrep_jax.launch import boolean_run
 
     def train(parent, verbose, label, setup, real=boolean_run.train):
@@ -93,4 +95,4 @@ def small_boolean_runs(monkeypatch):
             return real(parent, verbose, label, small)
 
     monkeypatch.setattr(boolean_run, "train", train)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    skip_rendering(monkeypatch)

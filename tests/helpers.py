@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from canonrep_jax import Config
 from canonrep_jax.runs import checkpoints
@@ -44,6 +45,12 @@ def copy_results(target):
     for figure in [*target.glob("paper/*.png"), *target.glob("paper/*-p113-*/*.png")]:
         figure.unlink()
     return target
+
+
+def skip_rendering(monkeypatch):
+    """Figures are still built, but each is saved as one pixel, since rendering is slow."""
+    pixel = Image.new("RGB", (1, 1))
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, target, **__: pixel.save(target, "png"))
 
 
 def contents(folder):

@@ -6,7 +6,7 @@ import sys
 from unittest.mock import MagicMock
 
 import pytest
-from helpers import DATA, MODEL, ROOT, copy_results, tiny, tiny_scale
+from helpers import DATA, MODEL, ROOT, copy_results, skip_rendering, tiny, tiny_scale
 
 from canonrep_jax import cli, train
 from canonrep_jax.cli import reference
@@ -65,7 +65,7 @@ def shrunk(monkeypatch, small_boolean_runs):
     monkeypatch.setattr("canonrep_jax.launch.dry_run.TIMED_SECONDS", 0.01)
     monkeypatch.setattr("canonrep_jax.theory.tables.MAX_WORK", 1e6)
     monkeypatch.setattr("canonrep_jax.theory.exact.RESTARTS", 0)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)  # other tests render them
+    skip_rendering(monkeypatch)  # other tests render them
 
 
 @pytest.mark.parametrize("document", DOCUMENTS)

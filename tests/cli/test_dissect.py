@@ -9,7 +9,7 @@ import pytest
 import released_pieces as own
 import safetensors.numpy
 import torch
-from helpers import DATA, contents, tiny
+from helpers import DATA, contents, skip_rendering, tiny
 from planted import state_dict
 
 from canonrep_jax import Config, cli, train
@@ -42,7 +42,7 @@ def in_tmp_path(tmp_path, monkeypatch):
 
 @pytest.fixture
 def undrawn(monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    skip_rendering(monkeypatch)
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
+from helpers import skip_rendering
 from scipy.special import log_softmax, softmax
 
 from canonrep_jax import CanonrepError, canonical_subspace, cli, make_task
@@ -103,7 +104,7 @@ SAVERS = {
 @pytest.fixture
 def analyze(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    skip_rendering(monkeypatch)
     np.savez("mask.npz", mask=MASK, other=MASK.T)
 
     def run(*flags):

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from helpers import MODEL, ROOT, TINY, copy_results
+from helpers import MODEL, ROOT, TINY, copy_results, skip_rendering
 
 from canonrep_jax import cli, load
 from canonrep_jax.studies import power, scaffold
@@ -10,7 +10,7 @@ from canonrep_jax.studies import power, scaffold
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
+    skip_rendering(monkeypatch)
 
 
 def test_each_fork_changes_only_lam_and_has_the_trunks_optimizer_state(monkeypatch):
