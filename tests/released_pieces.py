@@ -1,8 +1,13 @@
-"""The user's own pieces that the folders in data/release-1 were trained with. Their fingerprints are stored there."""
+"""The user's own pieces that the folders in data/release-* were trained with. Their fingerprints are stored there."""
 
 import flax.linen as nn
 import jax.numpy as jnp
 import optax
+
+from canonrep_jax import sweep
+from canonrep_jax.boolean import BooleanConfig
+
+SMALL = {"model": "lazy", "width": 4, "batch_size": 8, "num_seeds": 2, "eval_every": 20}
 
 
 class Bag(nn.Module):
@@ -26,3 +31,16 @@ def adamw(learning_rate, weight_decay):
 
 def largest_logit(batch):
     return {"largest": batch.logits.max(axis=1)}
+
+
+def leaky_deviation(batch):
+    return jnp.abs(batch.deviation).sum(axis=1).mean() + batch.hyper["leak"] * jnp.abs(batch.projected).mean()
+
+
+def momentum(learning_rate, weight_decay, decay):
+    return optax.sgd(learning_rate, momentum=decay)
+
+
+def boolean_sweep(steps, out):
+    configs = [BooleanConfig(f="x0*x1", d=4, unseen="x0=-1,x1=-1", lr=lr, **SMALL, steps=steps) for lr in (0.01, 0.1)]
+    return sweep(configs, out=out)

@@ -1,7 +1,8 @@
 """The two promises: a released program keeps running, and a released folder opens and resumes.
 
-data/release-1 holds what each of its commands.json left after 20 steps at commit 77f1894, without the figures and
-with relative paths in orbax's notes. Its losses-at-step-40.csv is from the same commit, carrying those folders on.
+data/release-1 is from commit 77f1894, and data/release-2 from 84c8807. Each holds what its commands.json left after 20
+steps, without the figures and with relative paths in orbax's notes. Its losses-at-step-40.csv is from the same commit,
+carrying those folders on.
 """
 
 import json
@@ -14,56 +15,95 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+import released_pieces
 from helpers import ROOT
 
 import canonrep_jax
 from canonrep_jax import cli, load
 from canonrep_jax.training import job
 
-RELEASE = ROOT / "tests/data/release-1"
-COMMANDS = json.loads((RELEASE / "commands.json").read_text())
-LOSSES = pd.read_csv(RELEASE / "losses-at-step-40.csv")
+FIRST, SECOND = ROOT / "tests/data/release-1", ROOT / "tests/data/release-2"
 
 
-def resume(name, tmp_path, *more):
-    shutil.copytree(RELEASE / name, tmp_path / name)
-    command, *flags = COMMANDS[name].split()
-    return cli.run(command, [*flags, "--steps=40", f"--out={tmp_path / name}", *more])
+def by_name(file):
+    """Each entry of that file in each release, as the release, its name and its text."""
+    return {
+        f"{release.name}/{name}": (release, name, text)
+        for release in (FIRST, SECOND)
+        for name, text in json.loads((release / file).read_text()).items()
+    }
 
 
-@pytest.mark.parametrize(("name", "flags"), [*((name, []) for name in COMMANDS), ("built-in", ["--layout=gpu"])])
-def test_a_released_folder_opens_and_resumes_as_the_release_would(name, flags, tmp_path):
-    assert resume(name, tmp_path, *flags) == 0
-    runs = LOSSES[LOSSES.folder.str.split("/").str[0] == name]
-    assert {path.parent for path in (tmp_path / name).rglob("metrics.csv")} == {tmp_path / x for x in runs.folder}
+COMMANDS, FLAGS = by_name("commands.json"), by_name("flags.json")
+
+
+@pytest.fixture
+def resume(tmp_path, monkeypatch):
+    """In a copy that has only the one folder, so a fork's trunk is gone."""
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(SECOND / "mask.csv", tmp_path)
+
+    def run(key, *more):
+        release, name, text = COMMANDS[key]
+        if not (tmp_path / name).exists():
+            shutil.copytree(release / name, tmp_path / name)
+        command, *flags = text.split()
+        return cli.run(command, [*flags, "--steps=40", f"--out={name}", *more])
+
+    return run
+
+
+def assert_carried_on(release, name, copy):
+    """Its past is untouched, and its next steps are those that the release took."""
+    losses = pd.read_csv(release / "losses-at-step-40.csv")
+    runs = losses[losses.folder.str.split("/").str[0] == name]
+    assert {path.parent for path in (copy / name).rglob("metrics.csv")} == {copy / x for x in runs.folder}
     for folder, expected in runs.groupby("folder"):
-        before, after = load(RELEASE / folder), load(tmp_path / folder)
+        before, after = load(release / folder), load(copy / folder)
         assert (before.summary["steps_done"], after.summary["steps_done"]) == (20, 40)
         old_rows = after.metrics.query("step <= 20")[before.metrics.columns]
         pd.testing.assert_frame_equal(old_rows, before.metrics, check_exact=True, check_dtype=False)
         for key in before.spectrum.keys() - {"step", "seed", "mode"}:
             np.testing.assert_array_equal(after.spectrum[key][: len(before.spectrum["step"])], before.spectrum[key])
-        losses = after.metrics.query("step == 40")["test_loss" if name == "boolean" else "train_loss"]
-        np.testing.assert_allclose(losses, expected.loss, rtol=1e-4)
+        last = after.metrics.query("step == 40")["test_loss" if name.startswith("boolean") else "train_loss"]
+        np.testing.assert_allclose(last, expected.loss, rtol=1e-4)
 
 
-def test_a_released_fingerprint_outlasts_new_fields_of_a_run_and_still_tells_a_changed_optimizer(tmp_path, monkeypatch):
-    name = "own-penalty-and-optimizer"
-    (released,) = json.loads((RELEASE / name / "config.json").read_text())["starts"]
+@pytest.mark.parametrize(("key", "flags"), [*((key, []) for key in COMMANDS), ("release-1/built-in", ["--layout=gpu"])])
+def test_a_released_folder_opens_and_resumes_as_the_release_would(key, flags, resume, tmp_path):
+    assert resume(key, *flags) == 0
+    assert_carried_on(*COMMANDS[key][:2], tmp_path)
+
+
+def test_a_released_boolean_sweep_opens_and_resumes_as_the_release_would(tmp_path):
+    copy = shutil.copytree(SECOND / "boolean-sweep", tmp_path / "boolean-sweep")
+    assert released_pieces.boolean_sweep(40, copy).swept == ("lr",)
+    assert_carried_on(SECOND, "boolean-sweep", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("key", "used", "change"),
+    [("release-1/own-penalty-and-optimizer", "adamw", {"b1": 0.5}), ("release-2/hyper", "sgd", {"nesterov": True})],
+)
+def test_a_released_fingerprint_outlasts_new_fields_of_a_run_and_still_tells_a_changed_optimizer(
+    key, used, change, resume, tmp_path, monkeypatch
+):
+    release, name, _ = COMMANDS[key]
+    (released,) = json.loads((release / name / "config.json").read_text())["starts"]
     if any(version(library) != released["versions"][library] for library in ("jax", "flax", "optax")):
         pytest.skip("fingerprints only compare within the same libraries")
     monkeypatch.setattr(job, "TRACED", (*job.TRACED, "delta"))
-    assert resume(name, tmp_path, "--steps=20") == 0
+    monkeypatch.setattr("canonrep_jax.runs.manifest.library_versions", lambda _: released["versions"])
+    assert resume(key, "--steps=20") == 0
     starts = json.loads((tmp_path / name / "config.json").read_text())["starts"]
     assert [start["fingerprints"] for start in starts] == [released["fingerprints"]] * 2
 
-    monkeypatch.setattr(optax, "adamw", partial(optax.adamw, b1=0.5))
-    command, *flags = COMMANDS[name].split()
-    assert cli.run(command, [*flags, f"--out={tmp_path / name}"]) == 2
+    monkeypatch.setattr(optax, used, partial(getattr(optax, used), **change))
+    assert resume(key) == 2
 
 
 def test_a_released_sweep_and_its_snapshots_open():
-    sweep = load(RELEASE / "sweep")
+    sweep = load(FIRST / "sweep")
     assert sweep.swept == ("lam",) and sweep.summary.status.tolist() == ["steps"] * 4
     run = sweep.run(lam=0.1)
     for step in (0, 20):
@@ -75,12 +115,13 @@ def test_a_released_sweep_and_its_snapshots_open():
 
 def test_a_program_that_uses_every_released_name_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    program = runpy.run_path(str(RELEASE / "program.py"), run_name="__main__")
+    program = runpy.run_path(str(FIRST / "program.py"), run_name="__main__")
     assert set(program["RELEASED"]) <= set(canonrep_jax.__all__)
 
 
-@pytest.mark.parametrize(("command", "flags"), json.loads((RELEASE / "flags.json").read_text()).items())
-def test_every_released_flag_is_still_there(command, flags, capsys):
+@pytest.mark.parametrize("key", FLAGS)
+def test_every_released_flag_is_still_there(key, capsys):
+    _, command, flags = FLAGS[key]
     assert cli.run(command, ["--help"]) == 0
     listed = capsys.readouterr().out.replace(",", " ").split()
     assert {f"--{flag}" for flag in flags.split()} <= set(listed)
