@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from canonrep_jax.settings.config import Config
     from canonrep_jax.settings.grid import grid
 
+    __version__: str
+
 __all__ = [
     "Analysis",
     "Batch",
@@ -57,6 +59,8 @@ _SUBPACKAGES = ("baseline", "boolean", "circuits", "plots")  # which have public
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("canonrep-jax")
     if name in _SUBPACKAGES:
         return import_module(f"{__name__}.{name}")
     for module, names in _MODULES.items():

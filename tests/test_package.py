@@ -2,8 +2,12 @@
 
 import subprocess
 import sys
+import tomllib
 
 from helpers import ROOT
+
+import canonrep_jax
+from canonrep_jax import cli
 
 
 def test_at_most_five_modules_lie_at_the_top_and_the_tests_mirror_the_rest():
@@ -16,3 +20,11 @@ def test_at_most_five_modules_lie_at_the_top_and_the_tests_mirror_the_rest():
 def test_the_subpackages_are_there_after_a_plain_import():
     script = "import canonrep_jax; assert canonrep_jax.boolean.analyze('x0*x1')['degree'] == 2"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_package_the_command_and_the_changelog_give_the_same_version(monkeypatch, capsys):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    monkeypatch.setattr(sys, "argv", ["canonrep", "--version"])
+    assert cli.main() == 0 and capsys.readouterr().out == f"canonrep {version}\n"
+    assert canonrep_jax.__version__ == version
+    assert (ROOT / "CHANGELOG.md").read_text().split("\n## ")[1].startswith(f"{version}\n")

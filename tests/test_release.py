@@ -93,7 +93,6 @@ def test_a_released_fingerprint_outlasts_new_fields_of_a_run_and_still_tells_a_c
     if any(version(library) != released["versions"][library] for library in ("jax", "flax", "optax")):
         pytest.skip("fingerprints only compare within the same libraries")
     monkeypatch.setattr(job, "TRACED", (*job.TRACED, "delta"))
-    monkeypatch.setattr("canonrep_jax.runs.manifest.library_versions", lambda _: released["versions"])
     assert resume(key, "--steps=20") == 0
     starts = json.loads((tmp_path / name / "config.json").read_text())["starts"]
     assert [start["fingerprints"] for start in starts] == [released["fingerprints"]] * 2

@@ -12,6 +12,7 @@ from typing import NoReturn
 
 from absl import logging
 
+import canonrep_jax
 from canonrep_jax.cli import flags
 from canonrep_jax.errors import CanonrepError, Interrupted, SettingError, UsageError
 
@@ -35,7 +36,8 @@ COMMANDS = {
 
 def usage() -> str:
     lines = [f"  {name:<17}{purpose}" for name, purpose in COMMANDS.items()]
-    return "\n".join(["usage: canonrep COMMAND [flags]", "", *lines, "", "canonrep COMMAND --help lists the flags."])
+    more = "canonrep COMMAND --help lists the flags, and canonrep --version gives the version."
+    return "\n".join(["usage: canonrep COMMAND [flags]", "", *lines, "", more])
 
 
 def silence_libraries() -> None:
@@ -90,6 +92,9 @@ def main() -> int:
         return run(command.replace("-", "_"), args)
     if command in ("--help", "-h", "help"):
         print(usage())
+        return 0
+    if command in ("--version", "-V", "version"):
+        print(f"canonrep {canonrep_jax.__version__}")
         return 0
     print(f"error: {command!r} is not one of the commands {', '.join(COMMANDS)}", file=sys.stderr)
     return 2

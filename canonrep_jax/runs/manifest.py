@@ -17,6 +17,7 @@ FILE = "config.json"
 FORMAT_VERSION = 1
 BEGINNING = b'{"format_version"'  # which tells a manifest that was cut short from someone else's file
 LIBRARIES = ("canonrep-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+TRACERS = ("jax", "flax", "optax")  # a fingerprint changes with their versions too, so it compares only within them
 
 Manifest = dict[str, Any]
 version = cache(metadata.version)
@@ -74,8 +75,7 @@ def library_versions(settings: dict[str, Any]) -> dict[str, str]:
 
 def changed_piece(stored: Manifest, fingerprints: dict[str, str]) -> str | None:
     """The first of the user's pieces that is not the one that the folder was trained with, as far as can be told."""
-    # A fingerprint also changes with the libraries, so only those made with the same versions compare.
-    starts = [each for each in stored["starts"] if each["versions"] == library_versions(stored["settings"])]
+    starts = [each for each in stored["starts"] if all(each["versions"].get(x) == version(x) for x in TRACERS)]
     differing = (name for each in starts for name, x in fingerprints.items() if each["fingerprints"].get(name) != x)
     return next(differing, None)
 
