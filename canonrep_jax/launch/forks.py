@@ -17,6 +17,7 @@ from canonrep_jax.runs.history import Arrays, section
 from canonrep_jax.runs.states import state_at
 from canonrep_jax.settings.condition import PIECES, Condition
 from canonrep_jax.settings.config import SETTINGS, Config
+from canonrep_jax.settings.method_settings import BEGINNING
 from canonrep_jax.settings.origin import run_id
 from canonrep_jax.settings.task_settings import split_of
 from canonrep_jax.tasks.spec import task_of
@@ -43,6 +44,9 @@ def check(config: Config, path: Path) -> None:
         if (was := getattr(trunk, name)) != (now := getattr(config, name)):
             differs = f"it has {was} classes" if name == "n" else f"its --{name} is {was}"
             raise SettingError("init_from", f"{origin.run} has another architecture: {differs}, not {now}")
+    for name in BEGINNING:
+        if getattr(trunk, name) != getattr(config, name):
+            raise SettingError(name, f"has no effect with a fork, which begins from the weights of {origin}")
     if not set(config.seeds) <= set(trunk.seeds):
         seeds = f"{trunk.seed} to {trunk.seeds[-1]}, not {config.seed} to {config.seeds[-1]}"
         raise SettingError("init_from", f"{origin.run} has the seeds {seeds}; see --seed and --num_seeds")
@@ -81,11 +85,12 @@ def beginning(condition: Condition, definition: StepDefinition) -> Beginning:
         raise SettingError("init_from", f"{folder} has another architecture: its weights are those of {model}")
 
     same_shapes = _shapes(section("opt_state", state), skip=1) == _shapes(section("opt_state", like))
+    trunks_optimizer = stored["custom"].get("optimizer", Config(init_from=origin).optimizer)
     if "step" not in state:
         why = "it is only a snapshot of the weights"
     elif origin.settings["backend"] != config.backend:
         why = "it has the other backend"
-    elif stored["custom"].get("optimizer") != condition.custom.get("optimizer"):
+    elif trunks_optimizer != condition.custom.get("optimizer", config.optimizer):
         why = "it has another optimizer"
     elif config.backend == "jax" and not same_shapes:
         why = "its optimizer keeps other arrays"
@@ -105,7 +110,8 @@ def warn_of_surprises(condition: Condition, why_fresh: str | None) -> None:
     if count := np.count_nonzero(before.train_mask & after.held_out):
         words.append(f"{origin.run} has trained on {count} of the pairs that seed {config.seed} of the fork holds out")
     for name, piece in manifest.read(Path(origin.run))["custom"].items():
-        if name not in condition.pieces and not PIECES[name].unused(vars(config), ()):
+        exchanged = name == "optimizer" and config.optimizer != Config.optimizer
+        if name not in condition.pieces and not exchanged and not PIECES[name].unused(vars(config), ()):
             words.append(f"{origin.run} has your {name} {piece}, which a fork has only if it is given again")
     for each in words:
         warnings.warn(each, stacklevel=1)

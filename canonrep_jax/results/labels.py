@@ -13,14 +13,17 @@ from canonrep_jax.results.summary import BOOLEAN, as_facts
 from canonrep_jax.runs import manifest
 from canonrep_jax.settings import hyper
 from canonrep_jax.settings.config import DEFAULTS, IDENTITY, OPTIONS, SETTINGS, Config
+from canonrep_jax.settings.method_settings import MOMENTUM
+from canonrep_jax.settings.situations import OWN_OPTIMIZER
 from canonrep_jax.tasks.groups.irreps import Irreps
 from canonrep_jax.tasks.spec import FOUND, title
 
 HEADLINE = ("task", "frac", "lam", "weight_decay")
 TEMPLATES = {"task": "{}", "p": "p = {}", "frac": "fraction {}", "lam": "λ = {}", "weight_decay": "weight decay {}"}
-TEMPLATES |= {"group": "in {}", "init_from": "fork of {}"}
+TEMPLATES |= {"group": "in {}", "init_from": "fork of {}", "embed_init": "{} start", "max_norm_of": "per {}"}
 DEPARTURES: tuple[str, ...] = ("architecture", "activation", "normalization", "loss")
 DEPARTURES += ("split", "train_mask", "label_noise", "lam_from", "lam_until", "cosine_steps")
+DEPARTURES += ("embed_init", "optimizer", "init_scale", "max_norm_of")
 OFF_AT_NONE = [name for name, declared in SETTINGS.items() if declared.none_is_off]
 ENDINGS = {
     "grokked": "every seed that did not diverge has grokked",
@@ -75,6 +78,14 @@ def phrase(facts: Mapping[Any, Any], names: Sequence[str]) -> str:
     )
 
 
+def _follows_from_optimizer(name: str, facts: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether it is a constant of the built-in optimizers that each run either lacks or has left at its default."""
+    if name == "optimizer" or name not in SETTINGS or OWN_OPTIMIZER not in SETTINGS[name].unused_with:
+        return False
+    defaults = [MOMENTUM.get(one["optimizer"]) if name == "momentum" else DEFAULTS[name] for one in facts]
+    return all(one[name] in (None, default) for one, default in zip(facts, defaults, strict=True))
+
+
 def describe(results: Sequence[Result]) -> tuple[str, list[str]]:
     """A title of what the results share, and for each a label of how it differs from the others."""
     facts = [_facts(result) for result in results]
@@ -82,6 +93,8 @@ def describe(results: Sequence[Result]) -> tuple[str, list[str]]:
     differing = [name for name in names if any(one.get(name) != facts[0].get(name) for one in facts)]
     if "task" in differing:  # V* follows from it
         differing = [name for name in differing if name not in ("modes", "structure")]
+    if "optimizer" in differing:  # and so does which constants a run has
+        differing = [name for name in differing if not _follows_from_optimizer(name, facts)]
     if 0 < sum(one.get("structure") == FOUND for one in facts) < len(facts):  # only it says where the modes are from
         differing = [*(name for name in differing if name not in ("modes", "structure")), "structure"]
     shared = [

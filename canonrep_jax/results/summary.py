@@ -44,7 +44,8 @@ def _columns(settings: Mapping[str, Any], custom: Mapping[str, str]) -> dict[str
     """`seed` is each row's own, so the setting of that name is `first_seed`."""
     facts = as_facts(settings)
     named = {"first_seed" if name == "seed" else name: _cell(value) for name, value in facts.items() if name != "out"}
-    return named | (dict(custom) if settings["task"] == BOOLEAN else {name: custom.get(name) for name in PIECES})
+    no_pieces = {} if settings["task"] == BOOLEAN else {name: None for name in PIECES if name not in named}
+    return named | no_pieces | dict(custom)
 
 
 def _is_boolean(entry: Mapping[str, Any]) -> bool:
@@ -134,6 +135,9 @@ def select(summary: pd.DataFrame, **settings: Any) -> pd.DataFrame:
             value = parsing.named(name, parsing.path, value).name  # the file itself may be gone
         elif name.startswith(hyper.PREFIX) and name in summary:
             value = value and parsing.named(name, hyper.number, value)
+        elif name == "optimizer":
+            value = parsing.named(name, PIECES[name].read, DEFAULTS[name] if value in (None, "auto") else value)
+            require_type(name, value, str, "text, as in the summary")
         elif name not in (*PIECES, "condition", "first_seed"):
             value = _cell(as_facts({name: named_setting(name, value)})[name])
         elif value is not None:

@@ -5,11 +5,24 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import partial
 from typing import Any, Self
 
+from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
 from canonrep_jax.settings import situations as when
-from canonrep_jax.settings.config import DEFAULTS, PIECES_TOPIC, SETTINGS, STATIC, Config, declaration
+from canonrep_jax.settings.config import DEFAULTS, PIECES_TOPIC, SETTINGS, STATIC, Config, declaration, preset_settings
 from canonrep_jax.settings.fields import Setting
+from canonrep_jax.settings.method_settings import OPTIMIZERS
 from canonrep_jax.tasks.spec import TABLE
+
+
+def _optimizer(given: Any) -> Any:
+    """A built-in one's name, or else the user's own. An import path has a colon or a dot."""
+    if not isinstance(given, str) or {":", "."} & set(given):
+        return given
+    try:
+        return SETTINGS["optimizer"].read(given)
+    except ValueError as error:
+        raise ValueError(f"{error}, nor your own as module:name") from None
+
 
 _piece = partial(Setting, default=None, read=lambda piece: piece, topic=PIECES_TOPIC)
 PIECES = {
@@ -17,7 +30,12 @@ PIECES = {
     "penalty": _piece(
         help="your loss term, in place of the canonical one", jax_only=True, unused_with=(when.NO_PENALTY,)
     ),
-    "optimizer": _piece(help="your optax optimizer", jax_only=True),
+    "optimizer": dataclasses.replace(
+        SETTINGS["optimizer"],
+        read=_optimizer,
+        help=f"{SETTINGS['optimizer'].help}; or your own optax optimizer, as module:name",
+        unused_with=(),
+    ),
     "metrics": _piece(help="your extra measurements", identity=False),
 }
 
@@ -32,6 +50,21 @@ def name_of(piece: Any) -> str:
 
 def identity_of(piece: Any) -> Hashable:
     return piece.strip() if isinstance(piece, str) else id(piece)
+
+
+def split_off_pieces(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The settings, and the user's own pieces. `optimizer` is a setting where it names a built-in one.
+
+    >>> split_off_pieces({"lam": 0, "optimizer": "Muon", "model": "idea:MLP", "penalty": None})
+    ({'lam': 0, 'optimizer': 'muon'}, {'model': 'idea:MLP'})
+    """
+    settings = {name: value for name, value in given.items() if name not in PIECES}
+    pieces = {name: given[name] for name in PIECES if given.get(name) is not None}
+    optimizer = parsing.named("optimizer", _optimizer, pieces.get("optimizer"))
+    if isinstance(optimizer, str) and optimizer in OPTIMIZERS:
+        settings["optimizer"] = optimizer
+        del pieces["optimizer"]
+    return settings, pieces
 
 
 def without_replaced(settings: Mapping[str, Any], pieces: Collection[str]) -> dict[str, Any]:
@@ -49,16 +82,20 @@ class Condition:
     @classmethod
     def of(cls, given: Config | Mapping[str, Any], **pieces: Any) -> Self:
         """From a config, or from a dict of settings, in which a preset and pieces of its own may stand too."""
-        if not isinstance(given, Config):
-            settings = dict(given)
-            pieces |= {name: settings.pop(name) for name in PIECES if name in settings}
+        if isinstance(given, Config):
+            settings, pieces = split_off_pieces(pieces)
+            config = dataclasses.replace(given, **settings) if settings else given
+        else:
+            settings, pieces = split_off_pieces(pieces | dict(given))
             preset = settings.pop("preset", None)
             for name in settings:
                 declaration(name)
             if settings.get("table") is not None and not str(settings.get("task", TABLE)).startswith(TABLE):
                 raise SettingError("table", f"is a task of its own, and cannot go with the task {settings['task']}")
-            given = Config(**settings) if preset is None else Config.from_preset(preset, **settings)
-        return cls(given, {name: pieces[name] for name in PIECES if pieces.get(name) is not None})
+            config = Config(**settings if preset is None else preset_settings(preset, settings, pieces))
+        if "optimizer" in pieces and config.optimizer != Config.optimizer:  # it takes the built-in one's place
+            config = dataclasses.replace(config, optimizer=Config.optimizer)
+        return cls(config, pieces)
 
     @classmethod
     def sharing(cls, given: Iterable[Config | Mapping[str, Any]], **pieces: Any) -> list[Self]:

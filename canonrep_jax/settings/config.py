@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
@@ -14,7 +14,7 @@ from canonrep_jax.settings import hyper, origin
 from canonrep_jax.settings import situations as when
 from canonrep_jax.settings.fields import Setting, declared_in, read_settings, setting
 from canonrep_jax.settings.method_settings import MethodSettings
-from canonrep_jax.settings.presets import PRESETS
+from canonrep_jax.settings.presets import PRESETS, with_preset
 from canonrep_jax.tasks.spec import FOUND
 
 MAX_WIDTH = 2**16
@@ -182,14 +182,12 @@ class Config(MethodSettings):
         """A named choice, with `settings` on top. Those of its own that they leave without an effect are dropped.
 
         "classic" is delayed grokking, "fast" the quickest found, and "nanda", "gromov" and "chughtai" are the set-ups
-        of those papers.
+        of those papers. With `lam=0`, none of them uses the task's group.
+
+        >>> Config.from_preset("fast").embed_init, Config.from_preset("fast", lam=0).embed_init
+        ('canonical', 'random')
         """
-        preset = dict(PRESETS[parsing.named("preset", choice(*PRESETS), name)])
-        own = {key: named_setting(key, x) if key in SETTINGS else x for key, x in settings.items()}
-        if own.get("table") or own.get("group"):
-            preset.pop("task", None)
-        merged = DEFAULTS | preset | own
-        return cls(**{key: x for key, x in preset.items() if not SETTINGS[key].unused(merged, ())} | own)
+        return cls(**preset_settings(name, settings))
 
     @property
     def options(self) -> frozenset[str]:
@@ -234,6 +232,12 @@ def with_absent(stored: Mapping[str, Any]) -> dict[str, Any]:
 def named_setting(name: str, value: Any) -> Any:
     """One setting on its own, checked and in its normal form."""
     return parsing.named(name, declaration(name).normal_form, value)
+
+
+def preset_settings(name: Any, given: Mapping[str, Any], pieces: Collection[str] = ()) -> dict[str, Any]:
+    """A preset's settings, with the given ones on top."""
+    own = {key: named_setting(key, value) if key in SETTINGS else value for key, value in given.items()}
+    return with_preset(parsing.named("preset", choice(*PRESETS), name), own, SETTINGS, pieces)
 
 
 def like_setting(name: str, topic: str = "") -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.settings import hyper
-from canonrep_jax.settings.condition import PIECES, identity_of
+from canonrep_jax.settings.condition import PIECES, identity_of, split_off_pieces
 from canonrep_jax.settings.config import DEFAULTS, SETTINGS, declaration
-from canonrep_jax.settings.presets import PRESETS
+from canonrep_jax.settings.presets import PRESETS, with_preset
 from canonrep_jax.tasks.array_files import is_array
 from canonrep_jax.tasks.tokens import CLOSING
 
@@ -84,7 +84,7 @@ def _items(name: str, value: Any) -> list[Any]:
 
 def _reader(name: str) -> Callable[[Any], Any]:
     if name in PIECES:
-        return lambda piece: None if isinstance(piece, str) and piece.lower() == "auto" else piece
+        return lambda piece: None if isinstance(piece, str) and piece.lower() == "auto" else PIECES[name].read(piece)
     return parsing.choice(*PRESETS) if name == "preset" else declaration(name).normal_form
 
 
@@ -110,8 +110,10 @@ def values_of(name: str, value: Any) -> list[Any]:
 
 
 def _has_effect(name: str, cell: dict[str, Any]) -> bool:
-    settings = DEFAULTS | PRESETS.get(cell.get("preset", ""), {}) | cell
-    return not (SETTINGS | PIECES)[name].unused(settings, [piece for piece in PIECES if cell.get(piece) is not None])
+    settings, pieces = split_off_pieces(cell)
+    if preset := settings.pop("preset", None):
+        settings = with_preset(preset, settings, SETTINGS, pieces)
+    return not (SETTINGS | PIECES)[name].unused(DEFAULTS | settings, pieces)
 
 
 def grid(**settings: Any) -> list[dict[str, Any]]:
@@ -128,7 +130,7 @@ def grid(**settings: Any) -> list[dict[str, Any]]:
         factors = " × ".join(f"{len(values)} {name}" for name, values in lists.items() if values[1:])
         raise UsageError(f"the grid has {size:,} conditions ({factors}), over the limit of {MAX_CONDITIONS:,}")
     cells = [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
-    for name in (name for name in (*PIECES, *SETTINGS) if name in lists):
+    for name in (name for name in PIECES | SETTINGS if name in lists):
         effective = [_has_effect(name, cell) for cell in cells]
         if any(effective):  # or else the choice is a mistake, and is left in to be refused
             cells = [

@@ -12,10 +12,15 @@ from canonrep_jax.settings import situations as when
 from canonrep_jax.settings.fields import setting
 from canonrep_jax.settings.task_settings import TaskSettings
 
+OPTIMIZERS = ("adamw", "muon", "lion", "sgd")
+MOMENTUM = {"muon": 0.95, "sgd": 0.0}  # of those that have one, by default
+BEGINNING = ("embed_init", "init_scale")  # the settings that act on the initial weights alone
+
 penalty_setting = partial(setting, topic="The penalty")
 switch_setting = partial(penalty_setting, step="traced", jax_only=True, unused_with=(when.NO_PENALTIES,))
 optimizer_setting = partial(setting, topic="The optimizer")
-adam_setting = partial(optimizer_setting, step="static", jax_only=True, unused_with=(when.OWN_OPTIMIZER,))
+built_in_setting = partial(optimizer_setting, step="static", jax_only=True, unused_with=(when.OWN_OPTIMIZER,))
+beta_setting = partial(built_in_setting, unused_with=(when.OWN_OPTIMIZER, when.SGD))
 rival_setting = partial(setting, topic="Rival methods", jax_only=True)
 
 
@@ -39,6 +44,13 @@ class MethodSettings(TaskSettings):
         optional=True,
         jax_only=True,
     )
+    embed_init: str = penalty_setting(
+        "random",
+        choice("random", "canonical"),
+        "random, or canonical to start the elements' embeddings and the readout inside the subspace",
+        step="static",
+        unused_with=(when.OWN_MODEL,),
+    )
     readout_lam: float = penalty_setting(
         0.0,
         non_negative,
@@ -56,13 +68,14 @@ class MethodSettings(TaskSettings):
         None, integer(1), "the step at which they are switched off (default: never)", none_is_off=True
     )
 
+    optimizer: str = built_in_setting("adamw", choice(*OPTIMIZERS), "adamw, muon, lion or sgd")
     lr: float = optimizer_setting(
         1e-3, positive, "the learning rate after warm-up", step="traced", unused_with=(when.READY_MADE_OPTIMIZER,)
     )
     weight_decay: float | None = optimizer_setting(
         None,
         non_negative,
-        "AdamW's weight decay (auto: 0 with the penalty, 0.01 without)",
+        "the decoupled weight decay, as in AdamW (auto: 0 with the penalty, 0.01 without)",
         step="traced",
         unused_with=(when.READY_MADE_OPTIMIZER,),
         auto=lambda config: 0.0 if config.lam else 0.01,
@@ -82,12 +95,21 @@ class MethodSettings(TaskSettings):
         step="static",
         jax_only=True,
     )
-    warmup_steps: int = adam_setting(50, integer(0), "the steps in which the learning rate rises from zero")
-    cosine_steps: int = adam_setting(0, integer(0), "the step by which a cosine takes it to zero again; 0 keeps it")
-    clip_norm: float = adam_setting(1.0, non_negative, "the gradient's largest norm; 0 turns clipping off")
-    beta1: float = adam_setting(0.9, share("[0, 1)"), "the decay of Adam's first moment")
-    beta2: float = adam_setting(0.98, share("[0, 1)"), "the decay of Adam's second moment")
-    adam_eps: float = adam_setting(1e-6, positive, "Adam's ε")
+    warmup_steps: int = built_in_setting(50, integer(0), "the steps in which the learning rate rises from zero")
+    cosine_steps: int = built_in_setting(0, integer(0), "the step by which a cosine takes it to zero again; 0 keeps it")
+    clip_norm: float = built_in_setting(1.0, non_negative, "the gradient's largest norm; 0 turns clipping off")
+    beta1: float = beta_setting(0.9, share("[0, 1)"), "β₁ of Adam, also where muon uses it, and of lion")
+    beta2: float = beta_setting(0.98, share("[0, 1)"), "β₂ of the same")
+    adam_eps: float = built_in_setting(
+        1e-6, positive, "the ε of Adam and of muon", unused_with=(when.OWN_OPTIMIZER, when.LION, when.SGD)
+    )
+    momentum: float | None = built_in_setting(
+        None,
+        share("[0, 1)"),
+        "the momentum of muon or of sgd (auto: 0.95 for muon, 0 for sgd)",
+        unused_with=(when.OWN_OPTIMIZER, when.ADAMW, when.LION),
+        auto=lambda config: MOMENTUM.get(config.optimizer),
+    )
 
     grokfast: float = rival_setting(
         0.0,
@@ -116,6 +138,23 @@ class MethodSettings(TaskSettings):
         step="static",
         optional=True,
         unused_with=(when.SQUARED_ERROR,),
+    )
+    init_scale: float = rival_setting(
+        1.0, positive, "Omnigrok: the factor on all initial weights", step="traced", jax_only=False
+    )
+    max_norm: float = rival_setting(
+        0.0,
+        non_negative,
+        "a limit on the hidden matrices, to which they are scaled back after each step; 0 sets none",
+        step="traced",
+        optional=True,
+    )
+    max_norm_of: str = rival_setting(
+        "matrix",
+        choice("matrix", "row", synonyms={"matrices": "matrix", "rows": "row"}),
+        "what it limits: each matrix, to that multiple of its initial norm, or each row, to that norm",
+        step="static",
+        unused_with=(when.NO_LIMIT,),
     )
 
     def _check_schedules(self) -> None:

@@ -104,6 +104,7 @@ def with_inherited(given: dict[str, Any], declared: Mapping[str, Setting]) -> di
     }
     outdated = {"modes"} if changed & {*NAMES_THE_TASK, "p", "delta"} else set()
     outdated |= set(NAMES_THE_TASK) if changed & {"task", "table"} else set()
+    outdated |= {"momentum"} if "optimizer" in changed else set()
     outdated |= {"steps"} if held["steps"] <= origin.step else set()
     held = {name: x for name, x in held.items() if name not in outdated and x is not None}
     merged = {name: x.default for name, x in declared.items()} | held | own

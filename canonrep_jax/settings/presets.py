@@ -1,6 +1,10 @@
 """Named choices of settings. docs/models.md says where each of the published set-ups departs from its source."""
 
+from collections.abc import Collection, Mapping
 from typing import Any
+
+from canonrep_jax.settings.fields import Setting
+from canonrep_jax.settings.method_settings import BEGINNING
 
 # What the three published set-ups share: plain full-batch AdamW in float32, with PyTorch's ε and no penalty.
 _PUBLISHED: dict[str, Any] = {"lam": 0.0, "batch_size": "full", "clip_norm": 0.0, "adam_eps": 1e-8, "warmup_steps": 0}
@@ -8,7 +12,9 @@ _PUBLISHED |= {"dropout": 0.0, "normalization": "none", "dtype": "float32"}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "classic": {"task": "add", "frac": 0.3, "lam": 0.0},
-    "fast": {"lam": 0.01, "embed_lam": 10, "lr": 3e-3, "batch_size": 128, "d_model": 64, "d_ff": 128, "dropout": 0},
+    "fast": {"lam": 0.01, "embed_lam": 10, "embed_init": "canonical"}
+    | {"optimizer": "muon", "lr": 5e-3, "weight_decay": 0.3, "batch_size": 128}
+    | {"d_model": 64, "d_ff": 128, "dropout": 0, "eval_every": 50},
     "nanda": _PUBLISHED
     | {"architecture": "nanda", "num_layers": 1, "tied": False, "activation": "relu", "loss": "exact_cross_entropy"}
     | {"task": "add", "frac": 0.3, "weight_decay": 1.0, "warmup_steps": 10, "steps": 40_000},
@@ -19,3 +25,24 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"architecture": "chughtai", "d_model": 256, "d_ff": 128, "activation": "relu"}
     | {"task": "symmetric:5", "frac": 0.4, "weight_decay": 1.0, "steps": 250_000, "eval_every": 1000},
 }
+USES_THE_GROUP = ("embed_lam", "readout_lam", "embed_init")  # besides λ
+
+
+def with_preset(
+    name: str, own: Mapping[str, Any], declared: Mapping[str, Setting], pieces: Collection[str] = ()
+) -> dict[str, Any]:
+    """The user's `own` settings, and those of the preset that still have an effect beside them and their `pieces`.
+
+    A control has a λ of 0 or a scrambled subspace. The preset then makes no other use of the group either.
+    """
+    defaults = {key: setting.default for key, setting in declared.items()}
+    preset = dict(PRESETS[name])
+    asked = defaults | preset | own
+    if asked["lam"] == 0 or asked["regularizer"] == "scrambled":
+        preset |= {key: defaults[key] for key in USES_THE_GROUP if key in preset}  # so that no fork inherits them
+    if asked["table"] or asked["group"]:
+        preset.pop("task", None)
+    if asked["init_from"]:
+        preset = {key: value for key, value in preset.items() if key not in BEGINNING}
+    merged = defaults | preset | own
+    return {key: value for key, value in preset.items() if not declared[key].unused(merged, pieces)} | dict(own)

@@ -16,6 +16,10 @@ def _is_modular(settings: Mapping[str, Any]) -> bool:
     return (task in OPERATIONS or is_formula(task)) and not (settings["table"] or settings["group"])
 
 
+def _optimizer(name: str) -> Situation:
+    return Situation(f"the optimizer {name}", lambda settings, _: settings["optimizer"] == name, replaced=True)
+
+
 GROUP = Situation("a group or a table", lambda settings, _: not _is_modular(settings))
 OWN_STRUCTURE = Situation(
     "a task that has a group of its own",
@@ -33,6 +37,7 @@ NO_PENALTIES = Situation(
 )
 NO_PENALTY = Situation("a lam of 0", lambda settings, _: settings["lam"] == 0)
 NO_GROKFAST = Situation("a grokfast of 0", lambda settings, _: not settings["grokfast"])
+NO_LIMIT = Situation("a max_norm of 0", lambda settings, _: not settings["max_norm"])
 NO_EARLY_STOP = Situation("--nostop_early", lambda settings, _: not settings["stop_early"])
 TORCH = Situation("the torch backend", lambda settings, _: settings["backend"] == "torch", replaced=True)
 MLP = Situation("an MLP", lambda settings, _: settings["architecture"] in MLPS, replaced=True)
@@ -41,6 +46,7 @@ SQUARED_ERROR = Situation("the squared error", lambda settings, _: settings["los
 OWN_MODEL = Situation("your own model", lambda _, pieces: "model" in pieces, replaced=True)
 OWN_PENALTY = Situation("your own penalty", lambda _, pieces: "penalty" in pieces, replaced=True)
 OWN_OPTIMIZER = Situation("your own optimizer", lambda _, pieces: "optimizer" in pieces, replaced=True)
+ADAMW, LION, SGD = _optimizer("adamw"), _optimizer("lion"), _optimizer("sgd")
 READY_MADE_OPTIMIZER = Situation(
     "a ready-made optimizer (pass a function of learning_rate and weight_decay instead)",
     lambda _, pieces: READY_MADE in pieces,

@@ -20,7 +20,7 @@ from canonrep_jax.tasks.task import Task
 from canonrep_jax.theory.search import choose_modes
 from canonrep_jax.training import packing
 from canonrep_jax.training.custom_optimizer import hyper_taken_by
-from canonrep_jax.training.optimizer import AdamW
+from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import REGULARIZERS, WEIGHT_PENALTIES
 from canonrep_jax.training.step import RunInputs, StepDefinition
 
@@ -59,12 +59,14 @@ def resolve(config: Config, preferred: Mapping[str, Any], peers: int = 0) -> tup
 
 
 def check_penalties(config: Config, task: Task, own_penalty: bool) -> None:
-    """The built-in ones need a subspace that leaves something out."""
+    """The built-in ones, and the canonical start, need a subspace that leaves something out."""
     if config.spec.searched:
         return
     on = [lam for lam in ("lam", *WEIGHT_PENALTIES) if getattr(config, lam) and not (lam == "lam" and own_penalty)]
     for lam in on:
         config.spec.require_group(lam, "the penalty", f"train it with --{lam}=0, ")
+    if config.embed_init == "canonical" and not config.init_from:
+        config.spec.require_group("embed_init", "the canonical start", "train it with --embed_init=random, ")
     if on and task.irreps.mask(config.modes or ()).sum() == task.n - 1:
         warnings.warn(f"the subspace holds every mode of the {task.n} classes, so the penalty is zero", stacklevel=3)
 
@@ -75,9 +77,11 @@ def define_step(config: Config, pieces: Mapping[str, Any]) -> StepDefinition:
         config.pairs_per_step,
         config.batch_size == "full",
         REGULARIZERS[config.regularizer],
-        AdamW(*(getattr(config, field.name) for field in dataclasses.fields(AdamW))),
+        Optimizer(*(getattr(config, field.name) for field in dataclasses.fields(Optimizer))),
         loss=config.loss,
         options=config.options,
+        embed_init=config.embed_init,
+        max_norm_of=config.max_norm_of,
         optimizer_hyper=hyper_taken_by(pieces["optimizer"], config) if "optimizer" in pieces else (),
     )
     return dataclasses.replace(built_in, **pieces)

@@ -1,5 +1,7 @@
-"""The built-in optimizer. By default it is that of Appendix C."""
+"""The built-in optimizers, from optax. The default is that of Appendix C."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,25 +9,59 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import ArrayLike
+from jaxtyping import Array, ArrayLike, Float
 
+from canonrep_jax.models.roles import hidden_matrices
 from canonrep_jax.settings.config import Config
+
+MUON_RMS = 0.2  # of its updates: about AdamW's, so that one rate and one decay serve both
+
+
+def as_one_vector(tree: Any) -> Float[Array, " weights"]:
+    return ravel_pytree(tree)[0]
+
+
+def as_stacks(tree: Any) -> tuple[list[Float[Array, "_ short long"]], Float[Array, " rest"]]:
+    """The hidden matrices stacked by shape, and the rest as one vector. Muon treats a matrix and its transpose alike."""
+    by_shape, rest = defaultdict(list), []
+    for w, hidden in zip(jax.tree.leaves(tree), jax.tree.leaves(hidden_matrices(tree)), strict=True):
+        if hidden:
+            wide = w.T if w.shape[0] > w.shape[1] else w
+            by_shape[wide.shape].append(wide)
+        else:
+            rest.append(w)
+    return [jnp.stack(matrices) for matrices in by_shape.values()], as_one_vector(rest) if rest else None
+
+
+def joined(rule: optax.GradientTransformation, join: Callable[[Any], Any]) -> optax.GradientTransformation:
+    """The rule on a few joined arrays, which needs a few kernels where each of the model's arrays would need its own.
+
+    The weights stay apart, since joining them would copy them all twice in each step.
+    """
+
+    def update(grads: Any, state: optax.OptState, params: Any = None) -> tuple[Any, optax.OptState]:
+        arrays, take_apart = jax.vjp(join, grads)  # joining only moves entries, so its transpose moves them back
+        with jax.default_matmul_precision("highest"):
+            direction, state = rule.update(arrays, state, arrays)
+        # Without the barrier, XLA works the direction out again for each array that takes a part of it.
+        direction, state = jax.lax.optimization_barrier((direction, state))
+        return take_apart(direction)[0], state
+
+    return optax.GradientTransformation(lambda params: rule.init(join(params)), update)
 
 
 @dataclass(frozen=True)
-class AdamW:
-    """Clipping, then AdamW on all parameters, after a linear warm-up from zero. Each field is a setting.
+class Optimizer:
+    """Clipping, the optimizer's direction, the decay, and the rate with its schedule. Each field is a setting."""
 
-    The norm and Adam's moments are those of one long vector, which needs a few kernels where each array would need its
-    own. The weights stay apart, since joining them would copy them all twice in each step.
-    """
-
+    optimizer: str = Config.optimizer
     warmup_steps: int = Config.warmup_steps
     cosine_steps: int = Config.cosine_steps
     clip_norm: float = Config.clip_norm
     beta1: float = Config.beta1
     beta2: float = Config.beta2
     adam_eps: float = Config.adam_eps
+    momentum: float | None = Config.momentum
 
     def share_of_rate(self, step: ArrayLike) -> ArrayLike:
         share = jnp.minimum(step / self.warmup_steps, 1) if self.warmup_steps else 1.0
@@ -34,18 +70,38 @@ class AdamW:
         decay = optax.cosine_decay_schedule(1.0, self.cosine_steps - self.warmup_steps)
         return share * decay(jnp.maximum(step - self.warmup_steps, 0))
 
-    def __call__(self, learning_rate: ArrayLike, weight_decay: ArrayLike) -> optax.GradientTransformation:
+    def clipped(self, rule: optax.GradientTransformation) -> optax.GradientTransformation:
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
-        adam = optax.scale_by_adam(self.beta1, self.beta2, self.adam_eps)
 
-        def clipped_adam(grads: Any, state: optax.OptState, params: Any) -> tuple[Any, optax.OptState]:
-            vector, unravel = ravel_pytree(grads)
-            direction, state = adam.update(clip.update(vector, optax.EmptyState())[0], state)
-            # Without the barrier, XLA works the direction out again for each array that takes a part of it.
-            direction, state = jax.lax.optimization_barrier((direction, state))
-            return unravel(direction), state
+        def update(grads: Any, state: optax.OptState, params: Any = None) -> tuple[Any, optax.OptState]:
+            return rule.update(clip.update(grads, optax.EmptyState())[0], state, params)
 
-        as_one_vector = optax.GradientTransformation(lambda params: adam.init(ravel_pytree(params)[0]), clipped_adam)
+        return optax.GradientTransformation(rule.init, update)
+
+    def muon(self) -> optax.GradientTransformation:
+        """Muon on the stacks and Adam on the rest, both with Nesterov's momentum. At a rate of -1, it is a direction."""
+        axes = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
+        return optax.contrib.muon(
+            learning_rate=-1.0,
+            beta=self.momentum,
+            eps=self.adam_eps,
+            adam_b1=self.beta1,
+            adam_b2=self.beta2,
+            muon_weight_dimension_numbers=(axes, None),
+            consistent_rms=MUON_RMS,
+        )
+
+    def direction(self) -> optax.GradientTransformation:
+        if self.optimizer == "muon":
+            return joined(self.clipped(self.muon()), as_stacks)
+        rules = {
+            "adamw": optax.scale_by_adam(self.beta1, self.beta2, self.adam_eps),
+            "lion": optax.scale_by_lion(self.beta1, self.beta2),
+            "sgd": optax.trace(self.momentum) if self.momentum else optax.identity(),
+        }
+        return joined(self.clipped(rules[self.optimizer]), as_one_vector)
+
+    def __call__(self, learning_rate: ArrayLike, weight_decay: ArrayLike) -> optax.GradientTransformation:
         rate = optax.scale_by_learning_rate(lambda step: learning_rate * self.share_of_rate(step))
-        adamw = optax.chain(as_one_vector, optax.add_decayed_weights(weight_decay), rate)
-        return optax.chain(optax.identity(), adamw)  # this nesting gives the state its names in the checkpoints
+        rule = optax.chain(self.direction(), optax.add_decayed_weights(weight_decay), rate)
+        return optax.chain(optax.identity(), rule)  # this nesting gives the state its names in the checkpoints

@@ -1,4 +1,6 @@
-"""The built-in penalties: on the logits or the features (`--regularizer`), and on the weights."""
+"""The uses of the subspace: a penalty on the logits, the features or the weights, and a start inside it."""
+
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ from jaxtyping import Array, Float
 
 from canonrep_jax.measure.batch import Batch
 from canonrep_jax.measure.deviation import decompose, energy, exact_matmul
+from canonrep_jax.models.roles import PER_ELEMENT
 
 RIDGE = 1e-6  # keeps the Gram matrix invertible when the subspace has more dimensions than the features
 
@@ -55,3 +58,17 @@ def readout_penalty(batch: Batch) -> Float[Array, ""]:
 
 
 WEIGHT_PENALTIES = {"embed_lam": embedding_penalty, "readout_lam": readout_penalty}  # by the setting that weighs each
+
+
+def canonical_start(params: dict[str, Any], P: Float[Array, "n n"]) -> dict[str, Any]:
+    """E ← P E √(n / dim V*), for the elements' embeddings and the readout. The factor keeps their expected size.
+
+    A seed that has found no group has no subspace, and keeps its weights.
+    """
+    n, dimension = len(P), jnp.trace(P)
+
+    def inside(table: Float[Array, "tokens d"]) -> Float[Array, "tokens d"]:
+        elements = exact_matmul(P, table[:n]) * jnp.sqrt(n / dimension)
+        return jnp.where(dimension > 0, jnp.concatenate([elements, table[n:]]), table)
+
+    return params | {name: inside(params[name]) for name in PER_ELEMENT if name in params}

@@ -8,6 +8,7 @@ import optax
 from jaxtyping import Array, ArrayLike
 
 from canonrep_jax.measure.deviation import Logits
+from canonrep_jax.models.roles import FLAX_MATRIX, hidden_matrices, name_of
 
 TINY = 1e-30  # for weights or gradients that are all zero
 
@@ -31,6 +32,31 @@ def orthograd() -> optax.GradientTransformation:
         return across * (jnp.linalg.vector_norm(g) / (jnp.linalg.vector_norm(across) + TINY))
 
     return optax.stateless(lambda grads, params: jax.tree.map(project, grads, params))
+
+
+def matrix_norms(params: Any) -> Any:
+    """The Frobenius norm of each hidden matrix, and None in the place of any other array."""
+    return jax.tree.map(lambda w, hidden: jnp.linalg.norm(w) if hidden else None, params, hidden_matrices(params))
+
+
+def _within(w: Array, limit: ArrayLike, axis: int | None) -> Array:
+    norm = jnp.linalg.vector_norm(w, axis=axis, keepdims=True)
+    return w * jnp.where(norm > limit, limit / norm, 1)
+
+
+def limit_matrices(params: Any, multiple: ArrayLike, initial_norms: Any) -> Any:
+    """Scale back each hidden matrix that has grown past this multiple of its initial norm."""
+    return jax.tree.map(lambda w, norm: w if norm is None else _within(w, multiple * norm, None), params, initial_norms)
+
+
+def limit_rows(params: Any, limit: ArrayLike) -> Any:
+    """Scale back each row of a hidden matrix, which is the weights into one output, that is longer than the limit."""
+
+    def limited(path: jax.tree_util.KeyPath, w: Array, hidden: bool) -> Array:
+        inputs = 0 if name_of(path) == FLAX_MATRIX else 1
+        return _within(w, limit, inputs) if hidden else w
+
+    return jax.tree.map_with_path(limited, params, hidden_matrices(params))
 
 
 def stablemax_logits(logits: Logits) -> Logits:

@@ -15,8 +15,8 @@ from canonrep_jax.measure.deviation import cross_entropy, decompose, exact_loss,
 from canonrep_jax.models.initial_weights import initial_weights
 from canonrep_jax.models.transformer import Transformer, tokenize
 from canonrep_jax.training import rivals
-from canonrep_jax.training.optimizer import AdamW
-from canonrep_jax.training.penalties import WEIGHT_PENALTIES, canonical_penalty
+from canonrep_jax.training.optimizer import Optimizer
+from canonrep_jax.training.penalties import WEIGHT_PENALTIES, canonical_penalty, canonical_start
 
 SOWN = ("features", "readout", "embedding")  # what a model may show of itself
 LOSSES = {"cross_entropy": cross_entropy, "exact_cross_entropy": exact_loss, "squared_error": squared_error}
@@ -42,6 +42,7 @@ class State(NamedTuple):
     step: Any
     params: Any
     opt_state: Any
+    initial_norms: Any = None  # of the hidden matrices, only where --max_norm is a multiple of them
 
 
 class StepMetrics(NamedTuple):
@@ -60,10 +61,12 @@ class StepDefinition:
     batch_size: int
     full_batch: bool = False
     penalty: Callable[[Batch], Array] = canonical_penalty
-    optimizer: Callable[..., optax.GradientTransformation] = field(default_factory=AdamW)
+    optimizer: Callable[..., optax.GradientTransformation] = field(default_factory=Optimizer)
     metrics: Callable[[Batch], Mapping[str, Any]] = lambda batch: {}
     loss: str = "cross_entropy"
     options: frozenset[str] = frozenset()  # `Config.options`
+    embed_init: str = "random"
+    max_norm_of: str = "matrix"
     optimizer_hyper: tuple[str, ...] = ()  # those of the user's hyperparameters that their optimizer takes
 
     def objective(self, run: RunInputs, batch: Batch) -> tuple[Float[Array, ""], StepMetrics]:
@@ -92,6 +95,17 @@ class StepDefinition:
         optimizer = self.optimizer(learning_rate=run.settings["lr"], weight_decay=run.settings["weight_decay"], **hyper)
         return optax.chain(*chosen, optimizer) if chosen else optimizer
 
+    @property
+    def keeps_initial_norms(self) -> bool:
+        return "max_norm" in self.options and self.max_norm_of == "matrix"
+
+    def within_limits(self, run: RunInputs, params: Any, initial_norms: Any) -> Any:
+        if "max_norm" not in self.options:
+            return params
+        if self.max_norm_of == "row":
+            return rivals.limit_rows(params, run.settings["max_norm"])
+        return rivals.limit_matrices(params, run.settings["max_norm"], initial_norms)
+
 
 def run_keys(run: RunInputs) -> Array:
     """The keys for the initial weights and for training."""
@@ -104,7 +118,11 @@ def init(definition: StepDefinition, run: RunInputs) -> State:
         params = initial_weights(model, key)
     else:
         params = model.init(key, tokenize(run.pairs[:1], len(run.basis)), train=False)["params"]
-    return State(jnp.zeros((), jnp.int32), params, definition.update_rule(run).init(params))
+    if definition.embed_init == "canonical":
+        params = canonical_start(params, projector(run.basis, run.subspace))
+    params = optax.tree.scale(run.settings["init_scale"], params)
+    norms = rivals.matrix_norms(params) if definition.keeps_initial_norms else None
+    return State(jnp.zeros((), jnp.int32), params, definition.update_rule(run).init(params), norms)
 
 
 def draw(definition: StepDefinition, run: RunInputs, step: Int[Array, ""]) -> tuple[Int[Array, " batch"], Array]:
@@ -155,7 +173,8 @@ def step(definition: StepDefinition, run: RunInputs, P: Float[Array, "n n"], sta
 
     grads, info = jax.grad(loss, has_aux=True)(state.params)
     updates, opt_state = definition.update_rule(run).update(grads, state.opt_state, state.params)
-    return State(state.step + 1, optax.apply_updates(state.params, updates), opt_state), info
+    params = definition.within_limits(run, optax.apply_updates(state.params, updates), state.initial_norms)
+    return state._replace(step=state.step + 1, params=params, opt_state=opt_state), info
 
 
 def advance(

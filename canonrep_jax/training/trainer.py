@@ -60,16 +60,20 @@ class BaseTrainer(ABC):
         return trainer
 
     def start(self, saved: Sequence[Arrays | None], poll: Callable[[float], None]) -> None:
-        stacks, states = self.stacks, {i: state for i, state in enumerate(saved) if state}
-        new = [i for i in self.everyone if i not in states]
+        stacks, states = self.stacks, {i: state or {} for i, state in enumerate(saved)}
+        incomplete = [i for i, state in states.items() if not self.is_complete(state)]
         runs = [run_inputs(*member) for member in self.members]
-        self.programs.compile(runs[0], (*self.needs, "init") if new else self.needs, poll)
+        self.programs.compile(runs[0], (*self.needs, "init") if incomplete else self.needs, poll)
         self.runs = stacks.split(runs)
-        states |= {i: to_arrays(jax.device_get(self.programs["init"](runs[i]))) for i in new}
+        states |= {i: to_arrays(jax.device_get(self.programs["init"](runs[i]))) | states[i] for i in incomplete}
         states |= {i: self.with_fresh_optimizer(runs[i], state) for i, state in states.items() if FRESH in state}
         self.steps = np.array([states[i]["step"] for i in self.everyone], np.int32)
         self.diverged = np.array([states[i].get("diverged", False) for i in self.everyone])
         self.load([states[i] for i in self.everyone])
+
+    def is_complete(self, state: Arrays) -> bool:
+        """A new run has no state. A fork may lack the norms that its seed's weights had at step 0."""
+        return bool(section("initial_norms", state) if self.programs.definition.keeps_initial_norms else state)
 
     def evaluate(self, runs: Sequence[int], poll: Callable[[float], None]) -> Arrays:
         size, params, members = self.stacks.size, self.params(), self.stacks.group(self.members)

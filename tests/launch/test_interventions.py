@@ -11,7 +11,7 @@ from helpers import TINY, as_flags, assert_same_run, contents, tiny
 from canonrep_jax import CanonrepError, cli, grid, load, make_task, sweep, train
 from canonrep_jax.launch import sweep_plan
 from canonrep_jax.settings.condition import Condition
-from canonrep_jax.training.optimizer import AdamW
+from canonrep_jax.training.optimizer import Optimizer
 
 RANDOM = np.random.default_rng(0)
 TABLE, MASK = RANDOM.integers(12, size=(12, 12)), RANDOM.random((12, 12)) < 0.5
@@ -114,7 +114,7 @@ def test_the_optimizers_settings_against_optax(warmup, clip):
     schedule = optax.warmup_cosine_decay_schedule(0, 0.1, warmup, 8)
     adamw = optax.adamw(schedule, b1=0.5, b2=0.7, eps=1e-2, weight_decay=0.3)
     theirs = optax.chain(optax.clip_by_global_norm(clip or np.inf), adamw)
-    ours, weights = AdamW(warmup, 8, clip, 0.5, 0.7, 1e-2)(0.1, 0.3), jnp.ones(3)
+    ours, weights = Optimizer("adamw", warmup, 8, clip, 0.5, 0.7, 1e-2)(0.1, 0.3), jnp.ones(3)
     states = [each.init(weights) for each in (ours, theirs)]
     for gradient in np.random.default_rng(0).normal(size=(10, 3)).astype("float32"):
         updates, states = zip(

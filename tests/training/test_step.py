@@ -11,7 +11,7 @@ from canonrep_jax.cli import flags, grok
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.measure.deviation import projector
 from canonrep_jax.training import job
-from canonrep_jax.training.optimizer import AdamW
+from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.step import advance, draw, init, step
 from canonrep_jax.training.trainer import JaxTrainer
 
@@ -52,7 +52,7 @@ def test_batches_cover_the_training_pairs_and_no_others():
 
 def test_optimizer_is_appendix_cs():
     """Against AdamW written out, through the warm-up, with gradients on both sides of the clipping norm."""
-    optimizer, rng = AdamW()(0.01, 0.5), np.random.default_rng(0)
+    optimizer, rng = Optimizer()(0.01, 0.5), np.random.default_rng(0)
     w = expected = np.array([1.0, -2.0], np.float32)
     state, m, v, update = optimizer.init(w), 0, 0, jax.jit(optimizer.update)
     for t in range(1, 61):

@@ -11,8 +11,8 @@ import pandas as pd
 from canonrep_jax import Result, Sweep
 from canonrep_jax.results.medians import by_condition
 from canonrep_jax.results.summary import ENDED
-from canonrep_jax.settings.condition import PIECES
-from canonrep_jax.settings.config import OPTIONS
+from canonrep_jax.settings.config import DEFAULTS, OPTIONS
+from canonrep_jax.settings.method_settings import BEGINNING
 
 PAPERS_DECAY = 0.01
 PAPERS_LAM = 0.1
@@ -20,7 +20,9 @@ PAPERS_LAM = 0.1
 
 def arms(summary: pd.DataFrame) -> np.ndarray:
     """decay (no penalty), penalty, the name of a variant, or other: a method that is not the paper's at all."""
-    replaced = summary[[name for name, piece in PIECES.items() if piece.identity]].notna().any(axis=1)
+    replaced = summary.model.notna() | summary.penalty.notna()
+    for name in ("optimizer", *BEGINNING):
+        replaced |= summary[name] != DEFAULTS[name]
     untied, unpenalized = ~summary.tied.astype(bool), summary.lam == 0
     other = replaced | summary[list(OPTIONS)].astype(bool).any(axis=1) | (untied & unpenalized)
     cases = [other, unpenalized, untied, summary.regularizer != "logits"]
