@@ -86,10 +86,14 @@ def train(
             print(progress.opening(run.config, run.manifest, recorder), flush=True)
         return progress.Progress(recorder, verbose, progress.evaluation_line)
 
-    result = train_alone(run, begin, callback, figures)
+    def announce(result: Result) -> None:
+        if verbose:
+            print(labels.standing(result), flush=True)
+
+    result = train_alone(run, begin, callback, figures, announce)
     if verbose:
         what = "Results and plots" if figures and isinstance(config, Config) else "Results"
-        print(f"{labels.standing(result)}\n{what} are in {path}", flush=True)
+        print(f"{what} are in {path}", flush=True)
     return result
 
 
@@ -128,5 +132,5 @@ def sweep(
     pieces = {"model": model, "penalty": penalty, "optimizer": optimizer, "metrics": metrics}
     listed = [with_located(each, out) for each in sweep_plan.within_limit(conditions)]
     boolean = [BooleanCondition.of(each, **pieces) for each in listed if isinstance(each, BooleanConfig)]
-    plan = sweep_plan.make_plan(boolean or Condition.sharing(listed, **pieces), out)
+    plan = sweep_plan.make_plan(boolean or Condition.sharing(listed, **pieces), out, cluster)
     return sweep_run.launch(plan, cluster, SweepOptions(callback, verbose, figures))

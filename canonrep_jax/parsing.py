@@ -8,8 +8,6 @@ from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
-from bs4.dammit import UnicodeDammit
-
 from canonrep_jax.errors import SettingError
 
 Reader = Callable[[Any], Any]
@@ -206,6 +204,8 @@ def path(value: Any) -> Path:
 
 
 def text_of(file: Path) -> str:
+    from bs4.dammit import UnicodeDammit  # a command that reads no file need not wait for it
+
     decoded = UnicodeDammit(file.read_bytes(), user_encodings=ENCODINGS)
     text = decoded.unicode_markup or ""
     if "\0" in text or (text and decoded.contains_replacement_characters):

@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from canonrep_jax.boolean.data import Curriculum
 from canonrep_jax.boolean.models import Inputs, characters
+from canonrep_jax.compute.loops import repeat
 
 MAX_STEPS_PER_CALL = 5000
 MEMORY = 50  # steps that the recent loss averages over
@@ -44,6 +45,7 @@ class StepDefinition:
     optimizer: str
     batch_size: int
     online: bool
+    steps_per_block: int = 1  # of the compiled loop
 
 
 def keys(run: RunInputs) -> Array:
@@ -88,12 +90,13 @@ def step(definition: StepDefinition, run: RunInputs, state: State) -> tuple[Stat
 def advance(
     definition: StepDefinition, run: RunInputs, state: State, count: Int[Array, ""]
 ) -> tuple[State, Float[Array, " steps"]]:
-    def body(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, loss = step(definition, run, carry[0])
-        return state, carry[1].at[i].set(loss)
+    def logged_step(state: State) -> tuple[State, Float[Array, " 1"]]:
+        state, loss = step(definition, run, state)
+        return state, loss[None]
 
     with jax.default_matmul_precision("highest"):
-        return jax.lax.fori_loop(0, count, body, (state, jnp.zeros(MAX_STEPS_PER_CALL, jnp.float32)))
+        state, log = repeat(logged_step, state, count, (MAX_STEPS_PER_CALL, 1), definition.steps_per_block)
+    return state, log[:, 0]
 
 
 def predict(definition: StepDefinition, params: Any, points: Int[Array, "points d"]) -> Float[Array, " points"]:

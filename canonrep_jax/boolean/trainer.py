@@ -16,6 +16,7 @@ from canonrep_jax.boolean.polynomial import support
 from canonrep_jax.boolean.step import RunInputs, StepDefinition
 from canonrep_jax.compute import hardware
 from canonrep_jax.compute.fingerprints import trace
+from canonrep_jax.compute.loops import STEPS_PER_BLOCK
 from canonrep_jax.compute.stacks import RunStacks, take
 from canonrep_jax.compute.trees import from_arrays, to_arrays
 from canonrep_jax.models.custom import blame, imported, require
@@ -59,7 +60,10 @@ class BooleanTrainer:
         self.config, self.everyone = config, range(config.num_seeds)
         self.stacks = RunStacks(1 if hardware.on_cpu() else config.num_seeds, deterministic=True)
         model = MODELS[config.model](config.width) if own_model is None else own_model
-        self.definition = StepDefinition(model, config.optimizer, config.batch_size, config.online)
+        self.steps_per_block = STEPS_PER_BLOCK[hardware.layout()]
+        self.definition = StepDefinition(
+            model, config.optimizer, config.batch_size, config.online, self.steps_per_block
+        )
         compiled = programs if own_model is None else programs.__wrapped__  # the user's code may have changed
         self.init, self.train, self.predict = compiled(self.definition, self.stacks)
 

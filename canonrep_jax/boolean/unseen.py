@@ -9,8 +9,7 @@ from itertools import accumulate, combinations
 
 import numpy as np
 from jaxtyping import Bool, Float
-from scipy.linalg import hadamard
-from scipy.stats import binom
+from numpy.typing import ArrayLike
 
 from canonrep_jax.boolean.polynomial import (
     MAX_WORK,
@@ -75,6 +74,8 @@ class Equations:
         The interpolators are f plus the span of the unseen points' indicators. From the top degree down, least squares
         lowers that degree's mass, and only the directions that leave it alone stay free.
         """
+        from scipy.linalg import hadamard  # SciPy takes half a second to load, and most commands do without
+
         size = len(self.corners)
         result, free = np.eye(size), hadamard(size, float)[:, self.corners] / math.sqrt(size)
         for degree in range(len(self.variables), -1, -1):
@@ -103,6 +104,13 @@ class Equations:
         return collect(terms)
 
 
+def _more_than(count: ArrayLike, d: int) -> np.ndarray:
+    """The probability that more than so many of d coordinates are -1."""
+    from scipy.stats import binom
+
+    return binom.sf(count, d, 0.5)
+
+
 @dataclass(frozen=True)
 class OutsideBall:
     """The points with at most `radius` coordinates of -1 are seen."""
@@ -114,11 +122,11 @@ class OutsideBall:
         return []
 
     def probability(self, points: Points, variables: list[int], d: int) -> Float[np.ndarray, " points"]:
-        by_weight = binom.sf(self.radius - np.arange(len(variables) + 1), d - len(variables), 0.5)
+        by_weight = _more_than(self.radius - np.arange(len(variables) + 1), d - len(variables))
         return by_weight[(points < 0).sum(axis=1)]
 
     def fraction(self, d: int) -> float:
-        return float(binom.sf(self.radius, d, 0.5))
+        return float(_more_than(self.radius, d))
 
     def interpolator(self, f: Polynomial) -> Polynomial:
         """It has degree r at most. For a parity of k > r variables, degree j has (-1)^(r - j) C(k - j - 1, r - j)."""

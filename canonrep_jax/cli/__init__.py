@@ -1,6 +1,9 @@
 """The `canonrep` command. Each script in experiments/ is one of its subcommands."""
 
+import atexit
 import functools
+import gc
+import os
 import signal
 import sys
 import warnings
@@ -48,6 +51,13 @@ def silence_libraries() -> None:
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
 
 
+def set_up_process() -> None:
+    """What suits a command, and would be overbearing in a library."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or else JAX reserves 75% of every GPU
+    gc.set_threshold(100_000)  # loading JAX and tracing make millions of objects, and hardly any garbage
+    atexit.register(gc.freeze)  # nor is any worth looking for at the end
+
+
 def die_of(signum: signal.Signals, message: str = "") -> NoReturn:
     """Dying of the signal itself tells a shell's loop to stop too, and does not wait for the compiler."""
     if message:
@@ -60,6 +70,7 @@ def die_of(signum: signal.Signals, message: str = "") -> NoReturn:
 def run(command: str, args: Sequence[str] | None = None) -> int:
     """Run a subcommand and return its exit status. What a user can mend is reported in one line."""
     silence_libraries()
+    set_up_process()
     if isinstance(sys.stdout, TextIOWrapper):  # a terminal or a pipe may have no λ
         sys.stdout.reconfigure(errors="backslashreplace")
     # Until the loop takes over there is nothing to save, and JAX's garbage hook can swallow a KeyboardInterrupt.

@@ -51,7 +51,7 @@ def run(
         worker,
     )
 
-    planned = sweep_plan.make_plan(conditions, out)
+    planned = sweep_plan.make_plan(conditions, out, cluster)
     if dry:
         for paragraph in dry_run.dry_run(planned):
             print(paragraph, flush=True)

@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import warnings
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 import jax
 import psutil
 from numpy._core._multiarray_umath import __cpu_features__
+from threadpoolctl import ThreadpoolController
 
 
 def on_cpu() -> bool:
@@ -26,7 +27,7 @@ def layout() -> str:
 def host() -> jax.sharding.Sharding | None:
     """The CPU, or None for the default device where JAX_PLATFORMS leaves the CPU out."""
     platforms = jax.config.jax_platforms or "cpu"  # type: ignore[attr-defined]
-    return jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0]) if "cpu" in platforms else None
+    return jax.sharding.make_single_device_sharding(jax.local_devices(backend="cpu")[0]) if "cpu" in platforms else None
 
 
 def num_devices() -> int:
@@ -64,6 +65,16 @@ def fastest_dtype() -> str:
 def concurrent_calls(devices: int) -> int:
     """A call per core, where each takes a core per device. XLA spreads the last calls over the idle cores."""
     return max(cpu_cores() // devices, 1) if on_cpu() else 1
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def cores_for_xla() -> AbstractContextManager[Any]:
+    """Keep NumPy to one thread meanwhile. Its others spin for a while after each product, on cores that XLA needs."""
+    return _thread_pools().limit(limits=1, user_api="blas") if on_cpu() else nullcontext()
 
 
 def evaluation_chunk(width: int) -> int:

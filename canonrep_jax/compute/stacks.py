@@ -4,8 +4,10 @@ The runs of one compiled call are stacked along a leading axis, `width` of them 
 An accelerator gets a single wide stack. A CPU gets a stack per run, and works on several at once from threads.
 """
 
+import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
@@ -89,3 +91,24 @@ class RunStacks:
     def each(self, work: Callable[..., T], *per_stack: Iterable[Any]) -> list[T]:
         with ThreadPoolExecutor(hardware.concurrent_calls(self.devices)) as pool:
             return list(pool.map(work, *per_stack))
+
+    def in_slices(self, work: Callable[[int, slice], None], stacks: Sequence[int], count: int) -> None:
+        """Do `count` steps of work on each stack, in order, and in as many slices as keep all cores busy to the end.
+
+        Five stacks take three rounds on two cores, but their ten halves take five rounds of half the length.
+        """
+        cores = hardware.concurrent_calls(self.devices)
+        slices = min(cores // math.gcd(cores, len(stacks)), count) if len(stacks) > cores else 1
+        bounds = [count * i // slices for i in range(slices + 1)]
+
+        def after(earlier: Future[None] | None, stack: int, steps: slice) -> None:
+            if earlier:
+                earlier.result()
+            work(stack, steps)
+
+        latest: dict[int, Future[None]] = {}
+        with ThreadPoolExecutor(cores) as pool:
+            for (start, stop), stack in itertools.product(itertools.pairwise(bounds), stacks):
+                latest[stack] = pool.submit(after, latest.get(stack), stack, slice(start, stop))
+        for future in latest.values():
+            future.result()

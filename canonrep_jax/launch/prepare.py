@@ -24,6 +24,7 @@ from canonrep_jax.runs.loop import Poll
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.recorder import Schedule
 from canonrep_jax.runs.stopping import Goal
+from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.condition import PIECES, Condition
 from canonrep_jax.settings.config import DEFAULTS, IDENTITY, SETTINGS, Config, named_setting, with_absent
 from canonrep_jax.tasks.found import Finding
@@ -82,7 +83,8 @@ class CompileGroup:
 class Preparer:
     """Prepares conditions, and hands those that can share their programs the same `CompileGroup`."""
 
-    def __init__(self) -> None:
+    def __init__(self, cluster: Cluster | None = None) -> None:
+        self.cluster = cluster  # if they will train there
         self.groups: dict[Hashable, CompileGroup] = {}
         self._traceable: dict[Hashable, bool] = {}
         self._searches: dict[Hashable, Finding] = {}
@@ -124,7 +126,8 @@ class Preparer:
         condition.refuse_unused(kinds, stored["settings"] if stored else {})
         backend = trainer_class(config.backend)
         preferred = {"dtype": backend.fastest_dtype()} | ({"vmap_width": 1} if config.backend == "torch" else {})
-        config, task = job.resolve(config, preferred | (_kept(stored, backend.device()) if stored else {}), peers)
+        preferred |= _kept(stored, backend.device()) if stored else {}
+        config, task = job.resolve(config, preferred, peers, self.cluster)
         job.check_penalties(config, task, "penalty" in pieces)
         condition = Condition(config, condition.pieces, peers)
         group = self._group(condition, task, pieces)

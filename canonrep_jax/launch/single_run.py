@@ -11,6 +11,7 @@ import numpy as np
 from canonrep_jax import plots
 from canonrep_jax.errors import CanonrepError, Interrupted
 from canonrep_jax.launch.progress import Progress
+from canonrep_jax.plots.painter import painter
 from canonrep_jax.results.loading import Evaluation, Result, load_run
 from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.runs import files, folder
@@ -87,9 +88,11 @@ def train_alone(
     progress: Callable[[RunRecorder], Progress],
     callback: Callback | None = None,
     figures: bool = True,
+    announce: Callable[[Result], None] = lambda _: None,
 ) -> Result:
-    """Train until the run ends, and draw its figures. A signal saves it, and then raises `Interrupted`."""
-    with deferred_signals() as stop, run.recorder(callback) as recorder:
+    """Train to the end, `announce` the result, and draw its figures. A signal saves, and raises `Interrupted`."""
+    names = run.schedule.figures if figures else ()
+    with deferred_signals() as stop, run.recorder(callback) as recorder, painter(run.path, names) as paint:
         shown = progress(recorder)
         recorder.listeners.append(shown.evaluated)
         with closing(shown.bar):
@@ -98,9 +101,9 @@ def train_alone(
             raise recorder.error
         if recorder.history.evaluations:
             result = load_run(run.path)
-            for name in run.schedule.figures if figures else ():
-                if stop.seconds_waiting() < PLOT_DEADLINE:
-                    folder.write(run.path, {name: plots.draw(name, result)})
+            if not stop():
+                announce(result)
+            paint(result, lambda: stop.seconds_waiting() < PLOT_DEADLINE)
     if stop():
         step = recorder.history.step
         saved = f"which is saved in {run.path}" if step else "before any training"

@@ -85,7 +85,7 @@ class Submitter:
         if not self.conditions:
             raise SettingError("cluster", "Boolean runs are small, and train only in this process")
         self.path, self.on_slurm = plan.path.absolute(), cluster.executor == "slurm"
-        self.gpus, self.cpus = int(self.on_slurm) if cluster.gpus is None else cluster.gpus, cluster.cpus or 4
+        self.gpus, self.cpus = cluster.job_gpus, cluster.job_cpus
         if "%" in str(self.path):
             raise SettingError("out", f"Slurm would read the % in {self.path} as a pattern; choose another folder")
         self.visible = [] if self.on_slurm else hardware.visible_gpus()
@@ -139,7 +139,7 @@ class Submitter:
             job_name=JOB_NAME,
             partition=cluster.partition,
             cpus_per_task=self.cpus,
-            mem=f"{cluster.mem_gb or 16}G",
+            mem=f"{cluster.job_gb}G",
             time=cluster.time_limit,
             wckey=None,
             srun_args=[f"--cpus-per-task={self.cpus}"],  # some versions of srun do not inherit it

@@ -23,6 +23,7 @@ from canonrep_jax.runs.loop import Poll
 from canonrep_jax.runs.reading import read_npz
 from canonrep_jax.runs.sweep_folder import Entries
 from canonrep_jax.runs.tables import check_tables
+from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import IDENTITY, Config, with_absent
 from canonrep_jax.settings.grid import MAX_CONDITIONS
@@ -140,7 +141,11 @@ def with_peers(conditions: Mapping[str, Condition], most: int = MAX_CONDITIONS) 
     return {name: dataclasses.replace(each, peers=peers[each.compile_key]) for name, each in conditions.items()}
 
 
-def make_plan(conditions: Sequence[Condition] | Sequence[BooleanCondition], out: str | os.PathLike[str]) -> SweepPlan:
+def make_plan(
+    conditions: Sequence[Condition] | Sequence[BooleanCondition],
+    out: str | os.PathLike[str],
+    cluster: Cluster | None = None,
+) -> SweepPlan:
     """Check everything that can be checked without compiling or writing."""
     path = parsing.named("out", parsing.path, out)
     entries, boolean = sweep_folder.inspect(path), [x for x in conditions if isinstance(x, BooleanCondition)]
@@ -149,4 +154,4 @@ def make_plan(conditions: Sequence[Condition] | Sequence[BooleanCondition], out:
     if boolean:
         return SweepPlan(path, name_boolean_conditions(boolean))
     refuse_overlapping_seeds(others := cast(Sequence[Condition], conditions))
-    return SweepPlan(path, with_peers(name_conditions(others, entries)))
+    return SweepPlan(path, with_peers(name_conditions(others, entries)), Preparer(cluster))

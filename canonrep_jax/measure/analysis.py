@@ -1,16 +1,15 @@
 """The metrics of a whole table of logits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from canonrep_jax.measure.evaluation import ChunkSums, Target, evaluate, measure_chunk
-
-measure_row = jax.jit(measure_chunk)
+from canonrep_jax.measure.evaluation import Target, evaluate, first_sums, second_sums
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -22,18 +21,22 @@ class Analysis:
 
 
 def analyze(target: Target, logits: Float[np.ndarray, "n n n"], left_out: list[str]) -> Analysis:
-    """In float64. A row of the table is a chunk, so that a file that is mapped into memory may be larger than that."""
-    labels, train_mask = np.maximum(target.split.labels, 0), target.split.train_mask
-    parts, num_train = np.stack([train_mask, target.split.held_out], axis=1).astype(np.float64), train_mask.sum()
+    """By NumPy, in float64. A row of the table is a chunk, so a memory-mapped file may be larger than the memory."""
+    labels = np.maximum(target.split.labels, 0)
+    parts = np.stack([target.split.train_mask, target.split.held_out], axis=1).astype(np.float64)
 
-    def each_row(subspaces: np.ndarray, terms: np.ndarray, _only_training: bool) -> Iterator[ChunkSums]:
-        against = jax.device_put((target.irreps.basis, subspaces[0], terms[0]))
+    def each_row(sums: Callable[..., Any], *stacked: Any) -> Iterator[Any]:
+        """The evaluator's stack of models has only this one."""
+        against = jax.tree.map(lambda x: x[0], stacked)
         for z, y, split in zip(logits, labels, parts, strict=True):
-            sums = measure_row(z.astype(np.float64), y, split, num_train, *against)
-            yield jax.tree.map(lambda x: np.asarray(x)[None], sums)
+            yield jax.tree.map(lambda x: x[None], sums(np.asarray(z, np.float64), y, split, *against))
 
-    with jax.enable_x64(True):
-        (row,) = evaluate(each_row, [target])
+    (row,) = evaluate(
+        lambda maps: each_row(first_sums, target.irreps.basis[None], maps),
+        lambda maps, terms, _only_training: each_row(second_sums, maps, terms),
+        [target],
+        [None],
+    )
     spectra = {name: values for name, values in row.items() if np.ndim(values)}
     spectrum = pd.DataFrame(spectra, index=pd.RangeIndex(1, len(target.irreps.dims), name="mode"))
     return Analysis(

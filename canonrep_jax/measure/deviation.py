@@ -1,11 +1,17 @@
 """Representational deviation (Definition 4, Proposition 2): how far logits are from a subspace."""
 
+from typing import TYPE_CHECKING, Any, TypeAlias
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-Logits = Float[Array, "batch n"]
-PerPair = Float[Array, " batch"]
+# What an evaluation needs works in NumPy too, so that `analyze` leaves every GPU alone.
+Values: TypeAlias = Any if TYPE_CHECKING else Array | np.ndarray  # type: ignore[valid-type]
+Logits = Float[Values, "batch n"]
+PerPair = Float[Values, " batch"]
+Labels = Int[Values, " batch"]
 
 
 def exact_matmul(a: Float[Array, "i j"], b: Float[Array, "j k"]) -> Float[Array, "i k"]:
@@ -35,27 +41,38 @@ def energy(logits: Logits) -> PerPair:
     return jnp.square(logits).sum(axis=-1)
 
 
-def at_label(logits: Logits, labels: Int[Array, " batch"]) -> PerPair:
+def is_label(logits: Logits, labels: Labels) -> Bool[Values, "batch n"]:
+    xp = logits.__array_namespace__()
+    return labels[:, None] == xp.arange(logits.shape[-1])[None, :]
+
+
+def at_label(logits: Logits, labels: Labels) -> PerPair:
     """Each row's entry for its label. Indexing would put a scatter in the gradient."""
-    return jnp.where(labels[:, None] == jnp.arange(logits.shape[-1])[None, :], logits, 0).sum(axis=-1)
+    xp = logits.__array_namespace__()
+    return xp.where(is_label(logits, labels), logits, 0).sum(axis=-1)
 
 
-def cross_entropy(logits: Logits, labels: Int[Array, " batch"]) -> PerPair:
+def cross_entropy(logits: Logits, labels: Labels) -> PerPair:
     """The usual form, whose gradient trains the models. Its value is rounding noise under 1e-6: report `exact_loss`."""
     return jax.nn.logsumexp(logits, axis=-1) - at_label(logits, labels)
 
 
-def exact_loss(logits: Logits, labels: Int[Array, " batch"]) -> PerPair:
+def exact_loss(logits: Logits, labels: Labels) -> PerPair:
     """The cross-entropy as Proposition 1 has it, log(1 + Σ exp(-margin)), which keeps its digits when it is tiny."""
-    wrong = jnp.where(labels[:, None] == jnp.arange(logits.shape[-1])[None, :], -jnp.inf, logits)
+    xp = logits.__array_namespace__()
+    wrong = xp.where(is_label(logits, labels), -xp.inf, logits)
+    if xp is np:
+        from scipy.special import logsumexp
+
+        return np.logaddexp(logsumexp(wrong, axis=-1) - at_label(logits, labels), 0)
     return jax.nn.softplus(jax.nn.logsumexp(wrong, axis=-1) - at_label(logits, labels))
 
 
-def squared_error(logits: Logits, labels: Int[Array, " batch"]) -> PerPair:
+def squared_error(logits: Logits, labels: Labels) -> PerPair:
     """From the one-hot target, as a mean over the classes."""
-    return jnp.square(logits - jax.nn.one_hot(labels, logits.shape[-1], dtype=logits.dtype)).mean(axis=-1)
+    return ((logits - is_label(logits, labels)) ** 2).mean(axis=-1)
 
 
-def deviation_loss(z_star: Logits, H: Logits, labels: Int[Array, " batch"]) -> PerPair:
+def deviation_loss(z_star: Logits, H: Logits, labels: Labels) -> PerPair:
     """Proposition 2's d_L(H) = log Σ exp(z* + H) - log Σ exp(z*) - H_y, as the difference of two exact losses."""
     return exact_loss(z_star + H, labels) - exact_loss(z_star, labels)

@@ -1,26 +1,41 @@
-"""The one evaluator: exact metrics over all pairs, from logits that come a chunk at a time.
+"""The one evaluator: exact metrics over all pairs, from a model's outputs, which come a chunk at a time.
 
 The host adds the chunks up, so memory is bounded and a long evaluation can be interrupted. Which irreps are active is
 known only after the last chunk, as are the mean logits by label, so the learned subspace and the excluded loss take a
 second pass. Several models of one size are evaluated together, along a leading axis.
+
+Where the logits are z = Wφ for d < n features φ, every linear map of z is one of φ, and costs d × n in place of n × n.
 """
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.measure import restricted
-from canonrep_jax.measure.deviation import Logits, exact_matmul
+from canonrep_jax.measure.deviation import Labels, exact_loss
 from canonrep_jax.measure.metrics import Measurements, all_metrics
-from canonrep_jax.measure.sums import TRAIN, SplitSums, active_irreps, column_energy, spectra, tally
+from canonrep_jax.measure.sums import (
+    TRAIN,
+    Features,
+    Parts,
+    SplitSums,
+    active_irreps,
+    column_energy,
+    logits_of,
+    spectra,
+    sum_by_label,
+    tally,
+)
 from canonrep_jax.tasks.groups.irreps import Irreps
 from canonrep_jax.tasks.splits import Split
 from canonrep_jax.tasks.task import Task
+
+T = TypeVar("T")
+Readout = Float[np.ndarray, "d n"] | None  # Wᵀ, or None where the logits are their own features
 
 
 class Target(NamedTuple):
@@ -63,78 +78,122 @@ class ModelSums(NamedTuple):
     weight_norm: Any
 
 
-class ChunkSums(NamedTuple):
+class Maps(NamedTuple):
+    """From a pair's features, each [d, n]."""
+
+    readout: Any  # to its logits; None if those are the features
+    coefficients: Any  # to those of its centred logits in the basis
+    projection: Any  # to z*
+
+    @classmethod
+    def of(cls, readout: Readout, irreps: Irreps, subspace: Bool[np.ndarray, " n"]) -> "Maps":
+        centred = irreps.basis - irreps.basis.mean(axis=0)
+        coefficients = centred if readout is None else readout @ centred
+        return cls(readout, coefficients, coefficients[:, subspace] @ irreps.basis[:, subspace].T)
+
+
+class FirstSums(NamedTuple):
     """Each field is to be added up over the chunks, except that the predictions are joined."""
 
     split: SplitSums
-    logit_sums: Any  # [n, n] by label
-    excluded: Any  # [2]: for the subspace, and for the active irreps
+    by_label: Any  # [n, d]: of the features
     predictions: Any  # [batch]
     model: ModelSums | None = None
 
 
-def sum_by_label(values: Float[Array, "batch d"], labels: Int[Array, " batch"], parts: Array, n: int) -> Array:
-    return exact_matmul(jax.nn.one_hot(labels, n, dtype=values.dtype, axis=0) * parts.sum(0)[None], values)
+class SecondSums(NamedTuple):
+    projected_loss: Any  # [2] by part of the split, for the active irreps
+    excluded_loss: Any  # [2]: for the subspace, and for the active irreps
 
 
-def measure_chunk(
-    logits: Logits,
-    labels: Int[Array, " batch"],
-    parts: Float[Array, "2 batch"],
-    num_train: Int[Array, ""],
-    basis: Float[Array, "n n"],
-    subspace: Bool[Array, " n"],
-    terms: Float[Array, "2 n n"],
-) -> ChunkSums:
-    """On the device, for one model. `parts` is 1 where a pair is trained on, and where it is held out."""
-    return ChunkSums(
-        split=tally(logits, labels, parts, basis, subspace),
-        logit_sums=sum_by_label(logits, labels, parts, len(basis)),
-        excluded=restricted.excluded_losses(logits, labels, parts[TRAIN] / jnp.asarray(num_train), terms),
-        predictions=logits.argmax(axis=-1),
+def first_sums(features: Features, labels: Labels, parts: Parts, basis: Any, maps: Maps) -> FirstSums:
+    logits = logits_of(features, maps.readout)
+    split = tally(logits, features @ maps.projection, features @ maps.coefficients, labels, parts, basis)
+    return FirstSums(split, sum_by_label(features, labels, parts, len(basis)), logits.argmax(axis=-1))
+
+
+def second_sums(features: Features, labels: Labels, parts: Parts, maps: Maps, terms: Any) -> SecondSums:
+    """Most chunks have no training pair, and so no excluded loss."""
+    xp = features.__array_namespace__()
+
+    def excluded() -> Any:
+        return restricted.excluded_losses(logits_of(features, maps.readout), labels, parts[TRAIN], terms)
+
+    return SecondSums(
+        projected_loss=parts @ exact_loss(features @ maps.projection, labels),
+        excluded_loss=excluded() if xp is np else jax.lax.cond(parts[TRAIN].any(), excluded, lambda: xp.zeros(2)),
     )
 
 
-def accumulate(chunks: Iterable[ChunkSums]) -> ChunkSums:
+def _total(chunks: Iterable[T]) -> T:
     total: Any = None
-    predictions = []
     for chunk in chunks:
+        if total is None:
+            total = jax.tree.map(lambda x: np.array(x, np.float64), chunk)
+        else:
+            jax.tree.map(lambda sums, x: np.add(sums, np.asarray(x), out=sums), total, chunk)
+    return total
+
+
+def _joined(chunks: Iterable[FirstSums]) -> FirstSums:
+    predictions = []
+
+    def without_predictions(chunk: FirstSums) -> FirstSums:
         predictions.append(np.asarray(chunk.predictions))
-        sums = jax.tree.map(lambda x: np.asarray(x, np.float64), chunk._replace(predictions=None))
-        total = sums if total is None else jax.tree.map(np.add, total, sums)
+        return chunk._replace(predictions=None)
+
+    total = _total(map(without_predictions, chunks))
     return total._replace(predictions=np.concatenate(predictions, axis=-1))
 
 
-# Goes through the chunks for these subspaces [models, n] and key terms [models, 2, n, n]. If told that only the
-# training pairs matter, it may leave out chunks that have none.
-Pass = Callable[[Bool[np.ndarray, "models n"], Float[np.ndarray, "models 2 n n"], bool], Iterable[ChunkSums]]
+# Each goes through the chunks with these maps, and the second with key terms [models, 2, n, n] too. If told that only
+# the training pairs matter, it may leave out chunks that have none.
+FirstPass = Callable[[Maps], Iterable[FirstSums]]
+SecondPass = Callable[[Maps, Float[np.ndarray, "models 2 n n"], bool], Iterable[SecondSums]]
 
 
-def evaluate(each_chunk: Pass, targets: Sequence[Target]) -> list[dict[str, Any]]:
+def evaluate(
+    first_pass: FirstPass, second_pass: SecondPass, targets: Sequence[Target], readouts: Sequence[Readout]
+) -> list[dict[str, Any]]:
     """For each model, its metrics as numbers and its spectra over the non-trivial modes."""
-    n, subspaces = targets[0].irreps.n, np.stack([target.subspace for target in targets])
 
-    def by_model(sums: ChunkSums) -> list[ChunkSums]:
+    def maps(subspaces: Iterable[Bool[np.ndarray, " n"]]) -> Maps:
+        by_model = map(Maps.of, readouts, (target.irreps for target in targets), subspaces)
+        return jax.tree.map(lambda *each: np.stack(each), *by_model)
+
+    def by_model(sums: T) -> list[T]:
         return [jax.tree.map(partial(np.take, indices=i, axis=0), sums) for i in range(len(targets))]
 
-    first = by_model(accumulate(each_chunk(subspaces, np.zeros((len(targets), 2, n, n)), False)))
-    active, terms = [], []
-    for target, sums in zip(targets, first, strict=True):
+    first = by_model(_joined(first_pass(maps(target.subspace for target in targets))))
+    mean_logits, active, terms = [], [], []
+    for target, readout, sums in zip(targets, readouts, first, strict=True):
+        mean_logits.append(logits_of(target.means(sums.by_label), readout))
         active.append(active_irreps(sums.split, target.irreps)[target.irreps.column_mode])
-        fit = partial(restricted.key_terms, target.means(sums.logit_sums), target.label_shares, target.irreps)
+        fit = partial(restricted.key_terms, mean_logits[-1], target.label_shares, target.irreps)
         terms.append([fit(target.subspace), fit(active[-1])])
-    second = by_model(accumulate(each_chunk(np.array(active), np.array(terms), not np.any(active))))
-    return [_row(*each) for each in zip(targets, active, first, second, strict=True)]
+    second = by_model(
+        _total(second_pass(maps(active)._replace(coefficients=None), np.array(terms), not np.any(active)))
+    )
+    return list(map(_row, targets, active, mean_logits, first, second))
 
 
-def _row(target: Target, active: Bool[np.ndarray, " n"], first: ChunkSums, second: ChunkSums) -> dict[str, Any]:
+def _row(
+    target: Target,
+    active: Bool[np.ndarray, " n"],
+    mean_logits: Float[np.ndarray, "n n"],
+    first: FirstSums,
+    second: SecondSums,
+) -> dict[str, Any]:
     irreps, model = target.irreps, first.model
     weights = {"readout": model.readout, "weight_norm": model.weight_norm} if model else {}
-    by_label: dict[str, Any] = {"mean_logits": target.means(first.logit_sums), "label_shares": target.label_shares}
+    by_label: dict[str, Any] = {"mean_logits": mean_logits, "label_shares": target.label_shares}
     by_pair: dict[str, Any] = {"split": target.split, "predictions": target.by_pair(first.predictions)}
     measured = partial(Measurements, irreps=irreps, delta=target.delta, **by_label, **by_pair, **weights)
-    given = measured(subspace=target.subspace, sums=first.split, excluded_loss=second.excluded[0])
-    learned = measured(subspace=active, sums=second.split, excluded_loss=second.excluded[1])
+    excluded = second.excluded_loss / first.split.pairs[TRAIN] if first.split.pairs[TRAIN] else [np.nan] * 2
+    deviation_loss = first.split.loss - second.projected_loss
+    in_active = first.split._replace(projected_loss=second.projected_loss, deviation_loss=deviation_loss)
+    given = measured(subspace=target.subspace, sums=first.split, excluded_loss=excluded[0])
+    learned = measured(subspace=active, sums=in_active, excluded_loss=excluded[1])
     row: dict[str, Any] = all_metrics(given, learned, bool(model)) | spectra(first.split, irreps)
     if not model:
         return row

@@ -4,11 +4,10 @@ They keep or remove the terms cos and sin of 2πk(a + b) / n in the logits, for 
 the part of the logits that depends on the pair only through its label y, and on y only through those irreps.
 """
 
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float
 
-from canonrep_jax.measure.deviation import Logits, exact_loss
+from canonrep_jax.measure.deviation import Labels, Logits, PerPair, Values, exact_loss
 from canonrep_jax.tasks.groups.irreps import Irreps
 from canonrep_jax.theory.margins import margin_loss
 
@@ -33,7 +32,8 @@ def restricted_loss(mean_logits: ByLabel, shares: Float[np.ndarray, " n"], terms
 
 
 def excluded_losses(
-    logits: Logits, labels: Int[Array, " batch"], train: Float[Array, " batch"], terms: Float[Array, "subspaces n n"]
-) -> Float[Array, " subspaces"]:
+    logits: Logits, labels: Labels, train: PerPair, terms: Float[Values, "subspaces n n"]
+) -> Float[Values, " subspaces"]:
     """The cross-entropy without the key terms, summed over a chunk's training pairs."""
-    return jnp.stack([(train * exact_loss(logits - each[labels], labels)).sum() for each in terms])
+    xp = logits.__array_namespace__()
+    return xp.stack([train @ exact_loss(logits - each[labels], labels) for each in terms])

@@ -137,7 +137,7 @@ class Subspace:
         for words in mixups.in_a_table(layout, by_pair, kept, labels, mask):
             warnings.warn(words, stacklevel=2)
         table, left_out = layout.trimmed(by_pair, kept)
-        from canonrep_jax.measure import analysis, evaluation  # and so JAX, which the penalty does not need
+        from canonrep_jax.measure import analysis, evaluation  # which the penalty need not wait for
 
         left_out += [f"the {count} pairs with no label"] if (count := (labels < 0).sum()) else []
         target = evaluation.Target.of(self.task, self.modes, self.delta, split, np.arange(labels.size))

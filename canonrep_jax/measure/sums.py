@@ -1,17 +1,20 @@
 """The sums over a model's logits that every metric is derived from, and the spectra that they give.
 
-A chunk is reduced on the device, in float32. The chunks' sums are added, and the metrics derived from them,
-on the host in float64.
+A chunk is reduced in its own library: a run's on the device in float32, and `analyze`'s by NumPy in float64. The
+chunks' sums are added, and the metrics derived from them, on the host in float64.
 """
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Bool, Float
 
-from canonrep_jax.measure.deviation import Logits, centre, exact_loss, exact_matmul, squared_error
+from canonrep_jax.measure.deviation import Labels, Logits, Values, exact_loss, squared_error
 from canonrep_jax.tasks.groups.irreps import Irreps
+
+Features = Float[Values, "batch d"]
+Parts = Float[Values, "2 batch"]  # 1 where a pair is trained on, and where it is held out; padding is neither
 
 TRAIN, VAL = 0, 1  # the two parts of a split
 ACTIVE_SHARE = 0.1  # of the largest amplitude
@@ -31,29 +34,39 @@ class SplitSums(NamedTuple):
     alignment: Any  # each column's part of z, at the correct class
 
 
+def logits_of(features: Features, readout: Float[Values, "d n"] | None) -> Logits:
+    """Logits that come from no narrower features are their own, and have no readout."""
+    return features if readout is None else features @ readout
+
+
 def tally(
-    logits: Logits,
-    labels: Int[Array, " batch"],
-    parts: Float[Array, "2 batch"],
-    basis: Float[Array, "n n"],
-    subspace: Bool[Array, " n"],
+    logits: Logits, z_star: Logits, coefficients: Logits, labels: Labels, parts: Parts, basis: Float[Values, "n n"]
 ) -> SplitSums:
-    """Reduce one chunk. `parts` is 1 where a pair belongs to a part; padding belongs to neither."""
-    z = centre(logits)
-    coefficients = exact_matmul(z, basis)
-    z_star = exact_matmul(jnp.where(subspace[None, :], coefficients, 0), basis.T)
-    loss, projected_loss = exact_loss(z, labels), exact_loss(z_star, labels)
+    """Reduce one chunk. The `coefficients` are those of the centred logits in the basis."""
+    xp = logits.__array_namespace__()
+    loss, projected_loss = exact_loss(logits, labels), exact_loss(z_star, labels)
     per_pair = [
-        jnp.ones(len(z), z.dtype),
-        (z.argmax(axis=-1) == labels).astype(z.dtype),
+        xp.ones_like(loss),
+        logits.argmax(axis=-1) == labels,
         loss,
         projected_loss,
         loss - projected_loss,
         squared_error(logits, labels),
     ]
-    per_column = [jnp.square(coefficients), coefficients * basis[labels]]
-    sums = exact_matmul(parts, jnp.stack(per_pair, axis=1))
-    return SplitSums(*sums.T, *(exact_matmul(parts, values) for values in per_column))
+    per_column = [coefficients**2, coefficients * basis[labels]]
+    return SplitSums(*(parts @ xp.stack(per_pair, axis=1)).T, *(parts @ values for values in per_column))
+
+
+def sum_by_label(values: Features, labels: Labels, parts: Parts, n: int) -> Float[Values, "n d"]:
+    """Adding the rows up is cheapest, but a GPU would do it in no fixed order. There it is a product."""
+    xp, values = values.__array_namespace__(), values * parts.sum(axis=0)[:, None]
+
+    def as_product() -> Values:
+        return (xp.arange(n)[:, None] == labels[None, :]).astype(values.dtype) @ values
+
+    if xp is np:
+        return as_product()
+    return jax.lax.platform_dependent(cpu=lambda: jax.ops.segment_sum(values, labels, n), default=as_product)
 
 
 def amplitudes(sums: SplitSums, irreps: Irreps) -> Float[np.ndarray, " modes"]:

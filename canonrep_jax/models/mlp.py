@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 from canonrep_jax.measure.deviation import exact_matmul
 from canonrep_jax.models.hooks import NEURONS, Hook, no_hook
 from canonrep_jax.models.layers import ACTIVATIONS, Layout, look_up, normalize
-from canonrep_jax.models.transformer import dropout_words, read_out
+from canonrep_jax.models.transformer import dropout_words
 
 PerElement = Float[Array, "n _"]
 
@@ -51,7 +51,10 @@ class MLP(nn.Module):
         x = hook((NEURONS, 0), x[:, None, :, None])[:, 0, :, 0]
         x = by_token.dropout(x, dropout_words(self, 1, rate)[0], rate)
         readout = self.param("readout", nn.initializers.normal(readout_std), (self.num_classes, self.d_ff))
-        return read_out(self, normalize(x, self.normalization, by_token, "final_norm"), readout)
+        features = normalize(x, self.normalization, by_token, "final_norm")
+        self.sow("intermediates", "features", features)
+        self.sow("intermediates", "readout", readout)
+        return exact_matmul(features, readout.T)
 
 
 class GromovMLP(MLP):

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int, UInt32
 
-from canonrep_jax.measure.deviation import exact_matmul
 from canonrep_jax.models.attention import attention_by_token, causal_attention
 from canonrep_jax.models.layers import (
     ACTIVATIONS,
@@ -22,11 +21,15 @@ from canonrep_jax.models.layers import (
     linear,
     look_up,
     normalize,
+    product,
 )
 
 SEQUENCE_LENGTH = 4  # a, op, b, =
 SPECIAL_TOKENS = 2
 SITES_PER_BLOCK = 4  # dropout acts on the attention weights, attention's output, the neurons and the MLP's output
+
+KeysAndValues = tuple[Activations, Activations]
+Prefixes = list[tuple[Float[Array, "position n d"], Float[Array, "position n d"]]]  # each block's, by the token a
 
 
 def tokenize(pairs: Int[Array, " batch"], n: int, names: Int[Array, "2 n"] | None = None) -> Int[Array, "batch 4"]:
@@ -43,14 +46,6 @@ def dropout_words(model: nn.Module, sites: int, rate: float) -> UInt32[Array, "s
     return jax.random.bits(model.make_rng("dropout"), shape, "uint32") if rate else jnp.zeros(shape, "uint32")
 
 
-def read_out(
-    model: nn.Module, features: Float[Array, "batch d"], readout: Float[Array, "n d"]
-) -> Float[Array, "batch n"]:
-    model.sow("intermediates", "features", features)
-    model.sow("intermediates", "readout", readout)
-    return exact_matmul(features, readout.T)
-
-
 class Block(nn.Module):
     """Pre-norm causal attention and MLP, with outputs for the last `queries` positions only."""
 
@@ -62,18 +57,21 @@ class Block(nn.Module):
     activation: str
     normalization: str
 
-    length: ClassVar[int] = SEQUENCE_LENGTH
-
     def layer(self, name: str, inputs: int, outputs: int, d_model: int) -> Linear:
         return Linear(inputs, outputs, name=name)
 
     @nn.compact
     def __call__(
-        self, x: Activations, words: UInt32[Array, "4 2"], operands: Int[Array, "2 batch"] | None = None
+        self,
+        x: Activations,
+        words: UInt32[Array, "4 2"],
+        batch: int,
+        earlier: KeysAndValues | None = None,
+        operands: Int[Array, "2 batch"] | None = None,
     ) -> Activations:
-        """With `operands`, x holds each token once, as `attention_by_token` takes them."""
+        """x may leave out the `earlier` positions. With `operands`, it holds each token once, as in Nanda's model."""
         layout, drop = self.layout, partial(self.layout.dropout, rate=self.dropout)
-        d, batch = x.shape[layout.feature_axis], x.shape[layout.token_axis] // self.length
+        d = x.shape[layout.feature_axis]
         query, key, value, output = (self.layer(name, d, d, d) for name in ("query", "key", "value", "output"))
         mlp_in, mlp_out = self.layer("mlp_in", d, self.d_ff, d), self.layer("mlp_out", self.d_ff, d, d)
 
@@ -82,11 +80,14 @@ class Block(nn.Module):
             q, k, v = linear(layout, h, query, key, value)
             x, h = layout.last(x, 1), attention_by_token(layout, q, k, v, operands, self.num_heads)
         else:
-            if self.queries == self.length:
+            if self.queries * batch == x.shape[layout.token_axis]:
                 q, k, v = linear(layout, h, query, key, value)
             else:
                 x = layout.last(x, self.queries * batch)
                 q, k, v = *linear(layout, layout.last(h, self.queries * batch), query), *linear(layout, h, key, value)
+            if earlier:
+                k = jnp.concatenate([earlier[0], k], layout.token_axis)
+                v = jnp.concatenate([earlier[1], v], layout.token_axis)
             h = causal_attention(layout, q, k, v, words[0], self.num_heads, batch, self.dropout)
         x += linear(layout, h, output, then=lambda h: drop(h, words[1]))[0]
 
@@ -113,9 +114,18 @@ class Transformer(nn.Module):
     prune: bool = True  # nothing reads the last block's other positions, so skipping them is exact
 
     block: ClassVar[type[Block]] = Block
+    length: ClassVar[int] = SEQUENCE_LENGTH
+
+    @property
+    def before_b(self) -> int:
+        """The positions that depend on a alone."""
+        return self.length - 2
 
     @nn.compact
-    def __call__(self, tokens: Int[Array, "batch 4"], train: bool) -> Float[Array, "batch n"]:
+    def __call__(
+        self, tokens: Int[Array, "batch 4"], train: bool, prefixes: Prefixes | None = None
+    ) -> Float[Array, "batch n"]:
+        """Given the `prefixes` of these weights, it computes only the positions from b on."""
         n, d, layout = self.num_classes, self.d_model, Layout(self.layout, self.dtype)
         rate = self.dropout if train else 0.0
         words = dropout_words(self, 1 + SITES_PER_BLOCK * self.num_layers, rate)
@@ -123,28 +133,57 @@ class Transformer(nn.Module):
         normal = nn.initializers.normal
         embedding = self.param("embedding", normal(self.embed_std), (n + SPECIAL_TOKENS, d), jnp.float32)
         positions = self.param("positions", normal(1.0), (SEQUENCE_LENGTH, d), jnp.float32)
-        x = look_up(math.sqrt(d) * embedding, tokens.T.reshape(-1), layout)
-        x += jnp.repeat(jnp.moveaxis(positions, 0, layout.token_axis), len(tokens), layout.token_axis)
+        first = self.before_b if prefixes else 0
+        x = look_up(math.sqrt(d) * embedding, tokens.T[first:].reshape(-1), layout)
+        x += jnp.repeat(jnp.moveaxis(positions[first:], 0, layout.token_axis), len(tokens), layout.token_axis)
         x = jax.checkpoint(lambda x: layout.dropout(x, words[0], rate).astype(layout.storage))(x)
         self.sow("intermediates", "embedded", x)
         self.sow("intermediates", "embedding", math.sqrt(d) * embedding[:n])
 
-        features = self.through_blocks(x, words[1:], rate, len(tokens))
-        return read_out(
-            self, features, embedding[:n] if self.tied else self.param("readout", fan_in_uniform(d), (n, d))
-        )
+        readout = embedding[:n] if self.tied else self.param("readout", fan_in_uniform(d), (n, d))
+        return self.through_blocks(x, readout, words[1:], rate, tokens, prefixes)
 
     def through_blocks(
-        self, x: Activations, words: Array, rate: float, batch: int, operands: Array | None = None
-    ) -> Float[Array, "batch d"]:
-        """The blocks, and then the final normalization at "="."""
-        layout = Layout(self.layout, self.dtype)
+        self,
+        x: Activations,
+        readout: Float[Array, "n d"],
+        words: UInt32[Array, "sites 2"],
+        rate: float,
+        tokens: Int[Array, "batch 4"],
+        prefixes: Prefixes | None = None,
+        operands: Int[Array, "2 batch"] | None = None,
+    ) -> Float[Array, "batch n"]:
+        """The blocks, and then the final normalization and the readout at "="."""
+        layout, batch = Layout(self.layout, self.dtype), len(tokens)
+        positions = self.length - self.before_b if prefixes else self.length
         settings = (self.num_heads, self.d_ff, rate, layout, self.activation, self.normalization)
+
+        def of_each_a(table: Float[Array, "position n d"]) -> Activations:
+            return jnp.concatenate([look_up(rows, tokens[:, 0], layout) for rows in table], layout.token_axis)
+
         for i, block_words in enumerate(words.reshape(self.num_layers, SITES_PER_BLOCK, 2)):
-            queries = 1 if self.prune and i == self.num_layers - 1 else self.block.length
-            x = self.block(queries, *settings, name=f"block_{i}")(x, block_words, operands)
+            queries = 1 if self.prune and i == self.num_layers - 1 else positions
+            earlier = jax.tree.map(of_each_a, prefixes[i]) if prefixes else None
+            x = self.block(queries, *settings, name=f"block_{i}")(x, block_words, batch, earlier, operands)
         at_equals = layout.last(x, batch).astype(jnp.float32)
-        return layout.by_token(normalize(at_equals, self.normalization, layout, "final_norm"))
+        features = normalize(at_equals, self.normalization, layout, "final_norm")
+        self.sow("intermediates", "features", layout.by_token(features))
+        self.sow("intermediates", "readout", readout)
+        return layout.by_token(product(readout, features, Layout(self.layout, "float32")))
+
+
+def prefixes_of(model: nn.Module, params: Any) -> Prefixes | None:
+    """The keys and values before b, for every a. Without dropout, all n pairs of a row of the table share them."""
+    if not isinstance(model, Transformer) or not model.before_b:
+        return None
+    n, layout = model.num_classes, Layout(model.layout, model.dtype)
+    _, state = model.apply({"params": params}, tokenize(n * jnp.arange(n), n), train=False, mutable=OUTPUTS)
+
+    def table(block: int, layer: str) -> Float[Array, "position n d"]:
+        (output,) = state[OUTPUTS][f"block_{block}"][layer]["output"]
+        return layout.by_token(output).reshape(model.length, n, -1)[: model.before_b].astype(layout.storage)
+
+    return [(table(block, "key"), table(block, "value")) for block in range(model.num_layers)]
 
 
 def activations(model: Transformer, variables: Any, tokens: Int[Array, "batch 4"]) -> dict[str, Array]:
@@ -153,7 +192,7 @@ def activations(model: Transformer, variables: Any, tokens: Int[Array, "batch 4"
     _, state = model.clone(prune=False).apply(variables, tokens, train=False, **everything)  # type: ignore[arg-type]
     sown = {name.removesuffix(".__call__"): x for name, (x,) in flatten_dict(state["intermediates"], sep=".").items()}
     sown |= {name.removesuffix(".output"): x for name, (x,) in flatten_dict(state[OUTPUTS], sep=".").items()}
-    by_token, length = Layout(model.layout, model.dtype).by_token, model.block.length
+    by_token, length = Layout(model.layout, model.dtype).by_token, model.length
     found = {
         name: by_token(x).reshape(length, batch, -1).swapaxes(0, 1).astype(jnp.float32)
         for name, x in sown.items()

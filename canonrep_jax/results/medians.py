@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtr
 
 CONFIDENCE = 0.9  # five seeds can reach this, and cannot reach 0.95
 
@@ -25,6 +24,8 @@ def median_interval(steps: pd.Series, last_step: float) -> tuple[float, float]:
     >>> median_interval(pd.Series([200, 400, 400, 600, None]), 1000)
     (200.0, inf)
     """
+    from scipy.special import bdtr  # a single run need not wait for SciPy
+
     ordered, n = np.sort(steps.astype(float).fillna(np.inf)), len(steps)
     k = np.count_nonzero(2 * bdtr(np.arange(n), n, 0.5) <= 1 - CONFIDENCE)
     return (float(min(ordered[k - 1], last_step)), float(ordered[-k])) if k else (0.0, np.inf)

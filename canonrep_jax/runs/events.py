@@ -26,6 +26,7 @@ def event_files(recorder: RunRecorder) -> Iterator[Listener]:
                     writer.add_scalar(name, row[name][i], step)
                 writer.flush()
 
+        evaluations = history.evaluations
         for i, step in enumerate(history.eval_steps):
-            write(int(step), {name: values[i] for name, values in history.evaluations.items()})
+            write(int(step), {name: values[i] for name, values in evaluations.items()})
         yield write

@@ -21,47 +21,77 @@ def section(prefix: str, arrays: Arrays) -> Arrays:
     return {name.removeprefix(f"{prefix}."): x for name, x in arrays.items() if name.startswith(f"{prefix}.")}
 
 
-def extend(table: Arrays, rows: Arrays) -> Arrays:
-    """Join two tables along time. Where only one has a column, the other's part of it is NaN."""
+class Table:
+    """Columns that grow along time. Each keeps spare room, so appending costs no more than the new rows."""
 
-    def column(part: Arrays, name: str) -> np.ndarray:
-        like = (table | rows)[name]
-        length = len(next(iter(part.values()), []))
-        return part[name] if name in part else np.full((length, *like.shape[1:]), np.nan, like.dtype)
+    def __init__(self, columns: Arrays | None = None) -> None:
+        self._room = dict(columns or {})
+        self.length = len(next(iter(self._room.values()), []))
 
-    return {name: np.concatenate([column(table, name), column(rows, name)]) for name in rows | table}
+    @property
+    def columns(self) -> Arrays:
+        return {name: values[: self.length] for name, values in self._room.items()} if self.length else {}
+
+    def append(self, rows: Arrays) -> None:
+        """Where only the table or only the rows have a column, the other's part of it is NaN."""
+        start, end = self.length, self.length + len(next(iter(rows.values())))
+        held = self._room if start else {}
+        self._room = {}
+        for name, like in (rows | held).items():
+            room = held.get(name)
+            if room is None or len(room) < end:
+                grown = np.empty((2 * end, *like.shape[1:]), like.dtype)
+                grown[:start] = np.nan if room is None else room[:start]
+                room = grown
+            room[start:end] = rows.get(name, np.nan)
+            self._room[name] = room
+        self.length = end
 
 
 @dataclass
 class History:
     step: int = 0
-    eval_steps: Int[np.ndarray, " time"] = field(default_factory=lambda: np.zeros(0, np.int64))
-    evaluations: Arrays = field(default_factory=dict)  # each [evaluations, runs, ...]
-    batches: Arrays = field(default_factory=dict)  # each [steps, runs]
     provisional: bool = False  # the last evaluation was made only to end on, or a callback has ended on it
     seconds: dict[str, float] = field(default_factory=dict)  # wall time by activity, over all starts
+    _eval_steps: list[int] = field(default_factory=list)
+    _evaluations: Table = field(default_factory=Table)
+    _batches: Table = field(default_factory=Table)
+
+    @property
+    def eval_steps(self) -> Int[np.ndarray, " time"]:
+        return np.array(self._eval_steps, np.int64)
+
+    @property
+    def evaluations(self) -> Arrays:
+        """Each [evaluations, runs, ...]."""
+        return self._evaluations.columns
+
+    @property
+    def batches(self) -> Arrays:
+        """Each [steps, runs]."""
+        return self._batches.columns
 
     @property
     def just_evaluated(self) -> bool:
-        return len(self.eval_steps) > 0 and int(self.eval_steps[-1]) == self.step
+        return self._eval_steps[-1:] == [self.step]
 
     def last_evaluation(self) -> Arrays:
         return {name: values[-1] for name, values in self.evaluations.items()}
 
     def add_steps(self, count: int, batches: Arrays) -> None:
         self.step += count
-        self.batches = extend(self.batches, batches)
+        self._batches.append(batches)
 
     def add_evaluation(self, row: Arrays, provisional: bool) -> None:
-        self.eval_steps = np.append(self.eval_steps, self.step)
-        self.evaluations = extend(self.evaluations, {name: values[None] for name, values in row.items()})
+        self._eval_steps.append(self.step)
+        self._evaluations.append({name: values[None] for name, values in row.items()})
         self.provisional = provisional
 
     def drop_provisional(self) -> None:
         """A run that is carried on gets the rows that it would have had without the stop."""
         if self.provisional:
-            self.eval_steps = self.eval_steps[:-1]
-            self.evaluations = {name: values[:-1] for name, values in self.evaluations.items() if len(values) > 1}
+            self._eval_steps.pop()
+            self._evaluations.length -= 1
             self.provisional = False
 
     @contextmanager
@@ -90,14 +120,12 @@ class History:
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
-        history = cls(
+        columns = arrays.get("columns", np.zeros(0)).tobytes().decode().split()  # in an order that orbax does not keep
+        return cls(
             step=int(arrays["step"]),
-            batches=section("batches", arrays),
             provisional=bool(arrays["provisional"]),
             seconds={name: float(value) for name, value in section("seconds", arrays).items()},
+            _eval_steps=arrays.get("eval_steps", np.zeros(0)).tolist(),
+            _evaluations=Table({name: arrays[f"evaluations.{name}"].copy() for name in columns}),
+            _batches=Table(section("batches", arrays)),
         )
-        if "eval_steps" in arrays:
-            history.eval_steps = arrays["eval_steps"]
-            columns = arrays["columns"].tobytes().decode().split()  # their order, which orbax does not keep
-            history.evaluations = {name: arrays[f"evaluations.{name}"] for name in columns}
-        return history

@@ -23,6 +23,7 @@ class Trainer(Protocol):
     """The runs of a pack's conditions, numbered one condition after another."""
 
     max_steps_per_call: int
+    steps_per_block: int  # a call costs as much as the next multiple of these
 
     def start(self, saved: Sequence[Arrays | None], poll: Poll) -> None:
         """Get each run ready, from the beginning or from its part of what `state` gave."""
@@ -121,7 +122,7 @@ class TrainingLoop:
         with _timing("compiling", pack):
             trainer.start(saved, partial(self._poll, pack, "compiling"))
         del saved
-        steps_per_call = 1
+        steps_per_call = block = trainer.steps_per_block
         try:
             while True:
                 self._measure(trainer, spans)
@@ -129,16 +130,14 @@ class TrainingLoop:
                 if any(recorder.ended for recorder in pack):
                     return self._take_states(trainer, spans)
                 self._poll(pack, "training", 0)
-                count, began = (
-                    min(steps_per_call, *(recorder.steps_to_next_event() for recorder in pack)),
-                    time.monotonic(),
-                )
+                count = min(steps_per_call, *(recorder.steps_to_next_event() for recorder in pack))
+                began = time.monotonic()
                 with _timing("training", pack):
                     batches = trainer.advance(count)
                 for recorder, runs in spans.items():
                     recorder.add_steps(count, {name: values[:, runs] for name, values in batches.items()})
                 affordable = int(count * SECONDS_PER_CALL / max(time.monotonic() - began, 1e-6))
-                steps_per_call = max(1, min(affordable, trainer.max_steps_per_call))
+                steps_per_call = max(block, min(affordable, trainer.max_steps_per_call) // block * block)
         except _Stop:
             self._take_states(trainer, spans)
             raise

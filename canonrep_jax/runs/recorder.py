@@ -1,5 +1,6 @@
 """One condition's progress in its folder: what it has measured, what is due next, and saving it."""
 
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -14,6 +15,28 @@ from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.stopping import Goal
 
 Listener = Callable[[int, Arrays], None]  # gets each evaluation's step and row
+
+QUICK_SECONDS = 1.0  # saving that takes less is never put off
+SAVING_SHARE = 0.05  # of the time, for the checkpoints and again for the tables
+
+
+@dataclass
+class Pace:
+    """A save writes the whole history. Spacing saves by what they cost keeps their total linear in a run's length."""
+
+    seconds: float = 0.0  # that the last one took
+    ended_at: float = 0.0
+
+    @property
+    def affordable(self) -> bool:
+        return self.seconds < QUICK_SECONDS or self.seconds <= SAVING_SHARE * (time.monotonic() - self.ended_at)
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.ended_at = time.monotonic()
+        self.seconds = self.ended_at - began
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -46,6 +69,7 @@ class RunRecorder:
         self.error: Exception | None = None
         self.weights: Callable[[], Arrays] | None = None  # for listeners, while they are called
         self.stopped = False  # by one of them
+        self.checkpoint_pace, self.table_pace = Pace(), Pace()
         self.rewind()
         self.record = files.as_json(record)
         folder.write(path, {manifest.FILE: self.record})
@@ -88,7 +112,9 @@ class RunRecorder:
 
     def checkpoint_due(self, by_the_clock: bool) -> bool:
         every = self.schedule.checkpoint_every
-        return self.unsaved and (self.history.step % every == 0 if every else by_the_clock)
+        return self.unsaved and (
+            self.history.step % every == 0 if every else by_the_clock and self.checkpoint_pace.affordable
+        )
 
     def stop_reason(self) -> str | None:
         history = self.history
@@ -123,29 +149,31 @@ class RunRecorder:
 
     def save(self) -> None:
         """The checkpoint comes first: it is the truth, and the other files can be made from it again."""
-        history = self.history
         self._check_ownership()
         if self.unsaved:
             self._checkpoint()
             for name in self.schedule.figures:
                 (self.path / name).unlink(missing_ok=True)
-        if history.evaluations:
-            summary = {
-                "seeds": self.schedule.axes["seed"].tolist(),
-                "steps_done": history.step,
-                "stop_reason": self.reason or "running",
-                "wall_seconds": round(sum(history.seconds.values()), 2),
-                "seconds": {activity: round(value, 2) for activity, value in sorted(history.seconds.items())},
-                **self.schedule.facts,
-            }
-            folder.write(
-                self.path, files.render(history, self.schedule.axes, summary | self.schedule.goal.summarize(history))
-            )
+        if self.history.evaluations and (self.reason or self.table_pace.affordable):
+            with self.table_pace.saving():
+                folder.write(self.path, files.render(self.history, self.schedule.axes, self._summary()))
+
+    def _summary(self) -> dict[str, Any]:
+        history = self.history
+        return {
+            "seeds": self.schedule.axes["seed"].tolist(),
+            "steps_done": history.step,
+            "stop_reason": self.reason or "running",
+            "wall_seconds": round(sum(history.seconds.values()), 2),
+            "seconds": {activity: round(value, 2) for activity, value in sorted(history.seconds.items())},
+            **self.schedule.facts,
+            **self.schedule.goal.summarize(history),
+        }
 
     def _checkpoint(self) -> None:
         assert self.state is not None
         arrays = prefixed("history", self.history.to_arrays()) | prefixed("state", self.state)
-        with self.history.timing("saving"):
+        with self.history.timing("saving"), self.checkpoint_pace.saving():
             checkpoints.save(self.path / folder.CHECKPOINTS, arrays)
         self.unsaved = False
 

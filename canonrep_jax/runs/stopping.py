@@ -30,9 +30,10 @@ class Goal:
     def summarize(self, history: History) -> dict[str, Any]:
         """For each seed, the first step at each milestone, and the last metrics."""
         summary: dict[str, Any] = {}
+        steps = history.eval_steps
         for name, passed in {**self.milestones, "diverged_step": lambda rows: rows["diverged"] == 1}.items():
             by_seed = passed(history.evaluations).T
-            summary[name] = [int(history.eval_steps[each.argmax()]) if each.any() else None for each in by_seed]
+            summary[name] = [int(steps[each.argmax()]) if each.any() else None for each in by_seed]
         last = history.last_evaluation()
         if "active" in last:
             summary["active_irreps"] = [(np.flatnonzero(active == 1) + 1).tolist() for active in last["active"]]

@@ -37,3 +37,15 @@ class Cluster:
         for name in ("partition", "cpus", "mem_gb"):
             if self.executor == "local" and getattr(self, name) is not None:
                 raise SettingError(name, "has no effect with the local executor")
+
+    @property
+    def job_gpus(self) -> int:
+        return int(self.executor == "slurm") if self.gpus is None else self.gpus
+
+    @property
+    def job_cpus(self) -> int:
+        return self.cpus or 4
+
+    @property
+    def job_gb(self) -> int:
+        return self.mem_gb or 16

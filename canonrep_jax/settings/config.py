@@ -141,10 +141,12 @@ class Config(MethodSettings):
     eval_every: int | None = schedule_setting(
         None,
         integer(1),
-        "steps between evaluations (auto: 200 for each 40,000 pairs, rounded up)",
-        auto=lambda config: 200 * math.ceil(config.n**2 / 40_000),
+        "steps between evaluations (auto: 200 for each 40,000 pairs, rounded up, or 50 with muon)",
+        auto=lambda config: (50 if config.optimizer == "muon" else 200) * math.ceil(config.n**2 / 40_000),
     )
-    checkpoint_every: int | None = schedule_setting(None, integer(1), "steps between checkpoints (auto: 30 seconds)")
+    checkpoint_every: int | None = schedule_setting(
+        None, integer(1), "steps between checkpoints (auto: 30 seconds, or more if saving is slow)"
+    )
     snapshot_steps: Sequence[int] | None = schedule_setting(
         None,
         lambda value: () if str(value).strip().lower() == "none" else parsing.step_set(value),

@@ -14,7 +14,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "classic": {"task": "add", "frac": 0.3, "lam": 0.0},
     "fast": {"lam": 0.01, "embed_lam": 10, "embed_init": "canonical"}
     | {"optimizer": "muon", "lr": 5e-3, "weight_decay": 0.3, "batch_size": 128}
-    | {"d_model": 64, "d_ff": 128, "dropout": 0, "eval_every": 50},
+    | {"d_model": 64, "d_ff": 128, "dropout": 0},
     "nanda": _PUBLISHED
     | {"architecture": "nanda", "num_layers": 1, "tied": False, "activation": "relu", "loss": "exact_cross_entropy"}
     | {"task": "add", "frac": 0.3, "weight_decay": 1.0, "warmup_steps": 10, "steps": 40_000},
@@ -29,7 +29,7 @@ USES_THE_GROUP = ("embed_lam", "readout_lam", "embed_init")  # besides λ
 
 
 def with_preset(
-    name: str, own: Mapping[str, Any], declared: Mapping[str, Setting], pieces: Collection[str] = ()
+    name: str, own: dict[str, Any], declared: Mapping[str, Setting], pieces: Collection[str] = ()
 ) -> dict[str, Any]:
     """The user's `own` settings, and those of the preset that still have an effect beside them and their `pieces`.
 
@@ -45,4 +45,4 @@ def with_preset(
     if asked["init_from"]:
         preset = {key: value for key, value in preset.items() if key not in BEGINNING}
     merged = defaults | preset | own
-    return {key: value for key, value in preset.items() if not declared[key].unused(merged, pieces)} | dict(own)
+    return {key: value for key, value in preset.items() if not declared[key].unused(merged, pieces)} | own

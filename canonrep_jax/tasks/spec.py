@@ -7,7 +7,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Int
-from sympy.ntheory import isprime
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
@@ -74,6 +73,12 @@ def modulus(value: Any) -> int:
 
 def title(task: str, p: Any, table: Any = None, group: Any = None) -> str:
     return f"{task} in {group}" if group else f"{task} mod {p}" if p else str(table or task)
+
+
+def _is_prime(p: int) -> bool:
+    from sympy.ntheory import isprime  # SymPy is slow to load, and addition does without
+
+    return isprime(p)
 
 
 class TaskSpec(NamedTuple):
@@ -169,7 +174,7 @@ class TaskSpec(NamedTuple):
     def mode_numbers(self, modes: Sequence[int | str]) -> tuple[int, ...]:
         """A cyclic group has a mode per frequency, so it need not be built for this."""
         self.require_group("modes", "a subspace")
-        cyclic = self.p and (not self.on_units or isprime(self.p))
+        cyclic = self.p and (not self.on_units or _is_prime(self.p))
         return mode_numbers(modes, self.n // 2, {}) if cyclic else numbers_in(task_of(self), modes)
 
 
@@ -204,7 +209,7 @@ def task_of(spec: TaskSpec) -> Task:
         named = None if p or table else families.named_group(spec.group or spec.task)
         elements = named.elements if named else np.array(table.elements) if table else spec.residues
         return task_with_no_group(labels_of.__wrapped__(spec), elements, p)
-    if p and spec.task in OPERATIONS and (isprime(p) or not spec.on_units):
+    if p and spec.task in OPERATIONS and (not spec.on_units or _is_prime(p)):
         return modular_task(spec.task, p)
     labels = labels_of.__wrapped__(spec)
     if spec.on_units:

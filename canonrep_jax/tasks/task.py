@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from jaxtyping import Int
-from sympy.ntheory import primitive_root
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
@@ -80,6 +79,12 @@ def num_classes(name: str, p: int) -> int:
     return p - 1 if multiplicative else p
 
 
+def _primitive_root(p: int) -> int:
+    from sympy.ntheory import primitive_root  # SymPy is slow to load, and addition does without
+
+    return int(primitive_root(p))
+
+
 def canonical_decomposition(name: str, p: int) -> CanonicalDecomposition:
     """Factor a task through its cyclic group. For mul and div the generator is the smallest primitive root.
 
@@ -88,7 +93,7 @@ def canonical_decomposition(name: str, p: int) -> CanonicalDecomposition:
     """
     multiplicative, sign = OPERATIONS[name]
     n = num_classes(name, p)
-    generator = int(primitive_root(p)) if multiplicative else 1
+    generator = _primitive_root(p) if multiplicative else 1
     orbit = np.array([pow(generator, t, p) if multiplicative else t for t in range(n)])
     log = np.argsort(orbit)
     quotient_map = (log[:, None] + sign * log[None, :]) % n

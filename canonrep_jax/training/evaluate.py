@@ -1,21 +1,50 @@
-"""A model's logits on all n² pairs, with dropout off, as the chunks that `measure.evaluation` takes."""
+"""A model's outputs on all n² pairs, with dropout off, as the chunks that `measure.evaluation` takes.
 
-from collections.abc import Callable, Iterator, Sequence
+It takes four programs. `prepare` works out what all chunks share, and `apply_chunk` runs the model. `first_pass` and
+`second_pass` reduce its outputs, which are kept from the one to the other while they are small.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from canonrep_jax.compute import hardware
-from canonrep_jax.measure.deviation import Logits, projector
-from canonrep_jax.measure.evaluation import ChunkSums, ModelSums, Target, evaluate, measure_chunk, sum_by_label
+from canonrep_jax.measure.deviation import projector
+from canonrep_jax.measure.evaluation import (
+    FirstSums,
+    Maps,
+    ModelSums,
+    SecondSums,
+    Target,
+    evaluate,
+    first_sums,
+    second_sums,
+)
+from canonrep_jax.measure.sums import sum_by_label
+from canonrep_jax.models.architectures import ARCHITECTURES
+from canonrep_jax.models.transformer import Prefixes, prefixes_of
 from canonrep_jax.training.step import RunInputs, StepDefinition, forward
 
-LOGIT_CACHE_BYTES = 64 * 2**20  # per run; past this, the second pass applies the model again
+FEATURE_CACHE_BYTES = 64 * 2**20  # per run; past this, the second pass applies the model again
+in_true_float32 = partial(jax.default_matmul_precision, "highest")
+
+
+class Shared(NamedTuple):
+    P: Any
+    prefixes: Prefixes | None
+    readout: Any  # [d, n], if the logits are measured through the features
+
+
+class Chunk(NamedTuple):
+    features: Any  # [batch, d], or else the logits
+    labels: Any
+    parts: Any  # [2, batch]
 
 
 def num_chunks(n: int, width: int) -> int:
@@ -37,44 +66,53 @@ def chunk_of(
     return run.pairs[rank % total], parts.astype(jnp.float32)
 
 
+def prepare(definition: StepDefinition, run: RunInputs, params: Any) -> Shared:
+    """Only of a built-in model is it known that its logits are the product of its features and its readout."""
+    P, n = projector(run.basis, run.subspace), len(run.basis)
+    if type(definition.model) not in ARCHITECTURES.values():
+        return Shared(P, None, None)
+    readout = (params["readout"] if "readout" in params else params["embedding"][:n]).T
+    return Shared(P, prefixes_of(definition.model, params), readout if len(readout) < n else None)
+
+
 def apply_chunk(
-    definition: StepDefinition, chunks: int, run: RunInputs, params: Any, step: Int[Array, ""], chunk: Int[Array, ""]
-) -> tuple[Logits, ModelSums]:
-    pairs, parts = chunk_of(chunks, run, chunk)
-    batch, n = forward(definition, run, projector(run.basis, run.subspace), params, pairs, None, step), len(run.basis)
-    custom = {name: jnp.asarray(x, jnp.float32) for name, x in definition.metrics(batch).items()}
-    share, features = parts.sum() / run.num_pairs, batch.features
-    return batch.logits, ModelSums(
-        feature_sums=None if features is None else sum_by_label(features.astype(jnp.float32), batch.labels, parts, n),
-        custom_sums={name: jnp.where(parts, x[None], 0).sum(axis=1) for name, x in custom.items() if x.ndim},
-        custom_scalars={name: share * x for name, x in custom.items() if not x.ndim},
-        readout=None if batch.readout is None else share * batch.readout,
-        weight_norm=share * optax.tree.norm(params),
-    )
-
-
-def evaluate_chunk(
     definition: StepDefinition,
     chunks: int,
     run: RunInputs,
     params: Any,
     step: Int[Array, ""],
-    logits: Logits,
-    subspace: Bool[Array, " n"],
-    terms: Float[Array, "2 n n"],
+    shared: Shared,
     chunk: Int[Array, ""],
-    known: Bool[Array, ""],
-) -> tuple[Logits, ChunkSums]:
-    """One program serves both passes. If the `logits` are `known`, it skips the model, whose own sums are then zero."""
-    apply = partial(jax.jit(partial(apply_chunk, definition, chunks)), run, params, step, chunk)  # jit: traced once
-    logits, model = jax.lax.cond(known, lambda: (logits, optax.tree.zeros_like(apply()[1])), apply)
+) -> tuple[Chunk, ModelSums]:
     pairs, parts = chunk_of(chunks, run, chunk)
-    sums = measure_chunk(logits, run.labels[pairs], parts, run.num_train, run.basis, subspace, terms)
-    return logits, sums._replace(model=model)
+    batch, n = forward(definition, run, shared.P, params, pairs, None, step, shared.prefixes), len(run.basis)
+    custom = {name: jnp.asarray(x, jnp.float32) for name, x in definition.metrics(batch).items()}
+    share = parts.sum() / run.num_pairs
+    features = None if batch.features is None else batch.features.astype(jnp.float32)
+    with in_true_float32():
+        feature_sums = None if features is None else sum_by_label(features, batch.labels, parts, n)
+    sums = ModelSums(
+        feature_sums=feature_sums,
+        custom_sums={name: jnp.where(parts, x[None], 0).sum(axis=1) for name, x in custom.items() if x.ndim},
+        custom_scalars={name: share * x for name, x in custom.items() if not x.ndim},
+        readout=None if batch.readout is None else share * batch.readout,
+        weight_norm=share * optax.tree.norm(params),
+    )
+    return Chunk(batch.logits if shared.readout is None else features, batch.labels, parts), sums
+
+
+def first_pass(chunk: Chunk, basis: Float[Array, "n n"], maps: Maps) -> FirstSums:
+    with in_true_float32():
+        return first_sums(*chunk, basis, maps)
+
+
+def second_pass(chunk: Chunk, maps: Maps, terms: Float[Array, "2 n n"]) -> SecondSums:
+    with in_true_float32():
+        return second_sums(*chunk, maps, terms)
 
 
 def evaluate_stack(
-    program: Callable[..., tuple[Array, ChunkSums]],
+    programs: Mapping[str, Callable[..., Any]],
     chunks: int,
     run: RunInputs,
     params: Any,
@@ -82,24 +120,35 @@ def evaluate_stack(
     targets: Sequence[Target],
     tick: Callable[[], None],
 ) -> list[dict[str, Any]]:
-    """Evaluate a stack of runs by `evaluate_chunk`, compiled for it. `tick` is called before each chunk."""
+    """Evaluate a stack of runs by the `programs` that are compiled for it. `tick` is called before each chunk."""
     runs, n, _ = run.basis.shape
-    on_device, size = partial(jax.device_put, device=run.basis.sharding), chunk_size(n * n, chunks)
+    size = chunk_size(n * n, chunks)
     with_training_pairs, with_pairs = (-(-int(np.asarray(x).max()) // size) for x in (run.num_train, run.num_pairs))
-    inputs = (run, params, on_device(steps))
-    no_logits, kept = on_device(np.zeros((runs, size, n), np.float32)), dict[np.int32, Array]()
+    shared = programs["prepare"](run, params)
+    apply = partial(programs["apply_chunk"], run, params, jax.device_put(steps, run.basis.sharding), shared)
+    kept: list[Chunk] = []
 
-    def each_chunk(subspaces: np.ndarray, terms: np.ndarray, only_training: bool) -> Iterator[ChunkSums]:
-        against = on_device((subspaces, terms.astype(np.float32)))
-        for chunk in np.arange(with_training_pairs if only_training else with_pairs, dtype=np.int32):
+    def on_device(tree: Any) -> Any:
+        return jax.device_put(jax.tree.map(lambda x: x.astype(np.float32), tree), run.basis.sharding)
+
+    def first(maps: Maps) -> Iterator[FirstSums]:
+        maps = on_device(maps)
+        for number in np.arange(with_pairs, dtype=np.int32):
             tick()
-            known = np.bool_(chunk in kept)
-            logits, sums = program(*inputs, kept.get(chunk, no_logits), *against, chunk=chunk, known=known)
-            if 4 * n**3 <= LOGIT_CACHE_BYTES:
-                kept[chunk] = logits
-            yield sums
+            chunk, model = apply(chunk=number)
+            if (number + 1) * (chunk.features.nbytes / runs) <= FEATURE_CACHE_BYTES:
+                kept.append(chunk)
+            yield programs["first_pass"](chunk, run.basis, maps)._replace(model=model)
 
-    return [blank_if_diverged(row) for row in evaluate(each_chunk, targets)]
+    def second(maps: Maps, terms: np.ndarray, only_training: bool) -> Iterator[SecondSums]:
+        against = on_device((maps, terms))
+        for number in np.arange(with_training_pairs if only_training else with_pairs, dtype=np.int32):
+            tick()
+            chunk = kept[number] if number < len(kept) else apply(chunk=number)[0]
+            yield programs["second_pass"](chunk, *against)
+
+    readouts = [None] * runs if shared.readout is None else list(np.asarray(shared.readout, np.float64))
+    return [blank_if_diverged(row) for row in evaluate(first, second, targets, readouts)]
 
 
 def blank_if_diverged(row: dict[str, Any]) -> dict[str, Any]:

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from canonrep_jax.compute import hardware
+from canonrep_jax.compute.loops import STEPS_PER_BLOCK
 from canonrep_jax.errors import SettingError
 from canonrep_jax.measure.found import modes_for
 from canonrep_jax.models.architectures import build
+from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.config import TRACED, Config, derived_defaults
 from canonrep_jax.settings.situations import MLPS
 from canonrep_jax.settings.task_settings import split_of
@@ -40,10 +42,13 @@ def modes_of(spec: TaskSpec, delta: float, modes: tuple[int, ...] | None) -> tup
     return choose_modes(task_of(spec).irreps, delta, modes)
 
 
-def resolve(config: Config, preferred: Mapping[str, Any], peers: int = 0) -> tuple[Config, Task]:
+def resolve(
+    config: Config, preferred: Mapping[str, Any], peers: int = 0, cluster: Cluster | None = None
+) -> tuple[Config, Task]:
     """Fill in the automatic values (first from `preferred`, such as a folder's own), and make the task if it fits.
 
-    `peers` is the number of runs that share the config's compilation, if there are more than its own.
+    `peers` is the number of runs that share the config's compilation, if there are more than its own. With a
+    `cluster`, the job has to fit there.
     """
     peers = peers or config.num_seeds
     if config.vmap_width and config.vmap_width > peers and config.vmap_width != preferred.get("vmap_width"):
@@ -53,7 +58,7 @@ def resolve(config: Config, preferred: Mapping[str, Any], peers: int = 0) -> tup
     automatic: dict[str, Any] = derived_defaults(config) | device | dict(preferred)
     automatic |= {"dtype": "float32"} if config.architecture in MLPS else {}
     config = dataclasses.replace(config, **{k: v for k, v in automatic.items() if getattr(config, k, 0) is None})
-    packing.check_memory(config)
+    packing.check_memory(config, cluster)
     modes = modes_of(config.spec, config.delta, config.modes) if config.spec.has_group else None
     return dataclasses.replace(config, modes=modes), task_of(config.spec)
 
@@ -80,6 +85,7 @@ def define_step(config: Config, pieces: Mapping[str, Any]) -> StepDefinition:
         Optimizer(*(getattr(config, field.name) for field in dataclasses.fields(Optimizer))),
         loss=config.loss,
         options=config.options,
+        steps_per_block=STEPS_PER_BLOCK[config.layout or hardware.layout()],
         embed_init=config.embed_init,
         max_norm_of=config.max_norm_of,
         optimizer_hyper=hyper_taken_by(pieces["optimizer"], config) if "optimizer" in pieces else (),

@@ -21,8 +21,8 @@ def as_one_vector(tree: Any) -> Float[Array, " weights"]:
     return ravel_pytree(tree)[0]
 
 
-def as_stacks(tree: Any) -> tuple[list[Float[Array, "_ short long"]], Float[Array, " rest"]]:
-    """The hidden matrices stacked by shape, and the rest as one vector. Muon treats a matrix and its transpose alike."""
+def as_stacks(tree: Any) -> tuple[list[Float[Array, "_ short long"]], Float[Array, " rest"] | None]:
+    """The hidden matrices stacked by shape, and the rest as a vector. Muon treats a matrix and its transpose alike."""
     by_shape, rest = defaultdict(list), []
     for w, hidden in zip(jax.tree.leaves(tree), jax.tree.leaves(hidden_matrices(tree)), strict=True):
         if hidden:
@@ -44,7 +44,7 @@ def joined(rule: optax.GradientTransformation, join: Callable[[Any], Any]) -> op
         with jax.default_matmul_precision("highest"):
             direction, state = rule.update(arrays, state, arrays)
         # Without the barrier, XLA works the direction out again for each array that takes a part of it.
-        direction, state = jax.lax.optimization_barrier((direction, state))
+        direction = jax.lax.optimization_barrier(direction)
         return take_apart(direction)[0], state
 
     return optax.GradientTransformation(lambda params: rule.init(join(params)), update)
@@ -79,7 +79,7 @@ class Optimizer:
         return optax.GradientTransformation(rule.init, update)
 
     def muon(self) -> optax.GradientTransformation:
-        """Muon on the stacks and Adam on the rest, both with Nesterov's momentum. At a rate of -1, it is a direction."""
+        """Muon on the stacks and Adam on the rest, both with Nesterov's momentum. A rate of -1 gives a direction."""
         axes = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
         return optax.contrib.muon(
             learning_rate=-1.0,

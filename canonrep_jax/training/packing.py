@@ -7,11 +7,12 @@ from canonrep_jax.compute import hardware, memory
 from canonrep_jax.compute.memory import GIB
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.errors import SettingError
-from canonrep_jax.models.nanda import NandaBlock
+from canonrep_jax.models.nanda import NandaTransformer
 from canonrep_jax.models.transformer import SEQUENCE_LENGTH
+from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.situations import MLPS
-from canonrep_jax.training.evaluate import LOGIT_CACHE_BYTES
+from canonrep_jax.training.evaluate import FEATURE_CACHE_BYTES
 
 PAIRS_PER_CALL = 16_384  # an accelerator's products are then large enough; more runs would only pad a sweep's tail
 RUNS_PER_CORE = 3  # so that few cores wait for the last run of a round
@@ -20,7 +21,7 @@ MEMORY_SHARE = 0.5  # of the device's, for what is chosen automatically: the est
 
 
 def _tokens(config: Config) -> int:
-    return NandaBlock.length if config.architecture == "nanda" else SEQUENCE_LENGTH
+    return NandaTransformer.length if config.architecture == "nanda" else SEQUENCE_LENGTH
 
 
 def matrix_flops(config: Config) -> int:
@@ -44,37 +45,52 @@ def stacks_for(config: Config, peers: int) -> RunStacks:
     return RunStacks(width, min(hardware.num_devices(), math.ceil(peers / width)), config.deterministic)
 
 
-def memory_needs(config: Config, capacity: int = 0) -> dict[str, float]:
-    """A device's bytes for a built-in model, estimated, and itemized by the setting that drives each part."""
+def memory_needs(config: Config, capacity: int = 0, cores: int = 0) -> dict[str, float]:
+    """A device's bytes for a built-in model, estimated, and itemized by the setting that drives each part.
+
+    The `cores` are those of another machine, if the job will run there.
+    """
     n, d, d_ff, layers = config.n, config.d_model, config.d_ff, config.num_layers
     pack = max(capacity, config.num_seeds)
     stacks = stacks_for(config, pack)
     count = math.ceil(pack / stacks.size)
     sharing_memory = stacks.size if hardware.on_cpu() else stacks.width
-    runs, at_once = sharing_memory * count, sharing_memory * min(count, hardware.concurrent_calls(stacks.devices))
+    runs = sharing_memory * count
+    at_once = sharing_memory * min(count, cores or hardware.concurrent_calls(stacks.devices))
     weights = 4 * (layers * (4 * d * d + 2 * d * d_ff) + 2 * n * d)
     per_pair = 4 * (_tokens(config) * (20 * d + 4 * d_ff) * layers + 12 * n)
     if config.architecture in MLPS:
         weights, per_pair, layers = 4 * (3 * n * d_ff + 2 * d * (n + d_ff)), 4 * (6 * d_ff + 12 * n), 1
     # Weights, two moments and Grokfast's average, and the copies of them that a checkpoint takes.
     state, tables = (12 if config.grokfast else 9) * weights * runs, 12 * n * n * runs
-    evaluation = at_once * (per_pair / layers * min(n * n, hardware.evaluation_chunk(stacks.width)) + LOGIT_CACHE_BYTES)
+    evaluation = at_once * (
+        per_pair / layers * min(n * n, hardware.evaluation_chunk(stacks.width)) + FEATURE_CACHE_BYTES
+    )
     largest_size = "d_model" if 2 * d >= d_ff / 2 else "d_ff"
     order = "p" if config.p else "table" if config.table else "task"
     return {"batch_size": at_once * per_pair * config.pairs_per_step, order: tables + evaluation, largest_size: state}
 
 
-def check_memory(config: Config) -> None:
-    """The host holds a checkpoint's copies of the state, wherever the run trains."""
-    needs = memory_needs(config)
+def _refuse_over(limit: float, whose: str, needs: dict[str, float], remedy: str = "") -> None:
+    if (total := sum(needs.values())) > limit:
+        problem = f"the job needs about {total / GIB:,.1f} GiB, over {whose} limit of {limit / GIB:.1f} GiB"
+        raise SettingError(max(needs, key=needs.__getitem__), f"{problem}; lower it, num_seeds or vmap_width{remedy}")
+
+
+def check_memory(config: Config, cluster: Cluster | None = None) -> None:
+    """The host holds a checkpoint's copies of the state, wherever the run trains.
+
+    A Slurm job has the memory that it asks for. Its GPU is not known here, and is checked when the job starts.
+    """
+    slurm = cluster if cluster and cluster.executor == "slurm" else None
+    needs = memory_needs(config, cores=slurm.job_cpus if slurm else 0)
     _, _, (size, state) = needs.items()
-    for where, parts, limit in (
-        ("this device's", needs, memory.memory_limit()),
-        ("the host's", {size: state * HOST_SHARE}, memory.host_memory()),
-    ):
-        if (total := sum(parts.values())) > limit:
-            problem = f"the job needs about {total / GIB:,.1f} GiB, over {where} limit of {limit / GIB:.1f} GiB"
-            raise SettingError(max(parts, key=parts.__getitem__), f"{problem}; lower it, num_seeds or vmap_width")
+    copies = {size: state * HOST_SHARE}
+    if slurm:
+        _refuse_over(slurm.job_gb * GIB, "its Slurm job's", copies if slurm.job_gpus else needs, ", or raise mem_gb")
+    else:
+        _refuse_over(memory.memory_limit(), "this device's", needs)
+        _refuse_over(memory.host_memory(), "the host's", copies)
 
 
 def _fits(config: Config, capacity: int = 0) -> bool:

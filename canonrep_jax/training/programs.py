@@ -1,7 +1,7 @@
-"""The three compiled programs that all conditions of the same shapes share: init, advance and evaluate."""
+"""The compiled programs that all conditions of the same shapes share: `init`, `advance` and those that evaluate."""
 
 import threading
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -14,8 +14,11 @@ from canonrep_jax.compute import hardware
 from canonrep_jax.compute.fingerprints import fingerprint
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.compute.trees import unwrap_keys
-from canonrep_jax.training.evaluate import chunk_size, evaluate_chunk, num_chunks
+from canonrep_jax.measure.evaluation import Maps
+from canonrep_jax.training import evaluate
 from canonrep_jax.training.step import RunInputs, State, StepDefinition, advance, init
+
+EVALUATION = ("prepare", "apply_chunk", "first_pass", "second_pass")
 
 
 def compile_in_background(traced: jax.stages.Traced) -> Future[Any]:
@@ -41,7 +44,7 @@ class Computation:
     traced: jax.stages.Traced = field(compare=False)
 
 
-@lru_cache(maxsize=12)
+@lru_cache(maxsize=24)
 def compile_once(computation: Computation) -> Future[Any]:
     return compile_in_background(computation.traced)
 
@@ -66,11 +69,16 @@ class Programs:
     def __getitem__(self, name: str) -> Any:
         return self.jobs[name].result()
 
-    def tracers(self, run: RunInputs, sharding: Any) -> dict[str, Callable[[], jax.stages.Traced]]:
-        """A function that traces each program for runs like this one, the slowest to compile first."""
+    def traced(
+        self, run: RunInputs, sharding: Any, training: Collection[str]
+    ) -> Iterator[tuple[str, jax.stages.Traced]]:
+        """The evaluation's programs for runs like this one, and those of "init" and "advance" that are named.
+
+        Each can be compiled while the next is traced, so the slowest comes first.
+        """
         definition, stacks, n, zero = self.definition, self.stacks, len(run.basis), np.int32(0)
-        on_host = partial(shapes_of, leading=(), sharding=hardware.host())
         in_stack = partial(shapes_of, leading=(stacks.size,), sharding=sharding)
+        stacked = partial(shapes_of, leading=(), sharding=sharding)
 
         def initialize(run: RunInputs) -> State:
             state = init(definition, run)
@@ -78,30 +86,36 @@ class Programs:
             return unwrap_keys(state)
 
         # Initializing is quick to run and slow to compile, above all for a GPU. So the host does it, unoptimized.
-        initializer = jax.jit(initialize, compiler_options={"xla_backend_optimization_level": 0}).trace(on_host(run))
-        chunks, runs = num_chunks(n, stacks.width), in_stack(run)
-        logits, terms = (
-            in_stack(jax.ShapeDtypeStruct(shape, np.float32)) for shape in ((chunk_size(n * n, chunks), n), (2, n, n))
+        unoptimized = jax.jit(initialize, compiler_options={"xla_backend_optimization_level": 0})
+        initializer = unoptimized.trace(shapes_of(run, (), hardware.host()))
+        runs, state = in_stack(run), self.shapes
+        if "advance" in training:
+            yield "advance", stacks.jit(partial(advance, definition), (1,)).trace(runs, state, count=zero)
+        if "init" in training:
+            yield "init", initializer
+
+        prepare = stacks.jit(partial(evaluate.prepare, definition)).trace(runs, state.params)
+        apply = stacks.jit(partial(evaluate.apply_chunk, definition, evaluate.num_chunks(n, stacks.width)))
+        shared = stacked(prepare.out_info)
+        applied = apply.trace(runs, state.params, state.step, shared, chunk=zero)
+        yield from (("apply_chunk", applied), ("prepare", prepare))
+
+        chunk = stacked(applied.out_info[0])
+        a_map, terms = in_stack(
+            [jax.ShapeDtypeStruct(x, "float32") for x in ((chunk.features.shape[-1], n), (2, n, n))]
         )
-        step, evaluation = (
-            stacks.jit(partial(advance, definition), (1,)),
-            stacks.jit(partial(evaluate_chunk, definition, chunks)),
-        )
-        measured = (runs, self.shapes.params, self.shapes.step, logits, runs.subspace, terms)
-        return {
-            "advance": partial(step.trace, runs, self.shapes, count=zero),
-            "evaluate": partial(evaluation.trace, *measured, chunk=zero, known=np.False_),
-            "init": lambda: initializer,
-        }
+        maps = Maps(shared.readout, a_map, a_map)
+        yield "first_pass", stacks.jit(evaluate.first_pass).trace(chunk, runs.basis, maps)
+        yield "second_pass", stacks.jit(evaluate.second_pass).trace(chunk, maps._replace(coefficients=None), terms)
 
     def compile(self, run: RunInputs, training: Collection[str], poll: Callable[[float], None]) -> None:
         """Get the evaluation ready for runs like this one, and those of "init" and "advance" that are named."""
         jobs = self.jobs
         poll(0)
-        if missing := {"evaluate", *training} - set(jobs):
-            for name, trace in self.tracers(run, self.stacks.sharding).items():
+        if missing := {*EVALUATION, *training} - set(jobs):
+            for name, traced in self.traced(run, self.stacks.sharding, missing):
                 if name in missing:
-                    jobs[name] = self._start(trace())
+                    jobs[name] = self._start(traced)
                     poll(0)
         while pending := wait(jobs.values(), timeout=0.2).not_done:
             poll(1 - len(pending) / len(jobs))

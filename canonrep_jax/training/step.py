@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
+from canonrep_jax.compute.loops import repeat
 from canonrep_jax.measure.batch import Batch
 from canonrep_jax.measure.deviation import cross_entropy, decompose, exact_loss, projector, squared_error
 from canonrep_jax.models.initial_weights import initial_weights
-from canonrep_jax.models.transformer import Transformer, tokenize
+from canonrep_jax.models.transformer import Prefixes, Transformer, tokenize
 from canonrep_jax.training import rivals
 from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import WEIGHT_PENALTIES, canonical_penalty, canonical_start
@@ -65,6 +66,7 @@ class StepDefinition:
     metrics: Callable[[Batch], Mapping[str, Any]] = lambda batch: {}
     loss: str = "cross_entropy"
     options: frozenset[str] = frozenset()  # `Config.options`
+    steps_per_block: int = 1  # of the compiled loop
     embed_init: str = "random"
     max_norm_of: str = "matrix"
     optimizer_hyper: tuple[str, ...] = ()  # those of the user's hyperparameters that their optimizer takes
@@ -72,16 +74,15 @@ class StepDefinition:
     def objective(self, run: RunInputs, batch: Batch) -> tuple[Float[Array, ""], StepMetrics]:
         """The loss + λ · penalty, and the step's metrics from the same logits."""
         logits = rivals.stablemax_logits(batch.logits) if "stablemax" in self.options else batch.logits
-        loss = LOSSES[self.loss](logits, batch.labels).mean()
+        loss = LOSSES[self.loss](logits, batch.labels)
         on = (batch.step >= run.settings["lam_from"]) & (batch.step < run.settings["lam_until"])
         weight = {lam: jnp.where(on, run.settings[lam], 0) for lam in ("lam", *WEIGHT_PENALTIES)}
         on_weights = [weight[lam] * term(batch) for lam, term in WEIGHT_PENALTIES.items() if lam in self.options]
-        reported, of_softmax, projected = (
-            exact_loss(z, batch.labels).mean() for z in (logits, batch.logits, batch.projected)
-        )
-        reported = loss if self.loss == "squared_error" else reported
-        metrics = StepMetrics(reported, canonical_penalty(batch), of_softmax - projected)
-        return sum(on_weights, loss + weight["lam"] * self.penalty(batch)), metrics
+        total = sum(on_weights, loss.mean() + weight["lam"] * self.penalty(batch))
+
+        reported = loss if self.loss == "squared_error" else exact_loss(logits, batch.labels)
+        deviation_loss = exact_loss(batch.logits, batch.labels) - exact_loss(batch.projected, batch.labels)
+        return total, StepMetrics(reported.mean(), canonical_penalty(batch), deviation_loss.mean())
 
     def update_rule(self, run: RunInputs) -> optax.GradientTransformation:
         """The optimizer, behind the gradient filters that are switched on."""
@@ -141,12 +142,14 @@ def forward(
     pairs: Int[Array, " batch"],
     key: Array | None,
     step: Int[Array, ""] | int = 0,
+    prefixes: Prefixes | None = None,
 ) -> Batch:
     """Apply the model: in training mode if there is a dropout key."""
     tokens = tokenize(pairs, len(P), run.tokens)
     rngs = {} if key is None else {"dropout": key}
+    shared: dict[str, Any] = {"prefixes": prefixes} if prefixes else {}
     logits, sown = definition.model.apply(
-        {"params": params}, tokens, train=bool(rngs), rngs=rngs, mutable="intermediates"
+        {"params": params}, tokens, train=bool(rngs), rngs=rngs, mutable="intermediates", **shared
     )
     inside = {name: sown.get("intermediates", {}).get(name, [None])[-1] for name in SOWN}
     logits = jnp.asarray(logits, jnp.float32)
@@ -180,14 +183,13 @@ def step(definition: StepDefinition, run: RunInputs, P: Float[Array, "n n"], sta
 def advance(
     definition: StepDefinition, run: RunInputs, state: State, count: Int[Array, ""]
 ) -> tuple[State, StepMetrics]:
-    """Take `count` steps on the device. The count is traced, so every call runs the very same program."""
+    """Take `count` steps on the device."""
     P = projector(run.basis, run.subspace)
 
-    def body(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
-        state, log = carry
-        state, info = step(definition, run, P, state)
-        return state, jnp.where(jnp.arange(MAX_STEPS_PER_CALL)[None, :] == i, jnp.stack(info)[:, None], log)
+    def logged_step(state: State) -> tuple[State, Array]:
+        state, metrics = step(definition, run, P, state)
+        return state, jnp.stack(metrics)
 
-    empty_log = jnp.zeros((len(StepMetrics._fields), MAX_STEPS_PER_CALL), jnp.float32)
-    state, log = jax.lax.fori_loop(0, count, body, (state, empty_log))
-    return state, StepMetrics(*log)
+    log_shape = (MAX_STEPS_PER_CALL, len(StepMetrics._fields))
+    state, log = repeat(logged_step, state, count, log_shape, definition.steps_per_block)
+    return state, StepMetrics(*log.T)

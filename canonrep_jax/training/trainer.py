@@ -21,7 +21,7 @@ from canonrep_jax.tasks.task import Task
 from canonrep_jax.training.evaluate import evaluate_stack, num_chunks
 from canonrep_jax.training.job import SeedRun, run_inputs
 from canonrep_jax.training.packing import stacks_for
-from canonrep_jax.training.programs import Programs
+from canonrep_jax.training.programs import EVALUATION, Programs
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL, RunInputs, StepDefinition, StepMetrics
 
 FRESH = "fresh_optimizer"  # marks a fork's first state, if that has only its step and its weights
@@ -50,6 +50,7 @@ class BaseTrainer(ABC):
         self.members = members
         self.everyone = range(len(self.members))
         self.programs, self.stacks = programs, programs.stacks
+        self.steps_per_block = programs.definition.steps_per_block if "advance" in self.needs else 1
 
     @classmethod
     def alone(cls, config: Config, task: Task, definition: StepDefinition, stacks: RunStacks | None = None) -> Self:
@@ -78,6 +79,7 @@ class BaseTrainer(ABC):
     def evaluate(self, runs: Sequence[int], poll: Callable[[float], None]) -> Arrays:
         size, params, members = self.stacks.size, self.params(), self.stacks.group(self.members)
         chunks = num_chunks(self.members[0].task.n, self.stacks.width)
+        programs = {name: self.programs[name] for name in EVALUATION}
         needed, ticks = sorted({i // size for i in runs}), itertools.count()
 
         def evaluate(stack: int) -> list[Arrays]:
@@ -85,9 +87,10 @@ class BaseTrainer(ABC):
                 poll(next(ticks) / (2 * chunks * len(needed)))
 
             inputs = (self.runs[stack], params[stack], np.array(self.stacks.group(list(self.steps))[stack]))
-            return evaluate_stack(self.programs["evaluate"], chunks, *inputs, list(map(_target, members[stack])), tick)
+            return evaluate_stack(programs, chunks, *inputs, list(map(_target, members[stack])), tick)
 
-        by_stack = dict(zip(needed, self.stacks.each(evaluate, needed), strict=True))
+        with hardware.cores_for_xla():
+            by_stack = dict(zip(needed, self.stacks.each(evaluate, needed), strict=True))
         rows = [by_stack[i // size][i % size] for i in runs]
         row = {name: stack_padded([row[name] for row in rows]) for name in rows[0]}
         self.diverged[list(runs)] = row["diverged"] == 1
@@ -145,17 +148,17 @@ class JaxTrainer(BaseTrainer):
 
     def take_steps(self, count: int) -> Arrays:
         members, program = self.stacks.group(self.everyone), self.programs["advance"]
+        live = [stack for stack, runs in enumerate(members) if not self.diverged[runs].all()]
+        logs = np.full((len(members), len(StepMetrics._fields), self.stacks.size, count), np.nan, "float32")
 
-        def advance_stack(stack: int) -> StepMetrics:
-            if self.diverged[members[stack]].all():
-                return StepMetrics(
-                    *np.full((len(StepMetrics._fields), self.stacks.size, MAX_STEPS_PER_CALL), np.nan, "float32")
-                )
-            self.states[stack], log = program(self.runs[stack], self.states[stack], count=np.int32(count))
-            return jax.device_get(log)
+        def advance_stack(stack: int, steps: slice) -> None:
+            length = steps.stop - steps.start
+            self.states[stack], log = program(self.runs[stack], self.states[stack], count=np.int32(length))
+            logs[stack, ..., steps] = np.array(jax.device_get(log))[..., :length]
 
-        log = self.stacks.join(self.stacks.each(advance_stack, range(len(members))), self.everyone)
-        return {name: values[:, :count].T for name, values in log._asdict().items()}
+        self.stacks.in_slices(advance_stack, live, count)
+        log = self.stacks.join([StepMetrics(*each) for each in logs], self.everyone)
+        return {name: values.T for name, values in log._asdict().items()}
 
     def state(self, runs: range) -> Arrays:
         return to_arrays(self.stacks.join(unwrap_keys(self.states), runs)) | {"diverged": self.diverged[runs]}

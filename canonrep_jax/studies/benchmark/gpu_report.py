@@ -50,24 +50,26 @@ def imagined_h100() -> jax.sharding.Sharding:
     libraries = "runtime_version {major: 12 minor: 9} dnn_version_info {major: 9 minor: 7}"
     target = f'gpu_device_info {{{card}}} {libraries} platform_name: "CUDA" device_description_str: "NVIDIA H100"'
     (device,) = get_topology_desc(platform="cuda", topology="1x1x1", target_config=target).devices
-    return jax.sharding.SingleDeviceSharding(device)
+    return jax.sharding.make_single_device_sharding(device)
 
 
 def main() -> None:
     config, task = job.resolve(Config(**MAIN_JOB, dtype="bfloat16", layout="gpu"), {})
     programs = Programs(job.define_step(config, {}), RunStacks(config.num_seeds))
     compiled, seconds = {}, {}
-    for name, trace in programs.tracers(job.run_inputs(config, task, config.seed), imagined_h100()).items():
-        lowered, began = trace().lower(), time.perf_counter()
+    run = job.run_inputs(config, task, config.seed)
+    for name, traced in programs.traced(run, imagined_h100(), ("init", "advance")):
+        lowered, began = traced.lower(), time.perf_counter()
         compiled[name], seconds[name] = lowered.compile(), time.perf_counter() - began
     text = compiled["advance"].as_text() or ""
     folder.write(OUT, {"step.hlo": text.encode()})
 
-    kernels = loop_kernels(text)
+    kernels, length = loop_kernels(text)
     kinds = ", ".join(f"{count} {kind}" for kind, count in Counter(kernel.kind for kernel in kernels).most_common())
     largest = sorted(kernels, key=lambda kernel: -kernel.traffic)[:LARGEST]
     print(f"The main job's step of {config.num_seeds} seeds, compiled for an H100 by jax {jax.__version__}.")
     print("These are the compiler's counts, not timings.\n")
+    print(f"steps in the inner loop  {length or 'not known to the compiler'}")
     print(f"kernels per step         {len(kernels)} ({kinds})")
     print(f"memory traffic per step  {sum(kernel.traffic for kernel in kernels) / 1e6:,.0f} MB")
     print(f"compile time, here       {', '.join(f'{name} {value:.1f} s' for name, value in seconds.items())}\n")

@@ -29,13 +29,19 @@ def num_bytes(shape: str) -> int:
     return sum(int(x["bits"] or 8) // 8 * math.prod(map(int, re.findall(r"\d+", x["sizes"]))) for x in arrays)
 
 
-def loop_kernels(text: str) -> list[Kernel]:
-    """Those of one turn of the program's only loop."""
-    (body,) = re.findall(r" while\(.*body=(%[\w.-]+)", text)
-    lines = text.partition(f"\n{body} (")[2].partition("\n}\n")[0].splitlines()
+def _body(text: str, loop: str) -> str:
+    (name,) = re.findall(r"body=(%[\w.-]+)", loop)
+    return text.partition(f"\n{name} (")[2].partition("\n}\n")[0]
+
+
+def loop_kernels(text: str) -> tuple[list[Kernel], int | None]:
+    """Those of one turn of the program's innermost loop, and its number of turns if the compiler knows that."""
+    (loop,) = [loop for loop in re.findall(r" while\(.*", text) if " while(" not in _body(text, loop)]
+    turns = re.search(r'"known_trip_count":\{"n":"(\d+)"', loop)
+    lines = _body(text, loop).splitlines()
     instructions = [found for line in lines if (found := INSTRUCTION.match(line))]
     size = {each["name"]: num_bytes(each["shape"]) for each in instructions}
-    return [
+    kernels = [
         Kernel(
             name=each["name"],
             kind="cuBLAS" if "cublas" in each["rest"] else each["op"],
@@ -45,3 +51,4 @@ def loop_kernels(text: str) -> list[Kernel]:
         for each in instructions
         if each["op"] not in FREE
     ]
+    return kernels, int(turns[1]) if turns else None

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Int
-from sympy.ntheory import divisors, factorint
 
 from canonrep_jax.tasks.groups import families
 from canonrep_jax.tasks.groups.group import Group, generators
@@ -29,6 +28,8 @@ def invariant_factors(group: Group) -> list[int]:
     >>> invariant_factors(families.named_group("cyclic:4*cyclic:6"))
     [2, 12]
     """
+    from sympy.ntheory import factorint  # SymPy is slow to load, and only a search needs names
+
     orders, factors = element_orders(group), np.ones(group.n.bit_length(), int)
     for p, most in factorint(group.n).items():
         killed = [np.count_nonzero(int(p) ** k % orders == 0) for k in range(most + 1)]
@@ -73,6 +74,7 @@ def _generators_in_order(group: Group, order: Int[np.ndarray, " n"]) -> list[int
 
 def _names_of_order(n: int) -> Iterator[str]:
     """The non-abelian families, then each times a cyclic group or another of them."""
+    from sympy.ntheory import divisors
 
     def plain(n: int) -> list[str]:
         names = [f"{family}:{k}" for k in range(3, 8) for family in ("symmetric", "alternating")]
