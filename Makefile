@@ -1,12 +1,25 @@
-PYTHON ?= python3
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null
+PYTHON ?= $(or $(shell for each in python3 python3.15 python3.14 python3.13 python3.12 python3.11; \
+	do $$each $(NEW_ENOUGH) && echo $$each && break; done),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
-CUDA := $(shell nvidia-smi -L >/dev/null 2>&1 && echo cuda12)
+USABLE := $(shell $(BIN)/python $(NEW_ENOUGH) && $(BIN)/python -c 'import pip' 2>/dev/null && echo yes)
+
+# CUDA 12's and 13's libraries install to the same paths, so JAX and PyTorch have to agree on one. CUDA 13 needs driver
+# 580 and compute capability 7.5. An environment that has only CUDA 12 keeps it, and on a machine with no GPU, such as
+# a login node, one keeps what its JAX has. `make CUDA=cuda12` overrides all this.
+installed = $(wildcard $(VENV)/lib/*/site-packages/$(1)-*.dist-info)
+libraries = $(call installed,nvidia_*_cu$(1))$(call installed,jax_cuda$(1)_*)
+BY_DRIVER := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | awk -F, \
+	'$$1 + 0 { cuda = cuda == "cuda12" || $$1 + 0 < 580 || $$2 + 0 < 7.5 ? "cuda12" : "cuda13" } END { print cuda }')
+BY_JAX := $(firstword $(foreach each,cuda12 cuda13,$(if $(call installed,jax_$(each)_plugin),$(each))))
+CUDA := $(if $(and $(BY_DRIVER),$(call libraries,12),$(if $(call libraries,13),,only)),cuda12,$(or $(BY_DRIVER),$(BY_JAX)))
+MIXED := $(if $(CUDA),$(call libraries,$(if $(filter cuda12,$(CUDA)),13,12)))
 CUDA_COMPILER := $(VENV)/cuda-compiler
 
 WORKERS ?= 2
 
-.PHONY: run test lint docs transformer-lens gpu gpu-rehearsal gpu-report
+.PHONY: run test lint docs transformer-lens gpu gpu-rehearsal gpu-report new-venv one-cuda
 
 run: $(VENV)/.run
 	$(BIN)/python experiments/grok.py --task=div --frac=0.1
@@ -52,13 +65,25 @@ $(CUDA_COMPILER)/.installed: $(VENV)/.run
 		--target $(CUDA_COMPILER) jax-cuda12-plugin==$$version jax-cuda12-pjrt==$$version nvidia-cuda-nvcc-cu12
 	touch $@
 
-$(BIN)/python:
+new-venv:
+	@$(PYTHON) $(NEW_ENOUGH) || { echo "canonrep-jax needs Python 3.11 or later, and $(PYTHON) is" \
+		"$$($(PYTHON) --version 2>/dev/null || echo 'missing or older'). Name another: make PYTHON=/path/to/python"; exit 1; } >&2
+	@if [ -e $(VENV)/pyvenv.cfg ] && ! $(BIN)/python $(NEW_ENOUGH); then old=$$(mktemp -u $(VENV)-old-XXXX); \
+		echo "$(VENV) has a Python that is too old or gone, so it moves to $$old"; mv $(VENV) $$old; fi
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.run: pyproject.toml | $(BIN)/python
+# Removing the one CUDA's files would tear the other's, so both go, and the right one is installed again.
+one-cuda:
+	$(BIN)/python -m pip uninstall -q -y \
+		$$($(BIN)/python -m pip list --format=freeze | cut -d= -f1 | grep -Ei '^(nvidia[-_]|jax[-_]cuda|cuda[-_]|torch$$)')
+
+$(VENV)/.for-$(or $(CUDA),cpu): $(if $(USABLE),$(if $(MIXED),one-cuda),new-venv)
+	@rm -f $(VENV)/.for-* && touch $@
+
+$(VENV)/.run: pyproject.toml $(VENV)/.for-$(or $(CUDA),cpu)
 	$(BIN)/python -m pip install -q -e ".$(CUDA:%=[%])"
 	touch $@
 
-$(VENV)/.test: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q -e ".[$(CUDA:%=%,)test]"
+$(VENV)/.test: pyproject.toml $(VENV)/.for-$(or $(CUDA),cpu)
+	$(BIN)/python -m pip install -q -e ".[$(if $(filter cuda12,$(CUDA)),test-cuda12,$(CUDA:%=%,)test)]"
 	touch $@ $(VENV)/.run

@@ -1,7 +1,7 @@
 """canonrep benchmark [flags]
 
 Time the training step at the paper's size, with five seeds, against PyTorch on this device.
-Run nothing else meanwhile. The default parts together take about an hour on two CPU cores.
+Run nothing else meanwhile. The default parts together take about an hour and a half on two CPU cores.
 """
 
 import sys
@@ -19,7 +19,7 @@ from canonrep_jax.runs.files import as_json
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.studies.benchmark.report import markdown
 
-PARTS = ("job", "step", "regularizer", "start", "preset", "sizes", "sweep")
+PARTS = ("job", "step", "regularizer", "start", "preset", "reach", "evaluation", "sizes", "sweep")
 GPU_PARTS = ("throughput", "compiler")
 
 
@@ -32,7 +32,9 @@ class BenchmarkConfig:
     )
     rounds: int = setting(9, parsing.integer(1, 1000), "how many turns each contender gets")
     torch_compile: bool = setting(True, parsing.boolean, "also time torch.compile, which needs a C++ compiler")
-    against: Path | None = setting(None, parsing.path, "a checkout of another version, to take turns with in start")
+    against: Path | None = setting(
+        None, parsing.path, "a checkout of another version, to take turns with in start, preset and evaluation"
+    )
     time_limit: int | None = setting(None, parsing.minutes, "the minutes after which it gives up on the parts left")
     rehearse: bool = setting(False, parsing.boolean, "use a tiny job, to see that all works; the figures mean nothing")
     json: bool = setting(False, parsing.boolean, "print the figures as JSON")
@@ -40,8 +42,8 @@ class BenchmarkConfig:
 
     def __post_init__(self) -> None:
         read_settings(self)
-        if self.against and "start" not in self.parts:
-            raise SettingError("against", "has no effect without the part start")
+        if self.against and not {"start", "preset", "evaluation"} & set(self.parts):
+            raise SettingError("against", "has no effect without one of the parts start, preset and evaluation")
         if self.against and not (self.against / "canonrep_jax/__main__.py").is_file():
             raise SettingError("against", f"{self.against} is no checkout of canonrep-jax")
         if self.out and (self.out.suffix.lower() != ".json" or self.out.is_dir()):

@@ -13,8 +13,8 @@ _PUBLISHED |= {"dropout": 0.0, "normalization": "none", "dtype": "float32"}
 PRESETS: dict[str, dict[str, Any]] = {
     "classic": {"task": "add", "frac": 0.3, "lam": 0.0},
     "fast": {"lam": 0.01, "embed_lam": 10, "embed_init": "canonical"}
-    | {"optimizer": "muon", "lr": 5e-3, "weight_decay": 0.3, "batch_size": 128}
-    | {"d_model": 64, "d_ff": 128, "dropout": 0},
+    | {"optimizer": "muon", "lr": 0.015, "weight_decay": 0.3, "batch_size": 256}
+    | {"num_layers": 1, "d_model": 64, "d_ff": 256, "dropout": 0},
     "nanda": _PUBLISHED
     | {"architecture": "nanda", "num_layers": 1, "tied": False, "activation": "relu", "loss": "exact_cross_entropy"}
     | {"task": "add", "frac": 0.3, "weight_decay": 1.0, "warmup_steps": 10, "steps": 40_000},

@@ -5,7 +5,16 @@ from typing import Any
 
 from canonrep_jax.results.markdown import table
 
-JOB_COLUMNS = ("To the first step", "Evaluation and saving", "Peak memory", "Grokking step by seed")
+JOB_COLUMNS = ("To the first step", "Evaluating", "Peak memory", "Grokking step by seed")
+TITLES = {
+    "seconds": "The whole command, s",
+    "seconds_to_first_step": "To the first step, s",
+    "compile_seconds": "Tracing and compiling, s",
+    "training_seconds": "Training, s",
+    "evaluation_seconds": "Evaluating, s",
+    "steps_done": "Steps",
+    "peak_gib": "Peak memory, GiB",
+}
 
 
 def _range(figure: dict[str, float], form: str, unit: str = "") -> str:
@@ -16,10 +25,30 @@ def _job(job: dict[str, Any]) -> list[str]:
     return [
         f"{job['seconds']:.0f} s for {job['steps_done']} steps",
         f"{job['seconds_to_first_step']:.1f} s",
-        f"{job['evaluation_and_saving_share']:.1%}",
+        f"{job['evaluation_seconds']:.1f} s",
         f"{job['peak_gib']:.2f} GiB",
         ", ".join(str(step or "none") for step in job["grok_step"]),
     ]
+
+
+def _turns(title: str, figures: dict[str, Any]) -> str:
+    names = next(iter(figures.values()))
+    rows = [[name, *(_range(by_name[name], ".4g") for by_name in figures.values())] for name in names]
+    return table([title, *(TITLES[key] for key in figures)], rows)
+
+
+def _grok_steps(steps: list[int | None] | None) -> str:
+    if steps is None:
+        return ""
+    grokked = sorted(step for step in steps if step is not None)
+    span = " to ".join(map(str, dict.fromkeys(grokked[:1] + grokked[-1:])))
+    return span if len(grokked) == len(steps) else f"{len(grokked)} of {len(steps)}" + f" ({span})" * bool(span)
+
+
+def reach_table(reach: dict[str, dict[str, list[int | None]]]) -> str:
+    fractions = sorted({frac for by_fraction in reach.values() for frac in by_fraction}, key=float)
+    rows = [[title, *(_grok_steps(steps.get(frac)) for frac in fractions)] for title, steps in reach.items()]
+    return table(["Grokking steps", *(f"{float(frac):.0%}" for frac in fractions)], rows)
 
 
 def _sections(figures: dict[str, Any]) -> Iterator[str]:
@@ -39,18 +68,14 @@ def _sections(figures: dict[str, Any]) -> Iterator[str]:
             ],
         )
         yield f"The floor is {race['matrix_gflop']:.2f} GFLOP at the measured matmul rate (GFLOP/s: {rates})."
+        over = ", ".join(f"{_range(ratio, '.2f', '×')} in {dtype}" for dtype, ratio in race["over_floor"].items())
+        yield f"The step takes this many times its floor: {over}."
     if cost := figures.get("regularizer"):
         yield f"The penalty and the per-step metrics add {_range(cost, '+.1%')}: median (95% interval)."
     if job := figures.get("job"):
         yield table(["Cache", "Main job", *JOB_COLUMNS], [["cold", *_job(job)], ["warm", *_job(figures["warm_job"])]])
     if start := figures.get("start"):
-        yield table(
-            ["Short job", "To the first step, s", "Tracing and compiling, s", "ms per seed-step"],
-            [
-                [name.replace("_", " "), *(_range(x[name], ".3g") for x in start.values())]
-                for name in start["compile_seconds"]
-            ],
-        )
+        yield _turns("Short job", start)
     if throughput := figures.get("throughput"):
         rows = [[width, _range(ms, ".3g")] for width, ms in throughput["ms_per_seed_step"].items()]
         yield table(["Runs in one call", "ms per seed-step"], rows)
@@ -61,9 +86,11 @@ def _sections(figures: dict[str, Any]) -> Iterator[str]:
         ]
         yield table(["XLA's options", "Tracing and compiling", "ms per seed-step"], rows)
     if preset := figures.get("preset"):
-        rows = [["default", *_job(preset["default"])], *(["fast", *_job(each)] for each in preset["fast"])]
-        yield table(["Preset", "Main job", *JOB_COLUMNS], rows)
-        yield f"The fast preset takes {preset['share']:.0%} of the default's wall time."
+        yield _turns("The fast preset, warm", preset)
+    if reach := figures.get("reach"):
+        yield reach_table(reach)
+    for p, evaluation in figures.get("evaluation", {}).items():
+        yield _turns(f"Two seeds at p = {p}", evaluation)
     if sizes := figures.get("sizes"):
         yield table(
             ["Seeds", "p", "Compiling", "Evaluation pass", "ms per seed-step", "Peak memory"],

@@ -112,6 +112,7 @@ def race(config: Config, rounds: int, seconds: float, torch_compile: bool) -> di
             }
             for name, step in steps.items()
         },
+        "over_floor": {x: spread(steps[f"JAX {x}"] / steps[f"floor {x}"]) for x in DTYPES if f"JAX {x}" in steps},
         "failed": failed,
         "fastest_torch": fastest,
         "torch_device": TorchTrainer.device(),

@@ -1,6 +1,7 @@
 """Which measurements make up the benchmark. Each part has a process of its own, and so the whole of a GPU."""
 
 import dataclasses
+import math
 import platform
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 from canonrep_jax import CanonrepError, Config
 from canonrep_jax.compute import hardware
 from canonrep_jax.runs.loop import SECONDS_PER_CALL
-from canonrep_jax.studies.benchmark import jobs, scaling, sweeps
+from canonrep_jax.studies.benchmark import jobs, reach, scaling, sweeps
 from canonrep_jax.studies.benchmark.processes import in_fresh_process
 
 SHORT_TURNS_PER_ROUND = 12
@@ -22,6 +23,8 @@ class Scale:
     job: Mapping[str, Any]
     sweep: Mapping[str, Any]
     sizes: Sequence[tuple[int, int]]  # seeds and p
+    large_moduli: Sequence[int]
+    cases: reach.Cases
     widths: Sequence[int]
     seconds: float  # of a turn
 
@@ -31,6 +34,8 @@ FULL = Scale(
     job=MAIN_JOB,
     sweep={"task": "add,div", "frac": "0.1,0.3", "lam": "0,0.01,0.1", "steps": 100},
     sizes=[(1, 113), (5, 113), (50, 113), (5, 359), (5, 1009)],
+    large_moduli=(499, 1009),
+    cases=reach.CASES,
     widths=(5, 15, 30, 60, 120),
     seconds=SECONDS_PER_CALL,
 )
@@ -39,6 +44,8 @@ REHEARSAL = Scale(
     job=MAIN_JOB | SMALL_MODEL | {"steps": 20},
     sweep=SMALL_MODEL | {"lam": "0,0.1", "steps": 20},
     sizes=[(2, 13)],
+    large_moduli=(13,),
+    cases={"add": (SMALL_MODEL | {"steps": 20}, (0.5,))},
     widths=(1, 2),
     seconds=0.01,
 )
@@ -64,7 +71,18 @@ class Benchmark:
         return {"start": jobs.starts(self.scale.job, self.rounds, self.against)}
 
     def preset(self) -> dict[str, Any]:
-        return {"preset": jobs.fast_against_default(self.scale.job)}
+        fast = {**self.scale.job, "preset": "fast"}
+        keys = ("seconds", "seconds_to_first_step", "training_seconds", "evaluation_seconds", "steps_done")
+        return {"preset": jobs.warm_turns(fast, self.rounds, self.against, keys)}
+
+    def reach(self) -> dict[str, Any]:
+        return {"reach": reach.reach(self.scale.cases)}
+
+    def evaluation(self) -> dict[str, Any]:
+        """Of two untrained seeds. It is slow, so it gets a third of the rounds."""
+        rounds, keys = math.ceil(self.rounds / 3), ("evaluation_seconds", "peak_gib")
+        by_p = {str(p): {**self.scale.job, "p": p, "num_seeds": 2, "steps": 0} for p in self.scale.large_moduli}
+        return {"evaluation": {p: jobs.warm_turns(job, rounds, self.against, keys) for p, job in by_p.items()}}
 
     def sizes(self) -> dict[str, Any]:
         configs = [dataclasses.replace(self.config, num_seeds=seeds, p=p) for seeds, p in self.scale.sizes]
@@ -78,7 +96,7 @@ class Benchmark:
 
     def sweep(self) -> dict[str, Any]:
         together = sweeps.sweep_against_separate(self.scale.sweep)
-        speed = sweeps.device_per_core(self.config, self.rounds, self.scale.seconds)
+        speed = in_fresh_process(sweeps.device_per_core, self.config, self.rounds, self.scale.seconds)
         return {"sweep": together, "device_per_core": speed}
 
     def step(self) -> dict[str, Any]:
@@ -96,7 +114,6 @@ class Benchmark:
         return {"regularizer": step_times.regularizer_cost(self.config, turns, seconds)}
 
     def with_machine(self, part: str) -> dict[str, Any]:
-        """The device is asked last, since JAX then takes most of a GPU's memory from any command that a part runs."""
         figures = getattr(self, part)()
         versions = {"python": platform.python_version()} | {name: version(name) for name in ("jax", "flax", "torch")}
         device = {"device": hardware.describe_device(), "default_dtype": hardware.fastest_dtype()}
@@ -113,7 +130,7 @@ def measure(
         announce(part)
         try:
             found = in_fresh_process(benchmark.with_machine, part, seconds=deadline and deadline - time.monotonic())
-            figures |= found | figures  # the first part names the device, which `sweep` splits for its own process
+            figures |= found
         except CanonrepError as error:
             figures["failed"] = figures.get("failed", {}) | {part: str(error)}
         yield figures
