@@ -97,7 +97,7 @@ def test_every_column_is_documented(tmp_path):
         assert f"`{column.removeprefix('learned_')}`" in metrics
 
 
-@pytest.mark.parametrize("document", [*DOCUMENTS, "CONTRIBUTING.md"])
+@pytest.mark.parametrize("document", [*DOCUMENTS, "CONTRIBUTING.md", "CHANGELOG.md"])
 def test_every_link_leads_somewhere(document):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", (ROOT / document).read_text()):
         target = (ROOT / document).parent / file if file else ROOT / document

@@ -6,6 +6,7 @@ carrying those folders on.
 """
 
 import json
+import re
 import runpy
 import shutil
 from functools import partial
@@ -35,6 +36,7 @@ def by_name(file):
 
 
 COMMANDS, FLAGS = by_name("commands.json"), by_name("flags.json")
+(OLD_FAST,) = re.findall(r"`(--lam=0.01 --embed_lam[^`]*)`", (ROOT / "CHANGELOG.md").read_text())  # its upgrade step
 
 
 @pytest.fixture
@@ -47,7 +49,7 @@ def resume(tmp_path, monkeypatch):
         release, name, text = COMMANDS[key]
         if not (tmp_path / name).exists():
             shutil.copytree(release / name, tmp_path / name)
-        command, *flags = text.split()
+        command, *flags = text.replace("--preset=fast", OLD_FAST).split()
         return cli.run(command, [*flags, "--steps=40", f"--out={name}", *more])
 
     return run

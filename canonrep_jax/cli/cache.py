@@ -23,8 +23,9 @@ def wanted(given: dict[str, Any]) -> bool:
 
 def start_jax(cached: bool) -> None:
     """Call it once the flags are known to be good, since importing JAX takes a second."""
-    from canonrep_jax.compute import compilation_cache
+    from canonrep_jax.compute import compilation_cache, hardware
 
+    hardware.skip_cuda_without_a_card()
     # `hardware.warn_if_gpu_is_unused` says the same, and what to do about it.
     logging.getLogger("jax._src.xla_bridge").addFilter(lambda record: "NVIDIA GPU may be" not in record.getMessage())
     if not cached:

@@ -1,5 +1,6 @@
 """What the device at hand is, and what it is fast at."""
 
+import ctypes
 import os
 import re
 import subprocess
@@ -117,9 +118,26 @@ def visible_gpus() -> list[str]:
     return [name for name in named.replace(" ", "").split(",") if name not in ("", "-1")]
 
 
+def has_cuda_plugin() -> bool:
+    return any("cuda" in plugin.name for plugin in entry_points(group="jax_plugins"))
+
+
+def cuda_has_a_card() -> bool:
+    try:
+        return ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+    except OSError:
+        return False
+
+
+def skip_cuda_without_a_card() -> None:
+    """On a login node, say, the plugin would print a traceback or crash. Submitted jobs do not inherit this."""
+    if not jax.config.jax_platforms and has_cuda_plugin() and not cuda_has_a_card():  # type: ignore[attr-defined]
+        jax.config.update("jax_platforms", "cpu")
+
+
 def warn_if_gpu_is_unused() -> None:
     on_purpose = os.environ.get("JAX_PLATFORMS") == "cpu" or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if on_cpu() and not on_purpose and (cards := nvidia_gpus()):
-        installed = any("cuda" in plugin.name for plugin in entry_points(group="jax_plugins"))
-        advice = "its CUDA plugin failed to start" if installed else "install this package with its cuda12 extra"
+        install = "install this package with its cuda13 extra, or cuda12 for a driver before 580"
+        advice = "its CUDA plugin failed to start" if has_cuda_plugin() else install
         warnings.warn(f"training on the CPU, since JAX cannot use this machine's {cards[0]}: {advice}", stacklevel=1)

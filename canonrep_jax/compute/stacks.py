@@ -20,6 +20,7 @@ from canonrep_jax.compute import hardware
 
 T = TypeVar("T")
 BY_RUN = PartitionSpec("runs")
+MAX_SLICES = 4  # each is a call from Python, and more would gain little
 
 
 def take(tree: Any, index: int) -> Any:
@@ -98,7 +99,7 @@ class RunStacks:
         Five stacks take three rounds on two cores, but their ten halves take five rounds of half the length.
         """
         cores = hardware.concurrent_calls(self.devices)
-        slices = min(cores // math.gcd(cores, len(stacks)), count) if len(stacks) > cores else 1
+        slices = min(cores // math.gcd(cores, len(stacks)), count, MAX_SLICES) if len(stacks) > cores else 1
         bounds = [count * i // slices for i in range(slices + 1)]
 
         def after(earlier: Future[None] | None, stack: int, steps: slice) -> None:

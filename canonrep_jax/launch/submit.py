@@ -47,6 +47,7 @@ class Job(submitit.helpers.Checkpointable):
         warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
         # submitit ignores SIGTERM, which would leave a job that is cancelled or preempted early running on.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        hardware.skip_cuda_without_a_card()
         if self.cached:  # in the folder for this node's processor
             compilation_cache.use_compilation_cache()
         plan = SweepPlan(self.path, self.conditions)

@@ -10,8 +10,10 @@ import optax
 from canonrep_jax.compute.fingerprints import inputs_read, trace
 from canonrep_jax.measure.batch import Batch
 from canonrep_jax.models.custom import blame, imported, inspect_model, load_model, require
+from canonrep_jax.models.roles import hidden_matrices
 from canonrep_jax.settings.situations import READY_MADE
 from canonrep_jax.training.custom_optimizer import fingerprint_optimizer, warn_if_muon_is_transposed
+from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import feature_penalty
 from canonrep_jax.training.step import RunInputs, StepDefinition, forward
 
@@ -57,6 +59,10 @@ def inspect_pieces(definition: StepDefinition, run: RunInputs, names: list[str])
         require("regularizer", sown, "features needs a model that sows its features and its readout")
     for lam, name in (("embed_lam", "embedding"), ("readout_lam", "readout")):
         require(lam, lam not in definition.options or fields[name] is not None, f"needs a model that sows its {name}")
+    if not any(jax.tree.leaves(hidden_matrices(params))):
+        muon = isinstance(definition.optimizer, Optimizer) and definition.optimizer.optimizer == "muon"
+        require("optimizer", not muon, "muon acts on matrices, and your model has none")
+        require("max_norm", "max_norm" not in definition.options, "it limits matrices, and your model has none")
     with blame("penalty", "calling it on a batch"):
         read = inputs_read(lambda fields: definition.penalty(Batch(**fields)), fields)
         prints["penalty"], value = _fingerprint_penalty(definition, fields, read)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 from helpers import PATIENCE, ROOT, TINY, as_flags, assert_same_run, contents, summary, tiny, wait_until
+from PIL import Image
 
 from canonrep_jax import CanonrepError, train
 from canonrep_jax.runs import checkpoints, folder
@@ -168,3 +169,19 @@ def test_kill_9_with_a_found_structure(tmp_path, monkeypatch):
     monkeypatch.setattr("canonrep_jax.discovery.search.search", lambda *_: pytest.fail("it searched again"))
     train(tiny(out=out, **settings))
     assert_same_run(out, tmp_path / "uninterrupted")
+
+
+def test_a_run_gives_its_answer_before_its_plots_and_loads_no_library_that_it_does_not_need(tmp_path):
+    script = f"""
+import sys
+from canonrep_jax import cli
+from canonrep_jax.results import labels
+standing = labels.standing
+loaded = lambda: [name for name in ("matplotlib", "scipy", "sympy", "bs4") if name in sys.modules]
+labels.standing = lambda result: f"{{standing(result)}} {{loaded()}}"
+cli.run("grok", {as_flags(TINY | {"task": "add", "out": tmp_path})})
+"""
+    printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    assert "% []\n" in printed
+    for name in ("curves.png", "deviation.png", "spectrum.png"):  # one of them is another process's
+        assert Image.open(tmp_path / name).width > 500

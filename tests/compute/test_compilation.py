@@ -19,6 +19,8 @@ from canonrep_jax import Config, cli, train, use_compilation_cache
 from canonrep_jax.cli import cache
 from canonrep_jax.compute import compilation_cache, hardware
 
+PROGRAMS = ("initialize", "advance", "prepare", "apply_chunk", "first_pass", "second_pass")
+
 
 @contextmanager
 def compilations():
@@ -34,12 +36,12 @@ def compilations():
     jax.monitoring.unregister_event_duration_listener(listen)
 
 
-def test_a_first_run_compiles_three_programs_and_a_second_none(tmp_path, no_programs):
+def test_a_first_run_compiles_its_programs_and_a_second_none(tmp_path, no_programs):
     with compilations() as first:
         train(tiny(out=tmp_path / "first"))
     with compilations() as second:
         train(tiny(task="mul", frac=0.4, lam=1, seed=7, out=tmp_path / "second"))
-    assert (sorted(first), second) == (["jit(advance)", "jit(evaluate_chunk)", "jit(initialize)"], [])
+    assert (sorted(first), second) == (sorted(f"jit({name})" for name in PROGRAMS), [])
 
 
 def test_a_users_code_is_compiled_again_only_if_it_computes_something_else(tmp_path, no_programs):
@@ -52,10 +54,10 @@ def test_a_users_code_is_compiled_again_only_if_it_computes_something_else(tmp_p
         assert f"custom_val_{column}" in result.metrics
         return names
 
-    assert len(compiled("first")) == 3
+    assert len(compiled("first")) == len(PROGRAMS)
     assert compiled("the same") == []
     assert compiled("another gradient", slope=2.0) == ["jit(advance)"]
-    assert compiled("another name", column="peak") == ["jit(evaluate_chunk)"]
+    assert compiled("another name", column="peak") == ["jit(apply_chunk)"]
 
 
 @pytest.fixture
@@ -143,6 +145,8 @@ def test_two_commands_fill_the_cache_at_once_and_a_third_only_reads_it(tmp_path)
 
     cold = [process.communicate()[1] for process in [start("a"), start("b")]]
     warm = start("c").communicate()[1]
-    assert warm.count("Persistent compilation cache hit") == 3 and "warning" not in "".join([*cold, warm])
+    for name in ("initialize", "advance", "apply_chunk"):  # the others may compile too fast to be worth a file
+        assert f"Persistent compilation cache hit for 'jit_{name}'" in warm
+    assert "warning" not in "".join([*cold, warm])
     assert_same_run(tmp_path / "a", tmp_path / "c")
     assert_same_run(tmp_path / "b", tmp_path / "c")

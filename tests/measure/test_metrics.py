@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from canonrep_jax import canonical_subspace
-from canonrep_jax.measure import metrics
+from canonrep_jax.measure import evaluation, metrics
 from canonrep_jax.measure import sums as by_split
 from canonrep_jax.measure.deviation import decompose, energy, projector
 from canonrep_jax.tasks.task import canonical_decomposition, modular_task
@@ -29,7 +29,8 @@ def noise(seed, scale=1.0):
 
 def tally(logits):
     parts = np.stack([IS_TRAIN, ~IS_TRAIN]).astype(np.float32)
-    sums = jax.jit(by_split.tally)(*map(jnp.asarray, (logits, LABELS, parts, IRREPS.basis, SUBSPACE)))
+    maps = evaluation.Maps.of(None, IRREPS, SUBSPACE)
+    sums = jax.jit(evaluation.first_sums)(logits, LABELS, parts, IRREPS.basis, maps).split
     return jax.tree.map(lambda x: np.asarray(x, np.float64), sums)
 
 

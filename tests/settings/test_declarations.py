@@ -13,7 +13,7 @@ from canonrep_jax.settings.config import SETTINGS, TRACED, with_absent
 from canonrep_jax.training import job
 
 # Another value for every setting, on top of a config in which each has an effect.
-BASE = {"grokfast": 1, "embed_lam": 1, "readout_lam": 1, "dtype": "float32", "layout": "cpu"}
+BASE = {"grokfast": 1, "embed_lam": 1, "readout_lam": 1, "dtype": "float32", "layout": "cpu", "max_norm": 1}
 OTHER = {
     **{"task": "mul", "frac": 0.4, "seed": 1, "num_seeds": 3, "lam": 0.2, "regularizer": "features", "embed_lam": 2},
     **{"readout_lam": 2, "modes": "5", "delta": 0.1, "lr": 0.1, "weight_decay": 1, "batch_size": 8, "grokfast": 2},
@@ -22,6 +22,7 @@ OTHER = {
     **{"lam_from": 1, "lam_until": 9, "warmup_steps": 1, "cosine_steps": 99, "clip_norm": 0, "beta1": 0, "beta2": 0},
     **{"adam_eps": 1, "label_noise": 0.1, "split": "unordered", "architecture": "nanda", "activation": "relu"},
     **{"normalization": "none", "loss": "squared_error"},
+    **{"optimizer": "lion", "embed_init": "canonical", "init_scale": 2, "max_norm": 2, "max_norm_of": "row"},
 }
 
 
@@ -50,6 +51,8 @@ def test_an_older_folder_means_the_cpus_layout_by_lacking_one():
         ({"stop_early": "true,false", "stop_loss": "1,2"}, [(True, 1), (True, 2), (False,)]),
         ({"model": "auto,a:b", "d_ff": "8,16"}, [(None, 8), (None, 16), ("a:b",)]),
         ({"backend": "jax,torch", "layout": "cpu,gpu"}, [("jax", "cpu"), ("jax", "gpu"), ("torch",)]),
+        ({"optimizer": "lion,SGD,a:b", "beta1": "0,0.5"}, [("lion", 0), ("lion", 0.5), ("sgd",), ("a:b",)]),
+        ({"preset": "fast", "lam": "0,1", "lam_until": "5,6"}, [("fast", 0), ("fast", 1, 5), ("fast", 1, 6)]),
         ({"preset": "classic,fast", "penalty": "a:b,a:c"}, [("classic",), ("fast", "a:b"), ("fast", "a:c")]),
     ],
 )

@@ -63,31 +63,39 @@ def test_the_floor_counts_the_steps_products_and_the_bare_step_has_no_projection
     assert ["112x112xf32" in program.lower().as_text() for program in (full, bare)] == [True, False]
 
 
-def test_the_preset_runs_on_both_sides_of_the_default(monkeypatch, capsys):
-    seconds, asked = iter([10, 100, 30]), []
-    rest = dict.fromkeys(["steps_done", "seconds_to_first_step", "evaluation_and_saving_share", "peak_gib"], 1)
-    fake = lambda given: asked.append(given.get("preset")) or rest | {"seconds": next(seconds), "grok_step": [1]}  # noqa: E731
-    monkeypatch.setattr(jobs, "whole_job", fake)
-    monkeypatch.setattr(suite, "in_fresh_process", here)
-    assert cli.run("benchmark", ["--parts=preset"]) == 0
-    assert asked == ["fast", None, "fast"] and "takes 20% of the default's" in capsys.readouterr().out
+@pytest.fixture
+def fake_jobs(monkeypatch):
+    """Notes who ran and whether its cache was warm. Another checkout takes twice as long, and a cold start 4 times."""
+    calls, filled = [], set()
 
+    def job(settings, cache=None, checkout=None):
+        warm = cache and (cache, checkout) in filled
+        filled.add((cache, checkout))
+        calls.append(("other " if checkout else "") + ("warm" if warm else "cold"))
+        return dict.fromkeys(report.TITLES, (1 if warm else 4) * (2 if checkout else 1))
 
-def test_starts_take_turns_and_only_the_warm_one_finds_a_cache(monkeypatch):
-    calls = []
-
-    def job(settings, cache, checkout=None):
-        calls.append("other" if checkout else "warm" if cache in caches else "cold")
-        caches.add(cache)
-        keys = ("seconds_to_first_step", "compile_seconds", "ms_per_seed_step")
-        return dict.fromkeys(keys, {"cold": 4, "warm": 1, "other": 8}[calls[-1]])
-
-    caches = set()
     monkeypatch.setattr(jobs, "whole_job", job)
-    figures = jobs.starts({}, 2, ROOT)
-    assert calls == ["cold", "warm", "other", "other", "cold", "warm"]
-    assert [figures["compile_seconds"][name]["median"] for name in ("warm_over_cold", "cold_over_other")] == [0.25, 0.5]
-    assert "| warm over cold  | 0.25 (0.25 to 0.25)" in report.markdown({"start": figures})
+    monkeypatch.setattr(suite, "in_fresh_process", here)
+    return calls
+
+
+@pytest.mark.parametrize(("part", "rounds"), [("preset", 2), ("evaluation", 6)])
+def test_two_checkouts_take_turns_once_both_are_warm(part, rounds, fake_jobs, capsys):
+    assert cli.run("benchmark", [f"--parts={part}", f"--rounds={rounds}", f"--against={ROOT}", "--rehearse"]) == 0
+    assert fake_jobs == ["cold", "other cold", "warm", "other warm", "other warm", "warm"]
+    assert "| this over other " in (printed := capsys.readouterr().out) and "| 0.5 (0.5 to 0.5)" in printed
+
+
+def test_starts_take_turns_and_only_the_warm_one_finds_a_cache(fake_jobs):
+    figures = jobs.starts({}, 2, ROOT)["compile_seconds"]
+    assert fake_jobs == ["cold", "cold", "warm", "other cold", "other cold", "warm", "cold"]
+    assert [figures[name]["median"] for name in ("cold over warm", "cold over other")] == [4, 0.5]
+
+
+def test_the_reach_shows_every_failure():
+    table = report.reach_table({"a": {"0.1": [200, 150], "0.05": [None, 300]}, "b": {"0.1": [None, None]}})
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
+    assert rows[0][1:] == ["5%", "10%"] and rows[2:] == [["a", "1 of 2 (300)", "150 to 200"], ["b", "", "0 of 2"]]
 
 
 def test_the_other_parts_are_measured_and_reported(monkeypatch, capsys):
@@ -95,7 +103,7 @@ def test_the_other_parts_are_measured_and_reported(monkeypatch, capsys):
     monkeypatch.setattr(sweeps, "run_command", lambda name, *_: commands.append(name) or Cost(len(commands), 1, []))
     monkeypatch.setattr(sweeps, "device_per_core", lambda *_: {"median": 1, "low": 1, "high": 1})
     monkeypatch.setattr(suite, "in_fresh_process", here)
-    parts = "--parts=step,regularizer,job,sizes,sweep,throughput"
+    parts = "--parts=step,regularizer,job,reach,sizes,sweep,throughput"
     assert cli.run("benchmark", ["--json", "--rehearse", "--rounds=1", "--notorch_compile", parts]) == 0
     figures = json.loads(capsys.readouterr().out)
     steps = figures["step"]["steps"]
@@ -103,6 +111,7 @@ def test_the_other_parts_are_measured_and_reported(monkeypatch, capsys):
     eager, ours = steps["PyTorch eager float32"], steps["JAX bfloat16"]
     assert ours["speedup_over_eager"]["median"] == pytest.approx(eager["ms"]["median"] / ours["ms"]["median"])
     assert (figures["job"]["steps_done"], figures["warm_job"]["steps_done"], figures["sizes"][0]["p"]) == (20, 20, 13)
+    assert figures["reach"] == {"add": {"0.5": [None, None]}}
     assert 0.1 < figures["job"]["peak_gib"] < 20
     text = report.markdown(figures)
     assert commands == ["grok", "sweep", "grok"]
@@ -124,13 +133,6 @@ def test_each_parts_figures_are_written_as_it_ends_and_a_failure_loses_no_other(
     assert cli.run("benchmark", ["--parts=job,step,sizes", f"--out={out}", "--time_limit=1"]) == 1
     assert found == [False, {"of job": True}, {"of job": True, "failed": {"step": "out of memory"}}]
     assert json.loads(out.read_text())["of sizes"] and "Not measured: step (out of memory)" in capsys.readouterr().out
-
-
-def test_a_later_part_that_splits_the_device_does_not_rename_it(monkeypatch):
-    found = {"job": {"device": "CPU", "job": 1}, "sweep": {"device": "CPU, 2 devices", "sweep": 2}}
-    monkeypatch.setattr(suite, "in_fresh_process", lambda _, part, seconds: found[part])
-    *_, figures = suite.measure(MagicMock(), list(found), None, print)
-    assert figures == {"device": "CPU", "job": 1, "sweep": 2}
 
 
 def test_a_part_that_runs_out_of_time_is_ended():
@@ -169,9 +171,15 @@ def test_only_the_loops_kernels_count_and_each_moves_its_operands_and_results():
   ROOT %next = (f32[2,5]{1,0}, s32[]) tuple(%x, %x)
 }
 
-ENTRY %main (a: f32[2,5]) -> f32[2,5] {
+%blocks (a: f32[2,5]) -> f32[2,5] {
   %outside = f32[2,5]{1,0} copy(%a)
-  ROOT %loop = (f32[2,5]{1,0}, s32[]) while(%outside), condition=%cond, body=%body.1
+  ROOT %loop = (f32[2,5]{1,0}, s32[]) while(%outside), body=%body.1, backend_config={"known_trip_count":{"n":"10"}}
+}
+
+ENTRY %main (a: f32[2,5]) -> f32[2,5] {
+  ROOT %outer = (f32[2,5]{1,0}, s32[]) while(%a), condition=%cond, body=%blocks
 }
 """
-    assert hlo.loop_kernels(text) == [("square", "fusion", 20 + 40, "jit(f)/mul"), ("gemm", "cuBLAS", 16 + 20 + 40, "")]
+    kernels = [("square", "fusion", 20 + 40, "jit(f)/mul"), ("gemm", "cuBLAS", 16 + 20 + 40, "")]
+    assert hlo.loop_kernels(text) == (kernels, 10)
+    assert hlo.loop_kernels(text.replace("known_trip_count", "other")) == (kernels, None)

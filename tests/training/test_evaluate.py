@@ -1,4 +1,4 @@
-"""The chunked evaluation, on a model whose logits are known."""
+"""The chunked evaluation, on a model whose logits are known, and against each model's plain logits."""
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from helpers import assemble
 
-from canonrep_jax import Config
+from canonrep_jax import Config, canonical_subspace
 from canonrep_jax.measure.deviation import exact_matmul
+from canonrep_jax.results.snapshot import snapshot_of
 from canonrep_jax.training import evaluate
 from canonrep_jax.training.trainer import JaxTrainer
 
@@ -39,7 +40,7 @@ def loss(modes):
 
 @pytest.mark.parametrize("cache_bytes", [0, 2**30])
 def test_every_column_of_a_known_model(cache_bytes, monkeypatch):
-    monkeypatch.setattr(evaluate, "LOGIT_CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr(evaluate, "FEATURE_CACHE_BYTES", cache_bytes)
     extra = lambda batch: {"a": batch.tokens[:, 0], "first": batch.params["alpha"][0, 0]}  # noqa: E731
     trainer = JaxTrainer.alone(*assemble(Config(p=N, modes=[2, 3], num_seeds=1), model=Clock(), metrics=extra))
     row = {name: values[0] for name, values in trainer.evaluate([0], lambda _: None).items()}
@@ -78,3 +79,33 @@ def test_every_column_of_a_known_model(cache_bytes, monkeypatch):
     np.testing.assert_allclose(row["logit_energy"], [energy.get(k, 0) for k in modes], rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(row["residual_energy"], [N * (k in ALPHA) for k in modes], atol=1e-3)
     assert row["active"].tolist() == [k in (2, 9) for k in modes]
+
+
+NARROW = {"d_model": 8, "d_ff": 16, "num_heads": 2}  # fewer features than classes, so the logits' maps go through them
+MODELS = [
+    NARROW | {"num_layers": 2},
+    NARROW | {"num_layers": 1, "tied": False, "d_model": 48},
+    NARROW | {"num_layers": 2, "architecture": "nanda", "normalization": "none"},
+    NARROW | {"num_layers": 1, "architecture": "nanda", "tied": False},
+    {"architecture": "gromov", "d_ff": 16},
+    {"architecture": "chughtai", "d_model": 8, "d_ff": 48},
+]
+
+
+@pytest.mark.parametrize("layout", ["cpu", "gpu"])
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: "-".join(map(str, model.values())))
+def test_the_evaluation_equals_a_plain_one(model, layout, monkeypatch):
+    """The plain one computes every position of every pair, and measures those logits in float64."""
+    monkeypatch.setattr(evaluate, "FEATURE_CACHE_BYTES", 2**15)  # it holds one of the two narrow chunks
+    monkeypatch.setattr("canonrep_jax.measure.sums.NOISE_FLOOR", 0)  # so that an untrained model has active irreps
+    seeds = {"num_seeds": 2, "vmap_width": 2 if layout == "gpu" else 1}
+    config, task, definition = assemble(Config(task="sub", p=N, dtype="float32", layout=layout, **model, **seeds))
+    monkeypatch.setattr(JaxTrainer, "needs", ())  # it takes no step
+    trainer = JaxTrainer.alone(config, task, definition)
+    row = trainer.evaluate([1], lambda _: None)
+    snapshot = snapshot_of(config, definition.model, [], trainer.weights(trainer.everyone), 0, 43)
+    plain = canonical_subspace(task).analyze(snapshot.logits(), snapshot.train_mask)
+    assert plain.active_irreps
+    assert {name: row[name][0] for name in plain.metrics} == pytest.approx(plain.metrics, 1e-4, 1e-5, nan_ok=True)
+    for name, values in plain.spectrum.items():
+        np.testing.assert_allclose(row[name][0], values, rtol=1e-4, atol=1e-6, err_msg=name)

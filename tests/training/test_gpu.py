@@ -1,7 +1,11 @@
 """What can be checked about the GPU path without a GPU."""
 
 import json
+import os
 import re
+import subprocess
+import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import jax
@@ -9,24 +13,24 @@ import numpy as np
 import pytest
 from helpers import ROOT, TINY, as_flags, assemble, tiny
 
-from canonrep_jax import CanonrepError, Config, cli, train
+from canonrep_jax import CanonrepError, Cluster, Config, cli, sweep, train
+from canonrep_jax.cli import cache
 from canonrep_jax.compute import hardware, memory
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.training import job, packing
 from canonrep_jax.training.programs import Programs
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_the_main_job_lowers_for_cuda_with_no_scatter_no_host_call_and_no_tf32(dtype):
-    config, task, definition = assemble(Config(task="div", frac=0.1, dtype=dtype, layout="gpu"))
-    tracers = Programs(definition, RunStacks(width=5)).tracers(job.run_inputs(config, task, 0), None)
-    step, evaluation = (
-        tracers[name]().lower(lowering_platforms=("cuda",)).as_text() for name in ("advance", "evaluate")
-    )
-    for text in (step, evaluation):
+@pytest.mark.parametrize(("dtype", "optimizer"), [("float32", "muon"), ("bfloat16", "adamw")])
+def test_the_main_job_lowers_for_cuda_with_no_scatter_no_host_call_and_no_tf32(dtype, optimizer):
+    config, task, definition = assemble(Config(task="div", frac=0.1, dtype=dtype, layout="gpu", optimizer=optimizer))
+    traced = Programs(definition, RunStacks(width=5)).traced(job.run_inputs(config, task, 0), None, ["advance"])
+    texts = {name: program.lower(lowering_platforms=("cuda",)).as_text() for name, program in traced}
+    for text in texts.values():
         assert not re.search(r"stablehlo\.(scatter|send|recv|infeed|outfeed)|custom_call @\S*callback", text)
         products = re.findall(r"stablehlo\.dot_general.*", text)
         assert products and all("HIGHEST" in line or "xbf16>, " in line for line in products)
+    step = texts["advance"]
     assert ("5x2048x512xbf16" in step) == (dtype == "bfloat16")  # all five seeds in one product
     assert "5x512x112xf32" in step and "5x512x112xbf16" not in step  # the logits
 
@@ -77,7 +81,7 @@ def test_a_gpu_that_jax_cannot_use_gets_one_line(listed, environment, warned, sl
         monkeypatch.setenv(name, value)
     assert cli.run("grok", as_flags(TINY | {"steps": 0, "out": tmp_path / "run"})) == 0
     line = "warning: training on the CPU, since JAX cannot use this machine's NVIDIA H100: install this package"
-    assert capsys.readouterr().err == f"{line} with its cuda12 extra\n" * warned
+    assert capsys.readouterr().err == f"{line} with its cuda13 extra, or cuda12 for a driver before 580\n" * warned
 
 
 @pytest.mark.parametrize(
@@ -114,8 +118,65 @@ def test_what_fits_neither_the_card_nor_the_container_is_refused(card, container
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize(
+    ("login_gib", "job", "fits"),
+    [
+        (1, {"gpus": 0, "mem_gb": 64}, True),
+        (1, {}, True),
+        (512, {"mem_gb": 1}, False),
+        (512, {"gpus": 0, "mem_gb": 2}, False),
+    ],
+)
+def test_a_slurm_job_has_the_memory_that_it_asks_for(login_gib, job, fits, slurm, tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "host_memory", lambda: login_gib * 2**30)
+    conditions, out = [Config(d_model=1536, batch_size=8)], tmp_path / "sweep"
+    with nullcontext() if fits else pytest.raises(CanonrepError, match=r"over its Slurm job's limit .* raise mem_gb"):
+        sweep(conditions, out=out, cluster=Cluster(**job))
+    assert out.exists() == (tmp_path / "script").exists() == fits
+
+
+@pytest.mark.parametrize(("given", "used"), [(None, "false"), ("true", "true")])
+def test_a_command_reserves_no_card_unless_it_is_told_to(given, used, monkeypatch):
+    monkeypatch.delenv("XLA_PYTHON_CLIENT_PREALLOCATE")
+    if given:
+        monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", given)
+    assert cli.run("grok", ["--help"]) == 0 and os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] == used
+
+
+@pytest.mark.parametrize(
+    ("plugins", "card", "platforms", "chosen"),
+    [
+        (["xla_cuda13"], False, None, ["cpu"]),
+        (["xla_cuda13"], True, None, []),
+        (["xla_cuda12"], False, "cuda", []),
+        (["xla_rocm7"], False, None, []),
+    ],
+)
+def test_cuda_is_left_out_only_where_it_has_no_card(plugins, card, platforms, chosen, monkeypatch):
+    updates = []
+    config = SimpleNamespace(jax_platforms=platforms, update=lambda _, value: updates.append(value))
+    monkeypatch.setattr(hardware, "jax", SimpleNamespace(config=config))
+    monkeypatch.setattr(hardware, "entry_points", lambda group: [SimpleNamespace(name=name) for name in plugins])
+    monkeypatch.setattr(hardware.ctypes, "CDLL", lambda _: SimpleNamespace(cuInit=lambda _: 0 if card else 100))
+    cache.start_jax(cached=False)
+    assert updates == chosen
+
+
+def test_analyze_starts_no_device():
+    """JAX fails at its first use of a platform that does not exist."""
+    script = """
+import torch
+from canonrep_jax import canonical_subspace, make_task
+task = make_task("add", 7)
+logits = 9.0 * torch.nn.functional.one_hot(torch.tensor(task.labels))
+assert canonical_subspace(task, modes=[1]).analyze(logits, torch.eye(7, dtype=bool)).metrics["val_acc"] == 1
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"JAX_PLATFORMS": "nothing"})
+
+
 def test_a_sweeps_width_is_the_one_that_was_measured():
-    figures = json.loads((ROOT / "results/benchmark-gpu.json").read_text())
+    measured = ROOT / "results/benchmark-gpu.json"
+    figures = json.loads(measured.read_text()) if measured.exists() else {}
     if "throughput" not in figures:
         pytest.skip("`make gpu` has not measured it yet")
     assert packing.runs_that_pay(Config()) == figures["throughput"]["width"]
