@@ -31,7 +31,7 @@ IN_S5 = {"ab in S₅": "a*b", "aba⁻¹ in S₅": "a*b*a^-1", "aba in S₅": "a*
 TASKS: dict[str, dict[str, Any]] = {title: {"task": task, "p": 97} for title, task in MOD_97.items()}
 TASKS |= {title: {"task": word, "group": "S5"} for title, word in IN_S5.items()}
 
-# The arms differ in λ alone. The model is the fast preset's. The decay is the best of 0.1, 0.3 and 1 for the arm
+# The arms differ in λ alone. The model is a small one. The decay is the best of 0.1, 0.3 and 1 for the arm
 # without the penalty, on a + b with the seeds 0 and 1.
 ARMS = {"without": 0.0, "with": 0.01}
 SHARED: dict[str, Any] = {"frac": 0.5, "d_model": 64, "d_ff": 128, "dropout": 0, "batch_size": 128, "lr": 3e-3}
