@@ -1,5 +1,6 @@
 import dataclasses
 import os
+import sys
 from unittest.mock import patch
 
 import jax
@@ -10,7 +11,8 @@ from jaxtyping import install_import_hook
 # The shapes in these modules' annotations are checked on every call that the tests make.
 CHECKED = ["tasks.groups", "tasks.task", "theory", "measure.deviation", "measure.sums", "measure.restricted"]
 CHECKED += ["models.layers", "models.attention", "models.transformer"]
-install_import_hook([f"canonrep_jax.{name}" for name in CHECKED], "beartype.beartype")
+if sys.version_info < (3, 15):  # jaxtyping 0.3.11's hook cannot load a module there
+    install_import_hook([f"canonrep_jax.{name}" for name in CHECKED], "beartype.beartype")
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # many processes share a GPU
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
