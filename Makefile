@@ -12,9 +12,13 @@ installed = $(wildcard $(VENV)/lib/*/site-packages/$(1)-*.dist-info)
 libraries = $(call installed,nvidia_*_cu$(1))$(call installed,jax_cuda$(1)_*)
 BY_DRIVER := $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null | awk -F, \
 	'$$1 + 0 { cuda = cuda == "cuda12" || $$1 + 0 < 580 || $$2 + 0 < 7.5 ? "cuda12" : "cuda13" } END { print cuda }')
-BY_JAX := $(firstword $(foreach each,cuda12 cuda13,$(if $(call installed,jax_$(each)_plugin),$(each))))
-CUDA := $(if $(and $(BY_DRIVER),$(call libraries,12),$(if $(call libraries,13),,only)),cuda12,$(or $(BY_DRIVER),$(BY_JAX)))
-MIXED := $(if $(CUDA),$(call libraries,$(if $(filter cuda12,$(CUDA)),13,12)))
+BY_JAX := $(if $(call installed,jax_cuda12_plugin),cuda12,$(if $(call installed,jax_cuda13_plugin),cuda13))
+ONLY_12 := $(if $(call libraries,13),,$(if $(call libraries,12),cuda12))
+CUDA := $(if $(BY_DRIVER),$(or $(ONLY_12),$(BY_DRIVER)),$(BY_JAX))
+OTHER_CUDA := $(if $(filter cuda12,$(CUDA)),13,12)
+MIXED := $(and $(CUDA),$(call libraries,$(OTHER_CUDA)))
+TEST_EXTRAS := $(if $(filter cuda12,$(CUDA)),test-cuda12,$(CUDA:%=%,)test)
+RUN_EXTRAS := $(if $(and $(MIXED),$(call installed,torch)),$(TEST_EXTRAS),$(CUDA))
 CUDA_COMPILER := $(VENV)/cuda-compiler
 
 WORKERS ?= 2
@@ -74,16 +78,17 @@ new-venv:
 
 # Removing the one CUDA's files would tear the other's, so both go, and the right one is installed again.
 one-cuda:
+	@echo "$(VENV) has libraries of CUDA $(OTHER_CUDA), so JAX's plugin and any PyTorch are installed anew for $(CUDA)"
 	$(BIN)/python -m pip uninstall -q -y \
-		$$($(BIN)/python -m pip list --format=freeze | cut -d= -f1 | grep -Ei '^(nvidia[-_]|jax[-_]cuda|cuda[-_]|torch$$)')
+		$$($(BIN)/python -m pip list --format=freeze | cut -d= -f1 | grep -Ei '^(nvidia[-_](cu|nccl|nv)|jax[-_]cuda|cuda[-_]|torch$$)')
 
 $(VENV)/.for-$(or $(CUDA),cpu): $(if $(USABLE),$(if $(MIXED),one-cuda),new-venv)
 	@rm -f $(VENV)/.for-* && touch $@
 
 $(VENV)/.run: pyproject.toml $(VENV)/.for-$(or $(CUDA),cpu)
-	$(BIN)/python -m pip install -q -e ".$(CUDA:%=[%])"
+	$(BIN)/python -m pip install -q -e ".$(RUN_EXTRAS:%=[%])"
 	touch $@
 
 $(VENV)/.test: pyproject.toml $(VENV)/.for-$(or $(CUDA),cpu)
-	$(BIN)/python -m pip install -q -e ".[$(if $(filter cuda12,$(CUDA)),test-cuda12,$(CUDA:%=%,)test)]"
+	$(BIN)/python -m pip install -q -e ".[$(TEST_EXTRAS)]"
 	touch $@ $(VENV)/.run

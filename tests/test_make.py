@@ -10,6 +10,13 @@ from helpers import ROOT
 NEW, OLD = "580.65.06, 9.0", "570.86.15, 9.0"
 CUDA_12, CUDA_13 = ["jax_cuda12_plugin", "nvidia_cudnn_cu12"], ["jax_cuda13_plugin", "nvidia_cudnn_cu13"]
 
+STAND_IN = """#!/bin/sh
+case "$3" in
+    list) ls .venv/lib/*/site-packages | sed 's/-1.0.dist-info/==1.0/' ;;
+    install | uninstall) verb=$3; shift 5; echo "$verb $*" >> told ;;
+esac
+"""
+
 
 @pytest.fixture
 def make(tmp_path, slurm, monkeypatch):
@@ -20,7 +27,7 @@ def make(tmp_path, slurm, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     python = tmp_path / ".venv/bin/python"
     python.parent.mkdir(parents=True)
-    python.write_text('#!/bin/sh\n[ "$2" != pip ] || echo "$3 $6" >> told\n')
+    python.write_text(STAND_IN)
     python.chmod(0o755)
     slurm(**{"nvidia-smi": "exit 9"})
     return lambda *args: subprocess.run(["make", *args], cwd=tmp_path, capture_output=True, text=True)
@@ -36,8 +43,12 @@ def make(tmp_path, slurm, monkeypatch):
         ([NEW], CUDA_12, ["install .[cuda12]", "install .[test-cuda12]"]),
         ([], CUDA_12, ["install .[cuda12]", "install .[test-cuda12]"]),
         ([], CUDA_13[1:], ["install .", "install .[test]"]),
-        ([OLD], CUDA_13, ["list", "uninstall", "install .[cuda12]", "install .[test-cuda12]"]),
-        ([NEW], CUDA_12 + CUDA_13[1:], ["list", "uninstall", "install .[cuda13]", "install .[cuda13,test]"]),
+        ([OLD], CUDA_13, [f"uninstall {' '.join(CUDA_13)}", "install .[cuda12]", "install .[test-cuda12]"]),
+        (
+            [NEW],
+            [*CUDA_12, "nvidia_cudnn_cu13", "nvidia_ml_py", "torch", "torchinfo"],
+            [f"uninstall {' '.join(CUDA_12)} nvidia_cudnn_cu13 torch", *["install .[cuda13,test]"] * 2],
+        ),
     ],
 )
 def test_run_and_test_agree_on_one_cuda(cards, installed, told, make, slurm, tmp_path):

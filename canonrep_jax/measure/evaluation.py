@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.measure import restricted
-from canonrep_jax.measure.deviation import Labels, exact_loss
+from canonrep_jax.measure.deviation import Labels, centre, exact_loss
 from canonrep_jax.measure.metrics import Measurements, all_metrics
 from canonrep_jax.measure.sums import (
     TRAIN,
@@ -87,9 +87,12 @@ class Maps(NamedTuple):
 
     @classmethod
     def of(cls, readout: Readout, irreps: Irreps, subspace: Bool[np.ndarray, " n"]) -> "Maps":
-        centred = irreps.basis - irreps.basis.mean(axis=0)
-        coefficients = centred if readout is None else readout @ centred
+        coefficients = irreps.basis if readout is None else centre(readout) @ irreps.basis
         return cls(readout, coefficients, coefficients[:, subspace] @ irreps.basis[:, subspace].T)
+
+    def centred(self, features: Features) -> Features:
+        """What the last two maps take. Features need no centring, since the readout in those maps has had it."""
+        return centre(features) if self.readout is None else features
 
 
 class FirstSums(NamedTuple):
@@ -107,8 +110,8 @@ class SecondSums(NamedTuple):
 
 
 def first_sums(features: Features, labels: Labels, parts: Parts, basis: Any, maps: Maps) -> FirstSums:
-    logits = logits_of(features, maps.readout)
-    split = tally(logits, features @ maps.projection, features @ maps.coefficients, labels, parts, basis)
+    logits, centred = logits_of(features, maps.readout), maps.centred(features)
+    split = tally(logits, centred @ maps.projection, centred @ maps.coefficients, labels, parts, basis)
     return FirstSums(split, sum_by_label(features, labels, parts, len(basis)), logits.argmax(axis=-1))
 
 
@@ -120,7 +123,7 @@ def second_sums(features: Features, labels: Labels, parts: Parts, maps: Maps, te
         return restricted.excluded_losses(logits_of(features, maps.readout), labels, parts[TRAIN], terms)
 
     return SecondSums(
-        projected_loss=parts @ exact_loss(features @ maps.projection, labels),
+        projected_loss=parts @ exact_loss(maps.centred(features) @ maps.projection, labels),
         excluded_loss=excluded() if xp is np else jax.lax.cond(parts[TRAIN].any(), excluded, lambda: xp.zeros(2)),
     )
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -34,7 +35,9 @@ def painter(path: Path, names: Sequence[str]) -> Iterator[Paint]:
         with suppress(BrokenPipeError), helper.stdin:
             helper.stdin.write(b"go" if in_time() else b"")
         _paint(result, [name for name in names if name != SLOWEST], in_time)
-        if helper.wait():  # drawing it here says what is wrong
+        while helper.poll() is None and in_time():
+            time.sleep(0.01)
+        if helper.returncode:  # drawing it here says what is wrong
             _paint(result, [SLOWEST], in_time)
 
     helper = subprocess.Popen(
@@ -54,6 +57,6 @@ def painter(path: Path, names: Sequence[str]) -> Iterator[Paint]:
 if __name__ == "__main__":
     import canonrep_jax.plots.spectrum  # noqa: F401  (and so matplotlib, while there is time)
 
-    if sys.stdin.read():
+    if sys.stdin.buffer.read(1):  # and not to its end, since a process that the run has forked may hold it open
         _paint(load_run(sys.argv[1]), [SLOWEST], lambda: True)
     os._exit(0)  # taking matplotlib down would keep the run waiting

@@ -1,8 +1,9 @@
 """A sweep as a table with a row per condition and seed, made from what its folders hold at this moment."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import chain
 from numbers import Integral
+from operator import itemgetter
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from canonrep_jax.runs.tables import check_tables
 from canonrep_jax.settings import hyper
 from canonrep_jax.settings.condition import PIECES, without_replaced
 from canonrep_jax.settings.config import DEFAULTS, SETTINGS, Config, derived_defaults, named_setting, with_absent
+from canonrep_jax.settings.presets import USES_THE_GROUP, is_control
 
 HEADLINE = ("task", "p", "frac", "lam", "weight_decay")
 MILESTONES = ("grok_step", "memorize_step", "diverged_step")
@@ -52,6 +54,17 @@ def _is_boolean(entry: Mapping[str, Any]) -> bool:
     return entry["settings"].get("task") == BOOLEAN
 
 
+def _follows(name: str, conditions: Sequence[Mapping[str, Any]]) -> bool:
+    """Whether it only varies because some tasks, some optimizers or the controls lack it."""
+    leaders: dict[str, Callable[[Mapping[str, Any]], Hashable]] = dict.fromkeys(USES_THE_GROUP, is_control)
+    leaders |= dict.fromkeys(("p", "structure", "group"), itemgetter("task")) | {"momentum": itemgetter("optimizer")}
+    if name not in leaders:
+        return False
+    pairs = {(leaders[name](each), each[name]) for each in conditions}
+    lacking = DEFAULTS[name] if name in USES_THE_GROUP else None
+    return len(pairs) == len(dict(pairs)) and len({value for _, value in pairs} - {lacking}) < 2
+
+
 def swept(entries: Entries) -> tuple[str, ...]:
     """The settings that were given different values. What follows from them, such as V*, does not count.
 
@@ -68,9 +81,8 @@ def swept(entries: Entries) -> tuple[str, ...]:
         return len({tuple(row.get(name) for name in names) for row in given})
 
     names = [name for name in dict.fromkeys(chain(*given)) if name not in minor and distinct([name]) > 1]
-    for name in {"p", "structure", "group"}.intersection(names):  # which only some tasks have
-        if distinct(["task", name]) == distinct(["task"]) and len({row[name] for row in given} - {None}) < 2:
-            names.remove(name)
+    if not any(map(_is_boolean, entries.values())):
+        names = [name for name in names if not _follows(name, given)]
     for name in minor:
         names += [name] if distinct([*names, name]) > distinct(names) else []
     return tuple(names)

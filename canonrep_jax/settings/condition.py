@@ -10,7 +10,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.settings import situations as when
 from canonrep_jax.settings.config import DEFAULTS, PIECES_TOPIC, SETTINGS, STATIC, Config, declaration, preset_settings
 from canonrep_jax.settings.fields import Setting
-from canonrep_jax.settings.method_settings import OPTIMIZERS
+from canonrep_jax.settings.method_settings import MOMENTUM, OPTIMIZERS
 from canonrep_jax.tasks.spec import TABLE
 
 
@@ -67,6 +67,14 @@ def split_off_pieces(given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str
     return settings, pieces
 
 
+def _with_optimizer(config: Config, optimizer: str) -> Config:
+    """A momentum that was the former optimizer's own goes with it."""
+    if optimizer == config.optimizer:
+        return config
+    momentum = None if config.momentum == MOMENTUM.get(config.optimizer) else config.momentum
+    return dataclasses.replace(config, optimizer=optimizer, momentum=momentum)
+
+
 def without_replaced(settings: Mapping[str, Any], pieces: Collection[str]) -> dict[str, Any]:
     """None in place of each setting whose job something else does, such as d_model with the user's own model."""
     replaced = [name for name, x in SETTINGS.items() if (why := x.unused(settings, pieces)) and why.replaced]
@@ -84,7 +92,7 @@ class Condition:
         """From a config, or from a dict of settings, in which a preset and pieces of its own may stand too."""
         if isinstance(given, Config):
             settings, pieces = split_off_pieces(pieces)
-            config = dataclasses.replace(given, **settings) if settings else given
+            config = _with_optimizer(given, settings.get("optimizer", given.optimizer))
         else:
             settings, pieces = split_off_pieces(pieces | dict(given))
             preset = settings.pop("preset", None)
@@ -93,8 +101,8 @@ class Condition:
             if settings.get("table") is not None and not str(settings.get("task", TABLE)).startswith(TABLE):
                 raise SettingError("table", f"is a task of its own, and cannot go with the task {settings['task']}")
             config = Config(**settings if preset is None else preset_settings(preset, settings, pieces))
-        if "optimizer" in pieces and config.optimizer != Config.optimizer:  # it takes the built-in one's place
-            config = dataclasses.replace(config, optimizer=Config.optimizer)
+        if "optimizer" in pieces:  # it takes the built-in one's place
+            config = _with_optimizer(config, Config.optimizer)
         return cls(config, pieces)
 
     @classmethod

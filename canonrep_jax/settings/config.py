@@ -14,7 +14,7 @@ from canonrep_jax.settings import hyper, origin
 from canonrep_jax.settings import situations as when
 from canonrep_jax.settings.fields import Setting, declared_in, read_settings, setting
 from canonrep_jax.settings.method_settings import MethodSettings
-from canonrep_jax.settings.presets import PRESETS, with_preset
+from canonrep_jax.settings.presets import PRESETS, evaluation_cost, with_preset
 from canonrep_jax.tasks.spec import FOUND
 
 MAX_WIDTH = 2**16
@@ -141,8 +141,8 @@ class Config(MethodSettings):
     eval_every: int | None = schedule_setting(
         None,
         integer(1),
-        "steps between evaluations (auto: 200 for each 40,000 pairs, rounded up, or 50 with muon)",
-        auto=lambda config: (50 if config.optimizer == "muon" else 200) * math.ceil(config.n**2 / 40_000),
+        "steps between evaluations (auto: 200 for each 40,000 pairs, rounded up)",
+        auto=lambda config: 200 * evaluation_cost(config.n),
     )
     checkpoint_every: int | None = schedule_setting(
         None, integer(1), "steps between checkpoints (auto: 30 seconds, or more if saving is slow)"

@@ -1,10 +1,12 @@
 """Named choices of settings. docs/models.md says where each of the published set-ups departs from its source."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from canonrep_jax.settings.fields import Setting
 from canonrep_jax.settings.method_settings import BEGINNING
+from canonrep_jax.tasks.spec import TaskSpec
 
 # What the three published set-ups share: plain full-batch AdamW in float32, with PyTorch's ε and no penalty.
 _PUBLISHED: dict[str, Any] = {"lam": 0.0, "batch_size": "full", "clip_norm": 0.0, "adam_eps": 1e-8, "warmup_steps": 0}
@@ -14,7 +16,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "classic": {"task": "add", "frac": 0.3, "lam": 0.0},
     "fast": {"lam": 0.01, "embed_lam": 10, "embed_init": "canonical"}
     | {"optimizer": "muon", "lr": 0.015, "weight_decay": 0.3, "batch_size": 256}
-    | {"num_layers": 1, "d_model": 64, "d_ff": 256, "dropout": 0},
+    | {"num_layers": 1, "d_model": 64, "d_ff": 256, "dropout": 0, "eval_every": 50},
     "nanda": _PUBLISHED
     | {"architecture": "nanda", "num_layers": 1, "tied": False, "activation": "relu", "loss": "exact_cross_entropy"}
     | {"task": "add", "frac": 0.3, "weight_decay": 1.0, "warmup_steps": 10, "steps": 40_000},
@@ -28,6 +30,15 @@ PRESETS: dict[str, dict[str, Any]] = {
 USES_THE_GROUP = ("embed_lam", "readout_lam", "embed_init")  # besides λ
 
 
+def evaluation_cost(n: int) -> int:
+    """In units of 40,000 pairs. A larger table is evaluated that many times less often."""
+    return math.ceil(n**2 / 40_000)
+
+
+def is_control(settings: Mapping[str, Any]) -> bool:
+    return settings["lam"] == 0 or settings["regularizer"] == "scrambled"
+
+
 def with_preset(
     name: str, own: dict[str, Any], declared: Mapping[str, Setting], pieces: Collection[str] = ()
 ) -> dict[str, Any]:
@@ -38,11 +49,13 @@ def with_preset(
     defaults = {key: setting.default for key, setting in declared.items()}
     preset = dict(PRESETS[name])
     asked = defaults | preset | own
-    if asked["lam"] == 0 or asked["regularizer"] == "scrambled":
-        preset |= {key: defaults[key] for key in USES_THE_GROUP if key in preset}  # so that no fork inherits them
+    if is_control(asked):
+        preset |= {key: defaults[key] for key in USES_THE_GROUP}  # so that no fork inherits them
     if asked["table"] or asked["group"]:
         preset.pop("task", None)
     if asked["init_from"]:
         preset = {key: value for key, value in preset.items() if key not in BEGINNING}
     merged = defaults | preset | own
+    if name == "fast":
+        preset["eval_every"] *= evaluation_cost(TaskSpec.of(*(merged[key] for key in TaskSpec._fields)).n)
     return {key: value for key, value in preset.items() if not declared[key].unused(merged, pieces)} | own

@@ -35,13 +35,20 @@ def orthograd() -> optax.GradientTransformation:
 
 
 def matrix_norms(params: Any) -> Any:
-    """The Frobenius norm of each hidden matrix, and None in the place of any other array."""
-    return jax.tree.map(lambda w, hidden: jnp.linalg.norm(w) if hidden else None, params, hidden_matrices(params))
+    """The Frobenius norm of each hidden matrix, and None in the place of any other array.
+
+    A matrix of zeros could never leave a multiple of its norm, so it gets an infinite one.
+    """
+
+    def norm(w: Array, hidden: bool) -> Array | None:
+        return jnp.where(w.any(), jnp.linalg.norm(w.astype(jnp.float32)), jnp.inf) if hidden else None
+
+    return jax.tree.map(norm, params, hidden_matrices(params))
 
 
 def _within(w: Array, limit: ArrayLike, axis: int | None) -> Array:
-    norm = jnp.linalg.vector_norm(w, axis=axis, keepdims=True)
-    return w * jnp.where(norm > limit, limit / norm, 1)
+    norm = jnp.linalg.vector_norm(w.astype(jnp.float32), axis=axis, keepdims=True)
+    return (w * jnp.where(norm > limit, limit / norm, 1)).astype(w.dtype)
 
 
 def limit_matrices(params: Any, multiple: ArrayLike, initial_norms: Any) -> Any:

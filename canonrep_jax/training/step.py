@@ -121,7 +121,7 @@ def init(definition: StepDefinition, run: RunInputs) -> State:
         params = model.init(key, tokenize(run.pairs[:1], len(run.basis)), train=False)["params"]
     if definition.embed_init == "canonical":
         params = canonical_start(params, projector(run.basis, run.subspace))
-    params = optax.tree.scale(run.settings["init_scale"], params)
+    params = optax.tree.cast_like(optax.tree.scale(run.settings["init_scale"], params), params)
     norms = rivals.matrix_norms(params) if definition.keeps_initial_norms else None
     return State(jnp.zeros((), jnp.int32), params, definition.update_rule(run).init(params), norms)
 

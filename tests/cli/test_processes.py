@@ -171,17 +171,20 @@ def test_kill_9_with_a_found_structure(tmp_path, monkeypatch):
     assert_same_run(out, tmp_path / "uninterrupted")
 
 
-def test_a_run_gives_its_answer_before_its_plots_and_loads_no_library_that_it_does_not_need(tmp_path):
+def test_a_run_answers_before_it_plots_loads_only_what_it_needs_and_shares_the_drawing(tmp_path):
+    """Its callback leaves a process behind that holds the pipe to the other painter open."""
     script = f"""
-import sys
-from canonrep_jax import cli
+import multiprocessing, sys, time
+from canonrep_jax import Config, plots, train
 from canonrep_jax.results import labels
-standing = labels.standing
+draw = plots.draw
 loaded = lambda: [name for name in ("matplotlib", "scipy", "sympy", "bs4") if name in sys.modules]
-labels.standing = lambda result: f"{{standing(result)}} {{loaded()}}"
-cli.run("grok", {as_flags(TINY | {"task": "add", "out": tmp_path})})
+labels.standing = lambda result: f"loaded {{loaded()}}"
+plots.draw = lambda name, result: print("drew", name) or draw(name, result)
+child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[{2 * PATIENCE}])
+train(Config(**{TINY | {"task": "add", "steps": 0, "out": str(tmp_path)}}), callback=lambda _: child.start())
+child.kill()
 """
-    printed = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
-    assert "% []\n" in printed
-    for name in ("curves.png", "deviation.png", "spectrum.png"):  # one of them is another process's
-        assert Image.open(tmp_path / name).width > 500
+    done = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True, timeout=PATIENCE)
+    assert "loaded []\ndrew curves.png\ndrew spectrum.png\nResults and plots" in done.stdout
+    assert Image.open(tmp_path / "deviation.png").width > 500

@@ -9,8 +9,8 @@ from helpers import DATA, TINY, assemble, tiny
 from released_pieces import Bag
 
 from canonrep_jax import CanonrepError, Config, canonical_subspace, grid, make_task, train
+from canonrep_jax.results.summary import swept
 from canonrep_jax.settings.condition import Condition
-from canonrep_jax.settings.presets import PRESETS
 from canonrep_jax.training import job
 from canonrep_jax.training.step import init
 
@@ -73,13 +73,21 @@ def test_it_is_refused_where_it_could_do_nothing(tmp_path):
             train(Config(init_from=f"{tmp_path / 'trunk'}@0", **{name: value}, out=tmp_path / "fork"))
 
 
-@pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize("control", [{"lam": "0"}, {"lam": 0.1, "regularizer": "Scrambled"}])
-def test_no_presets_control_uses_the_group(preset, control):
-    (cell,) = grid(preset=preset, **control)
-    for config in (Config.from_preset(preset, **control), Condition.of(cell).config):
-        assert (config.embed_lam, config.readout_lam, config.embed_init) == (0, 0, "random")
-    assert Config.from_preset(preset, **control, embed_lam=3).embed_lam == 3
+@pytest.mark.parametrize("control", [{"lam": "0"}, {"regularizer": "Scrambled"}])
+def test_a_presets_control_makes_no_use_of_the_group_that_it_is_not_given(control):
+    (cell,) = grid(preset="fast", **control)
+    for config in (Config.from_preset("fast", **control), Condition.of(cell).config):
+        assert (config.embed_lam, config.embed_init, config.optimizer) == (0, "random", "muon")
+    assert Config.from_preset("fast", **control, embed_lam=3).embed_lam == 3
+
+
+def test_a_sweep_of_a_preset_and_its_control_is_over_lam_alone_and_evaluates_all_alike():
+    conditions = [Condition.of(cell) for cell in grid(preset="fast", lam=[0, 0.01], optimizer="adamw,muon")]
+    entries = {str(i): {"settings": each.settings, "custom": {}} for i, each in enumerate(conditions)}
+    assert swept(entries) == ("lam", "optimizer") and {each.config.eval_every for each in conditions} == {50}
+    entries["3"]["settings"] |= {"embed_lam": 3, "momentum": 0.95}
+    assert swept(entries) == ("lam", "embed_lam", "optimizer", "momentum")
+    assert Config.from_preset("fast", p=499).eval_every == 7 * 50
 
 
 def test_a_presets_settings_give_way_to_the_users_pieces_and_to_a_trunk(tmp_path):
@@ -92,6 +100,7 @@ def test_a_presets_settings_give_way_to_the_users_pieces_and_to_a_trunk(tmp_path
     on = Config.from_preset("fast", init_from=f"{tmp_path / '0'}@0")
     off = Config.from_preset("fast", init_from=f"{tmp_path / '0.01'}@0", lam=0)
     assert [(x.embed_init, x.embed_lam) for x in (on, off)] == [("random", 10), ("canonical", 0)]
+    assert Config.from_preset("classic", init_from=f"{tmp_path / '0.01'}@0").embed_lam == 0
 
 
 def test_the_fast_preset_groks_with_plenty_of_data_and_its_control_stays_outside_the_subspace(tmp_path, optimized):

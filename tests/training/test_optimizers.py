@@ -12,6 +12,7 @@ from canonrep_jax import CanonrepError, Config, cli, grid, load, sweep, train
 from canonrep_jax.results.labels import describe
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.training import job, rivals
+from canonrep_jax.training.trainer import JaxTrainer
 
 RATE = optax.warmup_cosine_decay_schedule(0, 0.1, 2, 8)
 SCHEDULE = {"lr": 0.1, "weight_decay": 0.3, "warmup_steps": 2, "cosine_steps": 8, "clip_norm": 2}
@@ -108,7 +109,8 @@ def test_optimizers_are_named_in_tables_and_legends_beside_the_users_own(tmp_pat
 
 def test_trains_argument_takes_the_place_of_the_configs_optimizer():
     assert Condition.of(Config(), optimizer="Lion").config == Config(optimizer="lion")
-    own = Condition.of(Config.from_preset("fast"), optimizer=adamw)
+    assert Condition.of(Config(optimizer="muon", momentum=0.95), optimizer="sgd").config == Config(optimizer="sgd")
+    own = Condition.of(Config.from_preset("fast", momentum=0.95), optimizer=adamw)
     own.refuse_unused(own.pieces, {})
     assert (
         own.custom == {"optimizer": "released_pieces:adamw"} and own.settings_in_effect(own.pieces)["optimizer"] is None
@@ -172,6 +174,24 @@ def test_the_embeddings_and_the_vectors_have_no_limit():
             "readout": 1,
             "a": {"weight": 0.5, "bias": 1},
         }
+
+
+class Half(nn.Module):
+    @nn.compact
+    def __call__(self, tokens, train):
+        x = nn.Embed(14, 4, param_dtype="bfloat16")(tokens[:, 0])
+        return nn.Dense(12, kernel_init=nn.initializers.zeros, bias_init=nn.initializers.ones, param_dtype="bfloat16")(
+            x
+        )
+
+
+def test_a_models_own_dtype_stays_and_a_matrix_of_zeros_is_free_to_grow():
+    config, task, definition = assemble(Config(**DATA, max_norm=2), model=Half(), optimizer=lambda **_: optax.sgd(1))
+    trainer = JaxTrainer.alone(config, task, definition)
+    assert np.isnan(trainer.evaluate([0], lambda _: None)["energy_in_subspace"])  # constant logits have no energy
+    trainer.advance(2)
+    weights = trainer.weights(trainer.everyone)
+    assert {str(w.dtype) for w in weights.values()} == {"bfloat16"} and weights["Dense_0.kernel"].any()
 
 
 def norms_by_step(result, axis=None, **model):
