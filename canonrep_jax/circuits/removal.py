@@ -22,9 +22,12 @@ Parts = Mapping[str, Bool[np.ndarray, " unit"]]  # by name, the units that make 
 Scores = Float[Array, "variant 2"]  # the summed loss, and the number of right answers
 
 
-def _scores(logits: Logits, labels: Int[Array, " batch"]) -> Float[Array, " 2"]:
-    """Classes that tie for the first place share the credit, so that logits with no information score as chance."""
-    first = logits >= logits.max(axis=-1, keepdims=True) - 1e-6 * jnp.abs(logits).max()
+def _scores(logits: Logits, labels: Int[Array, " batch"], whole: Logits) -> Float[Array, " 2"]:
+    """Classes that tie for the first place share the credit, so that logits with no information score as chance.
+
+    What a removal leaves may be only the rounding error of the `whole` model's logits, so those say what a tie is.
+    """
+    first = logits >= logits.max(axis=-1, keepdims=True) - 1e-6 * jnp.abs(whole).max()
     known = jnp.maximum(labels, 0)
     right = jnp.take_along_axis(first, known[:, None], axis=1)[:, 0] / first.sum(axis=-1)
     return jnp.where((labels >= 0)[None], jnp.stack([exact_loss(logits, known), right]), 0).sum(axis=1)
@@ -32,7 +35,7 @@ def _scores(logits: Logits, labels: Int[Array, " batch"]) -> Float[Array, " 2"]:
 
 @jax.jit
 def _with_columns(basis: Array, kept: Bool[Array, "variant n"], logits: Logits, labels: Int[Array, " batch"]) -> Scores:
-    return jax.lax.map(lambda columns: _scores(exact_matmul(logits, projector(basis, columns)), labels), kept)
+    return jax.lax.map(lambda columns: _scores(exact_matmul(logits, projector(basis, columns)), labels, logits), kept)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -41,12 +44,13 @@ def _with_units(
 ) -> Scores:
     """What comes before the site does not depend on the variant, so `vmap` computes it once."""
     tokens, labels = batch
+    whole = jnp.asarray(model.apply(variables, tokens, train=False))
 
     def variant(units: Bool[Array, " unit"]) -> Array:
         def hook(here: Site, x: Array) -> Array:
             return jnp.where(units[None, None, :, None], x, mean[None]) if here == site else x
 
-        return _scores(jnp.asarray(model.apply(variables, tokens, train=False, hook=hook)), labels)
+        return _scores(jnp.asarray(model.apply(variables, tokens, train=False, hook=hook)), labels, whole)
 
     return jax.vmap(variant)(kept)
 

@@ -6,6 +6,7 @@ import gc
 import os
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
@@ -14,6 +15,7 @@ from logging import getLogger
 from typing import NoReturn
 
 from absl import logging
+from tqdm import tqdm
 
 import canonrep_jax
 from canonrep_jax.cli import flags
@@ -54,6 +56,7 @@ def silence_libraries() -> None:
 def set_up_process() -> None:
     """What suits a command, and would be overbearing in a library."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or else JAX reserves 75% of every GPU
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a death by a signal would leak
     gc.set_threshold(100_000)  # loading JAX and tracing make millions of objects, and hardly any garbage
     atexit.register(gc.freeze)  # nor is any worth looking for at the end
 

@@ -75,7 +75,7 @@ def test_one_compilation_no_work_on_what_has_stopped_and_a_bounded_pack(tmp_path
     gc.collect()
     before = sum(type(each) is RunRecorder for each in gc.get_objects())
     sweep(conditions, out=tmp_path, callback=count_tracks)
-    assert len(compiled) == 3  # init, advance and evaluate
+    assert len(compiled) == len(("init", "advance", *programs.EVALUATION))
     assert sum(seed_steps) == 2 * (2 * 6 + 6 * 2)
     assert len(held) == 2 and max(held) - before <= 4  # a pack of three, and the last one that ended
 

@@ -58,7 +58,7 @@ def planted_run(name, grok=None, active=V_STAR, strongest=V_STAR, loss=BY_PAIR, 
     curves |= {f"learned_{column}": values for column, values in curves.items()}
     metrics = pd.DataFrame({"step": STEPS, "seed": 42} | curves | {k: x for k, x in changes.items() if k in curves})
     settings = vars(Config(frac=0.1, weight_decay=0, eval_every=1000, modes=V_STAR))
-    settings |= dict.fromkeys(["model", "penalty", "optimizer"]) | {k: x for k, x in changes.items() if k not in curves}
+    settings |= dict.fromkeys(["model", "penalty"]) | {k: x for k, x in changes.items() if k not in curves}
     energy = np.broadcast_to(np.isin(np.arange(1, 57), strongest) + 1e-3, (len(STEPS), 1, 56))
     by_pair = {"loss": loss, "excess_loss": excess_loss, "deviation_loss": BY_PAIR, "learned_deviation_loss": BY_PAIR}
     outcome = {"condition": name, "status": "steps", "steps_done": STEPS[-1], "grok_step": grok, "diverged_step": None}
@@ -101,7 +101,15 @@ def test_a_claim_holds_on_runs_that_bear_it_out_and_not_on_others(start):
 
 @pytest.mark.parametrize(
     "method",
-    [{"grokfast": 2}, {"embed_lam": 10}, {"orthograd": True}, {"optimizer": "mine:sgd"}, {"tied": False}],
+    [
+        {"grokfast": 2},
+        {"embed_lam": 10},
+        {"orthograd": True},
+        {"optimizer": "mine:sgd"},
+        {"optimizer": "muon"},
+        {"embed_init": "canonical"},
+        {"tied": False},
+    ],
     ids=str,
 )
 def test_another_method_is_not_counted_as_weight_decay(method):

@@ -56,7 +56,7 @@ def test_headers_numbering_and_delimiters(symbols, sep):
         frame("names").iloc[::-1].to_csv(),
         pd.DataFrame(TABLE + 1).to_csv(),  # its labels count from 0
         pd.DataFrame(TABLE, range(1, 7), [f"V{i}" for i in range(1, 7)]).to_csv(),
-        "sep=;\r\n" + frame().to_csv(sep=";", lineterminator=";;\r\n") + ";;;;;;;;\r\n\r\n",
+        "sep=;\r\n" + frame().to_csv(sep=";", lineterminator="\n").replace("\n", ";;\r\n") + ";;;;;;;;\r\n\r\n",
         "The group D3,,,,,,,\n\n" + re.sub("(?m)^(?=.)", ",", frame("names").to_csv()),
         re.sub("(?m)^([^,]*),", r"\1,,", frame("names").to_csv()),  # an empty column after the labels
         frame("names").to_csv(quoting=1).replace(",", ", "),
