@@ -53,12 +53,18 @@ def silence_libraries() -> None:
     sys.unraisablehook = lambda event: None if str(event.exc_value) == "Event loop is closed" else report(event)
 
 
+def skip_last_collection() -> None:
+    """It would take over half a second. But PyTorch's Triton prints what has not been collected."""
+    if "torch" not in sys.modules:
+        gc.freeze()
+
+
 def set_up_process() -> None:
     """What suits a command, and would be overbearing in a library."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or else JAX reserves 75% of every GPU
     tqdm.set_lock(threading.RLock())  # its own is a semaphore, which a death by a signal would leak
     gc.set_threshold(100_000)  # loading JAX and tracing make millions of objects, and hardly any garbage
-    atexit.register(gc.freeze)  # nor is any worth looking for at the end
+    atexit.register(skip_last_collection)
 
 
 def die_of(signum: signal.Signals, message: str = "") -> NoReturn:

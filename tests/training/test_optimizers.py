@@ -165,6 +165,7 @@ def test_the_embeddings_and_the_vectors_have_no_limit():
         "readout": np.ones((3, 2)),
         "a": {"weight": np.ones((2, 2)), "bias": np.ones(2)},
     }
+    params = jax.tree.map(np.float32, params)
     for limited in (
         rivals.limit_matrices(params, 0.5, rivals.matrix_norms(params)),
         rivals.limit_rows(params, 0.5**0.5),
