@@ -79,7 +79,7 @@ def cores_for_xla() -> AbstractContextManager[Any]:
 
 
 def evaluation_chunk(width: int) -> int:
-    """The most pairs per run that one call evaluates."""
+    """About how many pairs per run one call should evaluate."""
     return 1024 if on_cpu() else max(16384 // width, 512)
 
 

@@ -57,8 +57,13 @@ class Target(NamedTuple):
 
     def by_pair(self, in_order: np.ndarray) -> Int[np.ndarray, "n n"]:
         table = np.full(self.split.labels.shape, -1)
-        table.flat[self.order] = in_order[: len(self.order)]
+        table.flat[self.order[: len(in_order)]] = in_order[: len(self.order)]
         return table
+
+    @property
+    def parts(self) -> Bool[np.ndarray, "2 pairs"]:
+        """In that order: whether each pair is trained on, and whether it is held out."""
+        return np.stack([part.reshape(-1)[self.order] for part in (self.split.train_mask, self.split.held_out)])
 
     @property
     def label_shares(self) -> Float[np.ndarray, " n"]:

@@ -58,6 +58,9 @@ class Layout:
     def last(self, x: Activations, tokens: int) -> Activations:
         return jax.lax.slice_in_dim(x, -tokens, None, axis=self.token_axis)
 
+    def tile(self, x: Activations, copies: int) -> Activations:
+        return jnp.tile(x, (copies, 1) if self.token_axis == 0 else (1, copies))
+
     def by_token(self, x: Activations) -> Float[Array, "tokens features"]:
         return jnp.moveaxis(x, self.token_axis, 0)
 

@@ -49,11 +49,11 @@ class NandaTransformer(Transformer):
         operands = tokens[:, ::2].T
         if self.prune and self.num_layers == 1 and not rate:  # until attention, nothing then depends on the pair
             x = jnp.moveaxis(jnp.concatenate([as_a, as_b, equals]), 0, layout.token_axis).astype(layout.storage)
-            return self.through_blocks(x, readout, words[1:], rate, tokens, operands=operands)
+            return self.through_blocks(x, readout, words[1:], rate, batch, operands=operands)
 
         rows = ((as_a, operands[0]), (as_b, operands[1]), (equals, jnp.zeros(batch, tokens.dtype)))
         first = self.before_b if prefixes else 0
         x = jnp.concatenate([look_up(table, index, layout) for table, index in rows[first:]], layout.token_axis)
         x = layout.dropout(x, words[0], rate).astype(layout.storage)
         self.sow("intermediates", "embedded", x)
-        return self.through_blocks(x, readout, words[1:], rate, tokens, prefixes)
+        return self.through_blocks(x, readout, words[1:], rate, batch, prefixes)

@@ -29,7 +29,7 @@ SPECIAL_TOKENS = 2
 SITES_PER_BLOCK = 4  # dropout acts on the attention weights, attention's output, the neurons and the MLP's output
 
 KeysAndValues = tuple[Activations, Activations]
-Prefixes = list[tuple[Float[Array, "position n d"], Float[Array, "position n d"]]]  # each block's, by the token a
+Prefixes = list[tuple[list[Activations], list[Activations]]]  # each block's keys and values, by position, for each a
 
 
 def tokenize(pairs: Int[Array, " batch"], n: int, names: Int[Array, "2 n"] | None = None) -> Int[Array, "batch 4"]:
@@ -125,7 +125,10 @@ class Transformer(nn.Module):
     def __call__(
         self, tokens: Int[Array, "batch 4"], train: bool, prefixes: Prefixes | None = None
     ) -> Float[Array, "batch n"]:
-        """Given the `prefixes` of these weights, it computes only the positions from b on."""
+        """Given the `prefixes` of these weights, it computes only the positions from b on.
+
+        The batch then has to go through every a in order, once or several times.
+        """
         n, d, layout = self.num_classes, self.d_model, Layout(self.layout, self.dtype)
         rate = self.dropout if train else 0.0
         words = dropout_words(self, 1 + SITES_PER_BLOCK * self.num_layers, rate)
@@ -141,7 +144,7 @@ class Transformer(nn.Module):
         self.sow("intermediates", "embedding", math.sqrt(d) * embedding[:n])
 
         readout = embedding[:n] if self.tied else self.param("readout", fan_in_uniform(d), (n, d))
-        return self.through_blocks(x, readout, words[1:], rate, tokens, prefixes)
+        return self.through_blocks(x, readout, words[1:], rate, len(tokens), prefixes)
 
     def through_blocks(
         self,
@@ -149,21 +152,22 @@ class Transformer(nn.Module):
         readout: Float[Array, "n d"],
         words: UInt32[Array, "sites 2"],
         rate: float,
-        tokens: Int[Array, "batch 4"],
+        batch: int,
         prefixes: Prefixes | None = None,
         operands: Int[Array, "2 batch"] | None = None,
     ) -> Float[Array, "batch n"]:
         """The blocks, and then the final normalization and the readout at "="."""
-        layout, batch = Layout(self.layout, self.dtype), len(tokens)
+        layout = Layout(self.layout, self.dtype)
         positions = self.length - self.before_b if prefixes else self.length
         settings = (self.num_heads, self.d_ff, rate, layout, self.activation, self.normalization)
 
-        def of_each_a(table: Float[Array, "position n d"]) -> Activations:
-            return jnp.concatenate([look_up(rows, tokens[:, 0], layout) for rows in table], layout.token_axis)
+        def repeated(by_position: list[Activations]) -> Activations:
+            copies = [layout.tile(each, batch // self.num_classes) for each in by_position]
+            return jnp.concatenate(copies, layout.token_axis)
 
         for i, block_words in enumerate(words.reshape(self.num_layers, SITES_PER_BLOCK, 2)):
             queries = 1 if self.prune and i == self.num_layers - 1 else positions
-            earlier = jax.tree.map(of_each_a, prefixes[i]) if prefixes else None
+            earlier = (repeated(prefixes[i][0]), repeated(prefixes[i][1])) if prefixes else None
             x = self.block(queries, *settings, name=f"block_{i}")(x, block_words, batch, earlier, operands)
         at_equals = layout.last(x, batch).astype(jnp.float32)
         features = normalize(at_equals, self.normalization, layout, "final_norm")
@@ -172,16 +176,16 @@ class Transformer(nn.Module):
         return layout.by_token(product(readout, features, Layout(self.layout, "float32")))
 
 
-def prefixes_of(model: nn.Module, params: Any) -> Prefixes | None:
+def prefixes_of(model: nn.Module, params: Any, names: Int[Array, "2 n"] | None) -> Prefixes | None:
     """The keys and values before b, for every a. Without dropout, all n pairs of a row of the table share them."""
     if not isinstance(model, Transformer) or not model.before_b:
         return None
     n, layout = model.num_classes, Layout(model.layout, model.dtype)
-    _, state = model.apply({"params": params}, tokenize(n * jnp.arange(n), n), train=False, mutable=OUTPUTS)
+    _, state = model.apply({"params": params}, tokenize(n * jnp.arange(n), n, names), train=False, mutable=OUTPUTS)
 
-    def table(block: int, layer: str) -> Float[Array, "position n d"]:
+    def table(block: int, layer: str) -> list[Activations]:
         (output,) = state[OUTPUTS][f"block_{block}"][layer]["output"]
-        return layout.by_token(output).reshape(model.length, n, -1)[: model.before_b].astype(layout.storage)
+        return jnp.split(output.astype(layout.storage), model.length, layout.token_axis)[: model.before_b]
 
     return [(table(block, "key"), table(block, "value")) for block in range(model.num_layers)]
 

@@ -2,8 +2,13 @@
 
 It takes four programs. `prepare` works out what all chunks share, and `apply_chunk` runs the model. `first_pass` and
 `second_pass` reduce its outputs, which are kept from the one to the other while they are small.
+
+A chunk takes a few pairs from every row of the table, so the positions before b are copied for it, and never looked
+up. Each row's training pairs come first, so the first chunks hold them all.
 """
 
+import dataclasses
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,9 +31,10 @@ from canonrep_jax.measure.evaluation import (
     first_sums,
     second_sums,
 )
-from canonrep_jax.measure.sums import sum_by_label
+from canonrep_jax.measure.sums import TRAIN, sum_by_label
 from canonrep_jax.models.architectures import ARCHITECTURES
 from canonrep_jax.models.transformer import Prefixes, prefixes_of
+from canonrep_jax.tasks.splits import Split
 from canonrep_jax.training.step import RunInputs, StepDefinition, forward
 
 FEATURE_CACHE_BYTES = 64 * 2**20  # per run; past this, the second pass applies the model again
@@ -47,23 +53,18 @@ class Chunk(NamedTuple):
     parts: Any  # [2, batch]
 
 
-def num_chunks(n: int, width: int) -> int:
-    return -(-n * n // hardware.evaluation_chunk(width))
+def pairs_per_row(n: int, width: int) -> int:
+    """In each chunk."""
+    chunks = math.ceil(n / max(round(hardware.evaluation_chunk(width) / n), 1))
+    return math.ceil(n / chunks)
 
 
-def chunk_size(pairs: int, chunks: int) -> int:
-    return -(-pairs // chunks)
-
-
-def chunk_of(
-    chunks: int, run: RunInputs, chunk: Int[Array, ""]
-) -> tuple[Int[Array, " batch"], Float[Array, "2 batch"]]:
-    """A chunk's pairs, and which part of the split each is in. The last chunk is padded."""
-    total = len(run.pairs)
-    size = chunk_size(total, chunks)
-    rank = chunk * size + jnp.arange(size)
-    parts = jnp.stack([rank < run.num_train, (rank >= run.num_train) & (rank < run.num_pairs)])
-    return run.pairs[rank % total], parts.astype(jnp.float32)
+def chunk_order(split: Split) -> Int[np.ndarray, " pairs"]:
+    """Every row's first pair, then every row's second, and so on. A row's pairs that are left out come last."""
+    n = len(split.labels)
+    part = np.select([split.train_mask, split.held_out], [0, 1], 2).astype(np.int8)
+    b = np.argsort(part, axis=1, kind="stable")
+    return (n * np.arange(n)[:, None] + b).T.reshape(-1).astype(np.int32)
 
 
 def prepare(definition: StepDefinition, run: RunInputs, params: Any) -> Shared:
@@ -72,20 +73,20 @@ def prepare(definition: StepDefinition, run: RunInputs, params: Any) -> Shared:
     if type(definition.model) not in ARCHITECTURES.values():
         return Shared(P, None, None)
     readout = (params["readout"] if "readout" in params else params["embedding"][:n]).T
-    return Shared(P, prefixes_of(definition.model, params), readout if len(readout) < n else None)
+    return Shared(P, prefixes_of(definition.model, params, run.tokens), readout if len(readout) < n else None)
 
 
 def apply_chunk(
     definition: StepDefinition,
-    chunks: int,
     run: RunInputs,
     params: Any,
     step: Int[Array, ""],
     shared: Shared,
-    chunk: Int[Array, ""],
+    pairs: Int[Array, " batch"],
+    parts: Float[Array, "2 batch"],
 ) -> tuple[Chunk, ModelSums]:
-    pairs, parts = chunk_of(chunks, run, chunk)
     batch, n = forward(definition, run, shared.P, params, pairs, None, step, shared.prefixes), len(run.basis)
+    batch = dataclasses.replace(batch, labels=jnp.maximum(batch.labels, 0))  # a pair that is left out is in no part
     custom = {name: jnp.asarray(x, jnp.float32) for name, x in definition.metrics(batch).items()}
     share = parts.sum() / run.num_pairs
     features = None if batch.features is None else batch.features.astype(jnp.float32)
@@ -113,7 +114,7 @@ def second_pass(chunk: Chunk, maps: Maps, terms: Float[Array, "2 n n"]) -> Secon
 
 def evaluate_stack(
     programs: Mapping[str, Callable[..., Any]],
-    chunks: int,
+    per_row: int,
     run: RunInputs,
     params: Any,
     steps: Int[np.ndarray, " runs"],
@@ -122,29 +123,42 @@ def evaluate_stack(
 ) -> list[dict[str, Any]]:
     """Evaluate a stack of runs by the `programs` that are compiled for it. `tick` is called before each chunk."""
     runs, n, _ = run.basis.shape
-    size = chunk_size(n * n, chunks)
-    with_training_pairs, with_pairs = (-(-int(np.asarray(x).max()) // size) for x in (run.num_train, run.num_pairs))
-    shared = programs["prepare"](run, params)
-    apply = partial(programs["apply_chunk"], run, params, jax.device_put(steps, run.basis.sharding), shared)
-    kept: list[Chunk] = []
+    pairs = np.stack([target.order for target in targets])
+    parts = np.stack([target.parts for target in targets])
+    size = per_row * n
+    with_training_pairs = np.flatnonzero(parts[:, TRAIN].any(axis=0))[-1] // size + 1
+    with_pairs = np.flatnonzero(parts.any(axis=(0, 1)))[-1] // size + 1
+    shared, kept = programs["prepare"](run, params), list[Chunk]()
+    inputs = (run, params, jax.device_put(steps, run.basis.sharding), shared)
+
+    def apply(number: int) -> tuple[Chunk, ModelSums]:
+        """The last chunk is filled up with the first pairs, which are then in no part."""
+        places = np.arange(number * size, (number + 1) * size)
+        counted = parts.take(places, axis=-1, mode="wrap") & (places < n * n)
+        return programs["apply_chunk"](*inputs, pairs.take(places, axis=-1, mode="wrap"), counted.astype(np.float32))
+
+    def worth_keeping(chunk: Chunk) -> int:
+        """All chunks if they fit, and otherwise a few with training pairs, which every second pass needs."""
+        room = FEATURE_CACHE_BYTES // (chunk.features.nbytes // runs)
+        return with_pairs if with_pairs <= room else min(with_training_pairs, room // 2)
 
     def on_device(tree: Any) -> Any:
         return jax.device_put(jax.tree.map(lambda x: x.astype(np.float32), tree), run.basis.sharding)
 
     def first(maps: Maps) -> Iterator[FirstSums]:
         maps = on_device(maps)
-        for number in np.arange(with_pairs, dtype=np.int32):
+        for number in range(with_pairs):
             tick()
-            chunk, model = apply(chunk=number)
-            if (number + 1) * (chunk.features.nbytes / runs) <= FEATURE_CACHE_BYTES:
+            chunk, model = apply(number)
+            if number < worth_keeping(chunk):
                 kept.append(chunk)
             yield programs["first_pass"](chunk, run.basis, maps)._replace(model=model)
 
     def second(maps: Maps, terms: np.ndarray, only_training: bool) -> Iterator[SecondSums]:
         against = on_device((maps, terms))
-        for number in np.arange(with_training_pairs if only_training else with_pairs, dtype=np.int32):
+        for number in range(with_training_pairs if only_training else with_pairs):
             tick()
-            chunk = kept[number] if number < len(kept) else apply(chunk=number)[0]
+            chunk = kept[number] if number < len(kept) else apply(number)[0]
             yield programs["second_pass"](chunk, *against)
 
     readouts = [None] * runs if shared.readout is None else list(np.asarray(shared.readout, np.float64))

@@ -12,7 +12,7 @@ from canonrep_jax.models.transformer import SEQUENCE_LENGTH
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.situations import MLPS
-from canonrep_jax.training.evaluate import FEATURE_CACHE_BYTES
+from canonrep_jax.training.evaluate import FEATURE_CACHE_BYTES, pairs_per_row
 
 PAIRS_PER_CALL = 16_384  # an accelerator's products are then large enough; more runs would only pad a sweep's tail
 RUNS_PER_CORE = 3  # so that few cores wait for the last run of a round
@@ -63,9 +63,7 @@ def memory_needs(config: Config, capacity: int = 0, cores: int = 0) -> dict[str,
         weights, per_pair, layers = 4 * (3 * n * d_ff + 2 * d * (n + d_ff)), 4 * (6 * d_ff + 12 * n), 1
     # Weights, two moments and Grokfast's average, and the copies of them that a checkpoint takes.
     state, tables = (12 if config.grokfast else 9) * weights * runs, 12 * n * n * runs
-    evaluation = at_once * (
-        per_pair / layers * min(n * n, hardware.evaluation_chunk(stacks.width)) + FEATURE_CACHE_BYTES
-    )
+    evaluation = at_once * (per_pair / layers * n * pairs_per_row(n, stacks.width) + FEATURE_CACHE_BYTES)
     largest_size = "d_model" if 2 * d >= d_ff / 2 else "d_ff"
     order = "p" if config.p else "table" if config.table else "task"
     return {"batch_size": at_once * per_pair * config.pairs_per_step, order: tables + evaluation, largest_size: state}

@@ -95,9 +95,10 @@ class Programs:
             yield "init", initializer
 
         prepare = stacks.jit(partial(evaluate.prepare, definition)).trace(runs, state.params)
-        apply = stacks.jit(partial(evaluate.apply_chunk, definition, evaluate.num_chunks(n, stacks.width)))
-        shared = stacked(prepare.out_info)
-        applied = apply.trace(runs, state.params, state.step, shared, chunk=zero)
+        shared, size = stacked(prepare.out_info), n * evaluate.pairs_per_row(n, stacks.width)
+        pairs, parts = in_stack([jax.ShapeDtypeStruct((size,), "int32"), jax.ShapeDtypeStruct((2, size), "float32")])
+        apply = stacks.jit(partial(evaluate.apply_chunk, definition))
+        applied = apply.trace(runs, state.params, state.step, shared, pairs, parts)
         yield from (("apply_chunk", applied), ("prepare", prepare))
 
         chunk = stacked(applied.out_info[0])

@@ -1,6 +1,7 @@
 """The transformer's trainer: it holds a pack of runs on the devices, and calls the compiled programs on them."""
 
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -18,7 +19,7 @@ from canonrep_jax.runs.history import Arrays, prefixed, section
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.task_settings import split_of
 from canonrep_jax.tasks.task import Task
-from canonrep_jax.training.evaluate import evaluate_stack, num_chunks
+from canonrep_jax.training.evaluate import chunk_order, evaluate_stack, pairs_per_row
 from canonrep_jax.training.job import SeedRun, run_inputs
 from canonrep_jax.training.packing import stacks_for
 from canonrep_jax.training.programs import EVALUATION, Programs
@@ -35,7 +36,7 @@ def stack_padded(values: Sequence[np.ndarray]) -> np.ndarray:
 
 def _target(run: SeedRun) -> Target:
     split = split_of(run.config, run.seed)
-    return Target.of(run.task, modes_for(run.config, run.task), run.config.delta, split, split.in_order(run.seed))
+    return Target.of(run.task, modes_for(run.config, run.task), run.config.delta, split, chunk_order(split))
 
 
 class BaseTrainer(ABC):
@@ -78,16 +79,17 @@ class BaseTrainer(ABC):
 
     def evaluate(self, runs: Sequence[int], poll: Callable[[float], None]) -> Arrays:
         size, params, members = self.stacks.size, self.params(), self.stacks.group(self.members)
-        chunks = num_chunks(self.members[0].task.n, self.stacks.width)
+        n = self.members[0].task.n
+        per_row = pairs_per_row(n, self.stacks.width)
         programs = {name: self.programs[name] for name in EVALUATION}
         needed, ticks = sorted({i // size for i in runs}), itertools.count()
 
         def evaluate(stack: int) -> list[Arrays]:
             def tick() -> None:
-                poll(next(ticks) / (2 * chunks * len(needed)))
+                poll(next(ticks) / (2 * math.ceil(n / per_row) * len(needed)))
 
             inputs = (self.runs[stack], params[stack], np.array(self.stacks.group(list(self.steps))[stack]))
-            return evaluate_stack(programs, chunks, *inputs, list(map(_target, members[stack])), tick)
+            return evaluate_stack(programs, per_row, *inputs, list(map(_target, members[stack])), tick)
 
         with hardware.cores_for_xla():
             by_stack = dict(zip(needed, self.stacks.each(evaluate, needed), strict=True))

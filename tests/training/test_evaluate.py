@@ -7,9 +7,11 @@ import pytest
 from helpers import assemble
 
 from canonrep_jax import Config, canonical_subspace
+from canonrep_jax.compute import hardware
 from canonrep_jax.measure.deviation import exact_matmul
 from canonrep_jax.results.snapshot import snapshot_of
-from canonrep_jax.training import evaluate
+from canonrep_jax.training import evaluate, job
+from canonrep_jax.training import trainer as trainer_module
 from canonrep_jax.training.trainer import JaxTrainer
 
 N = 37  # 1,369 pairs: on a CPU two chunks, the second padded
@@ -96,7 +98,8 @@ MODELS = [
 @pytest.mark.parametrize("model", MODELS, ids=lambda model: "-".join(map(str, model.values())))
 def test_the_evaluation_equals_a_plain_one(model, layout, monkeypatch):
     """The plain one computes every position of every pair, and measures those logits in float64."""
-    monkeypatch.setattr(evaluate, "FEATURE_CACHE_BYTES", 2**15)  # it holds one of the two narrow chunks
+    monkeypatch.setattr(evaluate, "FEATURE_CACHE_BYTES", 2**15)  # it holds some of the narrow chunks
+    monkeypatch.setattr(hardware, "evaluation_chunk", lambda _: 5 * N)  # eight, of which the last is padded
     monkeypatch.setattr("canonrep_jax.measure.sums.NOISE_FLOOR", 0)  # so that an untrained model has active irreps
     seeds = {"num_seeds": 2, "vmap_width": 2 if layout == "gpu" else 1}
     config, task, definition = assemble(Config(task="sub", p=N, dtype="float32", layout=layout, **model, **seeds))
@@ -109,3 +112,25 @@ def test_the_evaluation_equals_a_plain_one(model, layout, monkeypatch):
     assert {name: row[name][0] for name in plain.metrics} == pytest.approx(plain.metrics, 1e-4, 1e-5, nan_ok=True)
     for name, values in plain.spectrum.items():
         np.testing.assert_allclose(row[name][0], values, rtol=1e-4, atol=1e-6, err_msg=name)
+
+
+@pytest.mark.parametrize("active", [False, True])
+def test_so_it_does_with_uneven_rows_left_out_pairs_and_renamed_operands(active, monkeypatch):
+    """With no active irrep, the second pass stops after the training pairs."""
+    monkeypatch.setattr(hardware, "evaluation_chunk", lambda _: 3 * N)
+    monkeypatch.setattr("canonrep_jax.measure.sums.NOISE_FLOOR", 0 if active else np.inf)
+    monkeypatch.setattr(JaxTrainer, "needs", ())
+    rng, (a, b) = np.random.RandomState(0), np.mgrid[:N, :N]
+    table = np.where((rng.rand(N, N) < 0.2) | (a == 5), -1, (a + b) % N)
+    settings = {"table": table, "structure": "add", "train_mask": rng.rand(N, N) < a / N / 2, "dtype": "float32"}
+    config, task, definition = assemble(Config(**settings, **NARROW, num_seeds=1))
+    names = np.stack([rng.permutation(N), rng.permutation(N)])
+    monkeypatch.setattr(
+        trainer_module, "run_inputs", lambda *run: job.run_inputs(*run)._replace(tokens=np.int32(names))
+    )
+    trainer = JaxTrainer.alone(config, task, definition)
+    row = trainer.evaluate([0], lambda _: None)
+    snapshot = snapshot_of(config, definition.model, [], trainer.weights(trainer.everyone), 0, 42)
+    plain = canonical_subspace(task).analyze(snapshot.logits()[np.ix_(*names)], snapshot.train_mask)
+    assert bool(plain.active_irreps) == active
+    assert {name: row[name][0] for name in plain.metrics} == pytest.approx(plain.metrics, 1e-4, 1e-5, nan_ok=True)
