@@ -3,6 +3,8 @@
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from types import NoneType
 from typing import Any
@@ -11,14 +13,16 @@ import numpy as np
 
 from canonrep_jax.boolean.condition import BooleanCondition
 from canonrep_jax.boolean.config import BooleanConfig
-from canonrep_jax.errors import require_type
+from canonrep_jax.errors import AnotherRun, require_type
 from canonrep_jax.launch import progress, sweep_plan, sweep_run
-from canonrep_jax.launch.prepare import Preparer
-from canonrep_jax.launch.single_run import Callback, train_alone
+from canonrep_jax.launch.prepare import AnyCondition, Preparer
+from canonrep_jax.launch.single_run import Callback, PreparedRun, train_alone
 from canonrep_jax.launch.worker import SweepOptions
 from canonrep_jax.results import labels
 from canonrep_jax.results.loading import Result, Sweep
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import folder, replacing
+from canonrep_jax.runs.files import as_json
+from canonrep_jax.runs.loop import Poll
 from canonrep_jax.runs.recorder import RunRecorder
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.condition import Condition
@@ -32,6 +36,28 @@ def _check_options(callback: object, **switches: object) -> None:
     require_type("callback", callback, (Callable, NoneType), "a function")
     for name, switch in switches.items():
         require_type(name, switch, (int, np.bool_, NoneType), "True or False")
+
+
+def _request(condition: AnyCondition) -> bytes:
+    """What has been asked for, in words that neither a new setting nor more steps of a fork's trunk would change."""
+    defaults = type(condition.config)
+    given = {name: x for name, x in condition.settings.items() if x != getattr(defaults, name)}
+    if origin := getattr(condition.config, "init_from", None):
+        given["init_from"] = origin.identity
+    return as_json(given | condition.custom)
+
+
+def _prepare(condition: AnyCondition, path: Path, overwrite: bool, poll: Poll) -> PreparedRun[Any]:
+    """Repeating a command that was stopped carries on, even if it is one that overwrites."""
+    prepare = partial(Preparer().prepare, condition, path, poll=poll)
+    if not overwrite:
+        return prepare(folder.inspect(path))
+    replacing.check_replaceable(path)
+    request = _request(condition)
+    if replacing.is_under_way(path, request):
+        with suppress(AnotherRun):  # one of the user's pieces has been edited
+            return prepare(folder.inspect(path))
+    return dataclasses.replace(prepare(None), overwrite=request)
 
 
 def train(
@@ -63,7 +89,8 @@ def train(
             run is saved first.
         verbose: Whether to print progress.
         figures: Whether to draw the plots at the end.
-        overwrite: Replace the run that the folder holds, and start again. Any other folder is refused.
+        overwrite: Replace the run that the folder holds, and start again. Any other folder is refused. If such a
+            call is stopped, the very same call resumes.
 
     Raises:
         CanonrepError: A setting is bad, or the run folder cannot be used or written.
@@ -75,11 +102,8 @@ def train(
     condition = Condition.of(config, **pieces) if isinstance(config, Config) else BooleanCondition.of(config, **pieces)
     name = folder_name(condition) if isinstance(condition, Condition) else condition.folder_name()
     path = Path(config.out or RUNS / name)
-    if overwrite:
-        folder.check_replaceable(path)
     with progress.searching(verbose) as poll:
-        run = Preparer().prepare(condition, path, None if overwrite else folder.inspect(path), poll)
-    run = dataclasses.replace(run, overwrite=bool(overwrite))
+        run = _prepare(condition, path, overwrite, poll)
 
     def begin(recorder: RunRecorder) -> progress.Progress:
         if verbose:

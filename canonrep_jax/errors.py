@@ -35,6 +35,10 @@ class FolderBusy(SettingError):
     """Another process is writing the run folder."""
 
 
+class AnotherRun(SettingError):
+    """The folder holds a run that the command cannot carry on."""
+
+
 class DamagedFile(CanonrepError):
     """A file of a run's or a sweep's folder is not as it was written."""
 

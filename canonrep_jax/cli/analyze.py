@@ -21,7 +21,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.measure.subspace import Subspace, canonical_subspace, make_task
 from canonrep_jax.results import markdown
 from canonrep_jax.results.labels import mode_list
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import outputs
 from canonrep_jax.runs.files import as_csv, as_json
 from canonrep_jax.settings.config import like_setting
 from canonrep_jax.settings.fields import read_settings, setting
@@ -132,9 +132,9 @@ def write(config: AnalyzeConfig, subspace: Subspace, analyses: dict[int, "Analys
     contents = {"analysis.csv": as_csv(table), f"analysis-modes.{config.format}": rendered(modes, config.format)}
     if len(analyses) > 1:
         contents[series] = rendered(plots.analysis_series(analyses, subspace, title + note), config.format)
-    folder.write(config.out, contents)
+    outputs.write("analyze", config.out, contents)
     if series not in contents:  # an earlier series would look like this model's
-        (config.out / series).unlink(missing_ok=True)
+        outputs.remove("analyze", [config.out / series])
     return list(contents)
 
 

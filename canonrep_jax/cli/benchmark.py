@@ -14,7 +14,7 @@ from typing import Any
 from canonrep_jax import parsing
 from canonrep_jax.cli import flags
 from canonrep_jax.errors import CanonrepError, SettingError
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import outputs
 from canonrep_jax.runs.files import as_json
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.studies.benchmark.report import markdown
@@ -53,6 +53,8 @@ class BenchmarkConfig:
 def benchmark(config: BenchmarkConfig) -> dict[str, Any]:
     if not find_spec("torch"):
         raise CanonrepError("the benchmark needs PyTorch; install this package with its torch extra")
+    if config.out:
+        outputs.check("benchmark", config.out.parent, [config.out.name])
     from canonrep_jax.studies.benchmark import suite
 
     scale = suite.REHEARSAL if config.rehearse else suite.FULL
@@ -60,7 +62,7 @@ def benchmark(config: BenchmarkConfig) -> dict[str, Any]:
     seconds = config.time_limit and 60 * config.time_limit
     for figures in suite.measure(chosen, config.parts, seconds, lambda x: print(f"measuring {x}", file=sys.stderr)):
         if config.out:
-            folder.write(config.out.parent, {config.out.name: as_json(figures)})
+            outputs.write("benchmark", config.out.parent, {config.out.name: as_json(figures)})
     return figures
 
 

@@ -21,7 +21,7 @@ from canonrep_jax.results.labels import describe, grokked
 from canonrep_jax.results.loading import Result, Sweep, load, require_transformer
 from canonrep_jax.results.medians import CONFIDENCE, interval_text, median_interval, median_step
 from canonrep_jax.results.trunks import with_trunks
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import outputs
 from canonrep_jax.settings.fields import read_settings, setting
 
 
@@ -66,7 +66,8 @@ def compare(folders: Sequence[str], config: CompareConfig) -> str:
     """Write the picture, and return the table."""
     results = with_trunks([run for path in folders for run in runs_in(path)])
     figure, file = metric_curves(results, config.metric) if config.metric else learning_curves(results), config.picture
-    folder.write(file.parent, {file.name: rendered(figure, file.suffix[1:].lower())})
+    figure_flags.refuse_own_files(file.parent, [file.name])
+    outputs.write("compare", file.parent, {file.name: rendered(figure, file.suffix[1:].lower())})
     return table(results)
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache, flags
 from canonrep_jax.errors import SettingError
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import outputs
 from canonrep_jax.runs.files import as_csv, as_json
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.tasks import table as tables
@@ -108,6 +108,7 @@ def main(args: Sequence[str]) -> int:
     table, out = config.table, config.folder
     if parsing.path(given["table"]).resolve() in ((out / name).resolve() for name in (COMPLETED, WRONG)):
         raise SettingError("out", f"it would replace the table itself; choose another folder than {out}")
+    outputs.check("discover", out, (COMPLETED, WRONG))
     cache.start_jax(cached)
     from canonrep_jax.discovery.search import search  # and so JAX, which a bad flag need not wait for
     from canonrep_jax.launch.progress import searching
@@ -116,6 +117,6 @@ def main(args: Sequence[str]) -> int:
         finding = search(triples_of(labels := table.labels(), labels != UNKNOWN), len(labels), config.seed, poll)
     found = report(table, finding)
     if finding.structure:
-        folder.write(out, files_of(found))
+        outputs.write("discover", out, files_of(found))
     print(as_json(found).decode().rstrip() if config.json else describe(table, finding, found, out))
     return 0

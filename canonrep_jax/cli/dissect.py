@@ -20,10 +20,9 @@ from canonrep_jax.cli import cache, figure_flags, flags
 from canonrep_jax.cli.file_steps import by_step, files
 from canonrep_jax.cli.grok import allow_local_modules
 from canonrep_jax.errors import SettingError, UsageError
-from canonrep_jax.plots import FORMATS
 from canonrep_jax.results.labels import describe
 from canonrep_jax.results.loading import load_run
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import outputs
 from canonrep_jax.runs.files import as_csv, as_json
 from canonrep_jax.settings.config import ACTIVATIONS, SETTINGS, like_setting
 from canonrep_jax.settings.fields import declared_in, read_settings, setting
@@ -33,7 +32,6 @@ if TYPE_CHECKING:
     from canonrep_jax.results.snapshot import Snapshot
 
 PAGE = "dissection.html"
-TABLES = ("spectra", "circles", "neurons", "attention", "ablations", "progress", "phases", "spectra_by_step", "scores")
 OF_A_RUN, OF_WEIGHTS = "For a run folder", "For someone else's weights"
 TASK = ("task", "p", "table", "group", "structure", "train_mask")
 run_setting, weights_setting = partial(setting, topic=OF_A_RUN), partial(setting, topic=OF_WEIGHTS)
@@ -124,11 +122,9 @@ def write(found: "Dissection", subject: Subject, out: Path, format: str | None) 
     contents = {f"{name}.csv": as_csv(table) for name, table in tables.items()}
     contents |= {f"{name}.{format}": style.rendered(figure, format) for name, figure in drawn.items() if format}
     contents |= {PAGE: page.page(found, drawn, subject.title, subject.source)}
-    again = (out / PAGE).exists()
-    folder.write(out, contents)
-    known = [f"{name}.csv" for name in TABLES] + [f"{name}.{x}" for name in page.SECTIONS for x in FORMATS]
-    for name in set(known) - set(contents) if again else ():  # an earlier model's would look like this one's
-        (out / name).unlink(missing_ok=True)
+    outputs.write("dissect", out, contents)
+    earlier = [file for file in out.iterdir() if file.name not in contents]
+    outputs.remove("dissect", earlier)  # an earlier model's would look like this one's
 
 
 def numbers(found: "Dissection", snapshot: "Snapshot") -> dict[str, Any]:
@@ -162,8 +158,10 @@ def main(args: Sequence[str]) -> int:
     allow_local_modules(given)
     subject = of_weights(config.weights, config) if config.weights else of_run(folders[0], config)
     subject.snapshot._require_group("structure", "a dissection")
+    out = config.out or subject.out
+    outputs.refuse_inside_another_run(out, parsing.path(folders[0]) if folders else None)
     earlier = (read() for read in tqdm(subject.earlier, unit="snapshot", leave=False, disable=None))
-    found, out = dissect(subject.snapshot, earlier, subject.curves), config.out or subject.out
+    found = dissect(subject.snapshot, earlier, subject.curves)
     write(found, subject, out, config.format)
     if config.json:
         print(as_json(numbers(found, subject.snapshot)).decode(), end="")

@@ -1,13 +1,15 @@
 """The flags that say how figures are written."""
 
-from collections.abc import MutableMapping
+from collections.abc import Collection, Mapping, MutableMapping
+from pathlib import Path
 from typing import Any
 
 from canonrep_jax import parsing, plots
 from canonrep_jax.cli.flags import Option
+from canonrep_jax.errors import SettingError
 from canonrep_jax.results.labels import has_modes
 from canonrep_jax.results.loading import Result, Sweep
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import folder, outputs, sweep_folder
 from canonrep_jax.settings.config import SETTINGS
 from canonrep_jax.settings.fields import setting
 
@@ -31,6 +33,30 @@ def figures_of(loaded: Result | Sweep, format: str) -> dict[str, bytes]:
     return {name: plots.draw(name, loaded) for name in plots.run_figures(has_modes(loaded), format)}
 
 
+def own_files(path: Path) -> list[str]:
+    """Those that training draws in a run's or a sweep's folder. Their names are reserved there."""
+    if (path / sweep_folder.FILE).exists():
+        metrics = ("", "-test_loss")  # the second for Boolean functions
+        return [sweep_folder.SUMMARY, *(f"{name}{metric}.png" for name in plots.SWEEP_FIGURES for metric in metrics)]
+    return plots.run_figures(has_group=True) if outputs.holds_a_run(path) else []
+
+
+def refuse_own_files(out: Path, names: Collection[str]) -> None:
+    if taken := set(names) & set(own_files(out)):
+        raise SettingError("out", f"{out / min(taken)} is one of that folder's own files; choose another place")
+
+
+def write_report(loaded: Result | Sweep, out: Path, files: Mapping[str, bytes]) -> None:
+    own = {}
+    if out.resolve() == loaded.path.resolve():
+        own = {name: files[name] for name in own_files(out) if name in files}
+    others = {name: content for name, content in files.items() if name not in own}
+    outputs.refuse_inside_another_run(out, loaded.path)
+    refuse_own_files(out, others)
+    outputs.write("report", out, others)
+    folder.write(out, own)
+
+
 def write_too(loaded: Result | Sweep, format: str | None) -> None:
     if format:
-        folder.write(loaded.path, figures_of(loaded, format))
+        write_report(loaded, loaded.path, figures_of(loaded, format))

@@ -12,7 +12,7 @@ from canonrep_jax.cli import figure_flags, flags
 from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.results import labels, outcomes
 from canonrep_jax.results.loading import Result, Sweep, load, require_transformer
-from canonrep_jax.runs import files, folder
+from canonrep_jax.runs import files
 from canonrep_jax.runs.sweep_folder import SUMMARY
 from canonrep_jax.settings.fields import read_settings, setting
 
@@ -55,7 +55,7 @@ def report(loaded: Result | Sweep, config: ReportConfig) -> str:
         text = f"{loaded.path} is at step {loaded.summary['steps_done']}."
     else:
         written, text = figure_flags.figures_of(require_transformer(loaded), config.format), labels.standing(loaded)
-    folder.write(config.out or loaded.path, written)
+    figure_flags.write_report(loaded, config.out or loaded.path, written)
     return f"{text}\nWrote {', '.join(written)} in {config.out or loaded.path}"
 
 

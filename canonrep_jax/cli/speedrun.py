@@ -11,7 +11,6 @@ from pathlib import Path
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache, flags
 from canonrep_jax.errors import SettingError
-from canonrep_jax.runs import files, folder
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.studies.publishing import check_marks, publish
 from canonrep_jax.studies.speedrun import design
@@ -45,9 +44,8 @@ def speedrun(config: SpeedrunConfig) -> str:
         if cell.method in methods and protocol.is_due(cell, report.kept_trials(contest, config.out)):
             report.add_trials(contest, config.out, cell, trials.compete(contest, cell, config.out))
     report.read_trials(config.out)  # with none, there is nothing to time for
-    if config.time:
-        folder.write(config.out, {report.TIMES: files.as_json(trials.step_times(design.DESIGN))})
-    found = report.report(design.DESIGN, config.out)
+    times = trials.step_times(contest) if config.time else None
+    found = report.report(contest, config.out, times)
     publish(found, config.out, config.readme)
     return found.text.rpartition("\n\n")[0]
 

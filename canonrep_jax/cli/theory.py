@@ -18,7 +18,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.parsing import boolean, choice, several
 from canonrep_jax.plots import FORMATS
 from canonrep_jax.results import markdown
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import outputs
 from canonrep_jax.settings.config import Config, like_setting
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.tasks.groups import families
@@ -152,7 +152,8 @@ def draw(config: TheoryConfig, table: pd.DataFrame, out: Path) -> None:
         figures = [theory.characters(task_of(spec), spec.title), theory.margins_by_class(task_of(spec), spec.title)]
     figures.append(theory.costs(table, title))
     format = config.format if config.format in FORMATS else "png"
-    folder.write(out, {f"figure{i}.{format}": style.rendered(figure, format) for i, figure in enumerate(figures, 1)})
+    pictures = {f"figure{i}.{format}": style.rendered(figure, format) for i, figure in enumerate(figures, 1)}
+    outputs.write("theory", out, pictures)
 
 
 OPTIONS = flags.options_of(TheoryConfig)

@@ -14,7 +14,7 @@ from canonrep_jax import plots
 from canonrep_jax.boolean.condition import BooleanCondition
 from canonrep_jax.compute import hardware
 from canonrep_jax.errors import require_extra
-from canonrep_jax.launch import boolean_run, forks, searching
+from canonrep_jax.launch import boolean_run, fork_checks, forks, searching
 from canonrep_jax.launch.single_run import PreparedRun
 from canonrep_jax.measure.found import seed_task
 from canonrep_jax.results.findings import as_stored, findings_in
@@ -116,7 +116,7 @@ class Preparer:
             return boolean_run.prepare(condition, path, stored, *self._boolean_group(condition))
         pieces, kinds = custom.load_pieces(condition.pieces, condition.config.n)
         if condition.config.init_from:
-            forks.check(condition.config, path)
+            fork_checks.check_settings(condition.config, path)
             condition = forks.without_idle_inheritance(condition, kinds)
         config, peers = condition.config, condition.peers or condition.config.num_seeds
         if stored:
@@ -138,14 +138,19 @@ class Preparer:
 
         settings = condition.settings_in_effect(kinds)
         new = manifest.create(settings, condition.custom, backend.device(), group.inspection.fingerprints)
-        fork = None
-        if config.init_from and not (stored and folder.has_begun(path)):
-            fork = partial(forks.beginning, condition, group.definition)
-            forks.warn_of_surprises(condition, why_fresh := fork().why_fresh)
-            new["starts"][0]["optimizer_state"] = "fresh" if why_fresh else "carried"
+        is_new_fork = config.init_from and not (stored and folder.has_begun(path))
+        fork = partial(forks.beginning, condition, group.definition)
+        beginning = fork() if is_new_fork else None
         findings = findings_in(stored) if stored else []
         if config.spec.searched and poll and not findings:
-            findings = searching.search_seeds(config, poll, self._searches)
+            trunks = findings_in(beginning.trunk) if beginning else []
+            findings = searching.search_seeds(config, trunks, poll, self._searches)
+        if beginning:
+            fork_checks.check_beginning(condition, beginning.trunk, group.inspection.fingerprints, findings)
+            new["starts"][0]["optimizer_state"] = "fresh" if beginning.why_fresh else "carried"
+        if beginning and beginning.why_fresh:
+            why = f"{config.init_from} has no state for it, as {beginning.why_fresh}"
+            warnings.warn(f"the optimizer starts afresh, with its warm-up: {why}", stacklevel=1)
         return PreparedRun(
             config=config,
             path=path,
@@ -154,7 +159,7 @@ class Preparer:
             schedule=schedule_of(config, findings),
             make_trainer=group,
             snapshot_of=partial(snapshot_of, config, group.definition.model, findings),
-            fork=(lambda: fork().state) if fork else None,  # read again, so that a sweep's plan holds no weights
+            fork=(lambda: fork().state) if beginning else None,  # read again, so that a sweep's plan holds no weights
             findings=findings,
         )
 

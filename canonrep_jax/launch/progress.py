@@ -14,6 +14,7 @@ from canonrep_jax.runs.history import Arrays
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.recorder import RunRecorder
 from canonrep_jax.settings.config import Config
+from canonrep_jax.settings.splits import num_no_longer_held_out
 from canonrep_jax.tasks.spec import task_of
 
 
@@ -34,6 +35,15 @@ def _found(config: Config, recorder: RunRecorder) -> Iterator[str]:
         yield f"found    seed {config.seeds[i]}: {finding.words}{too_small}{usable}"
 
 
+def _fork(config: Config, manifest: Manifest) -> Iterator[str]:
+    if not config.init_from:
+        return
+    optimizer = {"carried": ", with its optimizer's state", "fresh": ", with a fresh optimizer"}
+    yield f"fork     of {config.init_from}{optimizer.get(manifest['starts'][0].get('optimizer_state'), '')}"
+    if count := num_no_longer_held_out(config, config.seed):
+        yield f"         seed {config.seed} leaves out {count} pairs, which were trained on before the fork"
+
+
 def opening(config: Config | BooleanConfig, manifest: Manifest, recorder: RunRecorder) -> str:
     custom, device = manifest["custom"], manifest["starts"][-1]["device"]
     path, step = recorder.path, recorder.history.step
@@ -50,14 +60,12 @@ def opening(config: Config | BooleanConfig, manifest: Manifest, recorder: RunRec
     modes = "modes of the group that each seed has found" if config.spec.searched else modes
     facts = as_facts(vars(config))
     options = phrase(facts, [name for name in additions(facts) if name != "structure"])
-    optimizer = {"carried": ", with its optimizer's state", "fresh": ", with a fresh optimizer"}
-    carried = optimizer.get(manifest["starts"][0].get("optimizer_state"), "")
     resuming = step > (config.init_from.step if config.init_from else 0)
     lines = [
         f"task     {config.spec.title}: training on {config.num_train} of {config.spec.num_pairs} pairs, {seeds}",
         f"penalty  lam {config.lam:g}{kind}{decay}, {modes}",
         *_found(config, recorder),
-        *([f"fork     of {config.init_from}{carried}"] if config.init_from else []),
+        *_fork(config, manifest),
         *([f"options  {options}"] if options else []),
         *(f"custom   {name} {piece}" for name, piece in custom.items()),
         f"device   {device}{dtype}, " + ("PyTorch" if config.backend == "torch" else f"vmap width {config.vmap_width}"),

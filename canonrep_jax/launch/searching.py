@@ -1,23 +1,18 @@
 """The search for each seed's group, before a run with --structure=found begins."""
 
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from canonrep_jax.errors import CanonrepError
 from canonrep_jax.measure.found import modes_for, seed_task
-from canonrep_jax.results.findings import findings_in
-from canonrep_jax.runs import manifest
 from canonrep_jax.runs.loop import Poll
 from canonrep_jax.settings.config import Config
-from canonrep_jax.settings.origin import run_id
-from canonrep_jax.settings.task_settings import split_of
+from canonrep_jax.settings.splits import split_of, trunk_at
 from canonrep_jax.tasks.found import Finding, Triples, triples_of
 from canonrep_jax.tasks.groups.recognition import name_of
+from canonrep_jax.tasks.spec import labels_of
 
 
 def training_triples(config: Config, seed: int) -> Triples:
@@ -25,18 +20,22 @@ def training_triples(config: Config, seed: int) -> Triples:
     return triples_of(split.labels, split.train_mask)
 
 
-def _of_trunk(config: Config, seed: int) -> Finding | None:
-    """A fork goes on with what its trunk has found, if it trains on the very same labels."""
-    with suppress(CanonrepError):
-        if (origin := config.init_from) and run_id(stored := manifest.read(Path(origin.run))) == origin.id:
-            trunk, findings = Config(init_from=origin), findings_in(stored)
-            if findings and np.array_equal(training_triples(trunk, seed), training_triples(config, seed)):
-                return findings[trunk.seeds.index(seed)]
-    return None
+def _kept(config: Config, seed: int, trunks: Sequence[Finding]) -> Finding | None:
+    """A fork of the same table keeps its trunk's group, since another search would number it in another way.
+
+    Where the trunk has found none, other training pairs are worth another search.
+    """
+    if not trunks:
+        return None
+    trunk = trunk_at(config.init_from)
+    finding = trunks[trunk.seeds.index(seed)]
+    if seed_task(trunk, finding).structured:
+        return finding if np.array_equal(labels_of(trunk.spec), labels_of(config.spec)) else None
+    return finding if np.array_equal(training_triples(trunk, seed), training_triples(config, seed)) else None
 
 
-def search_seeds(config: Config, poll: Poll, done: dict[Hashable, Finding]) -> list[Finding]:
-    """`done` remembers them, since the conditions of a sweep often share their splits."""
+def search_seeds(config: Config, trunks: Sequence[Finding], poll: Poll, done: dict[Hashable, Finding]) -> list[Finding]:
+    """`trunks` are a fork's trunk's. `done` remembers searches, since the conditions of a sweep often share splits."""
     from canonrep_jax.discovery.search import search  # and so SciPy's statistics, which other runs need not wait for
 
     def progress(i: int, share: float) -> None:
@@ -44,7 +43,7 @@ def search_seeds(config: Config, poll: Poll, done: dict[Hashable, Finding]) -> l
 
     findings = []
     for i, seed in enumerate(config.seeds):
-        triples, inherited = training_triples(config, seed), _of_trunk(config, seed)
+        triples, inherited = training_triples(config, seed), _kept(config, seed, trunks)
         if (key := (triples.tobytes(), config.n, seed)) not in done and not inherited:
             done[key] = search(triples, config.n, seed, partial(progress, i))
         findings.append(inherited or done[key])

@@ -14,7 +14,7 @@ from canonrep_jax.launch.progress import Progress
 from canonrep_jax.plots.painter import painter
 from canonrep_jax.results.loading import Evaluation, Result, load_run
 from canonrep_jax.results.snapshot import Snapshot
-from canonrep_jax.runs import files, folder
+from canonrep_jax.runs import files, folder, replacing
 from canonrep_jax.runs.events import event_files
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.runs.loop import Trainer, TrainingLoop
@@ -42,7 +42,7 @@ class PreparedRun(Generic[C]):
     snapshot_of: Callable[[Arrays, int, int], Snapshot] | None = None  # from all seeds' weights, a step and a seed
     fork: Callable[[], Arrays] | None = None  # reads the state to begin from
     findings: Sequence[Finding] = ()  # by seed, with --structure=found
-    overwrite: bool = False
+    overwrite: bytes | None = None  # the request, if it is to replace the folder's run
 
     @contextmanager
     def recorder(self, callback: Callback | None) -> Iterator[RunRecorder]:
@@ -50,8 +50,8 @@ class PreparedRun(Generic[C]):
         settings, fork = self.manifest["settings"], self.fork() if self.fork else None
         with ExitStack() as resources:
             if self.overwrite:
-                figures = [name for format in plots.FORMATS for name in plots.run_figures(True, format)]
-                resources.enter_context(folder.claim_to_replace(self.path, figures))
+                figures = plots.run_figures(has_group=True)
+                resources.enter_context(replacing.claim_to_replace(self.path, figures, self.overwrite))
             else:
                 resources.enter_context(folder.claim(self.path, self.stored))
             recorder = RunRecorder(self.path, self.schedule, self.manifest, self, fork)
@@ -108,4 +108,5 @@ def train_alone(
         step = recorder.history.step
         saved = f"which is saved in {run.path}" if step else "before any training"
         raise Interrupted(stop.received[0], f"at step {step}, {saved}")
+    replacing.mark_as_ended(run.path)
     return result

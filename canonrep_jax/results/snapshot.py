@@ -29,7 +29,7 @@ from canonrep_jax.runs.history import Arrays, section
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.states import state_at
 from canonrep_jax.settings.config import DEFAULTS, Config, named_setting, with_absent
-from canonrep_jax.settings.task_settings import split_of
+from canonrep_jax.settings.splits import split_of
 from canonrep_jax.tasks.array_files import as_numpy, named_arrays, read_arrays
 from canonrep_jax.tasks.found import Finding
 from canonrep_jax.tasks.splits import Split

@@ -2,6 +2,10 @@
 
 import os
 import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +16,7 @@ from canonrep_jax.runs.history import Arrays
 
 KEEP = 2
 PREFIX = "save"
+PLAIN = re.compile(r"[\w./ +-]+")
 
 
 def _orbax() -> Any:
@@ -21,11 +26,26 @@ def _orbax() -> Any:
     return orbax.checkpoint
 
 
-def _manager(directory: Path, read_only: bool = False) -> Any:
+@contextmanager
+def _plainly_named(directory: Path) -> Iterator[Path]:
+    """Orbax reads brackets in a path as a pattern, and a backslash as a separator. So it gets a link to an odd one."""
+    directory = directory.resolve()
+    if PLAIN.fullmatch(directory.as_posix()):
+        yield directory
+        return
+    with tempfile.TemporaryDirectory() as temporary:
+        link = Path(temporary, "run")
+        link.symlink_to(directory.parent)
+        yield link / directory.name
+
+
+@contextmanager
+def _manager(directory: Path, read_only: bool = False) -> Iterator[Any]:
     ocp = _orbax()
     role = {"create": False} if read_only else {"max_to_keep": KEEP, "cleanup_tmp_directories": True}
     options = ocp.CheckpointManagerOptions(step_prefix=PREFIX, enable_async_checkpointing=False, **role)
-    return ocp.CheckpointManager(directory.absolute(), options=options)
+    with _plainly_named(directory) as plain, ocp.CheckpointManager(plain, options=options) as manager:
+        yield manager
 
 
 def _cause(error: BaseException) -> str:
@@ -38,6 +58,11 @@ def saved_in(directory: Path) -> list[Path]:
     """The finished checkpoints, oldest first. Orbax gives one its name only when it is whole."""
     numbered = {path.name.removeprefix(f"{PREFIX}_"): path for path in directory.glob(f"{PREFIX}_*")}
     return [numbered[number] for number in sorted(filter(str.isdigit, numbered), key=int)]
+
+
+def remove(directory: Path) -> None:
+    for path in saved_in(directory):
+        shutil.rmtree(path)
 
 
 def save(directory: Path, arrays: Arrays) -> None:

@@ -1,10 +1,9 @@
 """TensorBoard's event files: a directory per seed, made from the history and then kept up with it."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
-from canonrep_jax.runs.folder import EVENTS
+from canonrep_jax.runs import folder
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.runs.recorder import Listener, RunRecorder
 
@@ -14,11 +13,11 @@ def event_files(recorder: RunRecorder) -> Iterator[Listener]:
     """Each start writes them anew, so they hold no step twice and none that a crash has lost."""
     from tensorboard.summary import Writer  # an extra
 
-    directory, history = recorder.path / EVENTS, recorder.history
-    shutil.rmtree(directory, ignore_errors=True)
+    path, history = recorder.path.absolute(), recorder.history
+    folder.remove_events(path)
     with ExitStack() as stack:
-        folders = [str(directory.absolute() / f"seed_{seed}") for seed in recorder.schedule.axes["seed"]]
-        writers = [stack.enter_context(closing(Writer(folder))) for folder in folders]
+        directories = [str(folder.seed_events(path, seed)) for seed in recorder.schedule.axes["seed"]]
+        writers = [stack.enter_context(closing(Writer(each))) for each in directories]
 
         def write(step: int, row: Arrays) -> None:
             for i, writer in enumerate(writers):

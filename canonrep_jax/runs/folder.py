@@ -2,25 +2,28 @@
 
 import errno
 import os
-import shutil
+import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from canonrep_jax.errors import CanonrepError, DamagedFile, FolderBusy, SettingError
+from canonrep_jax.errors import CanonrepError, FolderBusy, SettingError
 from canonrep_jax.runs import checkpoints, manifest
-from canonrep_jax.runs.files import BATCHES, METRICS, SNAPSHOTS, SPECTRUM, SUMMARY
+from canonrep_jax.runs.files import METRICS, SNAPSHOTS
 from canonrep_jax.runs.manifest import Manifest
 
 CHECKPOINTS = "checkpoints"
 EVENTS = "tensorboard"
 LOCK = ".lock"
+UNDER_WAY = ".overwriting"  # holds the request of an --overwrite, until its command has come to its end
+LEDGER = ".canonrep-"  # and a command's name; see `outputs`
 PARTIAL = ".partial"
+HALF_WRITTEN = f"*.{'[0-9a-f]' * 8}{PARTIAL}"
 NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-CLUTTER = {LOCK, ".DS_Store", "Thumbs.db", "desktop.ini"}
+CLUTTER = {LOCK, UNDER_WAY, ".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 def snapshot(step: int) -> str:
@@ -28,7 +31,25 @@ def snapshot(step: int) -> str:
 
 
 def snapshot_steps(folder: Path) -> list[int]:
-    return sorted(int(path.stem.removeprefix("step_")) for path in folder.glob(f"{SNAPSHOTS}/step_*.npz"))
+    named = (re.fullmatch(r"step_(0|[1-9][0-9]*)\.npz", path.name) for path in folder.glob(f"{SNAPSHOTS}/*"))
+    return sorted(int(each[1]) for each in named if each)
+
+
+def remove_if_empty(directory: Path) -> None:
+    with suppress(OSError):
+        directory.rmdir()
+
+
+def seed_events(folder: Path, seed: int) -> Path:
+    return folder / EVENTS / f"seed_{seed}"
+
+
+def remove_events(folder: Path) -> None:
+    for file in folder.glob(f"{EVENTS}/seed_*/events.out.tfevents.*"):
+        if file.parent.name.removeprefix("seed_").isdigit():
+            file.unlink()
+            remove_if_empty(file.parent)
+    remove_if_empty(folder / EVENTS)
 
 
 @contextmanager
@@ -46,49 +67,19 @@ def as_bad_out(folder: Path) -> Iterator[None]:
 def inspect(folder: Path) -> Manifest | None:
     """The manifest of the run to resume, or None if the folder is free. Writes nothing."""
     with as_bad_out(folder):
-        if not (names := contents(folder, manifest.FILE)):
+        if not (names := contents(folder)):
             return None
         if manifest.FILE not in names:
             raise CanonrepError(f"{folder} holds other files, such as {min(names)!r}; choose a new or empty folder")
         stored = manifest.read(folder)
         if METRICS in names and not checkpoints.saved_in(folder / CHECKPOINTS):
             raise CanonrepError(f"{folder} holds results but no checkpoint to resume from; choose another folder")
-        snapshots = set(folder.glob(f"{SNAPSHOTS}/*.npz"))
-        never_trained = names <= {manifest.FILE, SNAPSHOTS, EVENTS} and snapshots <= {folder / snapshot(0)}
+        never_trained = names <= {manifest.FILE, SNAPSHOTS, EVENTS} and not any(snapshot_steps(folder))
         return None if never_trained else stored
 
 
 def has_begun(folder: Path) -> bool:
     return bool(checkpoints.saved_in(folder / CHECKPOINTS)) or (folder / METRICS).exists()
-
-
-def check_replaceable(folder: Path) -> None:
-    """Only a run folder is, even a damaged one. Writes nothing."""
-    with as_bad_out(folder), suppress(DamagedFile):
-        if manifest.FILE in contents(folder, manifest.FILE):
-            manifest.read(folder)
-        else:
-            inspect(folder)
-
-
-def _remove_run(folder: Path, figures: Sequence[str]) -> None:
-    """Its own files, and not the user's. If this is cut short, what is left is still that run at some step."""
-    for path in (folder / x for x in (SUMMARY, METRICS, SPECTRUM, BATCHES, *figures, EVENTS, SNAPSHOTS, CHECKPOINTS)):
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
-
-
-@contextmanager
-def claim_to_replace(folder: Path, figures: Sequence[str]) -> Iterator[None]:
-    """Be the folder's one writer, in the place of the run that it holds."""
-    with locked(folder, patience=0):
-        check_replaceable(folder)
-        with as_bad_out(folder):
-            _remove_run(folder, figures)
-        clear_leftovers(folder)
-        yield
 
 
 @contextmanager
@@ -114,15 +105,15 @@ def locked(folder: Path, patience: float) -> Iterator[None]:
 
 def clear_leftovers(folder: Path) -> None:
     """Remove the half-written files of processes that were killed."""
-    for partial in (*folder.glob(f"*{PARTIAL}"), *folder.glob(f"{SNAPSHOTS}/*{PARTIAL}")):
+    for partial in (*folder.glob(HALF_WRITTEN), *folder.glob(f"{SNAPSHOTS}/{HALF_WRITTEN}")):
         with suppress(OSError):
             partial.unlink()
 
 
-def contents(folder: Path, own_file: str) -> set[str]:
-    """The names in a folder, without clutter, and without a first file that was never finished."""
-    names = {path.name for path in folder.iterdir()} - CLUTTER if folder.exists() else set()
-    return {name for name in names if not (name.startswith(own_file) and name.endswith(PARTIAL))}
+def contents(folder: Path) -> set[str]:
+    """The names in a folder, without clutter, and without files that were never finished."""
+    paths = [path for path in folder.iterdir() if not path.match(HALF_WRITTEN)] if folder.exists() else []
+    return {path.name for path in paths if not path.name.startswith(LEDGER)} - CLUTTER
 
 
 @contextmanager

@@ -36,14 +36,16 @@ def _from_run_folders(path: Path) -> Entries:
 def inspect(path: Path) -> Entries:
     """The entries so far. A folder is free for a new sweep if it holds nothing but run folders."""
     with folder.as_bad_out(path):
-        if (path / FILE).exists():
+        names = folder.contents(path) - {LOGS}
+        if FILE in names:
             try:
                 return read(path)
             except DamagedFile:
-                return _from_run_folders(path)
+                if entries := _from_run_folders(path):  # without them, nothing shows that it is a sweep's
+                    return entries
+                raise
         if (path / manifest.FILE).exists():
             raise CanonrepError(f"{path} holds a single run; choose a new or empty folder")
-        names = folder.contents(path, FILE) - {LOGS}
         if others := {name for name in names if not (path / name / manifest.FILE).is_file()}:
             raise CanonrepError(f"{path} holds other files, such as {min(others)!r}; choose a new or empty folder")
         return {}

@@ -12,6 +12,7 @@ from typing import Any, Self
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
 from canonrep_jax.settings.fields import Setting
+from canonrep_jax.tasks.spec import FOUND, is_formula
 
 RUNS = Path("runs")  # where run folders go by default
 MANIFEST = "config.json"
@@ -33,6 +34,7 @@ class Origin:
     step: int
     id: str = ""  # of the trunk's first start, which tells it from a later run in the same place
     settings: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)  # the trunk's
+    named: frozenset[str] = field(default=frozenset(), compare=False, repr=False)  # the settings given to the fork
 
     def __str__(self) -> str:
         return f"{self.run}@{self.step}"
@@ -45,8 +47,14 @@ class Origin:
     def identity(self) -> str:
         return f"step {self.step} of the run {self.id}"
 
+    @property
+    def earlier(self) -> "Origin | None":
+        """The trunk's own origin, if it is a fork too."""
+        stored = self.settings.get("init_from")
+        return Origin(**stored) if stored else None
+
     def stored(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return {name: value for name, value in dataclasses.asdict(self).items() if name != "named"}
 
     def located(self, out: Path | None) -> Self:
         """With the trunk's id and settings: from its folder or, if that is gone, from a fork of it in `out`."""
@@ -55,13 +63,23 @@ class Origin:
         with suppress(*NO_MANIFEST):
             trunk = json.loads(Path(self.run, MANIFEST).read_bytes())
             if "lam" in trunk["settings"]:  # which a Boolean run has not
-                settings = trunk["settings"] | {"init_from": None}
-                return dataclasses.replace(self, id=run_id(trunk), settings=settings)
+                return dataclasses.replace(self, id=run_id(trunk), settings=_with_ancestors(trunk["settings"]))
         for known in _recorded_in(out):
             if (Path(known["run"]).resolve(), known["step"]) == (Path(self.run).resolve(), self.step):
                 return type(self)(**known)
         problem = "is not the folder of one run of a transformer" if os.path.exists(self.run) else "does not exist"  # noqa: PTH110
         raise SettingError("init_from", f"{self.run} {problem}")
+
+
+def _with_ancestors(settings: dict[str, Any]) -> dict[str, Any]:
+    """Version 0.1.0 recorded only a fork's own trunk. Those before it are looked up, if they are still there."""
+    origin = settings.get("init_from")
+    if origin and not origin["settings"].get("init_from"):
+        with suppress(*NO_MANIFEST):
+            trunk = json.loads(Path(origin["run"], MANIFEST).read_bytes())
+            if run_id(trunk) == origin["id"]:
+                return settings | {"init_from": origin | {"settings": _with_ancestors(trunk["settings"])}}
+    return settings
 
 
 def _recorded_in(out: Path | None) -> Iterator[dict[str, Any]]:
@@ -92,6 +110,16 @@ def with_located(given: Any, out: Any) -> Any:
     return {**given, "init_from": parsing.named("init_from", read, given["init_from"]).located(folder)}
 
 
+def _kept_with_another_task(held: Mapping[str, Any], own: Mapping[str, Any]) -> set[str]:
+    """A structure or a group stays where the new task is of the old one's kind, and a search stays in any case."""
+    if own.get("table"):
+        same_kind = bool(held.get("table"))
+    else:
+        same_kind = "task" in own and is_formula(own["task"]) and is_formula(held["task"])
+    kept = {"structure"} if same_kind or held.get("structure") == FOUND else set()
+    return kept | {"group"} if same_kind and "p" not in own else kept
+
+
 def with_inherited(given: dict[str, Any], declared: Mapping[str, Setting]) -> dict[str, Any]:
     """A fork's settings: its trunk's where none are given, except for those that the given ones make untrue."""
     given = with_located(given, given.get("out"))
@@ -103,9 +131,11 @@ def with_inherited(given: dict[str, Any], declared: Mapping[str, Setting]) -> di
         name for name, x in own.items() if x != declared[name].normal_form(held.get(name, declared[name].default))
     }
     outdated = {"modes"} if changed & {*NAMES_THE_TASK, "p", "delta"} else set()
-    outdated |= set(NAMES_THE_TASK) if changed & {"task", "table"} else set()
+    if changed & {"task", "table"}:
+        outdated |= set(NAMES_THE_TASK) - _kept_with_another_task(held, own)
     outdated |= {"momentum"} if "optimizer" in changed else set()
     outdated |= {"steps"} if held["steps"] <= origin.step else set()
     held = {name: x for name, x in held.items() if name not in outdated and x is not None}
+    own["init_from"] = dataclasses.replace(origin, named=origin.named or frozenset(own))  # a copy gives all settings
     merged = {name: x.default for name, x in declared.items()} | held | own
     return {name: x for name, x in held.items() if not declared[name].unused(merged, ())} | given | own

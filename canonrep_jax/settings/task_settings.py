@@ -24,7 +24,7 @@ from canonrep_jax.tasks.spec import (
     modulus,
     task_name,
 )
-from canonrep_jax.tasks.splits import Split, SplitRule
+from canonrep_jax.tasks.splits import SplitRule
 
 TASK_TOPIC = "The task"
 task_setting = partial(setting, topic=TASK_TOPIC)
@@ -129,7 +129,3 @@ class TaskSettings:
     @property
     def seeds(self) -> range:
         return range(self.seed, self.seed + self.num_seeds)
-
-
-def split_of(config: TaskSettings, seed: int) -> Split:
-    return config._rule.split(labels_of(config.spec), seed)

@@ -10,7 +10,9 @@ from typing import NamedTuple
 from PIL import Image
 
 from canonrep_jax.errors import SettingError
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import folder, outputs
+
+COMMAND = "study"  # all studies share a ledger
 
 
 class Report(NamedTuple):
@@ -42,10 +44,24 @@ def _in_256_colours(png: bytes) -> bytes:
     return small.getvalue()
 
 
+def _take_over(report: Report, out: Path) -> None:
+    """Version 0.1.0 kept no ledger. What shows that it wrote this report here is the head of its table."""
+    document = out / report.document
+    if outputs.ledger(COMMAND, out).exists() or not document.is_file():
+        return
+    head = document.read_bytes().partition(b"\n")[0].decode(errors="replace")
+    if head.split() == report.text.partition("\n")[0].split():
+        for file in (out / name for name in (*report.files, report.document)):
+            if file.is_file():
+                outputs.record(COMMAND, file)
+
+
 def publish(report: Report, out: Path, readme: Path | None) -> None:
     """Write the report's files, and put its text into a README with the links still right."""
     files = {name: _in_256_colours(data) if name.endswith(".png") else data for name, data in report.files.items()}
-    folder.write(out, {**files, report.document: f"{report.text}\n".encode()})
+    with folder.as_bad_out(out):
+        _take_over(report, out)
+    outputs.write(COMMAND, out, {**files, report.document: f"{report.text}\n".encode()})
     if readme:
         linked = report.text.replace("](", f"]({Path(os.path.relpath(out, readme.parent)).as_posix()}/")
         new = between_marks(readme.read_text(encoding="utf-8"), report.name, linked)

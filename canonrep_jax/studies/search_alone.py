@@ -6,7 +6,7 @@ from typing import NamedTuple
 from canonrep_jax import Config
 from canonrep_jax.discovery.search import search
 from canonrep_jax.launch.searching import training_triples
-from canonrep_jax.settings.task_settings import split_of
+from canonrep_jax.settings.splits import split_of
 
 
 class Outcome(NamedTuple):

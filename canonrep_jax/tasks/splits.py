@@ -34,6 +34,11 @@ class Split:
         labels = self.true_labels
         return bool(((labels == labels.T) | (np.minimum(labels, labels.T) == LEFT_OUT)).all())
 
+    def without(self, pairs: Pairs) -> "Split":
+        """With these pairs left out, as those that have no label are."""
+        true_labels, labels = (np.where(pairs, LEFT_OUT, each) for each in (self.true_labels, self.labels))
+        return Split(true_labels, labels, self.train_mask & ~pairs)
+
     def in_order(self, seed: int) -> Int[np.ndarray, " pairs"]:
         """The training pairs and then the held-out ones, each in the seed's order."""
         order = shuffled_pairs(len(self.labels), seed)

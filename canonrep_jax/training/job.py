@@ -16,7 +16,7 @@ from canonrep_jax.models.architectures import build
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.config import TRACED, Config, derived_defaults
 from canonrep_jax.settings.situations import MLPS
-from canonrep_jax.settings.task_settings import split_of
+from canonrep_jax.settings.splits import split_of
 from canonrep_jax.tasks.spec import TaskSpec, task_of
 from canonrep_jax.tasks.task import Task
 from canonrep_jax.theory.search import choose_modes

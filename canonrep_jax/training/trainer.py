@@ -17,7 +17,7 @@ from canonrep_jax.measure.evaluation import Target
 from canonrep_jax.measure.found import modes_for
 from canonrep_jax.runs.history import Arrays, prefixed, section
 from canonrep_jax.settings.config import Config
-from canonrep_jax.settings.task_settings import split_of
+from canonrep_jax.settings.splits import split_of
 from canonrep_jax.tasks.task import Task
 from canonrep_jax.training.evaluate import chunk_order, evaluate_stack, pairs_per_row
 from canonrep_jax.training.job import SeedRun, run_inputs

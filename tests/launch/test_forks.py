@@ -9,11 +9,14 @@ import pytest
 import released_pieces as own
 from helpers import DATA, ROOT, assert_same_run, contents, tiny
 
-from canonrep_jax import CanonrepError, Config, cli, load, sweep, train
+from canonrep_jax import CanonrepError, Config, cli, load, make_task, sweep, train
 from canonrep_jax.plots.curves import learning_curves
 from canonrep_jax.results.trunks import with_trunks
 from canonrep_jax.runs import checkpoints
 from canonrep_jax.runs.history import section
+from canonrep_jax.settings.condition import Condition
+from canonrep_jax.settings.origin import Origin
+from canonrep_jax.settings.splits import split_of
 
 STAGED = {"checkpoint_every": 20, "snapshot_steps": [0, 10], "label_noise": 0.1, "lam_until": 30}
 
@@ -27,6 +30,10 @@ def in_tmp_path(tmp_path, monkeypatch):
 def trunk():
     """It has checkpoints at the steps 20 and 40, and only weights at 0 and 10."""
     return train(tiny(out="trunk", **STAGED), verbose=False)
+
+
+def logit_norm(batch):
+    return (batch.logits**2).mean()
 
 
 def state(path):
@@ -80,8 +87,88 @@ def test_a_fork_takes_what_it_is_not_given_unless_that_has_become_untrue():
     for _ in range(2):  # the inherited beta2 is no mistake, neither at first nor on resuming
         fork = train(Config(init_from="trunk@0", out="fork"), optimizer=optax.adamw, verbose=False)
     assert fork.settings["beta2"] is None
-    with pytest.warns(UserWarning, match="has trained on 29 of the pairs that seed 42 of the fork holds out"):
-        train(Config(init_from="trunk@20", frac=0.3, steps=21), verbose=False)
+
+
+@pytest.mark.parametrize(
+    ("trunk_has", "fork_has", "expected"),
+    [
+        ({"structure": "found"}, {"task": "mul"}, ("found", None)),
+        ({"task": "a^2+b", "structure": "mul"}, {"task": "a+b^2"}, ("mul", None)),
+        ({"task": "a^2+b", "structure": "mul"}, {"task": "div"}, (None, None)),
+        ({"task": "a^2+b", "p": 12}, {"table": make_task("dihedral:6").labels, "p": None}, (None, None)),
+        ({"task": "a*b", "group": "dihedral:6", "p": None}, {"task": "a*b*a"}, (None, "dihedral:6")),
+    ],
+)
+def test_a_new_task_keeps_the_trunks_structure_and_group_where_they_fit_it(trunk_has, fork_has, expected):
+    origin = Origin("trunk", 0, "id", Condition.of(tiny(modes=None, **trunk_has)).settings)
+    config = Config(init_from=origin, **fork_has)
+    assert (config.structure, config.group) == expected
+
+
+def test_what_any_ancestor_has_trained_on_is_not_held_out(capsys):
+    table = np.random.RandomState(0).randint(12, size=(12, 12))
+    memorizing = {"task": "add", "p": None, "table": table, "modes": None, "lam": 0, "weight_decay": 0, "dropout": 0}
+    sizes = {"d_model": 32, "d_ff": 128, "lr": 0.01, "batch_size": 128, "steps": 300, "eval_every": 300}
+    trunk = train(tiny(**memorizing, **sizes, frac=0.8, out="trunk"), verbose=False)
+    assert min(trunk.summary["final"]["train_acc"]) > 0.6  # of pairs that the child does not train on, too
+    child = train(Config(init_from="trunk@300", frac=0.1, steps=301, out="child"))
+    assert "seed 42 leaves out 101 pairs" in capsys.readouterr().out
+    shutil.rmtree("trunk")
+    grandchild = train(Config(init_from="child@301", frac=0.2, steps=302, out="grandchild"), verbose=False)
+    assert child.metrics.val_acc[:2].tolist() == trunk.metrics.val_acc[-2:].tolist()
+    assert grandchild.metrics.val_acc.max() < 0.3
+    snapshot = load("grandchild").snapshot(43)
+    assert np.count_nonzero((snapshot.labels >= 0) & ~snapshot.train_mask) == 144 - 115
+
+
+def test_a_fork_from_before_any_training_holds_out_all_the_rest(trunk):
+    assert split_of(Config(init_from="trunk@0", frac=0.25), 42).held_out.sum() == 108
+    assert split_of(Config(init_from="trunk@10", frac=0.25), 42).held_out.sum() == 72
+
+
+def test_a_released_fork_brings_its_ancestors_while_they_are_there():
+    train(tiny(frac=0.75, steps=1, out="first"), verbose=False)
+    train(Config(init_from="first@1", frac=0.25, steps=2, out="second"), verbose=False)
+    train(Config(init_from="second@2", steps=3, out="third"), verbose=False)
+    stored = json.loads(Path("third/config.json").read_text())
+    stored["settings"]["init_from"]["settings"]["init_from"] = None  # as version 0.1.0 wrote it
+    Path("third/config.json").write_text(json.dumps(stored))
+    assert split_of(Config(init_from="third@3"), 42).held_out.sum() == 36
+
+
+def test_a_fork_that_would_hold_out_nothing_is_refused(trunk):
+    with pytest.raises(CanonrepError, match="has trained on all that seed 42 would hold out"):
+        train(Config(init_from="trunk@20", train_mask=~trunk.snapshot(42).train_mask, num_seeds=1))
+
+
+@pytest.mark.parametrize(
+    ("piece", "built_in"),
+    [({"optimizer": optax.adamw}, {"optimizer": "adamw"}), ({"penalty": logit_norm}, {"regularizer": "logits"})],
+)
+def test_a_built_in_piece_takes_the_place_of_the_trunks_own_only_if_it_is_named(piece, built_in):
+    train(tiny(steps=0, out="trunk"), **piece, verbose=False)
+    with pytest.raises(CanonrepError, match=f"{min(piece)}: trunk was trained with your own"):
+        train(Config(init_from="trunk@0", steps=1, out="fork"))
+    assert train(Config(init_from="trunk@0", steps=1, out="fork", **built_in), verbose=False).custom == {}
+
+
+def test_a_model_that_computes_something_else_with_the_same_weights_is_refused():
+    class Doubled(own.Bag):
+        def __call__(self, tokens, train):
+            return 2 * super().__call__(tokens, train)
+
+    train(Config(**DATA, steps=0, out="trunk"), model=own.Bag, verbose=False)
+    with pytest.raises(CanonrepError, match="model: the weights of trunk@0 would compute something else"):
+        train(Config(init_from="trunk@0", steps=1), model=Doubled)
+
+
+def test_a_table_with_its_elements_in_another_order_is_refused():
+    for name, order in (("trunk", "xyz"), ("fork", "zxy")):
+        rows = [[a, *("xyz"[("xyz".index(a) + "xyz".index(b)) % 3] for b in order)] for a in order]
+        Path(f"{name}.csv").write_text("\n".join(map(",".join, [["", *order], *rows])))
+    train(tiny(task="add", p=None, table="trunk.csv", modes=None, lam=0, steps=0, out="trunk"), verbose=False)
+    with pytest.raises(CanonrepError, match="the elements are in another order"):
+        train(Config(init_from="trunk@0", table="fork.csv", steps=1))
 
 
 @pytest.mark.parametrize(
@@ -92,6 +179,7 @@ def test_a_fork_takes_what_it_is_not_given_unless_that_has_become_untrue():
         ({"init_from": "nowhere@20"}, "nowhere does not exist"),
         ({"init_from": ".@20"}, "not the folder of one run"),
         ({"num_heads": 4}, "another architecture: its --num_heads is 2, not 4"),
+        ({"activation": "relu"}, "would compute something else, since they were trained with gelu_tanh"),
         ({"p": 17}, "another architecture: it has 12 classes, not 16"),
         ({"num_seeds": 3}, "has the seeds 42 to 43, not 42 to 44"),
         ({"steps": 20}, "goes on counting from step 20"),

@@ -61,10 +61,32 @@ def test_resuming_and_forking_do_not_search_again(tmp_path, no_more_searches):
     np.testing.assert_equal(weights(fork.path), weights(tmp_path / "whole"))
 
 
-def test_a_fork_with_another_split_searches_its_own_pairs(tmp_path):
-    train(tiny(**FOUND, steps=20, out=tmp_path / "trunk"))
-    fork = train(Config(init_from=f"{tmp_path / 'trunk'}@20", frac=0.7, steps=40, out=tmp_path / "fork"))
-    assert stored(fork.path) != stored(tmp_path / "trunk")
+@pytest.fixture(scope="module")
+def renamed(tmp_path_factory):
+    return train(of_table(SHUFFLED, lr=0.01, out=tmp_path_factory.mktemp("renamed")), figures=False)
+
+
+@pytest.mark.parametrize("change", [{"frac": 0.7}, {"frac": 0.3}, {"label_noise": 0.1}, {"split": "unordered"}])
+def test_a_fork_with_another_split_begins_as_its_trunk_and_keeps_its_group(change, renamed, tmp_path, no_more_searches):
+    no_more_searches()
+    fork = train(Config(init_from=f"{renamed.path}@40", steps=41, snapshot_steps=[40], out=tmp_path, **change))
+    assert stored(fork.path) == stored(renamed.path) and fork.summary["renamed"] == [True, True]
+    np.testing.assert_array_equal(fork.snapshot(43, 40).logits(), renamed.snapshot(43).logits())
+
+
+@pytest.mark.parametrize("change", [{"structure": "add"}, {"structure": None, "lam": 0}, {"table": SHUFFLED.T}])
+def test_a_fork_that_would_name_the_operands_otherwise_is_refused(change, renamed, tmp_path):
+    with pytest.raises(CanonrepError, match=r"would compute something else, since the operands of seed 42"):
+        train(Config(init_from=f"{renamed.path}@40", steps=41, out=tmp_path / "fork", **change))
+    assert not (tmp_path / "fork").exists()
+
+
+def test_a_fork_is_not_pulled_towards_other_modes_for_leaving_the_search(tmp_path):
+    train(tiny(**FOUND | {"task": "add", "p": 23, "frac": 0.5}, steps=0, out=tmp_path / "trunk"))
+    fork = {"init_from": f"{tmp_path / 'trunk'}@0", "structure": None, "steps": 1, "out": tmp_path / "fork"}
+    with pytest.raises(CanonrepError, match="would be pulled towards other modes"):
+        train(Config(**fork))
+    assert train(Config(**fork, lam=0)).summary["steps_done"] == 1
 
 
 @pytest.mark.figures

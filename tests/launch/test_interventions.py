@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from helpers import TINY, as_flags, assert_same_run, contents, tiny
+from helpers import TINY, as_flags, assert_same_run, tiny
 
 from canonrep_jax import CanonrepError, cli, grid, load, make_task, sweep, train
 from canonrep_jax.launch import sweep_plan
@@ -194,25 +194,3 @@ def test_a_range_of_snapshots():
     for text, message in {"0:100": "no range", "5:0:1": "ends before", "0:1e9:1": "over the limit"}.items():
         with pytest.raises(CanonrepError, match=message):
             tiny(snapshot_steps=text)
-
-
-def test_overwrite_replaces_a_run_and_nothing_else(run, tmp_path):
-    path = run("run", lam=1, snapshot_steps=[30]).path
-    (path / "notes.txt").write_text("mine")
-    before = contents(path)
-    with pytest.raises(CanonrepError, match="modes"):
-        run("run", {"overwrite": True}, modes="2")
-    assert contents(path) == before
-    assert cli.run("grok", [*as_flags(TINY), f"--out={path}", "--overwrite"]) == 0
-    assert_same_run(path, run("fresh").path)
-    assert load(path).snapshot_steps == [0] and (path / "notes.txt").read_text() == "mine"
-
-    sweep([tiny(steps=0)], out=tmp_path / "sweep", verbose=False)
-    for name, file in (("model", "config.json"), ("data", "metrics.csv")):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / file).write_text('{"hidden_size": 8}')
-    before = contents(tmp_path)
-    for name in ("sweep", "model", "data", "."):
-        with pytest.raises(CanonrepError, match=r"^out: "):
-            run(name, {"overwrite": True})
-    assert contents(tmp_path) == before

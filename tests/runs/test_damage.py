@@ -74,7 +74,7 @@ def test_a_cut_list_of_conditions_is_named_and_made_anew(reference, copy):
 def test_leftovers_are_cleared_away(copy, run):
     def litter(*folders):
         for each in folders:
-            for name in ("metrics.csv.partial", "curves.png.0123abcd.partial"):
+            for name in ("metrics.csv.89abcdef.partial", "curves.png.0123abcd.partial"):
                 (each / name).write_text("half")
 
     litter(copy, run, run / "snapshots")

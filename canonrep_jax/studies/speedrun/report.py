@@ -1,6 +1,7 @@
 """The speedrun's folder: the table of trials, the step times, and the leaderboard that is made from them."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -35,9 +36,11 @@ def add_trials(design: Design, out: Path, cell: Cell, table: pd.DataFrame) -> No
         folder.write(out, {TRIALS: files.as_csv(pd.concat([others, table]) if len(others) else table)})
 
 
-def report(design: Design, out: Path) -> Report:
-    trials, times = read_trials(out), read_json(out / TIMES) if (out / TIMES).exists() else {}
+def report(design: Design, out: Path, new_times: dict[str, Any] | None = None) -> Report:
+    trials = read_trials(out)
+    times = new_times or (read_json(out / TIMES) if (out / TIMES).exists() else {})
     text = (
         f"{board.leaderboard(design, trials, times)}\n\n![Steps and accuracy against the training fraction]({FIGURE})"
     )
-    return Report("leaderboard", text, "leaderboard.md", {FIGURE: rendered(figures.ladder(design, trials))})
+    contents = {FIGURE: rendered(figures.ladder(design, trials))} | ({TIMES: files.as_json(times)} if times else {})
+    return Report("leaderboard", text, "leaderboard.md", contents)

@@ -1,6 +1,5 @@
 """Training the trials, and timing a step of each method."""
 
-import shutil
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -12,7 +11,7 @@ from canonrep_jax import CanonrepError, Config, sweep
 from canonrep_jax.compute import hardware
 from canonrep_jax.compute.timing import spread, take_turns, units_per_turn
 from canonrep_jax.results.summary import ENDED
-from canonrep_jax.runs import folder, manifest
+from canonrep_jax.runs import checkpoints, folder, manifest
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.naming import folder_name
 from canonrep_jax.studies.benchmark.scaling import started
@@ -50,7 +49,8 @@ def _trained(path: Path, cell: Settings) -> dict[str, Any]:
         raise CanonrepError(
             f"{path / name} did not end: {row.error if pd.notna(row.error) else 'another process has it'}"
         )
-    shutil.rmtree(path / name / folder.CHECKPOINTS, ignore_errors=True)
+    checkpoints.remove(path / name / folder.CHECKPOINTS)
+    folder.remove_if_empty(path / name / folder.CHECKPOINTS)
     device = f"{manifest.read(path / name)['starts'][-1]['device']}, {row['dtype']}"
     return dict(row[["seed", "grok_step", "val_acc", "steps_done"]], device=device)
 

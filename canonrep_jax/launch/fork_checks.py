@@ -1,0 +1,115 @@
+"""What a fork is refused for. It has to begin as the same function as its trunk, and go on as its settings say."""
+
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from canonrep_jax.errors import SettingError
+from canonrep_jax.measure.found import modes_for, seed_task
+from canonrep_jax.results.findings import findings_in
+from canonrep_jax.runs import manifest
+from canonrep_jax.runs.manifest import Manifest
+from canonrep_jax.settings.condition import Condition
+from canonrep_jax.settings.config import DEFAULTS, Config
+from canonrep_jax.settings.method_settings import BEGINNING
+from canonrep_jax.settings.splits import split_of, trunk_at
+from canonrep_jax.tasks.found import Finding
+from canonrep_jax.tasks.spec import task_of
+from canonrep_jax.tasks.task import Task
+from canonrep_jax.training.penalties import WEIGHT_PENALTIES
+
+ARCHITECTURE = ("architecture", "normalization", "d_model", "num_heads", "d_ff", "num_layers", "tied")
+
+
+def check_settings(config: Config, path: Path) -> None:
+    """What the settings alone can tell."""
+    origin = config.init_from
+    trunk = trunk_at(origin)
+    if path.resolve().is_relative_to(Path(origin.run).resolve()):
+        raise SettingError("out", f"a fork never writes to its trunk, {origin.run}; choose a folder outside it")
+    if config.steps <= origin.step:
+        raise SettingError("steps", f"a fork goes on counting from step {origin.step}, so {config.steps} is too few")
+    for name in ("n", *ARCHITECTURE):
+        if (was := getattr(trunk, name)) != (now := getattr(config, name)):
+            differs = f"it has {was} classes" if name == "n" else f"its --{name} is {was}"
+            raise SettingError("init_from", f"{origin.run} has another architecture: {differs}, not {now}")
+    for name in BEGINNING:
+        if getattr(trunk, name) != getattr(config, name):
+            raise SettingError(name, f"has no effect with a fork, which begins from the weights of {origin}")
+    if not set(config.seeds) <= set(trunk.seeds):
+        seeds = f"{trunk.seed} to {trunk.seeds[-1]}, not {config.seed} to {config.seeds[-1]}"
+        raise SettingError("init_from", f"{origin.run} has the seeds {seeds}; see --seed and --num_seeds")
+
+
+def check_beginning(
+    condition: Condition, stored: Manifest, fingerprints: Mapping[str, Any], findings: Sequence[Finding]
+) -> None:
+    """Of a fork that has not begun, against what its trunk has `stored`. One that searches may have no findings yet."""
+    config = condition.config
+    _check_function(condition, stored, fingerprints)
+    _check_pieces(condition, stored)
+    trunk = trunk_at(config.init_from)
+    of_trunk = dict(zip(trunk.seeds, findings_in(stored), strict=False))
+    for seed, finding in zip_longest(config.seeds, findings):
+        if not split_of(config, seed).held_out.any():
+            problem = f"{config.init_from.run} or a run before it has trained on all that seed {seed} would hold out"
+            raise SettingError("init_from", f"{problem}; choose another split")
+        if finding or not config.spec.searched:
+            _check_structure(config, seed, seed_task(trunk, of_trunk.get(seed)), seed_task(config, finding))
+
+
+def _another_function(config: Config, setting: str, why: str) -> SettingError:
+    return SettingError(setting, f"the weights of {config.init_from} would compute something else, since {why}")
+
+
+def _check_function(condition: Condition, stored: Manifest, fingerprints: Mapping[str, Any]) -> None:
+    config = condition.config
+    trunk = trunk_at(config.init_from)
+    if config.activation != trunk.activation:
+        raise _another_function(config, "activation", f"they were trained with {trunk.activation}")
+    model = {name: fingerprint for name, fingerprint in fingerprints.items() if name == "model"}
+    if ("model" in stored["custom"]) != bool(model) or manifest.changed_piece(stored, model):
+        raise _another_function(config, "model", f"this is not {stored['custom'].get('model', 'the built-in model')}")
+    before, after = ([str(element) for element in task_of(each.spec).elements] for each in (trunk, config))
+    if before != after and sorted(before) == sorted(after):
+        raise _another_function(config, "table" if config.table else "task", "the elements are in another order")
+
+
+def _check_pieces(condition: Condition, stored: Manifest) -> None:
+    """No folder's word is enough to import code. A built-in piece must not take the trunk's place unasked."""
+    config, origin = condition.config, condition.config.init_from
+    replacements = {"optimizer": "optimizer", "penalty": "regularizer"} if config.lam else {"optimizer": "optimizer"}
+    for piece, setting in replacements.items():
+        chosen = setting in origin.named or getattr(config, setting) != DEFAULTS[setting]
+        if piece in stored["custom"] and piece not in condition.pieces and not chosen:
+            problem = f"{origin.run} was trained with your own, {stored['custom'][piece]}"
+            remedy = f"give it again, or name a built-in one, as in --{setting}={DEFAULTS[setting]}"
+            raise SettingError(piece, f"{problem}; {remedy}")
+
+
+def _check_structure(config: Config, seed: int, before: Task, after: Task) -> None:
+    """A search may rename the operands, and numbers the group in its own way."""
+    trunk = trunk_at(config.init_from)
+    if not np.array_equal(np.asarray(before.tokens), np.asarray(after.tokens)):
+        why = f"the operands of seed {seed} would be named otherwise; keep the trunk's task, structure and delta"
+        raise _another_function(config, "structure", why)
+    was_pulled = before.structured and (_is_penalized(trunk) or trunk.embed_init == "canonical")
+    is_pulled = after.structured and _is_penalized(config)
+    renumbered = trunk.spec.searched != config.spec.searched and np.array_equal(before.labels, after.labels)
+    if not (renumbered and was_pulled and is_pulled):
+        return
+    if not np.allclose(_projector(trunk, before), _projector(config, after)):
+        problem = f"a search numbers the group in its own way, so seed {seed} would be pulled towards other modes"
+        raise SettingError("structure", f"{problem} than in {config.init_from.run}; keep the trunk's structure")
+
+
+def _is_penalized(config: Config) -> bool:
+    return any(getattr(config, lam) for lam in ("lam", *WEIGHT_PENALTIES))
+
+
+def _projector(config: Config, task: Task) -> np.ndarray:
+    waves = task.irreps.basis[:, task.irreps.mask(modes_for(config, task))]
+    return waves @ waves.T

@@ -1,0 +1,91 @@
+"""The files that a command writes into a folder of the user's choice, which may hold the user's own files too.
+
+A command replaces or deletes only what it can show that it wrote. So beside its files it keeps a ledger of their
+checksums, in the format of `sha256sum`. The ledger is only ever appended to, and therefore needs no lock.
+"""
+
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.runs import folder, manifest
+
+
+def ledger(command: str, directory: Path) -> Path:
+    return directory / f"{folder.LEDGER}{command}"
+
+
+def _entry(file: Path, content: bytes | None = None) -> bytes:
+    """A ledger's line for the file as it is on disk, or with that content."""
+    if content is None:
+        with file.open("rb") as stream:
+            digest = hashlib.file_digest(stream, "sha256")
+    else:
+        digest = hashlib.sha256(content)
+    return os.fsencode(f"{digest.hexdigest()}  {file.name}\n")
+
+
+def _entries(command: str, directory: Path) -> bytes:
+    with suppress(FileNotFoundError):
+        return ledger(command, directory).read_bytes()
+    return b""
+
+
+def wrote(command: str, file: Path) -> bool:
+    """Whether the command has written this file, and nobody has changed it since."""
+    if file.is_symlink() or not file.is_file():
+        return False
+    entries = _entries(command, file.parent)
+    return os.fsencode(file.name) in entries and _entry(file) in entries
+
+
+def record(command: str, file: Path, content: bytes | None = None) -> None:
+    entry = _entry(file, content)
+    if entry not in _entries(command, file.parent):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with ledger(command, file.parent).open("ab") as stream:
+            stream.write(entry)
+
+
+def check(command: str, out: Path, names: Iterable[str]) -> None:
+    """Refuse if writing these files would lose one. It writes nothing, so it can come before the work."""
+    with folder.as_bad_out(out):
+        for file in (out / name for name in names):
+            if os.path.lexists(file) and not wrote(command, file):
+                problem = f"{file} would be replaced, and it is not as this command wrote it"
+                raise CanonrepError(f"{problem}; move it away, or choose another place")
+
+
+def write(command: str, out: Path, files: Mapping[str, bytes]) -> None:
+    """All of them or none. The ledger comes first, so that a crash leaves no file that is missing from it."""
+    check(command, out, files)
+    with folder.as_bad_out(out):
+        for name, content in files.items():
+            record(command, out / name, content)
+    folder.write(out, files)
+
+
+def remove(command: str, files: Iterable[Path]) -> None:
+    """Those of them that the command wrote."""
+    for file in list(files):
+        with folder.as_bad_out(file.parent):
+            if wrote(command, file):
+                file.unlink()
+
+
+def holds_a_run(directory: Path) -> bool:
+    with suppress(CanonrepError):
+        return bool(manifest.read(directory))
+    return False
+
+
+def refuse_inside_another_run(out: Path, subject: Path | None) -> None:
+    """What lies in a run's folder is taken to describe that run, and `--overwrite` deletes it with the run."""
+    for directory in (out.resolve(), out.resolve().parent):
+        if subject and directory == subject.resolve():
+            return
+        if holds_a_run(directory):
+            raise SettingError("out", f"{directory} holds another run; choose a folder outside it")

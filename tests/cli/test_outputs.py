@@ -1,0 +1,123 @@
+"""A command replaces or deletes only what it wrote."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ROOT, TINY, as_flags, contents, skip_rendering, tiny, tiny_scale
+
+from canonrep_jax import cli, make_task, train
+from canonrep_jax.runs import outputs
+from canonrep_jax.studies.paper import design
+
+FLAGS = " ".join(as_flags(TINY | {"steps": 20}))
+# By command: a first call, and what a second one adds. RUN and its like are filled in.
+CALLS = {
+    "grok": (f"{FLAGS} --tensorboard", "--overwrite"),
+    "sweep": (f"{FLAGS} --lam=0,0.1", "--steps=40"),
+    "report": ("RUN --metric=val_loss", ""),
+    "compare": ("RUN", ""),
+    "theory": ("--p=7", ""),
+    "paper": ("", ""),
+    "speedrun": ("--notrain --notime", ""),
+    "study": ("--study=scaffold --notrain", ""),
+    "discover": ("--table=RUN/../table.npy", ""),
+    "dissect": ("RUN --format=png", "--nosnapshots"),
+    "analyze": ("--task=div --p=13 RUN/../logits_1.npy", ""),
+    "train_boolean": ("--experiment=mean_field --d=8", ""),
+    "benchmark": ("--parts=job", ""),
+}
+FILE = {"compare": "curves.png", "benchmark": "figures.json"}  # where --out names one
+COMMITTED = {"speedrun": "speedrun", "study": "scaffold"}  # where they start from results
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    result = train(tiny(out=tmp_path_factory.mktemp("inputs") / "run"), figures=False)
+    np.save(result.path.parent / "logits_1.npy", result.snapshot(42).logits())
+    np.save(result.path.parent / "table.npy", make_task("add", 23).labels)
+    return result.path
+
+
+@pytest.fixture
+def call(run, monkeypatch, small_boolean_runs):
+    monkeypatch.setitem(design.SCALES, "cpu", tiny_scale)
+    monkeypatch.setattr("canonrep_jax.studies.benchmark.suite.measure", lambda *_: [{}])
+
+    def call(command, out, more=""):
+        flags = f"{CALLS[command][0]} {more}".replace("RUN", str(run)).split()
+        return cli.run(command, [*flags, f"--out={out / FILE.get(command, '')}"])
+
+    return call
+
+
+def near_misses(name):
+    """Names that a user might give their own files, beside one of ours."""
+    stems = [name.with_stem(f"{name.stem}_best"), name.with_name(f"{name.name}.partial"), name.with_name("notes.txt")]
+    return [*stems, *(name.with_suffix(ending) for ending in (".pdf", ".svg", ".csv"))]
+
+
+def put(out, names, random):
+    files = {out / name: random.bytes(20) for name in names}
+    for file, content in files.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+    return files
+
+
+def test_every_command_that_writes_is_tried(capsys):
+    helps = {name: cli.run(name, ["--help"]) or capsys.readouterr().out for name in cli.COMMANDS}
+    assert {name for name, text in helps.items() if "  --out " in text} == set(CALLS)
+
+
+@pytest.mark.parametrize("command", CALLS)
+def test_strangers_files_stay_as_they_are(command, call, tmp_path, capsys):
+    random, out = np.random.RandomState(0), tmp_path / "used"
+    if command in COMMITTED:
+        shutil.copytree(ROOT / "results" / COMMITTED[command], out)
+    assert call(command, out) == 0
+    written = sorted(file.relative_to(out) for file in contents(out) if file.name[0] != ".")
+    written = [name for name in written if "checkpoints" not in name.parts[:-2]]
+
+    beside = {each for name in written for each in near_misses(name)} - set(written)
+    beside |= {name.with_name("checkpoints") / "save_best.pt" for name in written if name.name == "config.json"}
+    strangers = put(out, sorted(beside), random)
+    assert call(command, out, CALLS[command][1]) == 0
+    assert strangers.items() <= contents(out).items()
+
+    ledgers = [each.name.rpartition("-")[2] for each in out.glob(".canonrep-*")]
+    if ours := [name for name in written if any(outputs.wrote(each, out / name) for each in ledgers)]:
+        strangers |= put(out, [ours[random.randint(len(ours))]], random)
+        assert call(command, out) == 2 and "would be replaced" in capsys.readouterr().err
+        assert strangers.items() <= contents(out).items()
+
+    fresh = tmp_path / "fresh"
+    strangers = put(fresh, [written[i] for i in random.permutation(len(written))[:3]], random)
+    assert call(command, fresh) != 0
+    assert strangers.items() <= contents(fresh).items()
+
+
+@pytest.mark.figures
+@pytest.mark.parametrize("flags", ["report --out=B", "dissect --out=B/dissection", "compare --out=B/curves.png"])
+def test_nothing_about_one_run_lands_among_another_runs_files(flags, run, tmp_path, monkeypatch):
+    skip_rendering(monkeypatch)
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(run, "B")
+    before = contents("B")
+    command, out = flags.split()
+    assert cli.run(command, [str(run), out]) == 2 and contents("B") == before
+    assert cli.run("report", ["B"]) == cli.run("report", ["B", "--out=./B"]) == 0 and Path("B/curves.png").exists()
+
+
+def test_a_link_or_a_folder_in_a_files_place_stays(tmp_path):
+    outputs.write("test", tmp_path, {"a": b"ours"})
+    (tmp_path / "a").rename(tmp_path / "kept")
+    (tmp_path / "a").symlink_to("kept")
+    (tmp_path / "b").symlink_to("nowhere")
+    (tmp_path / "c").mkdir()
+    for name in "abc":
+        with pytest.raises(ValueError, match="would be replaced"):
+            outputs.write("test", tmp_path, {"new": b"", name: b"ours"})
+    outputs.remove("test", tmp_path.iterdir())
+    assert {each.name for each in tmp_path.iterdir()} == {"a", "b", "c", "kept", ".canonrep-test"}
