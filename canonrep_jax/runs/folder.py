@@ -17,6 +17,7 @@ from canonrep_jax.runs.manifest import Manifest
 
 CHECKPOINTS = "checkpoints"
 EVENTS = "tensorboard"
+EVENT_FILE = re.compile(r"seed_\d+/events\.out\.tfevents\.\d+\..*\.\d+\.\d+")  # a time, a host and two numbers
 LOCK = ".lock"
 UNDER_WAY = ".overwriting"  # holds the request of an --overwrite, until its command has come to its end
 LEDGER = ".canonrep-"  # and a command's name; see `outputs`
@@ -45,8 +46,8 @@ def seed_events(folder: Path, seed: int) -> Path:
 
 
 def remove_events(folder: Path) -> None:
-    for file in folder.glob(f"{EVENTS}/seed_*/events.out.tfevents.*"):
-        if file.parent.name.removeprefix("seed_").isdigit():
+    for file in folder.glob(f"{EVENTS}/seed_*/*"):
+        if EVENT_FILE.fullmatch(f"{file.parent.name}/{file.name}"):
             file.unlink()
             remove_if_empty(file.parent)
     remove_if_empty(folder / EVENTS)

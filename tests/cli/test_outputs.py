@@ -25,7 +25,7 @@ CALLS = {
     "discover": ("--table=RUN/../table.npy", ""),
     "dissect": ("RUN --format=png", "--nosnapshots"),
     "analyze": ("--task=div --p=13 RUN/../logits_1.npy", ""),
-    "train_boolean": ("--experiment=mean_field --d=8", ""),
+    "train_boolean": ("--experiment=mean_field --d=8 --width=8 --num_seeds=2 --steps=20", ""),
     "benchmark": ("--parts=job", ""),
 }
 FILE = {"compare": "curves.png", "benchmark": "figures.json"}  # where --out names one
@@ -41,7 +41,8 @@ def run(tmp_path_factory):
 
 
 @pytest.fixture
-def call(run, monkeypatch, small_boolean_runs):
+def call(run, monkeypatch):
+    skip_rendering(monkeypatch)
     monkeypatch.setitem(design.SCALES, "cpu", tiny_scale)
     monkeypatch.setattr("canonrep_jax.studies.benchmark.suite.measure", lambda *_: [{}])
 
