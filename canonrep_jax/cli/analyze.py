@@ -28,6 +28,7 @@ from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.settings.task_settings import read_task
 from canonrep_jax.tasks import spec
 from canonrep_jax.tasks.array_files import read_array
+from canonrep_jax.tasks.mask import read as read_mask
 from canonrep_jax.theory.symmetry import best_overlap
 
 if TYPE_CHECKING:
@@ -57,7 +58,7 @@ class AnalyzeConfig:
     table: Any = like_setting("table")
     group: str | None = like_setting("group")
     structure: str | None = like_setting("structure")
-    train_mask: Path | None = setting(None, parsing.path, "such a file, (p²,) or (p, p), true for the training pairs")
+    train_mask: Any = setting(None, read_mask, "a file with the training pairs: a mask, indices or pairs")
     first_column: int | None = setting(
         None,
         parsing.integer(0),
@@ -79,7 +80,7 @@ class AnalyzeConfig:
 
 
 def analyze(config: AnalyzeConfig, subspace: Subspace, paths: dict[int, Path]) -> dict[int, "Analysis"]:
-    mask = read_array("train_mask", config.train_mask, ["train_mask", "mask"]) if config.train_mask else None
+    mask = config.train_mask
     analyses = {}
     for step, path in tqdm(paths.items(), unit="file", leave=False, disable=None):
         logits = read_array("logits", path, [config.key or "logits"], only_these=bool(config.key))
@@ -159,7 +160,7 @@ def main(args: Sequence[str]) -> int:
         print(as_json({"modes": subspace.modes, "files": rows}).decode(), end="")
     else:
         print(
-            f"{paths[last]}"
+            markdown.text(paths[last])
             + (f", the last of {len(paths)} files, at steps {min(paths)} to {last}" if len(paths) > 1 else "")
         )
         print(describe(analyses[last], subspace, "--modes" if config.modes else "V*"))

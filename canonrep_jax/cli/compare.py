@@ -79,5 +79,5 @@ def main(args: Sequence[str]) -> int:
     if not folders:
         raise UsageError("name the run folders to compare")
     config = CompareConfig(**given)
-    print(f"{compare(folders, config)}\n\nThe curves are in {config.picture}")
+    print(f"{compare(folders, config)}\n\nThe curves are in {markdown.text(config.picture)}")
     return 0

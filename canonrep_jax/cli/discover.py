@@ -30,7 +30,7 @@ SHOWN_CELLS = 10
 
 @dataclass(frozen=True, kw_only=True)
 class DiscoverConfig:
-    table: Any = setting(None, tables.read, "a file with your table; an empty cell, or -1 in an array, is unknown")
+    table: Any = setting(None, tables.read, "a file with your table, or with a list of the cells that are known")
     seed: int = setting(42, parsing.integer(0), "it decides the reserved cells and the random starts")
     out: Path | None = setting(None, parsing.path, f"the folder for {COMPLETED} and {WRONG} (auto: under runs/)")
     json: bool = setting(False, parsing.boolean, "print everything as JSON")

@@ -57,7 +57,7 @@ class DissectConfig:
     group: str | None = like_setting("group", OF_WEIGHTS)
     structure: str | None = like_setting("structure", OF_WEIGHTS)
     train_mask: Any = weights_setting(
-        None, SETTINGS["train_mask"].read, "a file of n × n entries, true for training pairs"
+        None, SETTINGS["train_mask"].read, "a file with the training pairs: a mask, indices or pairs"
     )
     activation: str = weights_setting("relu", SETTINGS["activation"].read, ", ".join(ACTIVATIONS))
     normalization: str | None = weights_setting(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
@@ -78,11 +78,6 @@ class LogitLayout:
                 where = ", ".join(f"{name} = {i + self.p - self.n}" for name, i in (("a", a), ("b", b), ("class", c)))
                 raise SettingError("logits", f"the logit at {where} is {'NaN' if np.isnan(row[b, c]) else 'infinite'}")
         return table, left_out
-
-    def train_mask(self, array: np.ndarray) -> Bool[np.ndarray, "n n"]:
-        if not np.isin(array, (0, 1)).all():
-            raise SettingError("train_mask", "it must be true or false (1 or 0) for each pair, not a list of indices")
-        return self.operands("train_mask", array.shape, array)[-self.n :, -self.n :].astype(bool)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from canonrep_jax.measure import mixups
 from canonrep_jax.measure.logit_layout import LogitLayout, Units, at_position
 from canonrep_jax.settings.config import Config, named_setting
 from canonrep_jax.tasks.array_files import as_numpy
+from canonrep_jax.tasks.mask import trained_pairs
 from canonrep_jax.tasks.spec import TaskSpec, left_out_note, numbers_in, task_name, task_of
 from canonrep_jax.tasks.splits import Split
 from canonrep_jax.tasks.task import Task
@@ -131,7 +132,7 @@ class Subspace:
         kept = layout.columns(by_pair.shape[-1], first_column)
         mask = np.zeros(labels.shape, bool)
         if train_mask is not None:
-            mask = layout.train_mask(self._units.pairs(as_numpy("train_mask", train_mask))) & (labels >= 0)
+            mask = trained_pairs(train_mask, self.task)
         if not (split := Split(labels, labels, mask)).held_out.any():
             raise SettingError("train_mask", "it marks every pair, and the amplitudes need some that are held out")
         for words in mixups.in_a_table(layout, by_pair, kept, labels, mask):

@@ -5,17 +5,47 @@ from collections.abc import Iterable, Sequence
 
 from tabulate import tabulate
 
+# What could begin an escape, a link or a stress. An underscore within a word begins none.
+SIGNS = re.compile(r"\\(?=[^\w\s]|_)|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])")
+PAIRED = "*`~$"  # one of these alone is no markup
 
-def _cells(row: Sequence[object]) -> list[str]:
+
+class Markup(str):
+    """The project's own Markdown, which `text` leaves as it is."""
+
+
+def code(name: str) -> Markup:
+    """Only for the project's own names."""
+    return Markup(f"`{name}`")
+
+
+def text(value: object) -> str:
+    r"""Markdown that shows the value as it is. Only what could be markup is escaped, so that a terminal shows it well.
+
+    >>> print(text("<img src=x>.csv"), text("a*b*a"), text("V* and val_acc"))
+    &lt;img src=x>.csv a\*b\*a V* and val_acc
+    """
+    if isinstance(value, Markup):
+        return value
+    escaped = SIGNS.sub(r"\\\g<0>", str(value))
+    for sign in PAIRED:
+        escaped = escaped.replace(sign, f"\\{sign}") if escaped.count(sign) > 1 else escaped
+    escaped = re.sub(r"&(?=#?\w+;)", "&amp;", escaped)
+    return re.sub(r"<(?=\S)", "&lt;", escaped)
+
+
+def _cells(row: Iterable[str]) -> list[str]:
     """A bar or a line break would end the cell."""
-    return [" ".join(str(cell).replace("|", r"\|").splitlines()) for cell in row]
+    return [" ".join(cell.replace("|", r"\|").splitlines()) for cell in row]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    return tabulate(list(map(_cells, rows)), _cells(header), "github", disable_numparse=True)
+    """Each cell is text, unless it is `Markup`."""
+    head, *body = (_cells(map(text, row)) for row in [header, *rows])
+    return tabulate(body, head, "github", disable_numparse=True)
 
 
 def sentences(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A table that is not padded, since its cells are long. The stars of V*, z* and x0*x1 stay stars."""
+    """A table of the project's own Markdown, not padded since its cells are long. V*, z* and x0*x1 keep their stars."""
     lines = (f"| {' | '.join(_cells(row))} |" for row in [header, ["---"] * len(header), *rows])
     return re.sub(r"(?<=[Vz0-9)])\*(?!\*)", r"\\*", "\n".join(lines))

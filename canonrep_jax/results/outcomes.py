@@ -52,4 +52,4 @@ def report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
     if "found_group" in summary:
         missing = summary[summary.found_group == "none"].groupby("condition", sort=False).seed
         errors += [f"{name} has no group, and so no penalty, for the seeds {list(seeds)}" for name, seeds in missing]
-    return "\n".join([table, "", *errors, f"Conditions: {counts}."])
+    return "\n".join([table, "", *map(markdown.text, errors), f"Conditions: {counts}."])

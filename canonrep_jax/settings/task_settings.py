@@ -4,13 +4,13 @@ import dataclasses
 from functools import lru_cache, partial
 from typing import Any
 
-from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
 from canonrep_jax.parsing import choice, integer, share
 from canonrep_jax.settings import situations as when
 from canonrep_jax.settings.fields import setting
 from canonrep_jax.tasks import mask, table
 from canonrep_jax.tasks.groups import families
+from canonrep_jax.tasks.mask_forms import PairsOfTask
 from canonrep_jax.tasks.spec import (
     DEFAULT_P,
     DEFAULT_TASK,
@@ -18,6 +18,7 @@ from canonrep_jax.tasks.spec import (
     MAX_P,
     SYNONYMS,
     TaskSpec,
+    elements_of,
     group_name,
     is_formula,
     labels_of,
@@ -69,8 +70,9 @@ class TaskSettings:
     structure: str | None = task_setting(
         None,
         choice("add", "mul", FOUND, synonyms=SYNONYMS | {"additive": "add", "multiplicative": "mul", "find": FOUND}),
-        "the group on the classes: add, mul, or found from each seed's training pairs (auto: the task's own, or add)",
+        "the group on the classes: add, mul, or found from each seed's training pairs (auto: the task's own)",
         unused_with=(when.OWN_STRUCTURE,),
+        # A formula's is settled by `read_task`. This is the one that a folder's name leaves unsaid.
         auto=lambda config: "add" if config.p and is_formula(config.task) else None,
         none_is_off=True,
     )
@@ -85,7 +87,7 @@ class TaskSettings:
         unused_with=(when.MASK,),
     )
     train_mask: Any = split_setting(
-        None, mask.read, "a file of n × n entries, true for the pairs that all seeds train on", none_is_off=True
+        None, mask.read, "a file with the pairs that all seeds train on: a mask, indices or pairs", none_is_off=True
     )
     label_noise: float = split_setting(0.0, share("[0, 1]"), "the share of the training pairs that get a wrong label")
     seed: int = split_setting(42, integer(0), "the first seed; a seed decides its split, weights, batches and dropout")
@@ -94,8 +96,8 @@ class TaskSettings:
     def _check_task(self) -> None:
         read_task(self)
         if self.train_mask:
-            fit = partial(mask.TrainMask.fitted, n=self.n, p=self.p, residues=self.spec.residues)
-            object.__setattr__(self, "train_mask", parsing.named("train_mask", fit, self.train_mask))
+            task = PairsOfTask(labels_of(self.spec), elements_of(self.spec), self.p)
+            object.__setattr__(self, "train_mask", mask.fitted(self.train_mask, task))
         train, pairs = _counts(self.spec, self._rule)
         if not pairs:
             raise SettingError("task", f"{self.spec.title} is undefined for every pair")

@@ -88,7 +88,7 @@ def run(out: Path) -> None:
 def _search_table(searches: pd.DataFrame) -> str:
     rows = [
         [
-            f"`{task}`",
+            markdown.code(task),
             f"{noise:.0%}",
             f"{frac:.0%}",
             of(x.usable),

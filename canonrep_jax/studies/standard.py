@@ -67,7 +67,8 @@ def report(results: Sweep) -> Report:
     rows = []
     for preset, source in SOURCES.items():
         rows.append([f"{source.title}, as published", *source.published])
-        rows += [[f"`{preset}`, {arm} the penalty", *_cells(results.runs[f"{preset}-{arm}"])] for arm in ARMS]
+        for arm in ARMS:
+            rows.append([markdown.Markup(f"`{preset}`, {arm} the penalty"), *_cells(results.runs[f"{preset}-{arm}"])])
     header = ["", "First step at 99%, by seed", "Measured at step", "Key irreps", "Restricted loss", "Excluded loss"]
     text = f"{markdown.table(header, rows)}\n\n![Accuracy of each preset](figure.png)"
     return Report("standard", text, "table.md", {"figure.png": rendered(_figure(results))})

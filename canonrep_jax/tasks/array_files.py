@@ -9,6 +9,7 @@ import numpy as np
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, SettingError, require_extra
+from canonrep_jax.tasks import stand_ins
 
 
 def holds_arrays(path: Path) -> bool:
@@ -31,12 +32,12 @@ def as_numpy(name: str, array: Any) -> np.ndarray:
     return array
 
 
-def _read(setting: str, path: Path) -> Any:
+def _read(setting: str, path: Path, among_objects: bool) -> Any:
     if path.suffix.lower() in (".pt", ".pth", ".bin"):
         require_extra(setting, "torch")
         import torch
 
-        return torch.load(path, map_location="cpu", weights_only=True)
+        return stand_ins.load(path) if among_objects else torch.load(path, map_location="cpu", weights_only=True)
     if path.suffix.lower() == ".safetensors":
         from safetensors.numpy import load_file
 
@@ -48,12 +49,15 @@ def _read(setting: str, path: Path) -> Any:
     return np.lib.format.open_memmap(path, "r")  # which may be larger than the memory
 
 
-def read_arrays(setting: str, path: Path) -> dict[str, Any]:
-    """By name. A file that is one bare array gives it the name "". `setting` is what an error is blamed on."""
+def read_content(setting: str, path: Path, among_objects: bool = False) -> Any:
+    """An array, or dicts of them. `setting` is what an error is blamed on.
+
+    A checkpoint that holds objects is refused, unless `among_objects` says to pass over them.
+    """
     import flax  # noqa: F401  (it teaches NumPy bfloat16)
 
     try:
-        content = _read(setting, path)
+        return _read(setting, path, among_objects)
     except CanonrepError:
         raise
     except OSError as error:
@@ -65,15 +69,23 @@ def read_arrays(setting: str, path: Path) -> dict[str, Any]:
         cause = str(error).partition("\n")[0].partition(". ")[0]
         kinds = ".npy, .npz, .pt or .safetensors"
         raise SettingError(setting, f"{path} is no whole array of numbers in a {kinds} file ({cause})") from None
-    return named_arrays(content)
+
+
+def by_name(content: Any) -> dict[str, Any]:
+    """All that nested dicts hold, by their keys joined with dots. Anything but a dict has an empty name."""
+    if not isinstance(content, Mapping):
+        return {"": content}
+    from flax.traverse_util import flatten_dict  # and so JAX
+
+    return {".".join(map(str, name)): value for name, value in flatten_dict(dict(content)).items()}
 
 
 def named_arrays(content: Any) -> dict[str, Any]:
-    """Those in nested dicts, by their keys joined with dots."""
-    from flax.traverse_util import flatten_dict  # and so JAX
+    return {name: value for name, value in by_name(content).items() if getattr(value, "ndim", 0)}
 
-    named = flatten_dict(dict(content)) if isinstance(content, Mapping) else {("",): content}
-    return {".".join(map(str, name)): value for name, value in named.items() if getattr(value, "ndim", 0)}
+
+def read_arrays(setting: str, path: Path) -> dict[str, Any]:
+    return named_arrays(read_content(setting, path))
 
 
 def read_array(setting: str, path: Path, names: Sequence[str], only_these: bool = False) -> Any:

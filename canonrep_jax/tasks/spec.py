@@ -6,11 +6,12 @@ from functools import lru_cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, Shaped
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
 from canonrep_jax.tasks.formulas import syntax, values
+from canonrep_jax.tasks.formulas.structure import structure_of
 from canonrep_jax.tasks.groups import families
 from canonrep_jax.tasks.groups.irreps import cyclic_irreps
 from canonrep_jax.tasks.table import PREFIX as TABLE
@@ -96,7 +97,8 @@ class TaskSpec(NamedTuple):
     ) -> Self:
         """From settings that are each in their normal form. A default gives way to another setting."""
         if structure == FOUND:
-            spec = cls.of(task, p, table, group)._replace(structure=FOUND)
+            on_all_residues = "add" if is_formula(task) and not group else None
+            spec = cls.of(task, p, table, group, on_all_residues)._replace(structure=FOUND)
             if spec.n > MAX_SEARCHED:
                 raise SettingError("structure", f"the search takes up to {MAX_SEARCHED} classes, not {spec.n:,}")
             return spec
@@ -114,7 +116,7 @@ class TaskSpec(NamedTuple):
                 raise SettingError("structure", f"{task} has its own; for {structure}, write --task='{FORMULAS[task]}'")
             spec = cls(task, p or DEFAULT_P)
         elif is_formula(task) and not group:
-            spec = cls(task, p or DEFAULT_P, structure=structure or "add")
+            spec = cls(task, p or DEFAULT_P, structure=structure or _own_structure(task, p or DEFAULT_P))
         elif p not in (None, DEFAULT_P):
             raise SettingError("p", f"has no effect with {table or group or task}")
         elif structure and not table:
@@ -178,6 +180,15 @@ class TaskSpec(NamedTuple):
         return mode_numbers(modes, self.n // 2, {}) if cyclic else numbers_in(task_of(self), modes)
 
 
+@lru_cache(maxsize=256)
+def _own_structure(formula: str, p: int) -> str:
+    if structure := structure_of(labels_of(TaskSpec(formula, p, structure="add"))):
+        return structure
+    problem = f"{title(formula, p)} looks like a group's table, but its answers neither add nor multiply as residues"
+    remedy = f"give --structure={FOUND} to search for the group, or --structure=add for the additive modes all the same"
+    raise SettingError("structure", f"{problem}; {remedy}")
+
+
 def _modulus_of(table: UserTable) -> int:
     """A table's elements as residues: all of them, or all but zero."""
     n = len(table.elements)
@@ -202,13 +213,18 @@ def labels_of(spec: TaskSpec) -> Int[np.ndarray, "n n"]:
     return among(labels, spec.residues - first) if spec.on_units else labels
 
 
+def elements_of(spec: TaskSpec) -> Shaped[np.ndarray, " n"]:
+    """What each class stands for, as a residue or a name."""
+    if spec.p or spec.on_units:
+        return spec.residues
+    return np.array(spec.table.elements) if spec.table else families.named_group(spec.group or spec.task).elements
+
+
 @lru_cache(maxsize=4)
 def task_of(spec: TaskSpec) -> Task:
     p, table = spec.p, spec.table
     if spec.searched:
-        named = None if p or table else families.named_group(spec.group or spec.task)
-        elements = named.elements if named else np.array(table.elements) if table else spec.residues
-        return task_with_no_group(labels_of.__wrapped__(spec), elements, p)
+        return task_with_no_group(labels_of.__wrapped__(spec), elements_of(spec), p)
     if p and spec.task in OPERATIONS and (not spec.on_units or _is_prime(p)):
         return modular_task(spec.task, p)
     labels = labels_of.__wrapped__(spec)
@@ -224,11 +240,14 @@ def task_of(spec: TaskSpec) -> Task:
 
 
 def left_out_note(spec: TaskSpec) -> str | None:
-    """A table's empty cells are meant, but a formula's undefined pairs may come as a surprise."""
-    if not (spec.p and is_formula(spec.task)) or not (count := spec.p**2 - spec.num_pairs):
+    """A table's empty cells are meant, and a product goes without zero as mul does. Any more may be a surprise."""
+    if not (spec.p and is_formula(spec.task)):
+        return None
+    expected = (spec.p - 1) ** 2 if spec.on_units else spec.p**2
+    if spec.num_pairs == expected:
         return None
     why = "an operand or the answer is no unit" if spec.on_units else "it divides by a residue that has no inverse"
-    return f"{spec.title} leaves out {count:,} of the {spec.p**2:,} pairs, where {why}"
+    return f"{spec.title} leaves out {spec.p**2 - spec.num_pairs:,} of the {spec.p**2:,} pairs, where {why}"
 
 
 def mode_numbers(modes: Sequence[int | str], highest: int, names: dict[str, int]) -> tuple[int, ...]:

@@ -9,16 +9,14 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, Shaped
 
 from canonrep_jax import parsing
-from canonrep_jax.tasks import array_files, packed, partial_table
+from canonrep_jax.tasks import array_files, packed
 from canonrep_jax.tasks.formulas.values import LEFT_OUT
-from canonrep_jax.tasks.groups import cayley
 from canonrep_jax.tasks.groups.group import Group, broken_axiom, generators, table_from_columns
-from canonrep_jax.tasks.groups.table_text import MAX_ORDER, TOO_LARGE
+from canonrep_jax.tasks.text import cells, lists, squares
 
-MAX_BYTES = 64 * 2**20
 PREFIX = "table:"  # how the task of such a table begins
 
 
@@ -77,12 +75,23 @@ def _why_no_group(labels: Int[np.ndarray, "n n"], elements: tuple[str, ...]) -> 
     return broken_axiom(labels, elements)
 
 
+def _from_triples(file: str | None, array: Shaped[np.ndarray, "triples 3"]) -> UserTable:
+    numbers = np.nan_to_num(array.astype(float), nan=LEFT_OUT)
+    least = np.array([0, 0, LEFT_OUT])
+    if (wrong := (numbers != numbers.round()) | (numbers < least) | (numbers >= 10**9)).any():
+        row, column = np.argwhere(wrong)[0]
+        raise ValueError(f"[{row}, {column}] is {array[row, column]}, where an element's number belongs")
+    labels, elements = lists.table_of(numbers.astype(int).astype(str).T.tolist())
+    return UserTable.of(file, labels, tuple(elements))
+
+
 def _from_array(file: str | None, value: Any) -> UserTable:
     array = array_files.as_numpy("table", value)
+    if array.shape[1:] == (3,) and len(array) > 3:
+        return _from_triples(file, array)
     if array.ndim != 2 or array.shape[0] != array.shape[1]:
-        raise ValueError(f"it is not square: its shape is {array.shape}")
-    if not 2 <= (n := len(array)) <= MAX_ORDER:
-        raise ValueError(TOO_LARGE if n > 2 else "it has fewer than two elements")
+        raise ValueError(f"it is not square, and no list of triples: its shape is {array.shape}")
+    squares.check_size(n := len(array))
     labels = np.nan_to_num(array.astype(float), nan=LEFT_OUT)
     if (wrong := ~np.isin(labels, np.arange(LEFT_OUT, n))).any():
         a, b = np.argwhere(wrong)[0]
@@ -91,20 +100,9 @@ def _from_array(file: str | None, value: Any) -> UserTable:
 
 
 def _from_text(path: Path) -> UserTable:
-    """A group's table can be found among far more clutter than any other, since each row lists its elements."""
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{TOO_LARGE}, or of {MAX_BYTES // 2**20} MiB")
-    text = parsing.text_of(path)
-    try:
-        group = cayley.parse(text)
-        labels, elements = group.table, group.elements.tolist()
-    except ValueError as error:
-        try:
-            labels, elements = partial_table.parse(text)
-        except ValueError:
-            if isinstance(error, cayley.RowsMissing):
-                raise error from None
-            raise
+    grid = cells.cells_of(cells.text_in(path))
+    listing = lists.Listing.of(grid)
+    labels, elements = lists.table_of(listing.columns().entries) if listing.is_table else squares.table_of(grid)
     return UserTable.of(path.name, labels, tuple(elements))
 
 
@@ -117,7 +115,8 @@ def read(value: Any) -> UserTable:
     if array_files.is_array(value):
         return _from_array(None, value)
     path = parsing.path(value)
-    array = array_files.read_array("table", path, ["table", "labels"]) if array_files.holds_arrays(path) else None
+    names = ["table", "triples", "labels"]
+    array = array_files.read_array("table", path, names) if array_files.holds_arrays(path) else None
     try:
         return _from_text(path) if array is None else _from_array(path.name, array)
     except OSError as error:

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, TINY
+from markdown_it import MarkdownIt
 
-from canonrep_jax import CanonrepError, cli, sweep
+from canonrep_jax import CanonrepError, Config, cli, make_task, sweep
 from canonrep_jax.cli import flags
+from canonrep_jax.cli.discover import files_of
 from canonrep_jax.results import markdown
 from canonrep_jax.runs.files import as_csv
 from canonrep_jax.tasks.groups.families import named_group
@@ -71,10 +73,43 @@ def test_a_bar_or_a_line_break_ends_no_cell(write):
     assert [len(re.findall(r"(?<!\\)\|", line)) for line in lines] == [3, 3, 3]
 
 
+def test_any_text_in_a_markdown_table_is_shown_as_it_is():
+    rng, pieces = np.random.default_rng(0), [*"\\`*_[]()<>&|~!#:a1 é", "<img src=x>", "&amp;", "[a](b)", "**", "<!--"]
+    texts = ["".join(rng.choice(pieces, rng.integers(1, 8))).strip() for _ in range(2000)]
+    parser = MarkdownIt().enable(["table", "strikethrough"])
+    tokens = parser.parse(markdown.table(["name", "next"], [[text, "x"] for text in texts]))
+    cells = [token.children for token in tokens if token.type == "inline"][2::2]
+    for text, parts in zip(texts, cells, strict=True):
+        assert {part.type for part in parts} <= {"text"} and "".join(part.content for part in parts) == text
+    assert "| `a*b*a` | V* val_acc [123] >40 |" in markdown.table(
+        ["", ""], [[markdown.code("a*b*a"), "V* val_acc [123] >40"]]
+    )
+
+
+def test_a_completed_table_is_safe_in_a_spreadsheet_and_reads_back(tmp_path):
+    group = named_group("quaternion*cyclic:2")
+    names = [*named_group("quaternion").elements.tolist(), "=1+1", "+x", "@y", "a,b", 'say "é"', "c;d", "NA", "'z"]
+    cells = np.array(names)[group.table]
+    cells[0, 1] = ""
+    pd.DataFrame(cells, names, names).to_csv(tmp_path / "t.csv")
+    table = make_task(table=tmp_path / "t.csv")
+    found = {"elements": table.elements.tolist(), "completed": np.array(names)[group.table].tolist(), "wrong_cells": []}
+    (tmp_path / "completed.csv").write_bytes(files_of(found)["completed.csv"])
+    assert not re.search(r'(^|,)"?[-=+@]', (tmp_path / "completed.csv").read_text("utf-8"), re.M)
+    back = make_task(table=tmp_path / "completed.csv")
+    assert (back.elements.tolist(), back.labels.tolist()) == (names, group.table.tolist())
+
+
+def test_a_condition_in_brackets_in_a_flag_file(tmp_path):
+    (tmp_path / "flags").write_text('--task="a if (b%2==1) else a*b" --p=7\n')
+    given, _ = flags.parse([f"--flagfile={tmp_path / 'flags'}"], flags.options_of(Config))
+    assert Config(**given) == Config(task="a if b%2==1 else a*b", p=7)
+
+
 @pytest.mark.figures
-def test_odd_file_names_reach_every_figure(tmp_path, monkeypatch):
+def test_odd_file_names_reach_every_figure(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    for name, group in (("=$x^$.csv", "cyclic:12"), ("_$\\b$|.csv", "dihedral:6")):
+    for name, group in (("=$x^$.csv", "cyclic:12"), ("_$\\b$|<img>.csv", "dihedral:6")):
         names = np.array([f"${i}^$" for i in range(12)])
         pd.DataFrame(names[named_group(group).table], names, names).to_csv(name)
     shared = TINY | {"p": None, "modes": None, "steps": 0}
@@ -83,6 +118,8 @@ def test_odd_file_names_reach_every_figure(tmp_path, monkeypatch):
     assert "'=$x^$.csv" in (results.path / "summary.csv").read_text()
     first, second = (str(run.path) for run in results.runs.values())
     assert cli.run("compare", [first, second]) == 0
+    printed = capsys.readouterr().out
+    assert "&lt;img>" in printed and not re.search(r"(?m)^\|.*<img", printed)
     assert cli.run("theory", ["--table==$x^$.csv", "--amplitude=9", "--out=figures"]) == 0
     np.save("$a^$.npy", np.zeros((12, 12, 12)))
     assert cli.run("analyze", ["--table==$x^$.csv", "$a^$.npy"]) == 0

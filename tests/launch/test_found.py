@@ -162,7 +162,7 @@ def test_discover_names_the_group_and_the_wrong_cells_and_completes_the_table(tm
 
 
 def test_discover_leaves_the_zero_of_a_product_alone_and_says_when_there_is_nothing(tmp_path, capsys):
-    table = np.where(np.random.RandomState(0).random((23, 23)) < 0.6, make_task("a*b", 23).labels, -1)
+    table = np.where(np.random.RandomState(0).random((23, 23)) < 0.6, make_task("a*b", 23, structure="add").labels, -1)
     np.save(tmp_path / "product.npy", table)
     np.save(tmp_path / "few.npy", np.where(np.eye(23) * (table < 3), table, -1))
     assert cli.run("discover", [f"--table={tmp_path / 'product.npy'}", f"--out={tmp_path / 'a'}", "--json"]) == 0

@@ -95,9 +95,9 @@ def with_nan():
         (np.zeros((144, 11)), None, "11 columns cannot hold 12 classes"),
         (np.zeros((144, 12), complex), None, "not real numbers"),
         (with_nan(), None, "the logit at a = 3, b = 4, class = 5 is NaN"),
-        (LOGITS, np.arange(144), "not a list of indices"),
+        (LOGITS, np.arange(170), "it has the index 169"),
         (LOGITS, np.ones(144), "marks every pair"),
-        (LOGITS, np.zeros(50), r"train_mask: the shape \(50,\)"),
+        (LOGITS, np.zeros(50), r"train_mask: its shape is \(50,\)"),
     ],
 )
 def test_bad_arrays_are_named(logits, mask, message):

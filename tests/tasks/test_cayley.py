@@ -9,7 +9,6 @@ import pytest
 from helpers import assert_same_run, tiny
 
 from canonrep_jax import CanonrepError, Config, load, make_task, train
-from canonrep_jax.tasks.groups import cayley
 from canonrep_jax.tasks.groups.families import named_group
 from canonrep_jax.tasks.groups.group import broken_axiom
 
@@ -40,11 +39,11 @@ def file(tmp_path):
 
 @pytest.mark.parametrize("symbols", SYMBOLS)
 @pytest.mark.parametrize("sep", ",;\t")
-def test_headers_numbering_and_delimiters(symbols, sep):
+def test_headers_numbering_and_delimiters(symbols, sep, file):
     for header, index in itertools.product([False, True], repeat=2):
         for corner in (None, "*", SYMBOLS[symbols][0], False) if header and index else [None]:  # False: as R writes
             text = frame(symbols).to_csv(sep=sep, header=header, index=index, index_label=corner)
-            assert cayley.parse(text).table.tolist() == TABLE.tolist(), text
+            assert Config(table=file(text)).table.labels().tolist() == TABLE.tolist(), text
 
 
 @pytest.mark.parametrize(
@@ -61,10 +60,14 @@ def test_headers_numbering_and_delimiters(symbols, sep):
         re.sub("(?m)^([^,]*),", r"\1,,", frame("names").to_csv()),  # an empty column after the labels
         frame("names").to_csv(quoting=1).replace(",", ", "),
         frame().to_csv(sep=" ", header=False, index=False),
+        ",,,,,,\n" + re.sub("(?m)^(?=.)", ",", frame().to_csv(header=False, index=False)),  # from the cell B2 on
+        frame().to_csv(header=False, index=False).replace("\n", ",\n"),
+        frame().to_csv(header=False, index=False).replace("\n", "\n,,,,,\n", 1),
+        frame().to_csv() + "Total,15,15,15,15,15,15\n",
     ],
 )
-def test_other_ways_to_save_it(text):
-    assert cayley.parse(text).table.tolist() == TABLE.tolist()
+def test_other_ways_to_save_it(text, file):
+    assert make_task(table=file(text)).labels.tolist() == TABLE.tolist()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -83,12 +86,12 @@ def test_encodings_and_the_files_name_change_no_setting_but_its_own(encoding, fi
         ("0,1,2\n1,2,0\n2,0,7", "2·2 is 7, which is not one of its 3 elements"),
         (",e,a,b\ne,e,a,b\na,a,,e\nb,b,e,a", "a·a is empty"),
         (",e,a,b\ne,e,a,b\na,a,B,e\nb,b,e,a", "a·a is B, which"),
-        ("?,1,2,3\n1,2,3,0\n2,3,0,1\n3,0,1,2", r"0·0 is \?, which is not one of its 4"),
+        ("?,1,2,3\n1,2,3,0\n2,3,0,1\n3,0,1,2", "0·0 is empty"),
         ("0,1,2\n1,2\n2,0,1", "row 2 has 2 entries, and the others have 3"),
         ("0,1,2,3,4\n1,2,3,4,0", "not square: it has 2 rows of 5 entries"),
         ("\n \n", "it is empty"),
         ("0", "fewer than two elements"),
-        ("0,1\n" * 2000, "over the limit of 1024 elements"),
+        ("0,1\n" * 2000, "1,999 rows of 2 entries, and a list needs a, b and their answer"),
         (",".join("0" * 2000), "over the limit of 1024 elements"),
     ],
     ids=range(12),

@@ -1,11 +1,13 @@
 import itertools
+import json
 import math
 import random
 
 import numpy as np
 import pytest
+from helpers import ROOT, tiny
 
-from canonrep_jax import CanonrepError, Config, canonical_subspace, grid, make_task
+from canonrep_jax import CanonrepError, Config, canonical_subspace, grid, load, make_task, train
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.naming import folder_name
 from canonrep_jax.studies.power import TASKS
@@ -43,7 +45,7 @@ def test_random_formulas_against_pythons_integers(p):
                 expected[a, b] = (a + value(a, b, p)) % p
             except ValueError:
                 continue
-        np.testing.assert_array_equal(make_task(f"a+({text})", p).labels, expected, text)
+        np.testing.assert_array_equal(make_task(f"a+({text})", p, structure="add").labels, expected, text)
         checked += (expected >= 0).sum()
     assert checked > 30 * p * p
 
@@ -53,7 +55,12 @@ def test_random_formulas_against_pythons_integers(p):
 )
 def test_operators_bind_as_in_python(text):
     expected = [[eval(text, {"a": a, "b": b}) % 11 for b in range(11)] for a in range(11)]
-    assert make_task(text, 11).labels.tolist() == expected
+    assert make_task(text, 11, structure="add").labels.tolist() == expected
+
+
+@pytest.mark.parametrize("condition", ["(b%2==1)", "((b % 2) == 1)", "(b%2)==1", "[(b is odd)]", "(b odd),"])
+def test_a_condition_may_have_brackets(condition):
+    assert Config(task=f"(a if {condition} else a*b)", p=7).task == "a if b%2==1 else a*b"
 
 
 @pytest.mark.parametrize(
@@ -90,8 +97,9 @@ def test_groups_and_formulas_are_told_apart(text, normal):
         ("a/2b", "could multiply or divide"),
         ("a/(b-b)", "undefined for every pair"),
         ("a+b mod 7", "--p sets the modulus"),
+        ("a if (b%2==1 else b", "\\) is missing, at character 14"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_formula_is_refused_at_its_place(text, message):
     with pytest.raises(CanonrepError, match=f"^task: .*{message}"):
@@ -100,7 +108,7 @@ def test_a_bad_formula_is_refused_at_its_place(text, message):
 
 def test_an_undefined_division_leaves_its_pairs_out_and_says_how_many():
     with pytest.warns(UserWarning, match="leaves out 96 of the 144 pairs"):
-        labels = make_task("a/b", 12).labels
+        labels = make_task("a/b", 12, structure="add").labels
     assert np.flatnonzero((labels >= 0).all(axis=0)).tolist() == [1, 5, 7, 11]
 
 
@@ -124,13 +132,52 @@ def test_logits_over_all_residues_are_read_at_the_units():
     assert whole.metrics["val_acc"] == 1 and whole.metrics == pytest.approx(trimmed.metrics, nan_ok=True)
 
 
-def test_a_structure_names_the_modes():
-    for formula, structure, name in (("a+b", None, "add"), ("a*b", "mul", "mul")):
-        ours, named = make_task(formula, 13, structure=structure), make_task(name, 13)
+@pytest.mark.filterwarnings("error")
+def test_the_formula_of_an_operation_is_that_operation():
+    for formula, name in (("a+b", "add"), ("a-b", "sub"), ("a*b", "mul"), ("a/b", "div")):
+        ours, named = make_task(formula, 13), make_task(name, 13)
         np.testing.assert_array_equal(ours.labels, named.labels)
         np.testing.assert_allclose(*(canonical_subspace(x).projector for x in (ours, named)), atol=1e-9)
     with pytest.raises(CanonrepError, match="structure: add has its own"):
         Config(task="add", structure="mul")
+
+
+@pytest.mark.parametrize("p", [11, 97])
+def test_a_formulas_group_is_the_one_that_gives_its_answer(p):
+    products = ["a*b^2", "a^2/b", "3*a*b", "-b/a", "(a*b)^3", "1/(a*b)", "a*b+b*a", "a*b+a", "2^a*b", "(a+1)*(b+2)"]
+    others = ["a^2+b^2", "2*a-3*b+1", "(a+b)*(a-b)", "1/a+b", "a^3", "a^2+a*b+b^2", "a^3+a*b", "a^b", "(a+b)^2"]
+    assert {Config(task=task, p=p).structure for task in products} == {"mul"}
+    assert {Config(task=task, p=p).structure for task in others} == {"add"}
+    for task in ("a*b+1", "a*b+a+b", "1/(a+b)", "a^2/b-3"):
+        with pytest.raises(CanonrepError, match=r"^structure: .* neither add nor multiply .*--structure=add"):
+            Config(task=task, p=p)
+        assert [Config(task=task, p=p, structure=x).n for x in ("add", "found")] == [p, p]
+
+
+def test_a_product_says_when_it_leaves_out_more_than_zero():
+    with pytest.warns(UserWarning, match="leaves out 128 of the 144 pairs"):
+        assert make_task("a*b", 12).elements.tolist() == [1, 5, 7, 11]
+    assert [Config(task=task, p=p, frac=0.5).structure for task, p in (("a*b", 2), ("2*a*b", 12))] == ["add", "add"]
+
+
+def test_a_product_that_was_trained_on_the_additive_modes_opens_and_resumes_as_that(tmp_path):
+    def name(**settings):
+        return folder_name(Condition.of({"task": "a*b", **settings}))
+
+    assert name(structure="add").endswith("-p113-frac0.3-lam0.1")  # as 0.1.0 named both
+    assert name() == name(structure="mul") == name(structure="add") + "-structure_mul"
+    settings = {"task": "a*b", "out": tmp_path, "num_seeds": 1}
+    train(tiny(**settings, structure="add", steps=0), verbose=False)
+    assert load(tmp_path).snapshot(42).labels.shape == (13, 13)
+    with pytest.raises(CanonrepError, match="another run, where --structure is add, not mul"):
+        train(tiny(**settings, steps=0), verbose=False)
+    assert train(tiny(**settings, structure="add", steps=1), verbose=False).summary["steps_done"] == 1
+
+
+def test_the_committed_study_was_trained_with_the_structures_that_its_tasks_have():
+    for number, task in enumerate(TASKS.values(), 1):
+        stored = json.loads((ROOT / f"results/power/task{number:02}-with/config.json").read_text())["settings"]
+        assert (stored["task"], stored["structure"]) == (Config(**task).task, Config(**task).structure)
 
 
 def test_power_et_als_twelve_tasks():

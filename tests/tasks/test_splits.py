@@ -53,7 +53,7 @@ def test_a_subspace_needs_a_group_and_its_metrics_skip_what_is_left_out():
 
 @pytest.mark.parametrize("split", ["random", "unordered"])
 def test_a_fraction_is_of_the_pairs_that_have_a_label(split):
-    config = Config(task="a/b", p=11, frac=0.5, split=split)
+    config = Config(task="a/b", p=11, structure="add", frac=0.5, split=split)
     for seed in range(5):
         found = split_of(config, seed)
         assert found.train_mask.sum() == config.num_train and abs(config.num_train - 55) <= 1
@@ -91,7 +91,6 @@ def test_a_mask_reads_alike_in_every_form(tmp_path):
         (MASK[:5], r"its shape is \(5, 7\), but the task's pairs need \(7, 7\)"),
         (MASK & False, "nothing to train on"),
         (MASK | True, "nothing held out"),
-        (np.flatnonzero(MASK), "not a list of indices"),
         ("missing.npy", "cannot read missing.npy"),
     ],
 )

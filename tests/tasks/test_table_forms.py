@@ -8,7 +8,6 @@ import pytest
 from helpers import ROOT
 
 from canonrep_jax import CanonrepError, make_task
-from canonrep_jax.tasks.groups import cayley
 from canonrep_jax.tasks.groups.families import named_group
 
 INPUTS = ROOT / "tests/data/inputs"
@@ -107,11 +106,13 @@ def test_random_groups_read_back_from_every_form(form, names, tmp_path):
 
 @pytest.mark.parametrize("labels", [{}, {"header": False, "index": False}, {"index": False}], ids=str)
 @pytest.mark.parametrize("group", GROUPS[2:])
-def test_a_table_that_lacks_its_last_row_is_refused_for_that(group, labels):
-    with pytest.raises(ValueError, match=r"row.* is missing"):
-        cayley.parse(pd.DataFrame(named_group(group).table)[:-1].to_csv(**labels))
+def test_a_table_that_lacks_its_last_row_is_refused_for_that(group, labels, tmp_path):
+    pd.DataFrame(named_group(group).table)[:-1].to_csv(tmp_path / "table", **labels)
+    with pytest.raises(CanonrepError, match=r"row.* is missing"):
+        make_task(table=tmp_path / "table")
 
 
-def test_names_that_look_like_numbers_stay_themselves():
-    for names in (["0,0", "0,1"], ["1e1", "1e2"], ["012", "12"], ["1.0", "1.5"]):
-        assert cayley.parse("{0};{1}\n{1};{0}".format(*names)).elements.tolist() == names
+def test_names_that_look_like_numbers_stay_themselves(tmp_path):
+    for names in (["0,0", "0,1"], ["1e1", "1e2"], ["012", "12"], ["1.0", "1.5"], ["1", "-1"], ["+", "-"]):
+        (tmp_path / "table").write_text("{0};{1}\n{1};{0}".format(*names))
+        assert make_task(table=tmp_path / "table").elements.tolist() == names

@@ -72,7 +72,7 @@ def _groups(design: Design, trials: pd.DataFrame) -> str:
         [design.methods[name].title, *(outcome(design, own[own.task == task]) for task in design.groups)]
         for name, own in _methods(design, trials[trials.task.isin(design.groups)])
     ]
-    table = markdown.table(["Method", *(f"Steps on `{task}`" for task in design.groups)], rows)
+    table = markdown.table(["Method", *(markdown.Markup(f"Steps on `{x}`") for x in design.groups)], rows)
     return f"Other groups, at fraction {design.group_frac:g}:\n\n{table}" if rows else ""
 
 
@@ -80,7 +80,9 @@ def _rule(design: Design, trials: pd.DataFrame) -> str:
     rows = []
     for task, own in trials.dropna(subset="irreps").groupby("task", sort=False):
         arms = [own[own.role == role] for role in ("small first", "loss first")]
-        rows.append([f"`{task}`", *(x for arm in arms for x in (" ".join(arm.irreps[:1]), outcome(design, arm)))])
+        rows.append(
+            [markdown.code(task), *(x for arm in arms for x in (" ".join(arm.irreps[:1]), outcome(design, arm)))]
+        )
     table = markdown.table(["Group", "Small irreps first", "Steps", "Least loss first", "Steps"], rows)
     return f"Which irreps to penalize towards, at fraction {design.group_frac:g}:\n\n{table}" if rows else ""
 

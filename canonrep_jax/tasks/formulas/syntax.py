@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from canonrep_jax.tasks.tokens import CLOSING, Token, TokenStream
@@ -88,7 +89,25 @@ class Parser(TokenStream):
             self.fail("a remainder needs a positive number here, or p")
         return self.atom()
 
+    def is_bracketed_condition(self) -> bool:
+        """A bracket may also hold just one side, as in (b % 2) == 1. What follows its end tells."""
+        depth, ahead = 0, [token.text for token in reversed(self.waiting)]
+        for text, following in pairwise(ahead):
+            depth += (text in CLOSING) - (text in CLOSING.values())
+            if depth <= 0:
+                return ahead[0] in CLOSING and following in (",", "else", "otherwise", "", *CLOSING.values())
+        return ahead[0] in CLOSING
+
+    def bracketed(self, level: Callable[[], Node]) -> Node:
+        closing = CLOSING[self.waiting.pop().text]
+        tree = self.nested(level)
+        if not self.take(closing):
+            self.unexpected(f"{closing} is missing")
+        return tree
+
     def condition(self) -> Node:
+        if self.is_bracketed_condition():
+            return self.bracketed(self.condition)
         left = self.compared()
         self.take("is")
         if token := self.take("odd", "even"):
@@ -143,12 +162,9 @@ class Parser(TokenStream):
             return Node(VARIABLES[self.waiting.pop().text], start=token.start)
         if token.kind == "number":
             return self.integer(self.waiting.pop())
-        if not self.take(*CLOSING):
+        if token.text not in CLOSING:
             self.unexpected("a number, a or b is missing")
-        tree = self.nested(self.formula)
-        if not self.take(CLOSING[token.text]):
-            self.unexpected(f"{CLOSING[token.text]} is missing")
-        return tree
+        return self.bracketed(self.formula)
 
     def integer(self, token: Token) -> Node:
         if abs(value := int(token.text.replace("−", "-"))) > 10**MAX_DIGITS:

@@ -1,0 +1,139 @@
+"""The three forms in which people keep their training pairs, and what each means for a task."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped
+
+from canonrep_jax.tasks import packed
+from canonrep_jax.tasks.formulas.values import LEFT_OUT
+from canonrep_jax.tasks.text.cells import counting
+
+CHANCE = 0.01  # a reading is ruled out if a random split would look like this less often
+PLAIN_FORM = "give it as true or false for each pair"
+
+
+class PairsOfTask(NamedTuple):
+    """What a mask is fitted to."""
+
+    labels: Int[np.ndarray, "n n"]
+    elements: Shaped[np.ndarray, " n"]
+    p: int | None  # if the elements are residues
+
+    @property
+    def n(self) -> int:
+        return len(self.labels)
+
+    @property
+    def names(self) -> list[str]:
+        return list(map(str, self.elements.tolist()))
+
+    @property
+    def tables(self) -> dict[tuple[int, int], tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"]]]:
+        """By shape, from the smallest: where its pairs lie. Beside the units, a or both may run over all residues."""
+        n, p, every = self.n, self.p, np.arange(self.n)
+        larger = {(p, n): (self.elements, every), (p, p): (self.elements, self.elements)} if p else {}
+        return {(n, n): (every, every)} | larger
+
+    def within(self, marks: Bool[np.ndarray, "..."], shape: tuple[int, int]) -> Bool[np.ndarray, "n n"]:
+        return marks.reshape(shape)[np.ix_(*self.tables[shape])]
+
+
+@dataclass(frozen=True)
+class TrainMask:
+    """True or false for each pair. Any form becomes this, as [n, n], once the task is known."""
+
+    file: str
+    cells: str = field(repr=False)
+    names: tuple[str, ...] = field(default=(), repr=False)  # of its rows and columns
+
+    def __str__(self) -> str:
+        return self.file
+
+    @cached_property
+    def identity(self) -> str:
+        return packed.digest(self.cells)
+
+    def array(self) -> Bool[np.ndarray, "rows columns"]:
+        return packed.unpack(self.cells).astype(bool)
+
+    def stored(self) -> dict[str, str]:
+        return {"file": self.file, "cells": self.cells}
+
+    def on(self, task: PairsOfTask) -> Bool[np.ndarray, "n n"]:
+        marks, n = self.array(), task.n
+        if set(self.names) == set(task.names):
+            order = [self.names.index(name) for name in task.names]
+            return marks[np.ix_(order, order)]
+        for shape in task.tables:
+            if marks.shape == shape or (1 in marks.shape and marks.size == shape[0] * shape[1]):
+                return task.within(marks, shape)
+        given = f"({marks.size},)" if 1 in marks.shape else marks.shape
+        raise ValueError(f"its shape is {given}, but the task's pairs need ({n}, {n}) or ({n * n},)")
+
+
+@dataclass(frozen=True)
+class Indices(TrainMask):
+    """Each pair as the number a·n + b. The cells are a single row, which ends at the highest."""
+
+    total: int = 0  # how many pairs there are, if the held-out ones were listed too
+
+    def on(self, task: PairsOfTask) -> Bool[np.ndarray, "n n"]:
+        (marks,) = self.array()
+        shape = self._shape(task, len(marks) - 1, int(marks.sum()))
+        chosen = task.within(np.pad(marks, (0, shape[0] * shape[1] - len(marks))), shape)
+        if len(unlabelled := np.argwhere(chosen & (task.labels == LEFT_OUT))):
+            a, b = task.elements[unlabelled[0]]
+            problem = f"as a·n + b, one of its indices is the pair ({a}, {b}), which has no label"
+            raise ValueError(f"{problem}, so they may count the pairs in another way; give the pairs themselves")
+        return chosen
+
+    def _shape(self, task: PairsOfTask, highest: int, count: int) -> tuple[int, int]:
+        """Of the table whose pairs they count. Where there are several, the indices have to show which."""
+        sizes = {rows * columns: (rows, columns) for rows, columns in task.tables}
+        if self.total in sizes:
+            return sizes[self.total]
+        if self.total:
+            problem = f"with the held-out ones it counts {self.total:,} pairs"
+            raise ValueError(f"{problem}, but the task has {task.n**2:,}; check the task, or give the pairs themselves")
+        size, *larger = [size for size in sizes if highest < size] or [0]
+        if not size:
+            raise ValueError(f"it has the index {highest:,}, but the task's pairs count from 0 to {max(sizes) - 1:,}")
+        if larger and (highest < 0.9 * size or (size / larger[0]) ** count > CHANCE):
+            problem = f"its indices could count {size:,} pairs or {larger[0]:,}, with the residues that are no units"
+            raise ValueError(f"{problem}; save the held-out indices beside them, or {PLAIN_FORM}")
+        return sizes[size]
+
+
+@dataclass(frozen=True)
+class Pairs(TrainMask):
+    """Each pair as its two elements. The cells are over the `names` that occur."""
+
+    def on(self, task: PairsOfTask) -> Bool[np.ndarray, "n n"]:
+        marks, index = self.array(), self._index(task)
+        places = np.array([index[name] for name in self.names])
+        kept, chosen = np.flatnonzero(places != LEFT_OUT), np.zeros(task.labels.shape, bool)
+        chosen[np.ix_(places[kept], places[kept])] = marks[np.ix_(kept, kept)]
+        return chosen
+
+    def _index(self, task: PairsOfTask) -> dict[str, int]:
+        """By the elements' names; or else by their numbers from 0, as a model's tokens are."""
+        given = set(self.names)
+        by_name = {name: i for i, name in enumerate(task.names)}
+        by_number = {name: i for i, name in enumerate(counting(0, task.n))}
+        by_residue = dict.fromkeys(counting(0, task.p or 0), LEFT_OUT) | by_name
+        if given <= by_name.keys():
+            return by_name
+        if given <= by_number.keys():
+            reaches_the_end = str(task.n - 1) in given
+            if task.p and not (reaches_the_end and (task.n / task.p) ** (2 * self.array().sum()) <= CHANCE):
+                problem = f"its numbers could be residues mod {task.p}, or count the {task.n} units from 0"
+                raise ValueError(f"{problem}; leave out the pairs of non-units, or {PLAIN_FORM}")
+            return by_number
+        if given <= by_residue.keys():
+            return by_residue
+        closest = max(by_residue, by_number, key=lambda index: len(given & index.keys()))
+        stranger = next(name for name in self.names if name not in closest)
+        raise ValueError(f"it has a pair with {stranger or 'a blank'}, which is none of the task's {task.n} elements")

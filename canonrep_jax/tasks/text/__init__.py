@@ -1,0 +1,1 @@
+"""Tables and splits as people save them in text: first into cells, and then read as a square or as a list."""
