@@ -47,9 +47,9 @@ def _request(condition: AnyCondition) -> bytes:
     return as_json(given | condition.custom)
 
 
-def _prepare(condition: AnyCondition, path: Path, overwrite: bool, poll: Poll) -> PreparedRun[Any]:
+def _prepare(preparer: Preparer, condition: AnyCondition, path: Path, overwrite: bool, poll: Poll) -> PreparedRun[Any]:
     """Repeating a command that was stopped carries on, even if it is one that overwrites."""
-    prepare = partial(Preparer().prepare, condition, path, poll=poll)
+    prepare = partial(preparer.prepare, condition, path, poll=poll)
     if not overwrite:
         return prepare(folder.inspect(path))
     replacing.check_replaceable(path)
@@ -102,8 +102,10 @@ def train(
     condition = Condition.of(config, **pieces) if isinstance(config, Config) else BooleanCondition.of(config, **pieces)
     name = folder_name(condition) if isinstance(condition, Condition) else condition.folder_name()
     path = Path(config.out or RUNS / name)
+    preparer = Preparer()
     with progress.searching(verbose) as poll:
-        run = _prepare(condition, path, overwrite, poll)
+        run = _prepare(preparer, condition, path, overwrite, poll)
+    preparer.refuse_unread_hyper()
 
     def begin(recorder: RunRecorder) -> progress.Progress:
         if verbose:

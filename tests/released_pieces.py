@@ -41,6 +41,10 @@ def momentum(learning_rate, weight_decay, decay):
     return optax.sgd(learning_rate, momentum=decay)
 
 
+def muon(learning_rate, weight_decay):
+    return optax.contrib.muon(learning_rate, weight_decay=weight_decay)
+
+
 def boolean_sweep(steps, out):
     configs = [BooleanConfig(f="x0*x1", d=4, unseen="x0=-1,x1=-1", lr=lr, **SMALL, steps=steps) for lr in (0.01, 0.1)]
     return sweep(configs, out=out)

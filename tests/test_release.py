@@ -12,15 +12,17 @@ import shutil
 from functools import partial
 from importlib.metadata import version
 
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
 import pytest
 import released_pieces
-from helpers import ROOT
+from helpers import ROOT, contents
 
 import canonrep_jax
 from canonrep_jax import cli, load
+from canonrep_jax.runs import manifest
 from canonrep_jax.training import job
 
 FIRST, SECOND = ROOT / "tests/data/release-1", ROOT / "tests/data/release-2"
@@ -39,6 +41,11 @@ COMMANDS, FLAGS = by_name("commands.json"), by_name("flags.json")
 (OLD_FAST,) = re.findall(r"`(--lam=0.01 --embed_lam[^`]*)`", (ROOT / "CHANGELOG.md").read_text())  # its upgrade step
 
 
+def has_libraries_of(release):
+    (start,) = json.loads(min(release.glob("*/config.json")).read_text())["starts"]
+    return all(version(library) == start["versions"][library] for library in ("jax", "flax", "optax"))
+
+
 @pytest.fixture
 def resume(tmp_path, monkeypatch):
     """In a copy that has only the one folder, so a fork's trunk is gone."""
@@ -49,6 +56,8 @@ def resume(tmp_path, monkeypatch):
         release, name, text = COMMANDS[key]
         if not (tmp_path / name).exists():
             shutil.copytree(release / name, tmp_path / name)
+        if not has_libraries_of(release):  # with others, the hashes of its pieces show nothing
+            monkeypatch.setenv(manifest.UNEDITED, "model,penalty,optimizer")
         command, *flags = text.replace("--preset=fast", OLD_FAST).split()
         return cli.run(command, [*flags, "--steps=40", f"--out={name}", *more])
 
@@ -91,16 +100,50 @@ def test_a_released_fingerprint_outlasts_new_fields_of_a_run_and_still_tells_a_c
     key, used, change, resume, tmp_path, monkeypatch
 ):
     release, name, _ = COMMANDS[key]
-    (released,) = json.loads((release / name / "config.json").read_text())["starts"]
-    if any(version(library) != released["versions"][library] for library in ("jax", "flax", "optax")):
-        pytest.skip("fingerprints only compare within the same libraries")
+    if not has_libraries_of(release):
+        pytest.skip("a released hash shows something only with the same libraries")
     monkeypatch.setattr(job, "TRACED", (*job.TRACED, "delta"))
     assert resume(key, "--steps=20") == 0
-    starts = json.loads((tmp_path / name / "config.json").read_text())["starts"]
-    assert [start["fingerprints"] for start in starts] == [released["fingerprints"]] * 2
+    released, now = (start["fingerprints"] for start in manifest.read(tmp_path / name)["starts"])
+    assert {piece: fingerprint["program"] for piece, fingerprint in now.items()} == released
 
     monkeypatch.setattr(optax, used, partial(getattr(optax, used), **change))
     assert resume(key) == 2
+
+
+def test_a_released_piece_that_traces_otherwise_resumes_only_on_the_users_word(resume, tmp_path, monkeypatch, capsys):
+    if not has_libraries_of(SECOND):
+        pytest.skip("a released hash shows something only with the same libraries")
+    key, real_abs = "release-2/hyper", jnp.abs
+    monkeypatch.setattr(manifest, "version", lambda name: "99")
+    monkeypatch.setattr(jnp, "abs", lambda x: jnp.where(x < 0, -x, x))
+    assert resume(key) == 2 and "CANONREP_UNEDITED=penalty " in capsys.readouterr().err
+    assert sorted(contents(tmp_path / "hyper").values()) == sorted(contents(SECOND / "hyper").values())
+    monkeypatch.setenv(manifest.UNEDITED, "penalty")
+    assert resume(key, "--steps=20") == 0
+
+    monkeypatch.delenv(manifest.UNEDITED)
+    monkeypatch.setattr(manifest, "version", lambda name: "100")
+    monkeypatch.setattr(jnp, "abs", real_abs)
+    assert resume(key) == 0
+    assert_carried_on(SECOND, "hyper", tmp_path)
+
+
+def test_a_released_column_goes_on_only_with_a_metric_that_gives_its_numbers(resume, monkeypatch, capsys):
+    monkeypatch.setattr(released_pieces, "largest_logit", lambda batch: {"largest": batch.logits.min(axis=1)})
+    assert resume("release-1/own-pieces") == 2 and "edited your metric largest" in capsys.readouterr().err
+    monkeypatch.setattr(released_pieces, "largest_logit", lambda batch: {"least": batch.logits.min(axis=1)})
+    assert resume("release-1/own-pieces") == 0
+
+
+def test_a_released_run_keeps_muons_axes_and_a_new_one_has_flaxs(resume, tmp_path, capsys):
+    assert resume("release-2/muon", "--steps=20") == 0 and "goes on as it began" in capsys.readouterr().err
+    assert resume("release-2/muon") == 0  # after a start of this version's, too
+    assert_carried_on(SECOND, "muon", tmp_path)
+    capsys.readouterr()
+    assert resume("release-2/muon", "--out=new") == 0 and "goes on as it began" not in capsys.readouterr().err
+    old, new = (load(tmp_path / name).metrics.train_loss for name in ("muon", "new"))
+    assert np.allclose(old[:2], new[:2]) and not np.allclose(old, new, rtol=1e-3)
 
 
 def test_a_released_sweep_and_its_snapshots_open():

@@ -15,11 +15,11 @@ from canonrep_jax.boolean.models import MODELS, TwoLayer
 from canonrep_jax.boolean.polynomial import support
 from canonrep_jax.boolean.step import RunInputs, StepDefinition
 from canonrep_jax.compute import hardware
-from canonrep_jax.compute.fingerprints import trace
+from canonrep_jax.compute.fingerprints import Fingerprint, trace
 from canonrep_jax.compute.loops import STEPS_PER_BLOCK
 from canonrep_jax.compute.stacks import RunStacks, take
 from canonrep_jax.compute.trees import from_arrays, to_arrays
-from canonrep_jax.models.custom import blame, imported, require
+from canonrep_jax.models.custom import blame, imported, probe_model, require
 from canonrep_jax.runs.history import Arrays
 
 
@@ -29,7 +29,7 @@ def programs(definition: StepDefinition, stacks: RunStacks) -> tuple[Any, Any, A
     return stacks.jit(partial(step.init, definition)), advance, stacks.jit(partial(step.predict, definition))
 
 
-def load_model(given: Any, config: BooleanConfig) -> tuple[nn.Module, str]:
+def load_model(given: Any, config: BooleanConfig) -> tuple[nn.Module, Fingerprint]:
     """The user's own, from a module, its class or the import path of either, and its fingerprint."""
     model, size = imported("model", given), config.batch_size
 
@@ -44,7 +44,11 @@ def load_model(given: Any, config: BooleanConfig) -> tuple[nn.Module, str]:
             use, jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct((size, config.d), "float32")
         )
         require("model", y.shape in [(size,), (size, 1)], f"it must give one number for each point, not {y.shape}")
-    return model, fingerprint
+
+    def points(rows: int) -> np.ndarray:
+        return np.random.RandomState(0).choice([-1, 1], (rows, config.d)).astype(np.float32)
+
+    return model, fingerprint | probe_model(model, points, size, takes_train=False)
 
 
 def run_inputs(config: BooleanConfig, seed: int) -> RunInputs:

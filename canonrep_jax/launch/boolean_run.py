@@ -54,7 +54,7 @@ class BooleanGroup:
         return BooleanTrainer(run.config, self.model)
 
 
-def group_of(condition: BooleanCondition) -> tuple[BooleanGroup, dict[str, str]]:
+def group_of(condition: BooleanCondition) -> tuple[BooleanGroup, dict[str, Any]]:
     """And the fingerprint of the user's model."""
     if not condition.pieces:
         return BooleanGroup(None), {}
@@ -63,7 +63,7 @@ def group_of(condition: BooleanCondition) -> tuple[BooleanGroup, dict[str, str]]
 
 
 def prepare(
-    condition: BooleanCondition, path: Path, stored: Manifest | None, group: BooleanGroup, fingerprints: dict[str, str]
+    condition: BooleanCondition, path: Path, stored: Manifest | None, group: BooleanGroup, fingerprints: dict[str, Any]
 ) -> PreparedRun[BooleanConfig]:
     hardware.warn_if_gpu_is_unused()
     new = manifest.create(condition.settings, condition.custom, hardware.describe_device(), fingerprints)

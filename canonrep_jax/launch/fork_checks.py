@@ -1,14 +1,14 @@
 """What a fork is refused for. It has to begin as the same function as its trunk, and go on as its settings say."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from canonrep_jax.errors import SettingError
 from canonrep_jax.measure.found import modes_for, seed_task
+from canonrep_jax.models.custom import inspect_model, load_model
 from canonrep_jax.results.findings import findings_in
 from canonrep_jax.runs import manifest
 from canonrep_jax.runs.manifest import Manifest
@@ -17,7 +17,7 @@ from canonrep_jax.settings.config import DEFAULTS, Config
 from canonrep_jax.settings.method_settings import BEGINNING
 from canonrep_jax.settings.splits import split_of, trunk_at
 from canonrep_jax.tasks.found import Finding
-from canonrep_jax.tasks.spec import task_of
+from canonrep_jax.tasks.spec import elements_of
 from canonrep_jax.tasks.task import Task
 from canonrep_jax.training.penalties import WEIGHT_PENALTIES
 
@@ -44,12 +44,10 @@ def check_settings(config: Config, path: Path) -> None:
         raise SettingError("init_from", f"{origin.run} has the seeds {seeds}; see --seed and --num_seeds")
 
 
-def check_beginning(
-    condition: Condition, stored: Manifest, fingerprints: Mapping[str, Any], findings: Sequence[Finding]
-) -> None:
+def check_beginning(condition: Condition, stored: Manifest, findings: Sequence[Finding]) -> None:
     """Of a fork that has not begun, against what its trunk has `stored`. One that searches may have no findings yet."""
     config = condition.config
-    _check_function(condition, stored, fingerprints)
+    _check_function(condition, stored)
     _check_pieces(condition, stored)
     trunk = trunk_at(config.init_from)
     of_trunk = dict(zip(trunk.seeds, findings_in(stored), strict=False))
@@ -65,15 +63,22 @@ def _another_function(config: Config, setting: str, why: str) -> SettingError:
     return SettingError(setting, f"the weights of {config.init_from} would compute something else, since {why}")
 
 
-def _check_function(condition: Condition, stored: Manifest, fingerprints: Mapping[str, Any]) -> None:
+def _has_the_trunks_model(condition: Condition, stored: Manifest) -> bool:
+    given, trunk = condition.pieces.get("model"), trunk_at(condition.config.init_from)
+    if given is None or "model" not in stored["custom"]:
+        return given is None and "model" not in stored["custom"]
+    fingerprint, _ = inspect_model(load_model(given, trunk.n), trunk.pairs_per_step, trunk.n)
+    return not manifest.changed_piece(stored, {"model": fingerprint})
+
+
+def _check_function(condition: Condition, stored: Manifest) -> None:
     config = condition.config
     trunk = trunk_at(config.init_from)
     if config.activation != trunk.activation:
         raise _another_function(config, "activation", f"they were trained with {trunk.activation}")
-    model = {name: fingerprint for name, fingerprint in fingerprints.items() if name == "model"}
-    if ("model" in stored["custom"]) != bool(model) or manifest.changed_piece(stored, model):
+    if not _has_the_trunks_model(condition, stored):
         raise _another_function(config, "model", f"this is not {stored['custom'].get('model', 'the built-in model')}")
-    before, after = ([str(element) for element in task_of(each.spec).elements] for each in (trunk, config))
+    before, after = ([str(element) for element in elements_of(each.spec)] for each in (trunk, config))
     if before != after and sorted(before) == sorted(after):
         raise _another_function(config, "table" if config.table else "task", "the elements are in another order")
 

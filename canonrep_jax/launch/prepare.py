@@ -13,7 +13,7 @@ import numpy as np
 from canonrep_jax import plots
 from canonrep_jax.boolean.condition import BooleanCondition
 from canonrep_jax.compute import hardware
-from canonrep_jax.errors import require_extra
+from canonrep_jax.errors import SettingError, require_extra
 from canonrep_jax.launch import boolean_run, fork_checks, forks, searching
 from canonrep_jax.launch.single_run import PreparedRun
 from canonrep_jax.measure.found import seed_task
@@ -30,7 +30,7 @@ from canonrep_jax.settings.config import DEFAULTS, IDENTITY, SETTINGS, Config, n
 from canonrep_jax.tasks.found import Finding
 from canonrep_jax.tasks.spec import left_out_note, task_of
 from canonrep_jax.tasks.task import Task
-from canonrep_jax.training import custom, custom_optimizer, job, packing
+from canonrep_jax.training import custom, custom_optimizer, flax_axes, job, older_folders, packing
 from canonrep_jax.training.programs import Programs
 from canonrep_jax.training.step import StepDefinition
 from canonrep_jax.training.trainer import BaseTrainer, JaxTrainer
@@ -89,6 +89,8 @@ class Preparer:
         self._traceable: dict[Hashable, bool] = {}
         self._searches: dict[Hashable, Finding] = {}
         self._boolean_group = cache(boolean_run.group_of)
+        self._hyper_given: set[str] = set()
+        self._hyper_read: set[str] = set()
 
     def _takes_traced_settings(self, key: Hashable, optimizer: Any, config: Config) -> bool:
         if key not in self._traceable:
@@ -96,13 +98,16 @@ class Preparer:
             self._traceable[key] = custom_optimizer.takes_traced_settings(optimizer, hyper)
         return self._traceable[key]
 
-    def _group(self, condition: Condition, task: Task, pieces: dict[str, Any]) -> CompileGroup:
-        config, key = condition.config, condition.compile_key
+    def _group(self, condition: Condition, task: Task, pieces: dict[str, Any], as_released: bool) -> CompileGroup:
+        config = condition.config
+        key: Hashable = (condition.compile_key, as_released)
         if "optimizer" in pieces and not self._takes_traced_settings(key, pieces["optimizer"], config):
             key = (key, config.lr, config.weight_decay, config.hyper)
             pieces = pieces | {"optimizer": custom_optimizer.with_fixed_settings(pieces["optimizer"], config)}
         if key not in self.groups:
             definition, inspection = job.define_step(config, pieces), custom.Inspection({}, set())
+            if "optimizer" in pieces and "model" not in pieces:
+                definition = flax_axes.with_flax_axes(definition, as_released)
             if pieces:
                 inspection = custom.inspect_pieces(definition, job.run_inputs(config, task, 0), list(pieces))
             self.groups[key] = CompileGroup(condition, trainer_class(config.backend), definition, inspection)
@@ -114,7 +119,8 @@ class Preparer:
         """Without `poll` it searches for no structure, so the run is good for planning but not for training."""
         if isinstance(condition, BooleanCondition):
             return boolean_run.prepare(condition, path, stored, *self._boolean_group(condition))
-        pieces, kinds = custom.load_pieces(condition.pieces, condition.config.n)
+        pieces, kinds = custom.load_pieces(condition.pieces, condition.config)
+        condition = condition.without_idle_preset(kinds)
         if condition.config.init_from:
             fork_checks.check_settings(condition.config, path)
             condition = forks.without_idle_inheritance(condition, kinds)
@@ -130,8 +136,12 @@ class Preparer:
         config, task = job.resolve(config, preferred, peers, self.cluster)
         job.check_penalties(config, task, "penalty" in pieces)
         condition = Condition(config, condition.pieces, peers)
-        group = self._group(condition, task, pieces)
+        group = self._group(condition, task, pieces, older_folders.keeps_its_axes(stored))
         _check_own_code(config, group.inspection)
+        self._hyper_read |= group.inspection.hyper_read
+        if not stored:
+            inherited = config.init_from.settings.get("hyper") if config.init_from else None
+            self._hyper_given |= set(config.hyper or ()) - set(inherited or ())
         hardware.warn_if_gpu_is_unused()
         if note := left_out_note(config.spec):
             warnings.warn(note, stacklevel=1)
@@ -146,12 +156,12 @@ class Preparer:
             trunks = findings_in(beginning.trunk) if beginning else []
             findings = searching.search_seeds(config, trunks, poll, self._searches)
         if beginning:
-            fork_checks.check_beginning(condition, beginning.trunk, group.inspection.fingerprints, findings)
+            fork_checks.check_beginning(condition, beginning.trunk, findings)
             new["starts"][0]["optimizer_state"] = "fresh" if beginning.why_fresh else "carried"
         if beginning and beginning.why_fresh:
             why = f"{config.init_from} has no state for it, as {beginning.why_fresh}"
             warnings.warn(f"the optimizer starts afresh, with its warm-up: {why}", stacklevel=1)
-        return PreparedRun(
+        run = PreparedRun(
             config=config,
             path=path,
             stored=stored,
@@ -162,13 +172,19 @@ class Preparer:
             fork=(lambda: fork().state) if beginning else None,  # read again, so that a sweep's plan holds no weights
             findings=findings,
         )
+        if stored and poll:
+            older_folders.check_metrics(path, stored, group.inspection.fingerprints, partial(group, [run]))
+        return run
+
+    def refuse_unread_hyper(self) -> None:
+        """Once all conditions are prepared, since a control may carry a hyperparameter that only the others read."""
+        if unread := self._hyper_given - self._hyper_read:
+            raise SettingError("hyper", f"no penalty, optimizer or metric of yours reads {min(unread)}")
 
 
 def _check_own_code(config: Config, inspection: custom.Inspection) -> None:
     if inspection.penalty_reads_subspace and not config.spec.searched:
         config.spec.require_group("penalty", "it reads the subspace, which")
-    if unread := sorted(set(config.hyper or ()) - inspection.hyper_read):
-        warnings.warn(f"no penalty, optimizer or metric of yours reads the hyperparameter {unread[0]}", stacklevel=1)
 
 
 def refuse_another_run(condition: Condition, path: Path, stored: Manifest) -> None:

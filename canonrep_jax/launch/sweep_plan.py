@@ -154,4 +154,6 @@ def make_plan(
     if boolean:
         return SweepPlan(path, name_boolean_conditions(boolean))
     refuse_overlapping_seeds(others := cast(Sequence[Condition], conditions))
-    return SweepPlan(path, with_peers(name_conditions(others, entries)), Preparer(cluster))
+    plan = SweepPlan(path, with_peers(name_conditions(others, entries)), Preparer(cluster))
+    plan.preparer.refuse_unread_hyper()
+    return plan

@@ -1,16 +1,24 @@
 """A user's own code: finding it by its import path, and checking and recognizing a model."""
 
+import math
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
+import numpy as np
 
-from canonrep_jax.compute.fingerprints import trace
+from canonrep_jax.compute.fingerprints import Fingerprint, trace
+from canonrep_jax.compute.probes import ROWS, Source, fixed_tokens, results_of, sample
 from canonrep_jax.errors import SettingError
+from canonrep_jax.models.roles import SOWN
 from canonrep_jax.models.transformer import SEQUENCE_LENGTH
+
+APPLYING = "applying it to (tokens, train=...)"
 
 
 @contextmanager
@@ -42,17 +50,60 @@ def load_model(model: Any, n: int) -> nn.Module:
         return model if isinstance(model, nn.Module) else model(num_classes=n)
 
 
-def inspect_model(model: nn.Module, batch_size: int, n: int) -> tuple[str, Any]:
-    """Check a model on abstract inputs. Returns its fingerprint, and the shapes of its weights."""
+def _abstract_inputs(batch_size: int) -> tuple[Any, Any]:
+    return jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct((batch_size, SEQUENCE_LENGTH), "int32")
+
+
+def weight_shapes(model: nn.Module, batch_size: int) -> Any:
+    with blame("model", APPLYING):
+        return jax.eval_shape(partial(model.init, train=False), *_abstract_inputs(batch_size))["params"]
+
+
+def sows(model: nn.Module, batch_size: int, name: str) -> bool:
+    variables, (_, tokens) = {"params": weight_shapes(model, batch_size)}, _abstract_inputs(batch_size)
+    with blame("model", APPLYING):
+        _, sown = jax.eval_shape(partial(model.apply, train=False, mutable="intermediates"), variables, tokens)
+    return name in sown.get("intermediates", {})
+
+
+def probe_model(
+    model: nn.Module, examples: Callable[[int], np.ndarray], batch_size: int, takes_train: bool = True
+) -> dict[str, Any]:
+    """Its initial weights, and on other weights what it outputs, what it sows and its gradient.
+
+    `examples` makes the fixed inputs, for any number of rows.
+    """
+    training: dict[str, Any] = {"train": True} if takes_train else {}
+    evaluating: dict[str, Any] = {"train": False} if takes_train else {}
+
+    def probe(rows: int, source: Source) -> dict[str, jax.Array]:
+        x = jnp.asarray(examples(rows))
+        initial = model.init(source.key, x, **evaluating)["params"]
+        params = jax.tree.map(lambda w: w / math.sqrt(max(w.shape, default=1)), source.noise(initial))
+
+        def train(params: Any) -> Any:
+            return model.apply({"params": params}, x, rngs={"dropout": source.key}, **training)
+
+        trained, pull_back = jax.vjp(train, params)
+        gradient = pull_back(source.noise({"outputs": trained})["outputs"])
+        outputs, state = model.apply({"params": params}, x, mutable="intermediates", **evaluating)
+        sown = {name: values[-1] for name, values in state.get("intermediates", {}).items() if name in SOWN}
+        found = {"initial": initial, "training": trained, "gradient": gradient, "outputs": outputs} | sown
+        return {name: sample(each) for name, each in found.items()}
+
+    return results_of(partial(probe, ROWS), partial(probe, batch_size))
+
+
+def inspect_model(model: nn.Module, batch_size: int, n: int) -> tuple[Fingerprint, Any]:
+    """Check a user's model. Returns its fingerprint, and the shapes of its weights."""
 
     def use(key: jax.Array, tokens: jax.Array) -> tuple[Any, Any]:
         variables = model.init(key, tokens, train=False)
         require("model", set(variables) <= {"params", "intermediates"}, "its only variables may be params")
         return variables["params"], model.apply(variables, tokens, train=True, rngs={"dropout": key})
 
-    key, tokens = jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct((batch_size, SEQUENCE_LENGTH), "int32")
-    with blame("model", "applying it to (tokens, train=...)"):
-        fingerprint, (params, logits) = trace(use, key, tokens)
+    with blame("model", APPLYING):
+        fingerprint, (params, logits) = trace(use, *_abstract_inputs(batch_size))
         expected = (batch_size, n)
         require("model", logits.shape == expected, f"its logits have shape {logits.shape}, not {expected}")
-    return fingerprint, params
+    return fingerprint | probe_model(model, partial(fixed_tokens, n=n), batch_size), params

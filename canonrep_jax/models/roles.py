@@ -6,7 +6,9 @@ import jax
 
 PER_ELEMENT = ("embedding", "left", "right", "readout")  # in a built-in model, these begin with a row for each element
 POSITIONS = "positions"
-FLAX_MATRIX = "kernel"  # it is [inputs, outputs], and the built-in models' matrices are [outputs, inputs]
+FLAX_MATRIX = "kernel"  # it is [inputs, outputs]
+OUTPUTS_FIRST = ("weight", "hidden", "readout")  # the built-in models' matrices that are [outputs, inputs]
+SOWN = ("features", "readout", "embedding")  # what a model may show of itself
 
 
 def name_of(path: jax.tree_util.KeyPath) -> str:

@@ -8,7 +8,16 @@ from typing import Any, Self
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
 from canonrep_jax.settings import situations as when
-from canonrep_jax.settings.config import DEFAULTS, PIECES_TOPIC, SETTINGS, STATIC, Config, declaration, preset_settings
+from canonrep_jax.settings.config import (
+    DEFAULTS,
+    PIECES_TOPIC,
+    SETTINGS,
+    STATIC,
+    Config,
+    declaration,
+    idle_preset_settings,
+    preset_settings,
+)
 from canonrep_jax.settings.fields import Setting
 from canonrep_jax.settings.method_settings import MOMENTUM, OPTIMIZERS
 from canonrep_jax.tasks.spec import TABLE
@@ -103,7 +112,7 @@ class Condition:
             config = Config(**settings if preset is None else preset_settings(preset, settings, pieces))
         if "optimizer" in pieces:  # it takes the built-in one's place
             config = _with_optimizer(config, Config.optimizer)
-        return cls(config, pieces)
+        return cls(config, pieces).without_idle_preset(pieces)
 
     @classmethod
     def sharing(cls, given: Iterable[Config | Mapping[str, Any]], **pieces: Any) -> list[Self]:
@@ -119,6 +128,11 @@ class Condition:
             for share, on in zip(shares, used, strict=True):
                 share[name] = piece if on or not any(used) else None
         return [cls.of(each, **share) for each, share in zip(listed, shares, strict=True)]
+
+    def without_idle_preset(self, pieces: Collection[str]) -> Self:
+        """A preset's setting that has no effect is no mistake of the user's, and goes back to its default."""
+        defaults = {name: DEFAULTS[name] for name in idle_preset_settings(self.config, pieces)}
+        return dataclasses.replace(self, config=dataclasses.replace(self.config, **defaults)) if defaults else self
 
     @property
     def custom(self) -> dict[str, str]:

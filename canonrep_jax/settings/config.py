@@ -14,7 +14,7 @@ from canonrep_jax.settings import hyper, origin
 from canonrep_jax.settings import situations as when
 from canonrep_jax.settings.fields import Setting, declared_in, read_settings, setting
 from canonrep_jax.settings.method_settings import MethodSettings
-from canonrep_jax.settings.presets import PRESETS, evaluation_cost, with_preset
+from canonrep_jax.settings.presets import PRESETS, PresetValues, evaluation_cost, with_preset
 from canonrep_jax.tasks.spec import FOUND
 
 MAX_WIDTH = 2**16
@@ -170,7 +170,14 @@ class Config(MethodSettings):
         none_is_off=True,
     )
 
-    def __post_init__(self) -> None:
+    # Pieces come later than the config, and a preset's values give way to them too. A slot keeps the record of those
+    # values out of vars(config), which holds the settings alone.
+    _of_preset: dataclasses.InitVar[Any] = PresetValues()
+    __slots__ = ("_preset_values",)
+
+    def __post_init__(self, _of_preset: Mapping[str, Any] | None) -> None:
+        if _of_preset:
+            object.__setattr__(self, "_preset_values", _of_preset)
         read_settings(self)
         self._check_task()
         self._check_schedules()
@@ -179,9 +186,15 @@ class Config(MethodSettings):
         if self.modes is not None:
             object.__setattr__(self, "modes", self.spec.mode_numbers(self.modes))
 
+    def __setstate__(self, state: Any) -> None:
+        """Pickle and copy cannot fill the slot of a frozen class by themselves."""
+        settings, slots = state if isinstance(state, tuple) else (state, {})
+        for name, value in (settings | slots).items():
+            object.__setattr__(self, name, value)
+
     @classmethod
     def from_preset(cls, name: str, /, **settings: Any) -> Self:
-        """A named choice, with `settings` on top. Those of its own that they leave without an effect are dropped.
+        """A named choice, with `settings` on top. Its own give way where these or your pieces leave them no effect.
 
         "classic" is delayed grokking, "fast" the quickest found, and "nanda", "gromov" and "chughtai" are the set-ups
         of those papers. With `lam=0`, none of them uses the task's group.
@@ -237,9 +250,17 @@ def named_setting(name: str, value: Any) -> Any:
 
 
 def preset_settings(name: Any, given: Mapping[str, Any], pieces: Collection[str] = ()) -> dict[str, Any]:
-    """A preset's settings, with the given ones on top."""
+    """The arguments of a `Config`: a preset's settings, with the given ones on top."""
     own = {key: named_setting(key, value) if key in SETTINGS else value for key, value in given.items()}
-    return with_preset(parsing.named("preset", choice(*PRESETS), name), own, SETTINGS, pieces)
+    settings = with_preset(parsing.named("preset", choice(*PRESETS), name), own, SETTINGS, pieces)
+    return settings | {"_of_preset": {key: value for key, value in settings.items() if key not in own}}
+
+
+def idle_preset_settings(config: Config, pieces: Collection[str]) -> list[str]:
+    """Those that still have the value that a preset gave them, and have no effect."""
+    settings = vars(config)
+    given = [name for name, value in cast(Any, config)._of_preset.items() if settings[name] == value]
+    return [name for name in given if SETTINGS[name].unused(settings, pieces)]
 
 
 def like_setting(name: str, topic: str = "") -> Any:

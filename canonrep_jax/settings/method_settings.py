@@ -43,6 +43,7 @@ class MethodSettings(TaskSettings):
         step="traced",
         optional=True,
         jax_only=True,
+        unused_with=(when.NO_SOWN_EMBEDDING,),
     )
     embed_init: str = penalty_setting(
         "random",

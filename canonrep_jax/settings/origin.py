@@ -12,7 +12,7 @@ from typing import Any, Self
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
 from canonrep_jax.settings.fields import Setting
-from canonrep_jax.tasks.spec import FOUND, is_formula
+from canonrep_jax.tasks.spec import FOUND, is_formula, structure_of_formula
 
 RUNS = Path("runs")  # where run folders go by default
 MANIFEST = "config.json"
@@ -111,13 +111,16 @@ def with_located(given: Any, out: Any) -> Any:
 
 
 def _kept_with_another_task(held: Mapping[str, Any], own: Mapping[str, Any]) -> set[str]:
-    """A structure or a group stays where the new task is of the old one's kind, and a search stays in any case."""
+    """A search stays in any case. A group, or a structure that was chosen, stays with a task of the same kind."""
+    kept = {"structure"} if held.get("structure") == FOUND else set()
     if own.get("table"):
-        same_kind = bool(held.get("table"))
-    else:
-        same_kind = "task" in own and is_formula(own["task"]) and is_formula(held["task"])
-    kept = {"structure"} if same_kind or held.get("structure") == FOUND else set()
-    return kept | {"group"} if same_kind and "p" not in own else kept
+        return {"structure"} if held.get("table") else kept
+    if not ("task" in own and is_formula(own["task"]) and is_formula(held["task"])):
+        return kept
+    if held.get("group"):
+        return kept if "p" in own else kept | {"group"}
+    was_automatic = held["structure"] == structure_of_formula(held["task"], held["p"])
+    return set() if was_automatic else {"structure"}
 
 
 def with_inherited(given: dict[str, Any], declared: Mapping[str, Setting]) -> dict[str, Any]:

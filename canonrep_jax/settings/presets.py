@@ -59,3 +59,10 @@ def with_preset(
     if name == "fast":
         preset["eval_every"] *= evaluation_cost(TaskSpec.of(*(merged[key] for key in TaskSpec._fields)).n)
     return {key: value for key, value in preset.items() if not declared[key].unused(merged, pieces)} | own
+
+
+class PresetValues:
+    """The default of a config's argument that says which of its values are a preset's. `replace` passes that on."""
+
+    def __get__(self, config: Any, _owner: type) -> Mapping[str, Any] | None:
+        return None if config is None else getattr(config, "_preset_values", {})

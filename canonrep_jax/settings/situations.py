@@ -9,6 +9,7 @@ from canonrep_jax.tasks.task import OPERATIONS
 
 MLPS = ("gromov", "chughtai")  # of the architectures
 READY_MADE = "ready-made optimizer"  # it counts as one more piece, once the user's optimizer is known to be one
+HIDES_EMBEDDING = "model that sows no embedding"  # and so does this
 
 
 def _is_modular(settings: Mapping[str, Any]) -> bool:
@@ -44,6 +45,7 @@ MLP = Situation("an MLP", lambda settings, _: settings["architecture"] in MLPS, 
 NO_EMBEDDING = Situation("Gromov's MLP", lambda settings, _: settings["architecture"] == "gromov", replaced=True)
 SQUARED_ERROR = Situation("the squared error", lambda settings, _: settings["loss"] == "squared_error")
 OWN_MODEL = Situation("your own model", lambda _, pieces: "model" in pieces, replaced=True)
+NO_SOWN_EMBEDDING = Situation("a model that does not sow its embedding", lambda _, pieces: HIDES_EMBEDDING in pieces)
 OWN_PENALTY = Situation("your own penalty", lambda _, pieces: "penalty" in pieces, replaced=True)
 OWN_OPTIMIZER = Situation("your own optimizer", lambda _, pieces: "optimizer" in pieces, replaced=True)
 ADAMW, LION, SGD = _optimizer("adamw"), _optimizer("lion"), _optimizer("sgd")

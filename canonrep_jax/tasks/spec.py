@@ -181,8 +181,12 @@ class TaskSpec(NamedTuple):
 
 
 @lru_cache(maxsize=256)
+def structure_of_formula(formula: str, p: int) -> str | None:
+    return structure_of(labels_of(TaskSpec(formula, p, structure="add")))
+
+
 def _own_structure(formula: str, p: int) -> str:
-    if structure := structure_of(labels_of(TaskSpec(formula, p, structure="add"))):
+    if structure := structure_of_formula(formula, p):
         return structure
     problem = f"{title(formula, p)} looks like a group's table, but its answers neither add nor multiply as residues"
     remedy = f"give --structure={FOUND} to search for the group, or --structure=add for the additive modes all the same"

@@ -1,7 +1,6 @@
 """A user's own optax optimizer: making it work as it does in plain optax, and recognizing it again."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import wraps
@@ -12,15 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from canonrep_jax.compute.fingerprints import trace
+from canonrep_jax.compute.fingerprints import Fingerprint, trace
 from canonrep_jax.models.custom import blame
 from canonrep_jax.settings.config import Config
+from canonrep_jax.training.piece_probes import probe_optimizer
 from canonrep_jax.training.step import StepDefinition
-
-MUON_AXES = (
-    "muon_weight_dimension_numbers=lambda params: "
-    "jax.tree.map(lambda w: optax.contrib.MuonDimensionNumbers(1, 0) if w.ndim == 2 else None, params)"
-)
 
 
 def hyper_taken_by(optimizer: Callable[..., optax.GradientTransformation], config: Config) -> tuple[str, ...]:
@@ -65,28 +60,7 @@ def with_fixed_settings(optimizer: Callable[..., optax.GradientTransformation], 
     return fixed
 
 
-def warn_if_muon_is_transposed(definition: StepDefinition, hyper: Mapping[str, Any], params: Any) -> None:
-    """Muon scales an update up where a matrix has more outputs than inputs. It takes the last axis for outputs."""
-    own = {name: hyper[name] for name in definition.optimizer_hyper}
-    optimizer = definition.optimizer(learning_rate=1.0, weight_decay=0.0, **own)
-    if "MuonState" not in str(jax.tree.structure(jax.eval_shape(optimizer.init, params))):
-        return
-
-    @jax.jit
-    def sizes(weights: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        state = optimizer.init(weights)
-        for _ in range(2):  # a warm-up starts at zero
-            updates, state = optimizer.update(weights, state, weights)
-        return jax.tree.map(jnp.linalg.norm, updates)
-
-    with suppress(ValueError, KeyError, TypeError):  # axes that are given weight by weight were thought about
-        size = sizes({"few outputs": np.eye(2, 8, dtype="float32"), "many outputs": np.eye(8, 2, dtype="float32")})
-        if size["few outputs"] > 1.5 * size["many outputs"]:
-            problem = "Muon's updates are mis-scaled, since this model's matrices are [outputs, inputs]"
-            warnings.warn(f"{problem}; pass {MUON_AXES}", stacklevel=1)
-
-
-def fingerprint_optimizer(definition: StepDefinition, params: Any, n: int) -> str:
+def fingerprint_optimizer(definition: StepDefinition, params: Any, n: int) -> Fingerprint:
     """A fingerprint counts unread inputs too, and run folders hold ones that were made with these. So they stay."""
     scalars = [jax.ShapeDtypeStruct((), dtype) for dtype in ("uint32", *["float32"] * 7, "int32")]
     tables = [((n * n,), "int32"), ((n * n,), "int32"), ((n, n), "float32"), ((n,), "bool")]
@@ -97,4 +71,5 @@ def fingerprint_optimizer(definition: StepDefinition, params: Any, n: int) -> st
 
     with blame("optimizer", "one update"):
         hyper = dict.fromkeys(definition.optimizer_hyper, scalars[1])
-        return trace(use, scalars, [jax.ShapeDtypeStruct(*table) for table in tables], params, params, hyper)[0]
+        fingerprint, _ = trace(use, scalars, [jax.ShapeDtypeStruct(*table) for table in tables], params, params, hyper)
+    return fingerprint | probe_optimizer(definition, params)

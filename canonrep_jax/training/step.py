@@ -14,12 +14,12 @@ from canonrep_jax.compute.loops import repeat
 from canonrep_jax.measure.batch import Batch
 from canonrep_jax.measure.deviation import cross_entropy, decompose, exact_loss, projector, squared_error
 from canonrep_jax.models.initial_weights import initial_weights
+from canonrep_jax.models.roles import SOWN
 from canonrep_jax.models.transformer import Prefixes, Transformer, tokenize
 from canonrep_jax.training import rivals
 from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import WEIGHT_PENALTIES, canonical_penalty, canonical_start
 
-SOWN = ("features", "readout", "embedding")  # what a model may show of itself
 LOSSES = {"cross_entropy": cross_entropy, "exact_cross_entropy": exact_loss, "squared_error": squared_error}
 MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with each step's StepMetrics
 

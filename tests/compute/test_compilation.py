@@ -54,10 +54,10 @@ def test_a_users_code_is_compiled_again_only_if_it_computes_something_else(tmp_p
         assert f"custom_val_{column}" in result.metrics
         return names
 
-    assert len(compiled("first")) == len(PROGRAMS)
+    assert len([name for name in compiled("first") if name != "jit(probe)"]) == len(PROGRAMS)
     assert compiled("the same") == []
-    assert compiled("another gradient", slope=2.0) == ["jit(advance)"]
-    assert compiled("another name", column="peak") == ["jit(apply_chunk)"]
+    assert compiled("another gradient", slope=2.0) == ["jit(probe)", "jit(advance)"]
+    assert compiled("another name", column="peak") == ["jit(probe)", "jit(apply_chunk)"]
 
 
 @pytest.fixture

@@ -94,6 +94,7 @@ def test_a_fork_takes_what_it_is_not_given_unless_that_has_become_untrue():
     [
         ({"structure": "found"}, {"task": "mul"}, ("found", None)),
         ({"task": "a^2+b", "structure": "mul"}, {"task": "a+b^2"}, ("mul", None)),
+        ({"task": "a^2+b"}, {"task": "a*b"}, ("mul", None)),
         ({"task": "a^2+b", "structure": "mul"}, {"task": "div"}, (None, None)),
         ({"task": "a^2+b", "p": 12}, {"table": make_task("dihedral:6").labels, "p": None}, (None, None)),
         ({"task": "a*b", "group": "dihedral:6", "p": None}, {"task": "a*b*a"}, (None, "dihedral:6")),
@@ -160,6 +161,7 @@ def test_a_model_that_computes_something_else_with_the_same_weights_is_refused()
     train(Config(**DATA, steps=0, out="trunk"), model=own.Bag, verbose=False)
     with pytest.raises(CanonrepError, match="model: the weights of trunk@0 would compute something else"):
         train(Config(init_from="trunk@0", steps=1), model=Doubled)
+    assert train(Config(init_from="trunk@0", steps=1, batch_size=8), model=own.Bag).summary["steps_done"] == 1
 
 
 def test_a_table_with_its_elements_in_another_order_is_refused():

@@ -153,11 +153,15 @@ def test_hyperparameters_as_flags(tmp_path, capsys):
         f"--out={tmp_path}",
         "--hyper=b1=0.5",
         "--hyper",
-        "typo = 1e-3",
+        "eps = 1e-3",
         "--optimizer=optax:adamw",
     ]
-    assert cli.run("grok", flags) == 0 and load(tmp_path).settings["hyper"] == {"b1": 0.5, "typo": 0.001}
-    assert "reads the hyperparameter typo" in capsys.readouterr().err
+    assert cli.run("grok", flags) == 0 and load(tmp_path).settings["hyper"] == {"b1": 0.5, "eps": 0.001}
+    for command in ("grok", "sweep"):
+        assert cli.run(command, [*flags, "--hyper=typo=1", f"--out={tmp_path / command}"]) == 2
+        assert "of yours reads typo" in capsys.readouterr().err and not (tmp_path / command).exists()
+    with_control = Condition.sharing(grid(**TINY, lam=[0, 0.1], hyper="alpha=2"), penalty=scaled)
+    assert len(sweep_plan.make_plan(with_control, tmp_path / "sweep").waiting) == 2
     for text, message in {"0.1": "not of the form", "a=b": "a: 'b' is not a number", "a=1,2": "is a list"}.items():
         assert cli.run("grok", [f"--hyper={text}"]) == 2 and message in capsys.readouterr().err
 

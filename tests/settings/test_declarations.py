@@ -1,15 +1,18 @@
 """What follows from a setting's declaration."""
 
+import copy
 import dataclasses
+import pickle
 
 import optax
 import pytest
 import released_pieces as own
-from helpers import DATA, ROOT, TINY, assemble, tiny
+from helpers import DATA, ROOT, TINY, as_flags, assemble, tiny
 
-from canonrep_jax import CanonrepError, Config, grid, load, sweep, train
+from canonrep_jax import CanonrepError, Config, cli, grid, load, sweep, train
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import SETTINGS, TRACED, with_absent
+from canonrep_jax.settings.presets import PRESETS
 from canonrep_jax.training import job
 
 # Another value for every setting, on top of a config in which each has an effect.
@@ -76,3 +79,34 @@ def test_a_run_stores_nothing_that_its_own_pieces_have_replaced_and_its_settings
     assert train(config, **pieces).metrics.equals(result.metrics)
     assert train(dataclasses.replace(config, steps=2, out=result.path), **pieces).summary["steps_done"] == 2
     assert load(ROOT / "tests/data/release-1/own-pieces").settings["d_model"] is None
+
+
+READY_MADE = optax.sgd(0.1)
+
+
+@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("piece", [{"optimizer": "optax:adamw"}, {"optimizer": "sgd"}, {"model": own.Bag}], ids=str)
+def test_a_presets_settings_give_way_alike_in_a_config_and_in_a_dict(preset, piece):
+    config = Config.from_preset(preset)
+    expected = Condition.of({"preset": preset, **piece}).config
+    for same in (config, dataclasses.replace(config), pickle.loads(pickle.dumps(config)), copy.deepcopy(config)):
+        condition = Condition.of(same, **piece)
+        condition.refuse_unused(condition.pieces, {})
+        assert condition.config == expected
+    assert config == Config(**vars(config)) and vars(config).keys() == SETTINGS.keys()
+
+
+def test_what_the_user_has_given_beside_a_preset_is_still_refused(tmp_path):
+    nanda = Config.from_preset("nanda")
+    for config in (Config.from_preset("nanda", warmup_steps=10), dataclasses.replace(nanda, warmup_steps=11)):
+        with pytest.raises(CanonrepError, match="warmup_steps: has no effect with your own optimizer"):
+            train(dataclasses.replace(config, out=tmp_path), optimizer=own.adamw)
+    with pytest.raises(CanonrepError, match="embed_lam: has no effect with a model that does not sow its embedding"):
+        train(Config.from_preset("fast", embed_lam=10, out=tmp_path), model=own.Bag)
+
+
+def test_a_presets_settings_give_way_to_what_only_loading_the_pieces_shows(tmp_path):
+    pieces = {"model": "released_pieces:Bag", "optimizer": "test_declarations:READY_MADE"}
+    settings = train(Config.from_preset("fast", **DATA, steps=1, out=tmp_path), **pieces).settings
+    assert (settings["lr"], settings["embed_lam"], settings["lam"]) == (None, 0, 0.01)
+    assert cli.run("grok", as_flags(DATA | pieces | {"preset": "fast", "steps": 2, "out": tmp_path})) == 0

@@ -1,7 +1,5 @@
 """optax's optimizers and schedules, as people pass them."""
 
-import warnings
-
 import jax
 import numpy as np
 import optax
@@ -9,8 +7,9 @@ import pytest
 from helpers import DATA, assemble, assert_same_run, tiny
 from released_pieces import Bag
 
-from canonrep_jax import Config, grid, sweep, train
-from canonrep_jax.training import custom, custom_optimizer, job
+from canonrep_jax import CanonrepError, Config, grid, sweep, train
+from canonrep_jax.models.custom import weight_shapes
+from canonrep_jax.training import custom, custom_optimizer, flax_axes, job
 
 
 def warmup_cosine(learning_rate, weight_decay):
@@ -59,17 +58,53 @@ def test_an_ordinary_optimizer_still_gets_traced_settings():
     assert custom_optimizer.takes_traced_settings(lambda learning_rate, weight_decay: optax.adamw(learning_rate))
 
 
-def test_muon_is_told_the_line_that_scales_it_as_on_flaxs_own_matrices():
-    def warned(optimizer):
-        config, task, definition = assemble(tiny(), optimizer=lambda learning_rate, weight_decay: optimizer)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
-            custom.inspect_pieces(definition, job.run_inputs(config, task, 0), ["optimizer"])
-        return [str(each.message) for each in caught if each.category is UserWarning]
+def told(params):
+    return jax.tree.map(lambda w: optax.contrib.MuonDimensionNumbers(1, 0) if w.ndim == 2 else None, params)
 
-    (warning,) = warned(plain := optax.contrib.muon(0.1))
-    mended = eval(f"optax.contrib.muon(0.1, {warning.partition('; pass ')[2]})")
-    assert warned(mended) == []
-    w = np.random.default_rng(0).normal(size=(8, 2)).astype("float32")
-    ours, theirs = (jax.jit(lambda w, x=x: x.update(w, x.init(w), w)[0])(y) for x, y in ((mended, w), (plain, w.T)))
-    np.testing.assert_allclose(ours, theirs.T, rtol=1e-4, atol=1e-6)
+
+def with_axes(rule, config):
+    """The definition as it is given, and as it is trained."""
+    _, _, definition = assemble(config, optimizer=lambda learning_rate, weight_decay: rule)
+    return definition, flax_axes.with_flax_axes(definition)
+
+
+def first_update(rule, weights):
+    return jax.jit(lambda w: rule.update(jax.tree.map(jax.numpy.cos, w), rule.init(w), w)[0])(weights)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [optax.contrib.muon(0.1), optax.MultiSteps(optax.chain(optax.adaptive_grad_clip(0.1), optax.sgd(1)), 1)],
+    ids=["muon", "adaptive clipping"],
+)
+def test_an_optimizer_that_assumes_flaxs_axes_acts_as_on_a_flax_model(rule):
+    _, definition = with_axes(rule, Config(**DATA, architecture="chughtai", d_model=2, d_ff=8, normalization="none"))
+    random = np.random.default_rng(0)
+    weights = {name: random.normal(size=w.shape) for name, w in weight_shapes(definition.model, 1).items()}
+    kernels = ("hidden", "readout")
+    expected = first_update(rule, {name: w.T if name in kernels else w for name, w in weights.items()})
+    updates = first_update(definition.optimizer(learning_rate=1, weight_decay=0), weights)
+    for name, update in updates.items():
+        np.testing.assert_allclose(update.T if name in kernels else update, expected[name], rtol=1e-3, atol=1e-5)
+    assert not np.allclose(first_update(rule, weights)["hidden"], updates["hidden"], rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        optax.contrib.muon(0.1, muon_weight_dimension_numbers=told),
+        optax.contrib.muon(0.1, consistent_rms=0.2),
+        optax.adaptive_grad_clip(0.1, axis=-1),
+        optax.stateless(lambda grads, _: jax.tree.map(lambda g: g / (g**2).sum(axis=0, keepdims=True), grads)),
+        optax.adafactor(0.1),
+    ],
+)
+def test_any_other_gets_the_matrices_as_they_are(rule):
+    given, trained = with_axes(rule, tiny())
+    assert trained is given
+
+
+def test_axes_that_are_given_only_in_part_are_refused():
+    rule = optax.chain(optax.adaptive_grad_clip(0.1), optax.contrib.muon(0.1, muon_weight_dimension_numbers=told))
+    with pytest.raises(CanonrepError, match="give the axes everywhere, or nowhere"):
+        with_axes(rule, tiny())
