@@ -1,6 +1,5 @@
 """All that can be said of a target before any training."""
 
-import warnings
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -58,6 +57,12 @@ class Problem:
             raise SettingError("d", f"{d} is too few for x{least - 1}: variables count from x0")
         return cls(target, d, hidden)
 
+    def refuse_nothing_unseen(self) -> None:
+        if isinstance(self.unseen, Equations) and not self.unseen.corners.any():
+            raise SettingError("unseen", "it holds at no point, so nothing is unseen; the variables are 1 or -1")
+        if isinstance(self.unseen, OutsideBall) and self.unseen.radius >= self.d:
+            raise SettingError("radius", f"{self.unseen.radius} leaves nothing unseen, since d is {self.d}")
+
     @cached_property
     def interpolator(self) -> Polynomial:
         if not self.unseen:
@@ -79,16 +84,14 @@ def zero_one_error(problem: Problem, unseen: Unseen) -> float | None:
 
 def on_the_unseen(problem: Problem, unseen: Unseen) -> dict[str, Any]:
     """The interpolator differs from f on unseen points alone, so Parseval's identity gives its error there."""
+    problem.refuse_nothing_unseen()
     g, fraction = problem.interpolator, unseen.fraction(problem.d)
     error = measures.squared_norm(poly.difference(g, problem.f))
-    empty = unseen.radius >= problem.d if isinstance(unseen, OutsideBall) else not fraction
-    if empty:
-        warnings.warn("no point is unseen; the variables are 1 or -1", stacklevel=4)
     return {
         "interpolator": poly.as_dict(g),
         "mass_by_degree": measures.degree_profile(g, measures.degree(problem.f)),
         "unseen_fraction": fraction,
-        "gotu_mse": None if empty else error and error / fraction,
+        "gotu_mse": error and error / fraction,
         "full_cube_mse": error,
         "gotu_zero_one": zero_one_error(problem, unseen),
     }

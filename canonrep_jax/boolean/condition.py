@@ -4,11 +4,42 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Hashable, Mapping
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
-from canonrep_jax.boolean.config import BUILT_IN, SCHEDULE, BooleanConfig
-from canonrep_jax.errors import SettingError
+from canonrep_jax.boolean import older_folders
+from canonrep_jax.boolean.analysis import Problem
+from canonrep_jax.boolean.config import BUILT_IN, DEFAULTS, SCHEDULE, STAGE_ENDS, BooleanConfig
+from canonrep_jax.boolean.polynomial import as_text
+from canonrep_jax.boolean.unseen import Equations
+from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.runs.files import SUMMARY
+from canonrep_jax.runs.folder import as_bad_out
+from canonrep_jax.runs.reading import read_json
 from canonrep_jax.settings.condition import name_of
+from canonrep_jax.settings.origin import RUNS
+
+
+def identity_of(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What tells one run from another. It is the same however the target and the unseen points are written."""
+    problem = Problem.read(settings["f"], settings["unseen"])
+    identity = {name: value for name, value in settings.items() if name not in SCHEDULE}
+    identity["f"] = as_text(problem.f)
+    if isinstance(problem.unseen, Equations):
+        identity["unseen"] = (tuple(problem.unseen.variables), tuple(problem.unseen.corners.tolist()))
+    return identity
+
+
+def _digest(settings: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _steps_done(folder: Path) -> int:
+    try:
+        return read_json(folder / SUMMARY, ["steps_done"])["steps_done"]
+    except (OSError, CanonrepError):
+        return 0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -16,6 +47,7 @@ class BooleanCondition:
     config: BooleanConfig
     pieces: Mapping[str, Any]
     peers: int = 0
+    beside_a_curriculum: bool = False  # in a sweep, where its plain control may have the same settings
 
     @classmethod
     def of(cls, config: BooleanConfig, **pieces: Any) -> Self:
@@ -29,6 +61,17 @@ class BooleanCondition:
                 raise SettingError(name, "the config's has no effect with your own model")
         return cls(config, given)
 
+    def refuse_unused(self) -> None:
+        """Refuse settings that ask for something which would not happen."""
+        config = self.config
+        config.problem.refuse_nothing_unseen()
+        if config.curriculum == "mixture" and not config.sparse_samples:
+            problem = f"{config.sparse_share:g} of {config.samples} samples is none"
+            raise SettingError("sparse_share", f"a mixture curriculum begins on the sparse samples, and {problem}")
+        for name in STAGE_ENDS:
+            if getattr(config, name) and not (config.curriculum or self.beside_a_curriculum):
+                raise SettingError(name, "has no effect without a curriculum")
+
     @property
     def custom(self) -> dict[str, str]:
         return {name: name_of(piece) for name, piece in self.pieces.items()}
@@ -39,16 +82,24 @@ class BooleanCondition:
         given = {name: x for name, x in dataclasses.asdict(self.config).items() if name != "out"}
         return given | dict.fromkeys(BUILT_IN if self.pieces else ())
 
-    @property
+    @cached_property
     def identity(self) -> dict[str, Any]:
-        return {name: value for name, value in self.settings.items() if name not in SCHEDULE} | self.custom
+        return identity_of(self.settings | self.custom)
 
     @property
     def compile_key(self) -> Hashable:
         """Each trains on its own."""
         return self
 
-    def folder_name(self, label: str = "") -> str:
-        """A label and a hash of the run's identity, so that no other run can be in the folder."""
-        digest = hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()[:8]
-        return f"{label or f'boolean-d{self.config.d}-lr{self.config.lr:g}'}-{digest}"
+    def folder_name(self, parent: Path = RUNS, label: str = "") -> str:
+        """A label and a hash of the run's identity, so that no other run can be in the folder.
+
+        Defaults are not hashed, so a new setting renames nothing. If the parent holds this run under older names, the
+        folder that has come furthest is taken.
+        """
+        label = label or f"boolean-d{self.config.d}-lr{self.config.lr:g}"
+        chosen = {name: value for name, value in self.identity.items() if value != DEFAULTS[name]}
+        names = [f"{label}-{_digest(x)}" for x in (chosen, *older_folders.spellings(self.settings | self.custom))]
+        with as_bad_out(parent):
+            existing = [name for name in names if (parent / name).exists()]
+        return max(existing, key=lambda name: _steps_done(parent / name), default=names[0])

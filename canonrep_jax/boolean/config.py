@@ -5,13 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from canonrep_jax import parsing
 from canonrep_jax.boolean import measures
 from canonrep_jax.boolean.analysis import Problem
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.parsing import choice, integer, non_negative, share
 from canonrep_jax.settings.config import MAX_WIDTH, like_setting
-from canonrep_jax.settings.fields import declared_in, setting
+from canonrep_jax.settings.fields import declared_in, read_settings, setting
 
 MAX_TERMS = 256
 MAX_D = 1000
@@ -20,11 +19,17 @@ MAX_POINTS = 2**24
 MODELS = ("mlp", "mean_field", "mean_field_sigmoid", "lazy", "random_features", "transformer", "monomials")
 SCHEDULE = ("steps",)  # may change when a run is resumed
 BUILT_IN = ("model", "width")  # the settings that the user's own model replaces
+STAGE_ENDS = ("stage_loss", "stage_steps")
 
 
 def _text(value: Any) -> str:
     require_type("f", value, str, "text, such as 'x0*x1 + x2'")
     return value
+
+
+def _limit(value: Any) -> int | None:
+    """0 is no limit."""
+    return integer(0)(value) or None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -50,7 +55,7 @@ class BooleanConfig:
 
     curriculum: str | None = setting(None, choice("degree", "mixture", "targets"), "train in stages of this kind")
     stage_loss: float = setting(0.0, non_negative, "a stage ends when its recent loss is under this")
-    stage_steps: int = setting(0, integer(0), "or after this many steps")
+    stage_steps: int | None = setting(None, _limit, "or after this many steps, if they are given")
 
     model: str = setting("mlp", choice(*MODELS), "a built-in network; your own is an argument of train")
     width: int = setting(128, integer(0, MAX_WIDTH), "its width, or for monomials their highest degree")
@@ -65,11 +70,7 @@ class BooleanConfig:
     out: Path | str | None = like_setting("out")
 
     def __post_init__(self) -> None:
-        for name, declared in declared_in(BooleanConfig).items():
-            given = getattr(self, name)
-            normal = parsing.named(name, declared.normal_form, given)
-            keep = type(given) is int and given == normal  # the names of the experiments' folders tell 1 from 1.0
-            object.__setattr__(self, name, given if keep else normal)
+        read_settings(self)
         require_type("unseen", self.unseen, str | None, "text, such as 'x0=-1,x1=-1'")
         object.__setattr__(self, "d", self.problem.d)
         if not measures.degree(self.problem.f) or len(self.problem.f) > MAX_TERMS:
@@ -92,7 +93,7 @@ class BooleanConfig:
         if self.curriculum == "degree" and self.online:
             raise SettingError("curriculum", "degree sorts a training set; give samples, unseen or radius")
         if self.curriculum and not (self.stage_steps or self.stage_loss):
-            raise SettingError("stage_steps", "a curriculum needs the most steps of a stage")
+            raise SettingError("stage_steps", "nothing would end a stage; give stage_steps, stage_loss or both")
 
     @cached_property
     def problem(self) -> Problem:
@@ -105,3 +106,10 @@ class BooleanConfig:
     @property
     def online(self) -> bool:
         return self.samples is None and self.problem.unseen is None
+
+    @property
+    def sparse_samples(self) -> int:
+        return round(self.sparse_share * (self.samples or 0))
+
+
+DEFAULTS = {name: declared.default for name, declared in declared_in(BooleanConfig).items() if name != "out"}

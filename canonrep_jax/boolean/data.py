@@ -16,7 +16,10 @@ DEGREE_STAGES = 4  # balls of radius d/4, d/2, 3d/4 and d
 
 
 class Curriculum(NamedTuple):
-    """Stage i draws from the first `sizes[i]` points, and has the target with row i of the coefficients."""
+    """Stage i draws from the first `sizes[i]` points, and has the target with row i of the coefficients.
+
+    Training begins with the first stage that has any points.
+    """
 
     points: Any  # [points, d]
     sizes: Any  # [stages]
@@ -34,6 +37,14 @@ def is_unseen(problem: Problem, points: Points) -> Bool[np.ndarray, " points"]:
     return problem.unseen.probability(points, list(range(problem.d)), problem.d) > 0.5
 
 
+def is_among(points: Points, others: Points) -> Bool[np.ndarray, " points"]:
+    def as_bytes(rows: Points) -> np.ndarray:
+        bits = np.ascontiguousarray(np.packbits(rows < 0, axis=1))
+        return bits.view(f"S{bits.shape[1]}")[:, 0]
+
+    return np.isin(as_bytes(points), as_bytes(others))
+
+
 def evaluation_points(config: BooleanConfig) -> Points:
     """The same for all seeds. Its random stream is no seed's."""
     whole = 2**config.d <= config.eval_points
@@ -45,7 +56,7 @@ def training_points(config: BooleanConfig, seed: int) -> Points:
     if config.samples is None:
         points = cube(config.d) if config.problem.unseen else np.ones((1, config.d), np.int8)
         return points[~is_unseen(config.problem, points)]
-    rng, sparse = np.random.RandomState(seed), round(config.sparse_share * config.samples)
+    rng, sparse = np.random.RandomState(seed), config.sparse_samples
     return np.vstack(
         [random_points(rng, sparse, config.d, SPARSE_RATE), random_points(rng, config.samples - sparse, config.d)]
     )
@@ -65,9 +76,9 @@ def course(config: BooleanConfig, seed: int) -> Curriculum:
     if config.curriculum == "degree":
         weights = (points < 0).sum(axis=1)
         points = points[np.argsort(weights, kind="stable")]
-        sizes = [max((weights <= config.d * i / DEGREE_STAGES).sum(), 1) for i in range(1, DEGREE_STAGES + 1)]
+        sizes = [(weights <= config.d * i / DEGREE_STAGES).sum() for i in range(1, DEGREE_STAGES + 1)]
     elif config.curriculum == "mixture":
-        sizes = [max(round(config.sparse_share * len(points)), 1), len(points)]
+        sizes = [config.sparse_samples, len(points)]
     coefficients = [[float(f.get(S, 0)) for S in stages[0]] for f in stages] * (len(sizes) // len(stages))
     monomials = [np.isin(np.arange(config.d), S) for S in stages[0]]
     return Curriculum(points, np.array(sizes, np.int32), np.array(monomials), np.array(coefficients, np.float32))

@@ -56,7 +56,9 @@ def keys(run: RunInputs) -> Array:
 def init(definition: StepDefinition, run: RunInputs) -> State:
     params = definition.model.init(keys(run)[0], run.course.points[:1].astype(jnp.float32))["params"]
     zero = jnp.zeros((), jnp.int32)
-    return State(zero, params, OPTIMIZERS[definition.optimizer](run.lr).init(params), zero, zero, jnp.float32(0))
+    opt_state = OPTIMIZERS[definition.optimizer](run.lr).init(params)
+    first_stage = jnp.sum(run.course.sizes == 0, dtype=jnp.int32)
+    return State(zero, params, opt_state, first_stage, zero, jnp.float32(0))
 
 
 def outputs(definition: StepDefinition, params: Any, x: Inputs) -> Float[Array, " batch"]:
@@ -100,6 +102,8 @@ def advance(
 
 
 def predict(definition: StepDefinition, params: Any, points: Int[Array, "points d"]) -> Float[Array, " points"]:
-    chunks = points.astype(jnp.float32).reshape(-1, min(CHUNK, len(points)), points.shape[1])
+    count, d = points.shape
+    size = min(CHUNK, count)
+    padded = jnp.pad(points.astype(jnp.float32), ((0, -count % size), (0, 0)), constant_values=1)
     with jax.default_matmul_precision("highest"):
-        return jax.lax.map(partial(outputs, definition, params), chunks).reshape(-1)
+        return jax.lax.map(partial(outputs, definition, params), padded.reshape(-1, size, d)).reshape(-1)[:count]

@@ -22,6 +22,8 @@ from canonrep_jax.compute.trees import from_arrays, to_arrays
 from canonrep_jax.models.custom import blame, imported, probe_model, require
 from canonrep_jax.runs.history import Arrays
 
+NO_LIMIT = np.iinfo(np.int32).max  # on the steps of a stage
+
 
 @lru_cache(maxsize=8)
 def programs(definition: StepDefinition, stacks: RunStacks) -> tuple[Any, Any, Any]:
@@ -53,7 +55,7 @@ def load_model(given: Any, config: BooleanConfig) -> tuple[nn.Module, Fingerprin
 
 def run_inputs(config: BooleanConfig, seed: int) -> RunInputs:
     lr = config.lr * (config.width if config.model.startswith("mean_field") else 1)
-    stages = np.float32(config.stage_loss), np.int32(config.stage_steps)
+    stages = np.float32(config.stage_loss), np.int32(config.stage_steps or NO_LIMIT)
     return RunInputs(np.uint32(seed), np.float32(lr), *stages, course(config, seed))
 
 
@@ -78,10 +80,23 @@ class BooleanTrainer:
         states = [from_arrays(state, self.initial) if state else take(self.initial, i) for i, state in enumerate(saved)]
         self.states, self.measurer = stacks.split(states), metrics.Measurer(self.config)
         self.points = jax.device_put(self.measurer.points)
+        self.samples = stacks.split(self.measurer.samples) if self.measurer.samples else []
         poll(0.5)
         # Compile here, once, and not in every thread.
         self.states[0], _ = self.train(self.runs[0], self.states[0], count=np.int32(0))
-        self.predict(self.states[0].params, points=self.points)
+        self._on_points(0)
+        if self.samples:
+            self._on_samples(0)
+
+    def _on_points(self, stack: int) -> np.ndarray:
+        return np.asarray(self.predict(self.states[stack].params, points=self.points))
+
+    def _on_samples(self, stack: int) -> np.ndarray:
+        return np.asarray(self.predict(self.states[stack].params, self.samples[stack]))
+
+    def _outputs(self, of_stack: Callable[[int], np.ndarray]) -> metrics.Outputs:
+        outputs = self.stacks.each(of_stack, range(len(self.states)))
+        return self.stacks.join(outputs, self.everyone).astype(float)
 
     def advance(self, count: int) -> Arrays:
         def advance_stack(stack: int) -> np.ndarray:
@@ -91,15 +106,14 @@ class BooleanTrainer:
         return {"loss": self.stacks.join(self.stacks.each(advance_stack, range(len(self.runs))), self.everyone).T}
 
     def evaluate(self, runs: Sequence[int], poll: Callable[[float], None]) -> Arrays:
-        outputs = self.stacks.each(
-            lambda state: np.asarray(self.predict(state.params, points=self.points)), self.states
-        )
-        g, state = self.stacks.join(outputs, self.everyone).astype(float), self.stacks.join(self.states, self.everyone)
+        g = self._outputs(self._on_points)
+        on_samples = self._outputs(self._on_samples) if self.samples else None
+        state = self.stacks.join(self.states, self.everyone)
         with np.errstate(invalid="ignore", over="ignore"):
-            row = self.measurer(g) | {"stage": state.stage}
+            row = self.measurer(g, on_samples) | {"stage": state.stage}
             if isinstance(self.definition.model, TwoLayer):
                 row |= metrics.first_layer(state.params["w"], self.initial.params["w"], support(self.config.problem.f))
-        diverged = ~np.isfinite(row["test_loss"])
+        diverged = ~np.isfinite(row["cube_loss"])
         row = {name: np.where(diverged, np.nan, values.T).T for name, values in row.items()} | {"diverged": diverged}
         return {name: values[list(runs)].astype(float) for name, values in row.items()}
 

@@ -41,8 +41,8 @@ def _abridged(f: Polynomial) -> str:
 
 
 def describe(problem: analysis.Problem, found: dict[str, Any]) -> str:
-    def numbers(*values: float | None) -> str:
-        return ", ".join("undefined" if value is None else f"{value:.10g}" for value in values)
+    def numbers(*values: float) -> str:
+        return ", ".join(f"{value:.10g}" for value in values)
 
     order = [f"x{key.replace(',', '*x')}" if key else "1" for key in found["leap_order"]]
     shown = ", ".join(order[:SHOWN_TERMS]) + ", ..." * (len(order) > SHOWN_TERMS)

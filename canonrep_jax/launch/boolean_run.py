@@ -1,25 +1,28 @@
 """From a Boolean condition to a prepared run, and to its result."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from canonrep_jax.boolean.condition import BooleanCondition
+from canonrep_jax.boolean import older_folders
+from canonrep_jax.boolean.condition import BooleanCondition, identity_of
 from canonrep_jax.boolean.config import BooleanConfig
 from canonrep_jax.boolean.metrics import tracked
 from canonrep_jax.boolean.polynomial import key_of
 from canonrep_jax.boolean.trainer import BooleanTrainer, load_model
 from canonrep_jax.compute import hardware
+from canonrep_jax.errors import SettingError
 from canonrep_jax.launch.progress import Progress
-from canonrep_jax.launch.single_run import PreparedRun, train_alone
+from canonrep_jax.launch.single_run import Callback, PreparedRun, train_alone
 from canonrep_jax.results.loading import Result
 from canonrep_jax.runs import folder, manifest
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.runs.manifest import Manifest
-from canonrep_jax.runs.recorder import Schedule
+from canonrep_jax.runs.recorder import RunRecorder, Schedule
 from canonrep_jax.runs.stopping import Goal
 
 
@@ -62,16 +65,35 @@ def group_of(condition: BooleanCondition) -> tuple[BooleanGroup, dict[str, Any]]
     return BooleanGroup(model), {"model": fingerprint}
 
 
+class PreparedBooleanRun(PreparedRun[BooleanConfig]):
+    @contextmanager
+    def recorder(self, callback: Callback | None) -> Iterator[RunRecorder]:
+        """With a history whose columns mean what those of the next evaluation will."""
+        with super().recorder(callback) as recorder:
+            recorder.history = older_folders.history(recorder.history, self.manifest["settings"])
+            yield recorder
+
+
+def refuse_another_run(condition: BooleanCondition, path: Path, stored: Manifest) -> None:
+    held = older_folders.settings(stored["settings"]) | stored["custom"]
+    given = condition.settings | condition.custom
+    if held["task"] != given["task"]:
+        manifest.refuse_differences(path, held, given, ["task"])
+    identity = identity_of(held)
+    differing = [name for name, value in condition.identity.items() if identity[name] != value]
+    manifest.refuse_differences(path, held, given, differing)
+
+
 def prepare(
     condition: BooleanCondition, path: Path, stored: Manifest | None, group: BooleanGroup, fingerprints: dict[str, Any]
 ) -> PreparedRun[BooleanConfig]:
     hardware.warn_if_gpu_is_unused()
     new = manifest.create(condition.settings, condition.custom, hardware.describe_device(), fingerprints)
     if stored:
-        held = stored["settings"] | stored["custom"]
-        differing = [name for name, value in condition.identity.items() if held.get(name) != value]
-        manifest.refuse_differences(path, held, condition.identity, differing)
-    return PreparedRun(
+        refuse_another_run(condition, path, stored)
+    else:  # a run that has begun may always be carried on
+        condition.refuse_unused()
+    return PreparedBooleanRun(
         config=condition.config,
         path=path,
         stored=stored,
@@ -84,11 +106,14 @@ def prepare(
 def train(parent: Path, verbose: bool, label: str, config: BooleanConfig) -> Result:
     """An experiment's condition, in a folder that begins with the label, and with one line of progress."""
     condition = BooleanCondition.of(config)
-    path = parent / condition.folder_name(label)
+    path = parent / condition.folder_name(parent, label)
     run = prepare(condition, path, folder.inspect(path), *group_of(condition))
     result = train_alone(run, lambda recorder: Progress(recorder, verbose, describe=None))
+    summary = result.summary
+    if summary["steps_done"] > config.steps:  # the findings would be about a longer run than was asked for
+        problem = f"{path} has trained for {summary['steps_done']} steps, not {config.steps}"
+        raise SettingError("out", f"{problem}; choose another folder, or at least that many steps")
     if verbose:
-        summary = result.summary
         losses = " ".join("nan" if x is None else f"{x:.3g}" for x in summary["final"]["test_loss"])
         print(f"{label}: step {summary['steps_done']}, {summary['wall_seconds']:.0f} s, test loss {losses}", flush=True)
     return result

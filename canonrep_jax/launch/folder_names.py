@@ -26,11 +26,15 @@ def _refuse_sharing(names: Iterable[str]) -> None:
         raise SettingError("out", f"two conditions would share the folder {shared[0]}; give each condition its own out")
 
 
-def name_boolean_conditions(conditions: Sequence[BooleanCondition]) -> dict[str, BooleanCondition]:
-    distinct = {each.config: each for each in conditions}.values()
-    names = [_own_name(each.config.out) if each.config.out else each.folder_name() for each in distinct]
+def name_boolean_conditions(conditions: Sequence[BooleanCondition], sweep: Path) -> dict[str, BooleanCondition]:
+    """By folder name, without repeats."""
+    distinct = {}
+    for each in conditions:
+        name = _own_name(each.config.out) if each.config.out else each.folder_name(sweep)
+        distinct[name, each.config.steps, tuple(each.identity.values())] = each
+    names = [name for name, _, _ in distinct]
     _refuse_sharing(names)
-    return dict(zip(names, distinct, strict=True))
+    return dict(zip(names, distinct.values(), strict=True))
 
 
 def name_conditions(conditions: Sequence[Condition], entries: Entries) -> dict[str, Condition]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from canonrep_jax import parsing
+from canonrep_jax.boolean import older_folders
 from canonrep_jax.boolean.condition import BooleanCondition
 from canonrep_jax.boolean.config import BooleanConfig
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
@@ -45,13 +46,19 @@ def within_limit(conditions: Iterable[T]) -> list[T]:
     return listed
 
 
-def refuse_overlapping_seeds(conditions: Iterable[Condition]) -> None:
+def _all_but_the_seed(condition: AnyCondition) -> tuple[Any, ...]:
+    if isinstance(condition, BooleanCondition):
+        return tuple(value for name, value in condition.identity.items() if name != "seed")
+    others = [getattr(condition.config, name) for name in IDENTITY if name != "seed"]
+    return (*others, *condition.custom.items())
+
+
+def refuse_overlapping_seeds(conditions: Iterable[AnyCondition]) -> None:
     """--seed=1,2,3 looks like three seeds, but would train 1 to 5, 2 to 6 and 3 to 7."""
     firsts = defaultdict(set)
     for condition in conditions:
         config = condition.config
-        others = [getattr(config, name) for name in IDENTITY if name != "seed"]
-        firsts[config.num_seeds, (*others, *condition.custom.items())].add(config.seed)
+        firsts[config.num_seeds, _all_but_the_seed(condition)].add(config.seed)
     for (count, _), seeds in firsts.items():
         for a, b in itertools.pairwise(sorted(seeds)):
             if b - a < count:
@@ -68,7 +75,8 @@ def is_finished(config: Config | BooleanConfig, path: Path) -> bool:
     if (path / BATCHES).exists():
         read_npz(path / BATCHES)
     if isinstance(config, BooleanConfig):
-        return done["stop_reason"] in ("solved", "diverged") or done["steps_done"] >= config.steps
+        ended = done["stop_reason"] in ("solved", "diverged") or done["steps_done"] >= config.steps
+        return ended and not older_folders.needs_measuring(done["final"], vars(config))
     stored = with_absent(manifest.read(path)["settings"])
     ended = done["stop_reason"] == "diverged" or (done["stop_reason"] == "grokked" and config.stop_early)
     same_goal = (config.grok_acc, config.stop_loss) == (stored["grok_acc"], stored["stop_loss"])
@@ -141,6 +149,14 @@ def with_peers(conditions: Mapping[str, Condition], most: int = MAX_CONDITIONS) 
     return {name: dataclasses.replace(each, peers=peers[each.compile_key]) for name, each in conditions.items()}
 
 
+def _boolean_plan(conditions: Sequence[BooleanCondition], path: Path, entries: Entries) -> SweepPlan:
+    staged = any(each.config.curriculum for each in conditions)
+    named = name_boolean_conditions([dataclasses.replace(x, beside_a_curriculum=staged) for x in conditions], path)
+    if named.keys() - entries.keys():  # a sweep that has begun may always be carried on
+        refuse_overlapping_seeds(conditions)
+    return SweepPlan(path, named)
+
+
 def make_plan(
     conditions: Sequence[Condition] | Sequence[BooleanCondition],
     out: str | os.PathLike[str],
@@ -152,7 +168,7 @@ def make_plan(
     if any((entry["settings"]["task"] == BOOLEAN) != bool(boolean) for entry in entries.values()):
         raise SettingError("out", f"Boolean runs and others cannot share the sweep {path}; choose another folder")
     if boolean:
-        return SweepPlan(path, name_boolean_conditions(boolean))
+        return _boolean_plan(boolean, path, entries)
     refuse_overlapping_seeds(others := cast(Sequence[Condition], conditions))
     plan = SweepPlan(path, with_peers(name_conditions(others, entries)), Preparer(cluster))
     plan.preparer.refuse_unread_hyper()

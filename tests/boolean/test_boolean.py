@@ -130,6 +130,8 @@ BAD = {
     "--f=parity:100 --radius=50": "--radius: expanding the interpolator takes over the limit",
     "--f=x0 --unseen=x0": "--unseen: expected =",
     "--f=x0 --unseen=x0^2=1": "--unseen: it holds at every point, so the seen set is empty",
+    "--f=x0*x1 --unseen=x0=0": "--unseen: it holds at no point, so nothing is unseen; the variables are 1 or -1",
+    "--f=parity:3 --radius=3": "--radius: 3 leaves nothing unseen, since d is 3",
     "--f=x0 --unseen=parity:11=1": "11 variables, over the limit of 10",
     "--f=x0 --radius=-1": "--radius: -1 is less than 0",
     "--f=x0 --radius=1 --unseen=x0=1": "--radius: cannot go with unseen",
@@ -151,10 +153,9 @@ def test_bad_truth_tables(table):
         analyze(table)
 
 
-def test_the_command_prints_both_forms_and_warns_if_nothing_is_unseen(capsys):
+def test_the_command_prints_both_forms(capsys):
     f1 = EXAMPLES["min_degree"][1]
     assert cli.run("analyze_boolean", [f"--f={f1['f']}", "--unseen=x0*x1*x2=-1", "--json"]) == 0
     assert_matches(json.loads(capsys.readouterr().out), f1)
-    assert cli.run("analyze_boolean", ["--f=-x0*x1", "--unseen=x0=0"]) == 0
-    out, errors = capsys.readouterr()
-    assert "interpolator  -x0*x1\n" in out and "no point is unseen" in errors
+    assert cli.run("analyze_boolean", ["--f=-x0*x1", "--unseen=x0=1"]) == 0
+    assert "interpolator  x1\n" in capsys.readouterr().out

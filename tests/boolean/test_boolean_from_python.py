@@ -55,6 +55,12 @@ def test_a_sweep_over_the_learning_rate(tmp_path, capsys):
         sweep([tiny()], out=tmp_path)
 
 
+def test_a_curriculums_control_may_share_its_settings_in_a_sweep(tmp_path):
+    configs = [changed(curriculum=curriculum, stage_steps=5, steps=10) for curriculum in (None, "targets")]
+    results = sweep(configs, model=Line, out=tmp_path, figures=False)
+    assert results.swept == ("curriculum",) and results.summary.stage.tolist() == [0, 0, 1, 1]
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -65,6 +71,13 @@ def test_a_sweep_over_the_learning_rate(tmp_path, capsys):
         (lambda: changed(eval_points=1000), "eval_points: 1000 is no power of two"),
         (lambda: changed(curriculum="degree", stage_steps=5), "curriculum: degree sorts a training set"),
         (lambda: train(CONFIG, model=nn.Dense(2)), r"model: it must give one number for each point, not \(64, 2\)"),
+        (lambda: changed(curriculum="targets", stage_steps=0), "stage_steps: nothing would end a stage"),
+        (lambda: train(changed(stage_loss=0.1)), "stage_loss: has no effect without a curriculum"),
+        (lambda: sweep([changed(stage_steps=5)]), "stage_steps: has no effect without a curriculum"),
+        (lambda: train(changed(samples=9, curriculum="mixture", stage_steps=5)), "sparse_share: .* 0 of 9 samples"),
+        (lambda: train(changed(unseen="x0=0")), "unseen: it holds at no point"),
+        (lambda: train(changed(radius=3)), "radius: 3 leaves nothing unseen"),
+        (lambda: sweep([changed(seed=seed) for seed in (1, 2)]), "seed: 1 and 2 overlap"),
         (lambda: train(changed(width=3), model=Line), "width: the config's has no effect"),
         (lambda: train(CONFIG, penalty=sum), "penalty: a Boolean run takes only a model"),
         (lambda: sweep([CONFIG, tiny()]), "conditions: "),

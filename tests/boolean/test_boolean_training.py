@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, assert_same_run, tiny
 
 from canonrep_jax import CanonrepError, cli, load, train
-from canonrep_jax.boolean import data, metrics, predictions, risk, step, syntax
+from canonrep_jax.boolean import data, metrics, predictions, risk, step, syntax, trainer
 from canonrep_jax.boolean import polynomial as poly
 from canonrep_jax.boolean.config import BooleanConfig
 from canonrep_jax.boolean.models import MODELS
@@ -39,6 +39,21 @@ def test_a_curriculum_advances_learns_and_resumes_bit_for_bit(tmp_path):
     assert cli.run("report", [str(whole.path)]) == cli.run("compare", [str(whole.path)]) == 1
     with pytest.raises(CanonrepError, match="--task is boolean, not div"):
         train(tiny(out=whole.path))
+
+
+@pytest.mark.parametrize(("lr", "stages"), [(0.1, [0, 0, 1, 2, 3]), (0, [0, 0, 0, 0, 0])])
+def test_without_a_limit_on_its_steps_a_stage_lasts_until_its_loss_is_low(lr, stages, tmp_path):
+    """The recent loss is first looked at after 50 steps, and is under 0.5 by then if anything is learned."""
+    config = small(f="parity:3", width=3, samples=200, curriculum="degree", stage_loss=0.5, lr=lr)
+    result = boolean_run.train(tmp_path, False, "by-loss", dataclasses.replace(config, steps=160, eval_every=40))
+    assert result.metrics.query("seed == 42").stage.tolist() == stages
+
+
+def test_a_ball_without_samples_is_no_stage():
+    config = small(d=100, samples=50, width=1, curriculum="degree", stage_steps=10)
+    run = trainer.run_inputs(config, 0)
+    assert run.course.sizes[0] == 0 < run.course.sizes[1]
+    assert step.init(step.StepDefinition(MODELS["monomials"](1), "sgd", 16, False), run).stage == 1
 
 
 def test_training_never_sees_an_unseen_point(tmp_path):
@@ -155,6 +170,8 @@ def test_every_experiment_takes_a_users_target(experiment, small_boolean_runs, t
     [
         ("", "--experiment: name one of leap,"),
         ("--experiment=gotu --f=x0", "--unseen: is needed too"),
+        ("--experiment=gotu --f=x0 --unseen=", "--unseen: expected a number"),
+        ("--experiment=gotu --f=x0 --unseen=x0=0", "--unseen: it holds at no point"),
         ("--experiment=gotu --f=x5 --unseen=x0=1", "leaves the target its own interpolator"),
         ("--experiment=gotu --d=40", "--d: 40 variables are over this experiment's limit of 16"),
         ("--experiment=gotu --d=10", "--d: 10 is too few for x14"),

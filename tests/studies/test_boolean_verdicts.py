@@ -74,8 +74,23 @@ def test_regimes(lazy, expected):
 
 @pytest.mark.parametrize(("loss", "expected"), [(0.01, "reproduced"), (0.95, "not")])
 def test_curriculum(loss, expected):
-    train = planted_training(lambda config: {"test_loss": loss if config.curriculum else 1.0})
+    train = planted_training(lambda config: {"test_loss": loss if config.curriculum else 1.0, "cube_loss": 0.5})
     assert verdicts(curriculum.experiment(ExperimentSettings(), train).findings) == [expected] * 3
+
+
+@pytest.mark.parametrize(("cube_loss", "cases"), [(0.0, []), (np.nan, [False])], ids=["covered", "diverged"])
+def test_a_curriculum_with_no_point_to_test_on_is_not_judged_but_one_that_diverged_is(cube_loss, cases):
+    table = pd.DataFrame({"seed": 42, "arm": ["plain", "curriculum"], "test_loss": np.nan, "cube_loss": cube_loss})
+    assert curriculum.finding(table, "x0", 100).cases == cases
+
+
+def test_the_errors_add_up_to_the_risk_on_the_whole_cube():
+    def train(label, config):
+        run = planted_training(lambda config: {"test_loss": 9.0, "cube_loss": 2.0})(label, config)
+        return SimpleNamespace(**vars(run), settings={"d": config.d})
+
+    table = errors.experiment(ExperimentSettings(f="x0*x1", num_seeds=1), train).table
+    np.testing.assert_allclose(table.approximation + table.estimation + table.optimization, 2)
 
 
 def test_real_networks_follow_the_mean_field_dynamics(tmp_path, capsys):

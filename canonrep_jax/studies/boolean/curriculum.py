@@ -26,6 +26,21 @@ STAGE_LOSS = 1e-3  # of E[f²]
 LEARNED = 0.1  # the test loss, likewise
 
 
+def finding(table: pd.DataFrame, f: str, steps: int) -> Finding:
+    """Of one curriculum. A seed whose samples leave no point to test on is not counted."""
+    untested = table.seed[table.test_loss.isna() & table.cube_loss.notna()]
+    table = table[~table.seed.isin(untested)]
+    if table.empty:
+        return Finding("The samples leave no point to test on; raise `--d`", [])
+    ends = table.pivot(index="seed", columns="arm", values="test_loss") / energy(f)
+    return Finding(
+        f"After {steps:,} steps the median test loss is {ends.curriculum.median():.2g} of E[f²], against "
+        f"{ends.plain.median():.2g}. It is under {LEARNED} in {of(ends.curriculum < LEARNED)} seeds, against "
+        f"{of(ends.plain < LEARNED)}",
+        (ends.curriculum < ends.plain - LEARNED).tolist(),
+    )
+
+
 def experiment(asked: ExperimentSettings, train: Train) -> Outcome:
     asked.refuse("unseen", "radius")
     figure, axes = panels(2, len(CURRICULA), f"curriculum: an MLP with Adam; {BANDS}")
@@ -37,7 +52,7 @@ def experiment(asked: ExperimentSettings, train: Train) -> Outcome:
         plain = asked.config(STEPS, **settings | NETWORK | chosen)
         stages = {
             "stage_loss": STAGE_LOSS * energy(f),
-            "stage_steps": plain.steps // (DEGREE_STAGES if name == "degree" else 2),
+            "stage_steps": max(plain.steps // (DEGREE_STAGES if name == "degree" else 2), 1),
         }
         staged: Any = dataclasses.replace(plain, curriculum=name, **stages)  # type: ignore[arg-type]
         runs = {"plain": train(f"{name}-plain", plain), "curriculum": train(f"{name}-curriculum", staged)}
@@ -50,16 +65,11 @@ def experiment(asked: ExperimentSettings, train: Train) -> Outcome:
             xlabel="step",
             ylabel="test loss",
         )
-        drawing.coefficients(learned, runs["curriculum"], list(map(key_of, target := syntax.polynomial(f))), target)
+        target = syntax.polynomial(f)
+        drawing.coefficients(learned, runs["curriculum"], list(map(key_of, target)), target, held_out=not plain.online)
         learned.set_title("with the curriculum; the target's are dashed")
 
         tables.append(table := pd.concat(last(run).assign(curriculum=name, arm=arm) for arm, run in runs.items()))
-        ends = table.pivot(index="seed", columns="arm", values="test_loss") / energy(f)
-        findings[f"{TITLES[name]}: better than plain training on {drawing.short(f)}"] = Finding(
-            f"After {plain.steps:,} steps the median test loss is {ends.curriculum.median():.2g} of E[f²], against "
-            f"{ends.plain.median():.2g}. It is under {LEARNED} in {of(ends.curriculum < LEARNED)} seeds, against "
-            f"{of(ends.plain < LEARNED)}",
-            (ends.curriculum < ends.plain - LEARNED).tolist(),
-        )
+        findings[f"{TITLES[name]}: better than plain training on {drawing.short(f)}"] = finding(table, f, plain.steps)
     drawing.finish(axes)
     return Outcome(figure, pd.concat(tables), findings)

@@ -24,17 +24,20 @@ def monomial_label(key: str) -> str:
     return "·".join(f"x{i}" for i in key.split(",")) if key else "1"
 
 
-def coefficients(ax: Axes, result: Result, keys: Sequence[str], predicted: Polynomial | None = None) -> None:
+def coefficients(
+    ax: Axes, result: Result, keys: Sequence[str], predicted: Polynomial | None = None, held_out: bool = False
+) -> None:
     """The learned Fourier coefficients over the steps, each seed's in a thin line."""
     steps, modes = result.spectrum["step"], result.spectrum["mode"].tolist()
+    name = "test_coefficient" if held_out else "coefficient"
     levels = {key_of(S): float(c) for S, c in (predicted or {}).items()}
     for key, colour in zip([key for key in keys if key in modes][: len(COLOURS)], cycle(COLOURS)):
-        values = pd.DataFrame(result.spectrum["coefficient"][:, :, modes.index(key)], steps)
+        values = pd.DataFrame(result.spectrum[name][:, :, modes.index(key)], steps)
         ax.plot(values, color=colour, linewidth=0.5, alpha=0.4)
         ax.plot(values.mean(axis=1), color=colour, label=short(monomial_label(key)))
         if predicted is not None:
             ax.axhline(levels.get(key, 0), color=colour, linestyle="--", linewidth=1)
-    ax.set(xlabel="step", ylabel="Fourier coefficient")
+    ax.set(xlabel="step", ylabel="Fourier coefficient, on held-out points" if held_out else "Fourier coefficient")
 
 
 def seeds_and_median(ax: Axes, table: pd.DataFrame, x: str, y: str, colour: Any, label: str | None) -> None:

@@ -78,11 +78,11 @@ def experiment(asked: ExperimentSettings, train: Train) -> Outcome:
         )
         runs[k, n] = train(f"degree{k}-samples{n}", config)
         for end in last(runs[k, n]).itertuples():
-            errors = risk.decompose(target, k, training_points(config, end.seed), end.test_loss)
+            errors = risk.decompose(target, k, training_points(config, end.seed), end.cube_loss)
             # Least squares on p orthonormal features, with the rest of f as noise, to first order in p / n.
             predicted = errors.approximation * size / n
             rows.append(
-                {"degree": k, "samples": n, "monomials": size, "seed": end.seed, "risk": end.test_loss}
+                {"degree": k, "samples": n, "monomials": size, "seed": end.seed, "risk": end.cube_loss}
                 | errors._asdict()
                 | {"predicted_estimation": predicted}
             )

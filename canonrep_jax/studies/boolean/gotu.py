@@ -78,7 +78,7 @@ def experiment(asked: ExperimentSettings, train: Train) -> Outcome:
     asked.refuse("radius")
     if (asked.f is None) != (asked.unseen is None):
         raise SettingError("unseen" if asked.f else "f", "is needed too: gotu takes a target and its unseen set")
-    examples = {"yours": (asked.f, asked.unseen)} if asked.f and asked.unseen else GOTU_EXAMPLES
+    examples = GOTU_EXAMPLES if asked.f is None or asked.unseen is None else {"yours": (asked.f, asked.unseen)}
     d = max(asked.dimension(f, 15, MAX_WHOLE_CUBE, unseen) for f, unseen in examples.values())
     title = f"gotu: where the minimum-degree interpolator (dashed) differs from the target; {asked.num_seeds} seeds"
     figure, axes = panels(len(examples), len(MODELS), title)
@@ -86,6 +86,7 @@ def experiment(asked: ExperimentSettings, train: Train) -> Outcome:
     tables = []
     for i, (name, (f, unseen)) in enumerate(examples.items()):
         problem = Problem.read(f, unseen, d=d)
+        problem.refuse_nothing_unseen()
         if not difference(problem.interpolator, problem.f):
             raise SettingError("unseen", "it leaves the target its own interpolator, so there is nothing to tell apart")
         for model, ax in zip(MODELS, axes[len(MODELS) * i :], strict=False):

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax.boolean import polynomial as poly
+from canonrep_jax.boolean.analysis import Problem
 from canonrep_jax.boolean.config import MAX_WHOLE_CUBE
 from canonrep_jax.boolean.metrics import by_weight_and_degree
-from canonrep_jax.errors import SettingError
 from canonrep_jax.plots.curves import share_axis
 from canonrep_jax.plots.style import COLOURS, panels
 from canonrep_jax.studies.boolean import drawing
@@ -51,8 +51,7 @@ def experiment(asked: ExperimentSettings, train: Train) -> Outcome:
     f = asked.f or "parity:15"
     d = asked.dimension(f, 1, MAX_WHOLE_CUBE)
     radii = sorted(asked.radius or {d * share // 15 for share in range(6, 11)})
-    if radii[-1] >= d:
-        raise SettingError("radius", f"{radii[-1]} leaves nothing unseen, since d is {d}")
+    Problem.read(f, radius=radii[-1], d=d).refuse_nothing_unseen()
     shared = {"f": f, "d": d, "model": "mlp", "width": asked.one("width", 128), "optimizer": "adam", "lr": 1e-3}
     title = f"length: an MLP on {drawing.short(f)}, d = {d}; the median of {asked.num_seeds} seeds"
     figure, axes = panels(1, 3, f"{title}; the minimum-degree interpolator is dashed")
