@@ -1,5 +1,6 @@
 """A model that only memorizes must not look as if it had learned."""
 
+import dataclasses
 import itertools
 
 import flax.linen as nn
@@ -42,10 +43,11 @@ def test_memorizing_its_samples_reaches_the_goal_and_fails_the_test(tmp_path):
 
 @pytest.mark.figures
 def test_samples_that_cover_the_cube_leave_no_test_and_have_not_diverged(tmp_path, capsys):
-    configs = [BooleanConfig(**MEMORIZING, samples=samples, steps=100) for samples in (1500, 1501)]
+    configs = [BooleanConfig(**MEMORIZING, samples=1500, sparse_share=share, steps=100) for share in (0, 0.1)]
+    configs[1] = dataclasses.replace(configs[1], lr=7)  # two swept settings give a heatmap
     summary = sweep(configs, model=Lookup, out=tmp_path).summary
     assert summary.status.eq("steps").all() and summary.test_loss.isna().all() and summary.test_acc.isna().all()
-    assert summary.seen_loss.max() < 1e-3
+    assert summary.seen_loss.max() < 1e-3 and (tmp_path / "heatmap-test_loss.png").exists()
     train(BooleanConfig(**MEMORIZING, samples=1500, steps=100, out=tmp_path / summary.condition[0]), model=Lookup)
     assert "seed 42: no point to test on" in capsys.readouterr().out
 
