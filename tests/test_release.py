@@ -76,7 +76,7 @@ def assert_carried_on(release, name, copy):
         pd.testing.assert_frame_equal(old_rows, before.metrics, check_exact=True, check_dtype=False)
         for key in before.spectrum.keys() - {"step", "seed", "mode"}:
             np.testing.assert_array_equal(after.spectrum[key][: len(before.spectrum["step"])], before.spectrum[key])
-        last = after.metrics.query("step == 40")["test_loss" if name.startswith("boolean") else "train_loss"]
+        last = after.metrics.query("step == 40")["cube_loss" if name.startswith("boolean") else "train_loss"]
         np.testing.assert_allclose(last, expected.loss, rtol=1e-4)
 
 

@@ -139,7 +139,8 @@ def seed_line(summary: dict[str, Any], i: int) -> str:
     if diverged is not None:
         events.append(f"diverged by step {diverged}")
     elif "solved_step" in summary:
-        events.append(f"test loss {summary['final']['test_loss'][i]:.3g}")
+        loss = summary["final"]["test_loss"][i]
+        events.append("no point to test on" if loss is None else f"test loss {loss:.3g}")
     else:
         events = events or [f"did not grok within {summary['steps_done']} steps"]
         events.append(f"held-out accuracy {summary['final']['val_acc'][i]:.2%}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 
 from canonrep_jax import parsing
+from canonrep_jax.boolean import older_folders
 from canonrep_jax.errors import CanonrepError, DamagedFile
 from canonrep_jax.results import summary as sweep_summary
 from canonrep_jax.results.medians import by_condition
@@ -127,10 +128,14 @@ def load_run(path: str | os.PathLike[str]) -> Result:
         raise CanonrepError(f"{folder} is a sweep; name the run folders in it")
     stored = manifest.read(folder)
     summary, spectrum, metrics = read_tables(folder)
-    settings = stored["settings"]
+    if stored["settings"]["task"] == BOOLEAN:
+        settings = older_folders.settings(stored["settings"])
+        summary, metrics = older_folders.summary(summary, settings), older_folders.metrics(metrics, settings)
+    else:
+        settings = without_replaced(with_absent(stored["settings"]), stored["custom"])
     return Result(
         path=folder,
-        settings=settings if settings["task"] == BOOLEAN else without_replaced(with_absent(settings), stored["custom"]),
+        settings=settings,
         custom=stored["custom"],
         summary=summary,
         metrics=metrics,

@@ -1,5 +1,6 @@
 """A sweep as a table with a row per condition and seed, made from what its folders hold at this moment."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from itertools import chain
 from numbers import Integral
@@ -11,6 +12,7 @@ from typing import Any
 import pandas as pd
 
 from canonrep_jax import parsing
+from canonrep_jax.boolean import older_folders
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
 from canonrep_jax.runs import files, manifest, sweep_folder
 from canonrep_jax.runs.reading import read_json
@@ -71,7 +73,8 @@ def swept(entries: Entries) -> tuple[str, ...]:
     The number of seeds and the schedule count only where nothing else tells two conditions apart.
     """
     given = [
-        _columns(x["settings"] if _is_boolean(x) else DEFAULTS | x["settings"], x["custom"]) for x in entries.values()
+        _columns(older_folders.settings(x["settings"]) if _is_boolean(x) else DEFAULTS | x["settings"], x["custom"])
+        for x in entries.values()
     ]
     given = [row | {"condition": name} for row, name in zip(given, entries, strict=True)]
     changeable = [name for name, declared in (SETTINGS | PIECES).items() if not declared.identity and name != "out"]
@@ -99,7 +102,7 @@ def progress_of(path: Path) -> dict[str, Any]:
 def _settings(entry: Mapping[str, Any], stored: Mapping[str, Any] | None) -> dict[str, Any]:
     """As the run's folder has them, or before it has any as far as they follow from those that were given."""
     if _is_boolean(entry):
-        return dict(stored or entry["settings"])
+        return older_folders.settings(stored or entry["settings"])
     config = Config(**entry["settings"])
     settings = vars(config) | {key: x for key, x in derived_defaults(config).items() if getattr(config, key) is None}
     return without_replaced(settings | (with_absent(stored) if stored else {}), entry["custom"])
@@ -115,11 +118,13 @@ def _rows(path: Path, name: str, entry: Mapping[str, Any]) -> Iterator[dict[str,
     except CanonrepError as damage:
         done, error = {}, error or sweep_folder.describe(damage)
     settings, milestones = _settings(entry, stored), BOOLEAN_MILESTONES if _is_boolean(entry) else MILESTONES
+    if done and _is_boolean(entry):
+        done = older_folders.summary(done, settings)
     shared = {"status": "failed" if error else done.get("stop_reason", "pending"), "steps_done": done.get("steps_done")}
     for i, seed in enumerate(done.get("seeds", range(settings["seed"], settings["seed"] + settings["num_seeds"]))):
         own = {key: done[key][i] if done else None for key in milestones}
         own |= {"found_group": done["found_group"][i] or "none"} if "found_group" in done else {}
-        final = {key: values[i] for key, values in done.get("final", {}).items()}
+        final = {key: math.nan if values[i] is None else values[i] for key, values in done.get("final", {}).items()}
         yield (
             {"condition": name, "seed": seed}
             | shared
