@@ -18,7 +18,7 @@ from canonrep_jax.tasks.task import Task
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dissection:
     task: Task
-    state: str  # diverged, untrained, memorized, learning or generalized
+    state: str  # diverged, untrained, memorized, learning or generalized; with no split, solved or unsolved
     summary: str  # the same in a sentence or two
     active_irreps: tuple[int, ...] = ()
     metrics: dict[str, float] = field(default_factory=dict)
@@ -46,12 +46,14 @@ def attention_table(maps: Float[np.ndarray, "layer head 2 n n"], task: Task) -> 
 
 def _standing(probe: Probe) -> tuple[str, str]:
     metrics, active, goal = probe.analysis.metrics, probe.analysis.active_irreps, probe._config.grok_acc
-    has_split = probe.train_mask.any()
-    accuracy = f"{metrics['train_acc']:.1%} of its training pairs and " if has_split else ""
-    accuracy += f"{metrics['val_acc']:.1%} of {'the held-out' if has_split else 'all'} pairs"
     irreps = f"Its active irreps are {mode_list(probe.irreps, active)}." if active else "It has no active irreps."
+    if not probe._knows_split:
+        state = "solved" if metrics["population_acc"] >= goal else "unsolved"
+        caveat = "With no training mask every figure is over all pairs, so any of this may be only memorized."
+        return state, f"The model answers {metrics['population_acc']:.1%} of all pairs. {irreps} {caveat}"
+    accuracy = f"{metrics['train_acc']:.1%} of its training pairs and {metrics['val_acc']:.1%} of the held-out pairs"
     if metrics["val_acc"] >= goal:
-        state, words = "generalized", "has generalized" if has_split else "solves the task"
+        state, words = "generalized", "has generalized"
     elif active:
         state, words = "learning", "has not fully generalized"
     elif metrics["train_acc"] >= 0.5:
@@ -59,6 +61,12 @@ def _standing(probe: Probe) -> tuple[str, str]:
     else:
         state, words = "untrained", "is untrained or has learned nothing yet, so there is no circuit to see"
     return state, f"The model {words}: it answers {accuracy}. {irreps}"
+
+
+def _joined(curves: pd.DataFrame | None, progress: pd.DataFrame) -> pd.DataFrame:
+    """A row per step. What the run has measured comes first, and the snapshots fill its gaps."""
+    as_a_run_names_it = progress.rename(columns={name: f"learned_{name}" for name in history.OF_KEY_IRREPS})
+    return pd.concat([curves, as_a_run_names_it]).groupby("step", as_index=False).first()
 
 
 def dissect(snapshot: Snapshot, earlier: Iterable[Snapshot] = (), curves: pd.DataFrame | None = None) -> Dissection:
@@ -77,8 +85,8 @@ def dissect(snapshot: Snapshot, earlier: Iterable[Snapshot] = (), curves: pd.Dat
     if rows:
         tables["spectra_by_step"] = pd.concat([*spectra, tables["spectra"].assign(step=probe.step)], ignore_index=True)
         tables["progress"] = pd.DataFrame([*rows, history.progress_row(probe, active)])
-        curves = pd.concat([curves, tables["progress"]]).drop_duplicates("step").sort_values("step", ignore_index=True)
-        if probe.train_mask.any():
+        curves = _joined(curves, tables["progress"])
+        if probe._knows_split:
             tables["phases"] = history.phases(curves, probe.task.n, probe._config.grok_acc)
     state, summary = _standing(probe)
     return Dissection(
@@ -86,7 +94,7 @@ def dissect(snapshot: Snapshot, earlier: Iterable[Snapshot] = (), curves: pd.Dat
         state=state,
         summary=summary,
         active_irreps=active,
-        metrics=probe.analysis.metrics,
+        metrics=probe.analysis._reported,
         tables={name: table for name, table in tables.items() if len(table)},
         attention=maps if maps.size else None,
         curves=curves,

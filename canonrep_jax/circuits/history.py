@@ -12,20 +12,25 @@ from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.settings.config import Config, named_setting
 
-MEASURES = ["train_acc", "val_acc", "train_loss", "val_loss", "restricted_loss", "excluded_loss"]
+FIT = ["train_acc", "val_acc", "train_loss", "val_loss"]
+OF_KEY_IRREPS = ["restricted_loss", "val_restricted_loss", "excluded_loss"]
+WITH_NO_SPLIT = ["population_acc", "population_loss", "restricted_loss"]
 PHASES = ("memorizing", "forming the circuit", "cleaning up")
 
 
 def progress_row(probe: Probe, key_irreps: tuple[int, ...]) -> dict[str, float]:
     metrics = {} if probe.diverged else probe.measured(key_irreps).metrics
-    kept = MEASURES if key_irreps else MEASURES[:-2]
-    return {"step": probe.step} | {name: metrics.get(name, np.nan) if name in kept else np.nan for name in MEASURES}
+    if not key_irreps:
+        metrics = metrics | dict.fromkeys(OF_KEY_IRREPS, np.nan)
+    columns = FIT + OF_KEY_IRREPS if probe._knows_split else WITH_NO_SPLIT
+    return {"step": probe.step} | {name: metrics.get(name, np.nan) for name in columns}
 
 
 def progress(snapshots: Iterable[Snapshot]) -> pd.DataFrame:
-    """A row per snapshot. The restricted and the excluded loss are for the irreps that are active in the latest.
+    """A row per snapshot. The restricted and the excluded losses are for the irreps that are active in the latest.
 
-    So they show that circuit growing before the held-out loss does. They are NaN if the latest has no active irreps.
+    So `val_restricted_loss` shows that circuit growing before the held-out loss does. They are NaN if the latest has no
+    active irreps. Snapshots with no training mask give only what is measured over all pairs.
     """
     require_type("snapshots", snapshots, Iterable, "a list of Snapshots")
     listed = list(snapshots)
@@ -36,15 +41,26 @@ def progress(snapshots: Iterable[Snapshot]) -> pd.DataFrame:
     return pd.DataFrame([progress_row(Probe.of(each), key_irreps) for each in (*listed[:-1], last)])
 
 
+def _has_a_circuit(curves: pd.DataFrame, chance: float) -> pd.Series:
+    """By step. A run's `metrics` have the loss of its active irreps as the `learned_` twin."""
+    generalizing = curves.val_loss < chance
+    for name in ("learned_val_restricted_loss", "val_restricted_loss"):
+        if name in curves:
+            return generalizing | (curves[name] < chance)
+    return pd.Series(generalizing.any(), curves.index)
+
+
 def phases(curves: pd.DataFrame, num_classes: int, grok_acc: float = Config.grok_acc) -> pd.DataFrame:
     """A row per phase that has begun, with the steps at which it `begins` and `ends`, if it has ended.
 
-    Memorizing ends when the training accuracy reaches `grok_acc`. The circuit then forms until the held-out loss is
-    under that of a uniform guess, and is cleaned up until the held-out accuracy reaches `grok_acc`. A model that
-    generalizes as it fits has phases of no length.
+    Memorizing ends when the training accuracy has reached `grok_acc`, and the held-out restricted loss of the active
+    irreps is under the loss of a uniform guess. The circuit then forms until the whole held-out loss is under that too,
+    and is cleaned up until the held-out accuracy reaches `grok_acc`. A model that generalizes as it fits has phases of
+    no length, and one that only memorizes stays in the first.
 
     Args:
-        curves: One seed's rows of a run's `metrics`, or what `progress` returns.
+        curves: One seed's rows of a run's `metrics`, or what `progress` returns. If they have no held-out restricted
+            loss, memorizing ends with the fit, provided that the held-out loss ever falls under a guess's.
         num_classes: The task's n.
         grok_acc: The accuracy that counts as memorized, and as generalized.
 
@@ -59,7 +75,8 @@ def phases(curves: pd.DataFrame, num_classes: int, grok_acc: float = Config.grok
         math.log(parsing.named("num_classes", parsing.integer(2), num_classes)),
         named_setting("grok_acc", grok_acc),
     )
-    ends = (curves.train_acc >= grok_acc, curves.val_loss < chance, curves.val_acc >= grok_acc)
+    forming = (curves.train_acc >= grok_acc) & _has_a_circuit(curves, chance)
+    ends = (forming, curves.val_loss < chance, curves.val_acc >= grok_acc)
     rows, begins = [], curves.step.min()
     for phase, over in zip(PHASES, ends, strict=True):
         rows.append((phase, begins, begins := curves.step[over & (curves.step >= begins)].min()))

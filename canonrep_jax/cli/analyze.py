@@ -4,7 +4,6 @@ Measure the logits of a model that was trained elsewhere: which modes it has lea
 from V*. A file holds all pairs in natural order, as (p², classes) or (p, p, classes). Several make a time series.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,9 +40,12 @@ RELATIVE = (
     "deviation_loss",
     "deviation_energy",
     "restricted_loss",
+    "val_restricted_loss",
     "excluded_loss",
 )
-OTHERS = ("train_acc", "val_acc", "train_loss", "val_loss", "canonical_energy", "canonical_loss")
+BY_PART = ("train_acc", "val_acc", "train_loss", "val_loss", "canonical_energy", "canonical_loss")
+OVER_ALL_PAIRS = ("population_acc", "population_loss")
+NO_MASK = "With no --train_mask every figure is over all pairs, so any of this may be only memorized."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +69,7 @@ class AnalyzeConfig:
     position: int | None = setting(
         None, parsing.integer(-(2**31)), "where the model answers, such as -1, in logits [pairs, position, vocabulary]"
     )
+    check_layout: bool = setting(True, parsing.boolean, "refuse logits that seem to be laid out in another way")
     key: str | None = setting(None, str, "the name of the logits in a file of several arrays (auto: logits)")
     modes: Sequence[Any] | None = like_setting("modes")
     delta: float = setting(0.02, parsing.positive, "δ, the target loss, which chooses V*")
@@ -80,22 +83,16 @@ class AnalyzeConfig:
 
 
 def analyze(config: AnalyzeConfig, subspace: Subspace, paths: dict[int, Path]) -> dict[int, "Analysis"]:
-    mask = config.train_mask
+    layout = {name: getattr(config, name) for name in ("first_column", "position", "check_layout")}
     analyses = {}
     for step, path in tqdm(paths.items(), unit="file", leave=False, disable=None):
         logits = read_array("logits", path, [config.key or "logits"], only_these=bool(config.key))
         try:
-            analyses[step] = subspace.analyze(logits, mask, first_column=config.first_column, position=config.position)
+            analyses[step] = subspace.analyze(logits, config.train_mask, **layout)
         except SettingError as error:
             name, problem = error.args
-            raise SettingError(
-                name,
-                f"{config.train_mask if name == 'train_mask' else path}: {problem}".replace("position=", "--position="),
-            ) from None
-    if mask is None:
-        warnings.warn(
-            "with no --train_mask all pairs count as held out, so what is memorized looks learned", stacklevel=1
-        )
+            as_flags = problem.replace("position=", "--position=").replace("check_layout=False", "--nocheck_layout")
+            raise SettingError(name, f"{config.train_mask if name == 'train_mask' else path}: {as_flags}") from None
     return analyses
 
 
@@ -110,14 +107,17 @@ def describe(analysis: "Analysis", subspace: Subspace, name: str) -> str:
     shared = str(len(set(own) & set(modes)))
     if irreps.cyclic:
         shared += f", and at most {best_overlap(irreps.n, modes, own)} under any k → uk"
+    heading, others = ("Learned subspace", BY_PART) if analysis.knows_split else ("Active subspace", OVER_ALL_PAIRS)
+    relative = [x for x in RELATIVE if x in analysis._reported]
     lines = [
-        f"Learned subspace: {len(own)} active irreps" + (f", with their amplitudes: {amplitudes}" if own else ""),
+        f"{heading}: {len(own)} active irreps" + (f", with their amplitudes: {amplitudes}" if own else ""),
         f"{name}: modes {mode_list(irreps, modes)}. The model has {shared}.",
         *([f"Left out: {'; '.join(analysis.left_out)}."] if analysis.left_out else []),
+        *([] if analysis.knows_split else [NO_MASK]),
         "",
-        markdown.table(["", "Learned subspace", name], [[x, number(f"learned_{x}"), number(x)] for x in RELATIVE]),
+        markdown.table(["", heading, name], [[x, number(f"learned_{x}"), number(x)] for x in relative]),
         "",
-        markdown.table(OTHERS, [list(map(number, OTHERS))]),
+        markdown.table(others, [list(map(number, others))]),
     ]
     return "\n".join(lines)
 
@@ -126,9 +126,9 @@ def write(config: AnalyzeConfig, subspace: Subspace, analyses: dict[int, "Analys
     from canonrep_jax.plots import analysis as plots
     from canonrep_jax.plots.style import rendered
 
-    table = pd.DataFrame([{"step": step} | each.metrics for step, each in analyses.items()])
+    table = pd.DataFrame([{"step": step} | each._reported for step, each in analyses.items()])
     title, series = spec.title(config.task, config.p, config.table, config.group), f"analysis-series.{config.format}"
-    note = "" if config.train_mask else "; all pairs count as held out"
+    note = "" if config.train_mask else "; over all pairs, memorized or not"
     modes = plots.analysis_spectrum(analyses[max(analyses)], subspace, f"{title}, {last.name}{note}")
     contents = {"analysis.csv": as_csv(table), f"analysis-modes.{config.format}": rendered(modes, config.format)}
     if len(analyses) > 1:
@@ -154,7 +154,7 @@ def main(args: Sequence[str]) -> int:
     if config.json:
         rows = [
             {"file": str(paths[step]), "step": step, "active_irreps": each.active_irreps, "left_out": each.left_out}
-            | each.metrics
+            | each._reported
             for step, each in analyses.items()
         ]
         print(as_json({"modes": subspace.modes, "files": rows}).decode(), end="")

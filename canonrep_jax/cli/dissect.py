@@ -6,7 +6,6 @@ HTML page with the figures, and their numbers as CSV.
 """
 
 import dataclasses
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -107,10 +106,6 @@ def of_weights(paths: Sequence[Path], config: DissectConfig) -> Subject:
     steps = by_step(paths)
     *earlier, last = (partial(read, *each) for each in steps.items())
     snapshot, source = last(), f"The weights in {steps[max(steps)]}, with the activation {config.activation}."
-    if config.train_mask is None:
-        warnings.warn(
-            "with no --train_mask all pairs count as held out, so what is memorized looks learned", stacklevel=1
-        )
     return Subject(snapshot, earlier, None, snapshot._config.spec.title, source, Path("runs", "dissection"))
 
 

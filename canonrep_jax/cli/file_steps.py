@@ -2,13 +2,13 @@
 
 import glob
 import re
-import warnings
 from collections.abc import Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 from canonrep_jax import parsing
+from canonrep_jax.errors import UsageError
 
 TAIL = r"(?:\.\d+)?(?:e\+?\d\d?(?!\d)|[km](?![a-z]))?"
 PLAIN = re.compile(rf"\d+{TAIL}", re.I)
@@ -53,14 +53,13 @@ def _steps(names: Sequence[str], number: re.Pattern[str]) -> list[int] | None:
 
 
 def by_step(paths: Sequence[Path]) -> dict[int, Path]:
+    """In the order of their steps. A single file whose name has none is at step 0."""
     names = [str(path.with_suffix("")) for path in paths]
     thousands = any(re.search(r"\d[_,]0\d\d(?!\d)|(step|epoch|iter)\D{0,3}\d+[_,]\d{3}(?!\d)", x, re.I) for x in names)
     for number in (GROUPED, PLAIN) if thousands else (PLAIN, GROUPED):
         if steps := _steps(names, number):
             return dict(sorted(zip(steps, paths, strict=True)))
-    if list(paths) == sorted(paths, key=str):  # as a pattern lists them, with 1000 before 200
-        number = GROUPED if thousands else PLAIN
-        paths = sorted(paths, key=lambda path: number.sub(lambda found: f"{_value(found[0]):0130.6f}", str(path)))
     if paths[1:]:
-        warnings.warn(f"the names give no steps, so the files count from 0: {', '.join(map(str, paths))}", stacklevel=1)
+        remedy = "name them alike but for the step, as in step_100 and step_200, or give one at a time"
+        raise UsageError(f"these files' names do not give each a step: {', '.join(map(str, paths))}; {remedy}")
     return dict(enumerate(paths))

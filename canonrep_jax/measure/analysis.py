@@ -10,6 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from canonrep_jax.measure.evaluation import Target, evaluate, first_sums, second_sums
+from canonrep_jax.measure.metrics import METRICS
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -18,6 +19,13 @@ class Analysis:
     left_out: tuple[str, ...]  # words for the pairs and columns that are not the task's
     metrics: dict[str, float] = field(repr=False)  # under the names of metrics.csv; NaN where undefined
     spectrum: pd.DataFrame = field(repr=False)  # by mode: amplitude, active and logit_energy
+    knows_split: bool = True  # if not, the amplitudes and the active irreps are over all pairs, memorized or not
+
+    @property
+    def _reported(self) -> dict[str, float]:
+        """The metrics for a file or a page. With no split, those that need one are not even named."""
+        needs_split = {name: METRICS[name.removeprefix("learned_")].needs_split for name in self.metrics}
+        return {name: x for name, x in self.metrics.items() if self.knows_split or not needs_split[name]}
 
 
 def analyze(target: Target, logits: Float[np.ndarray, "n n n"], left_out: list[str]) -> Analysis:
@@ -44,4 +52,5 @@ def analyze(target: Target, logits: Float[np.ndarray, "n n n"], left_out: list[s
         left_out=tuple(left_out),
         metrics={name: float(value) for name, value in row.items() if name not in spectra},
         spectrum=spectrum,
+        knows_split=target.knows_split,
     )

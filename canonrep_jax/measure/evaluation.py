@@ -20,6 +20,7 @@ from canonrep_jax.measure.deviation import Labels, centre, exact_loss
 from canonrep_jax.measure.metrics import Measurements, all_metrics
 from canonrep_jax.measure.sums import (
     TRAIN,
+    VAL,
     Features,
     Parts,
     SplitSums,
@@ -27,7 +28,7 @@ from canonrep_jax.measure.sums import (
     column_energy,
     logits_of,
     spectra,
-    sum_by_label,
+    sum_by_part_and_label,
     tally,
 )
 from canonrep_jax.tasks.groups.irreps import Irreps
@@ -44,16 +45,19 @@ class Target(NamedTuple):
     irreps: Irreps
     subspace: Bool[np.ndarray, " n"]
     delta: float
-    label_counts: Int[np.ndarray, " n"]  # how many pairs have each
+    label_counts: Int[np.ndarray, "2 n"]  # how many pairs of each part of the split have each label
     split: Split
     order: Int[np.ndarray, " pairs"]  # in which the chunks hold the pairs
+    knows_split: bool  # if not, all pairs are added up in the second part, and no metric of one part is reported
 
     @classmethod
     def of(
-        cls, task: Task, modes: Sequence[int], delta: float, split: Split, order: Int[np.ndarray, " pairs"]
+        cls, task: Task, modes: Sequence[int], delta: float, split: Split | None, order: Int[np.ndarray, " pairs"]
     ) -> "Target":
-        counts = np.bincount(split.labels[split.train_mask | split.held_out], minlength=task.n)
-        return cls(task.irreps, task.irreps.mask(modes), delta, counts, split, order)
+        """The split is None where it is not known what the model was trained on."""
+        parts = split or Split(task.labels, task.labels, np.zeros(task.labels.shape, bool))
+        counts = [np.bincount(parts.labels[part], minlength=task.n) for part in (parts.train_mask, parts.held_out)]
+        return cls(task.irreps, task.irreps.mask(modes), delta, np.stack(counts), parts, order, split is not None)
 
     def by_pair(self, in_order: np.ndarray) -> Int[np.ndarray, "n n"]:
         table = np.full(self.split.labels.shape, -1)
@@ -67,10 +71,13 @@ class Target(NamedTuple):
 
     @property
     def label_shares(self) -> Float[np.ndarray, " n"]:
-        return self.label_counts / self.label_counts.sum()
+        return self.label_counts.sum(axis=0) / self.label_counts.sum()
 
     def means(self, sums_by_label: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
-        return sums_by_label / np.maximum(self.label_counts, 1)[:, None]
+        return sums_by_label / np.maximum(self.label_counts.sum(axis=0), 1)[:, None]
+
+    def held_out_means(self, sums_by_label: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+        return sums_by_label / np.maximum(self.label_counts[VAL], 1)[:, None]
 
 
 class ModelSums(NamedTuple):
@@ -78,7 +85,7 @@ class ModelSums(NamedTuple):
 
     feature_sums: Any  # [n, d] by label, or None
     custom_sums: Any  # by name, [2] for the two parts of the split
-    custom_scalars: Any  # this and the next two: the value times the chunk's share of all pairs
+    custom_scalars: Any  # this and the next two are the same for every chunk, and come times its share of all pairs
     readout: Any
     weight_norm: Any
 
@@ -104,7 +111,7 @@ class FirstSums(NamedTuple):
     """Each field is to be added up over the chunks, except that the predictions are joined."""
 
     split: SplitSums
-    by_label: Any  # [n, d]: of the features
+    by_label: Any  # [2, n, d]: of the features, for each part of the split
     predictions: Any  # [batch]
     model: ModelSums | None = None
 
@@ -117,7 +124,7 @@ class SecondSums(NamedTuple):
 def first_sums(features: Features, labels: Labels, parts: Parts, basis: Any, maps: Maps) -> FirstSums:
     logits, centred = logits_of(features, maps.readout), maps.centred(features)
     split = tally(logits, centred @ maps.projection, centred @ maps.coefficients, labels, parts, basis)
-    return FirstSums(split, sum_by_label(features, labels, parts, len(basis)), logits.argmax(axis=-1))
+    return FirstSums(split, sum_by_part_and_label(features, labels, parts, len(basis)), logits.argmax(axis=-1))
 
 
 def second_sums(features: Features, labels: Labels, parts: Parts, maps: Maps, terms: Any) -> SecondSums:
@@ -175,18 +182,19 @@ def evaluate(
     first = by_model(_joined(first_pass(maps(target.subspace for target in targets))))
     mean_logits, active, terms = [], [], []
     for target, readout, sums in zip(targets, readouts, first, strict=True):
-        mean_logits.append(logits_of(target.means(sums.by_label), readout))
+        mean_logits.append(logits_of(target.means(sums.by_label.sum(axis=0)), readout))
         active.append(active_irreps(sums.split, target.irreps)[target.irreps.column_mode])
         fit = partial(restricted.key_terms, mean_logits[-1], target.label_shares, target.irreps)
         terms.append([fit(target.subspace), fit(active[-1])])
     second = by_model(
         _total(second_pass(maps(active)._replace(coefficients=None), np.array(terms), not np.any(active)))
     )
-    return list(map(_row, targets, active, mean_logits, first, second))
+    return list(map(_row, targets, readouts, active, mean_logits, first, second))
 
 
 def _row(
     target: Target,
+    readout: Readout,
     active: Bool[np.ndarray, " n"],
     mean_logits: Float[np.ndarray, "n n"],
     first: FirstSums,
@@ -194,7 +202,12 @@ def _row(
 ) -> dict[str, Any]:
     irreps, model = target.irreps, first.model
     weights = {"readout": model.readout, "weight_norm": model.weight_norm} if model else {}
-    by_label: dict[str, Any] = {"mean_logits": mean_logits, "label_shares": target.label_shares}
+    by_label: dict[str, Any] = {
+        "mean_logits": mean_logits,
+        "label_shares": target.label_shares,
+        "held_out_logits": logits_of(target.held_out_means(first.by_label[VAL]), readout),
+        "held_out_counts": target.label_counts[VAL],
+    }
     by_pair: dict[str, Any] = {"split": target.split, "predictions": target.by_pair(first.predictions)}
     measured = partial(Measurements, irreps=irreps, delta=target.delta, **by_label, **by_pair, **weights)
     excluded = second.excluded_loss / first.split.pairs[TRAIN] if first.split.pairs[TRAIN] else [np.nan] * 2
@@ -202,7 +215,7 @@ def _row(
     in_active = first.split._replace(projected_loss=second.projected_loss, deviation_loss=deviation_loss)
     given = measured(subspace=target.subspace, sums=first.split, excluded_loss=excluded[0])
     learned = measured(subspace=active, sums=in_active, excluded_loss=excluded[1])
-    row: dict[str, Any] = all_metrics(given, learned, bool(model)) | spectra(first.split, irreps)
+    row: dict[str, Any] = all_metrics(given, learned, bool(model), target.knows_split) | spectra(first.split, irreps)
     if not model:
         return row
 

@@ -50,18 +50,14 @@ class LogitLayout:
         """That of the table which these leading axes cover, if they cover one."""
         return next((size for size in self.tables if tuple(shape) in (size, (size[0] * size[1],))), None)
 
-    def operands(self, name: str, shape: tuple[int, ...], array: np.ndarray, hint: str = "") -> np.ndarray:
-        """`shape` is the array's leading axes, over the pairs. Returns the array as [a, b, ...], zero included."""
-        if size := self.table_size(shape):
-            return array.reshape(*size, *array.shape[len(shape) :])
-        rest = ", classes" * (array.ndim > len(shape))
-        accepted = " or ".join(f"({a * b}{rest}) or ({a}, {b}{rest})" for a, b in self.tables)
-        raise SettingError(name, f"the shape {array.shape} does not cover every pair; expected {accepted}{hint}")
-
     def by_pair(self, logits: np.ndarray) -> Float[np.ndarray, "a b width"]:
+        """With zero included, if they have it."""
+        if size := self.table_size(logits.shape[:-1]):
+            return logits.reshape(*size, logits.shape[-1])
+        accepted = " or ".join(f"({a * b}, classes) or ({a}, {b}, classes)" for a, b in self.tables)
         hint = "; the classes seem to be on the first axis" if self.table_size(logits.shape[1:]) else ""
         hint = f"; {POSITION_HINT}" if logits.ndim > 2 and self.table_size(logits.shape[:-2]) else hint
-        return self.operands("logits", logits.shape[:-1], logits, hint)
+        raise SettingError("logits", f"the shape {logits.shape} does not cover every pair; expected {accepted}{hint}")
 
     def trimmed(
         self, table: Float[np.ndarray, "a b width"], kept: slice
@@ -99,8 +95,7 @@ class Units:
             return logits, first_column
         return logits[..., self.residues + start], None
 
-    def pairs(self, array: np.ndarray, trailing: int = 0) -> np.ndarray:
-        leading, rest = array.shape[: array.ndim - trailing], array.shape[array.ndim - trailing :]
-        if not self.are_scattered or leading not in ((self.p, self.p), (self.p**2,)):
-            return array
-        return array.reshape(self.p, self.p, *rest)[np.ix_(self.residues, self.residues)]
+    def pairs(self, logits: np.ndarray) -> np.ndarray:
+        if not self.are_scattered or logits.shape[:-1] not in ((self.p, self.p), (self.p**2,)):
+            return logits
+        return logits.reshape(self.p, self.p, -1)[np.ix_(self.residues, self.residues)]

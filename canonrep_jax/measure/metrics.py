@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.measure import restricted
 from canonrep_jax.measure.sums import TRAIN, VAL, SplitSums, active_irreps, amplitudes, column_energy
+from canonrep_jax.tasks.formulas.values import LEFT_OUT
 from canonrep_jax.tasks.groups.irreps import Irreps
 from canonrep_jax.tasks.splits import Split
 from canonrep_jax.theory import margins
@@ -24,6 +25,8 @@ class Measurements:
     sums: SplitSums  # for that subspace
     mean_logits: Float[np.ndarray, "n n"]  # by label
     label_shares: Float[np.ndarray, " n"]  # of all pairs
+    held_out_logits: Float[np.ndarray, "n n"]  # their mean by label
+    held_out_counts: Int[np.ndarray, " n"]  # by label
     split: Split
     predictions: Int[np.ndarray, "n n"]
     excluded_loss: float
@@ -37,6 +40,7 @@ class Metric(NamedTuple):
     relative: bool  # to the subspace, so that it gets a twin with the prefix `learned_`
     needs_weights: bool  # so that logits alone do not give it
     needs_group: bool  # on the classes; it is NaN for a table that has none
+    needs_split: bool  # it is NaN where nobody has said which pairs the model was trained on
 
 
 METRICS: dict[str, Metric] = {}
@@ -44,26 +48,30 @@ Formula = Callable[[Measurements], float]
 
 
 def metric(
-    topic: str, relative: bool = False, needs_weights: bool = False, needs_group: bool = False
+    topic: str, relative: bool = False, needs_weights: bool = False, needs_group: bool = False, needs_split: bool = True
 ) -> Callable[[Formula], Formula]:
     def declare(compute: Formula) -> Formula:
-        METRICS[compute.__name__] = Metric(compute, topic, relative, needs_weights, needs_group or relative)
+        needs = (needs_weights, needs_group or relative, needs_split)
+        METRICS[compute.__name__] = Metric(compute, topic, relative, *needs)
         return compute
 
     return declare
 
 
-def all_metrics(given: Measurements, learned: Measurements, weights: bool) -> dict[str, float]:
+def all_metrics(given: Measurements, learned: Measurements, weights: bool, knows_split: bool) -> dict[str, float]:
     """By column. Each topic's twins follow it, and are NaN where the model has no active irreps."""
     row: dict[str, float] = {}
-    has_group = len(given.irreps.dims) > 1
+    has_group, has_active = len(given.irreps.dims) > 1, learned.subspace.any()
+
+    def value(each: Metric, m: Measurements) -> float:
+        defined = (has_group or not each.needs_group) and (knows_split or not each.needs_split)
+        return each.compute(m) if defined else np.nan
+
     for topic in dict.fromkeys(each.topic for each in METRICS.values()):
         chosen = {name: x for name, x in METRICS.items() if x.topic == topic and (weights or not x.needs_weights)}
-        row |= {name: x.compute(given) if has_group or not x.needs_group else np.nan for name, x in chosen.items()}
+        row |= {name: value(x, given) for name, x in chosen.items()}
         twins = {name: x for name, x in chosen.items() if x.relative}
-        row |= {
-            f"learned_{name}": x.compute(learned) if learned.subspace.any() else np.nan for name, x in twins.items()
-        }
+        row |= {f"learned_{name}": value(x, learned) if has_active else np.nan for name, x in twins.items()}
     return row
 
 
@@ -99,10 +107,16 @@ def val_acc(m: Measurements) -> float:
     return m.sums.correct[VAL] / m.sums.pairs[VAL]
 
 
-@metric(FIT)
+@metric(FIT, needs_split=False)
 def population_loss(m: Measurements) -> float:
     """The cross-entropy over all pairs. It equals `projected_loss` + `deviation_loss`."""
     return m.sums.loss.sum() / m.sums.pairs.sum()
+
+
+@metric(FIT, needs_split=False)
+def population_acc(m: Measurements) -> float:
+    """The accuracy over all pairs, the training pairs included."""
+    return m.sums.correct.sum() / m.sums.pairs.sum()
 
 
 @metric(FIT, needs_group=True)
@@ -119,25 +133,25 @@ def canonical_energy(m: Measurements) -> float:
     return _share(explained, m.sums.energy[VAL].sum() / m.sums.pairs[VAL])
 
 
-@metric(FIT, needs_group=True)
+@metric(FIT, needs_group=True, needs_split=False)
 def num_active(m: Measurements) -> float:
     """The number of active irreps."""
     return float(active_irreps(m.sums, m.irreps).sum())
 
 
-@metric(DEVIATION, relative=True)
+@metric(DEVIATION, relative=True, needs_split=False)
 def projected_loss(m: Measurements) -> float:
     """The cross-entropy of z* over all pairs."""
     return m.sums.projected_loss.sum() / m.sums.pairs.sum()
 
 
-@metric(DEVIATION, relative=True)
+@metric(DEVIATION, relative=True, needs_split=False)
 def projected_sufficient(m: Measurements) -> float:
     """1 if `projected_loss` is at most δ, which Theorem 1 assumes."""
     return float(projected_loss(m) <= m.delta)
 
 
-@metric(DEVIATION, relative=True)
+@metric(DEVIATION, relative=True, needs_split=False)
 def deviation_loss(m: Measurements) -> float:
     """Proposition 2's d_L(H), the loss that H adds to that of z*, averaged over all pairs. It can be negative."""
     return m.sums.deviation_loss.sum() / m.sums.pairs.sum()
@@ -149,39 +163,48 @@ def deviation_loss_train(m: Measurements) -> float:
     return _share(m.sums.deviation_loss[TRAIN], m.sums.pairs[TRAIN])
 
 
-@metric(DEVIATION, relative=True)
+@metric(DEVIATION, relative=True, needs_split=False)
 def deviation_energy(m: Measurements) -> float:
     """The mean of ‖H‖² over all pairs, which is what the penalty charges for."""
     return m.sums.energy.sum(axis=0)[~m.subspace].sum() / m.sums.pairs.sum()
 
 
-@metric(DEVIATION, relative=True)
+@metric(DEVIATION, relative=True, needs_split=False)
 def energy_in_subspace(m: Measurements) -> float:
     """The share of the logits' energy that lies in the subspace: Σ‖z*‖² / Σ‖z‖²."""
     energy = m.sums.energy.sum(axis=0)
     return _share(energy[m.subspace].sum(), energy.sum())
 
 
-@metric(DEVIATION, relative=True, needs_weights=True)
+@metric(DEVIATION, relative=True, needs_weights=True, needs_split=False)
 def readout_deviation(m: Measurements) -> float:
     """Section 3.4's ‖W⊥‖²: the squared norm of the centred readout outside the subspace."""
     return np.nan if m.readout is None else float(column_energy(m.readout, m.irreps)[~m.subspace].sum())
 
 
-@metric(PROGRESS, relative=True)
+@metric(PROGRESS, relative=True, needs_split=False)
 def restricted_loss(m: Measurements) -> float:
-    """The cross-entropy over all pairs when only the key terms and the constant one are kept."""
+    """The cross-entropy over all pairs when only the key terms and the constant one are kept, as Nanda et al. define
+    it. It includes the training pairs, so memorizing lowers it too."""
     terms = restricted.key_terms(m.mean_logits, m.label_shares, m.irreps, m.subspace)
     return restricted.restricted_loss(m.mean_logits, m.label_shares, terms)
 
 
 @metric(PROGRESS, relative=True)
+def val_restricted_loss(m: Measurements) -> float:
+    """The same, fitted and measured on the held-out pairs alone. While a model only memorizes, it stays near or above
+    ln n, the loss of a uniform guess."""
+    return restricted.held_out_restricted_loss(m.held_out_logits, m.held_out_counts, m.irreps, m.subspace)
+
+
+@metric(PROGRESS, relative=True)
 def excluded_loss(m: Measurements) -> float:
-    """The cross-entropy over the training pairs when the key terms are removed."""
+    """The cross-entropy over the training pairs when the key terms are removed. It rises as the model relies on them,
+    also if that is only to memorize."""
     return m.excluded_loss
 
 
-@metric(WEIGHTS, needs_weights=True)
+@metric(WEIGHTS, needs_weights=True, needs_split=False)
 def weight_norm(m: Measurements) -> float:
     """The Euclidean norm of all parameters."""
     return m.weight_norm
@@ -191,16 +214,21 @@ def _accuracy(m: Measurements, labels: Int[np.ndarray, "n n"], pairs: Bool[np.nd
     return _share(int((m.predictions == labels)[pairs].sum()), int(pairs.sum()))
 
 
+def _twin_is_seen(split: Split) -> Bool[np.ndarray, "n n"]:
+    """By this run, or by one that it is forked from."""
+    return ((split.labels != LEFT_OUT) & ~split.held_out).T
+
+
 @metric(PARTS)
 def val_acc_with_twin(m: Measurements) -> float:
     """For a commutative task, the accuracy on the held-out pairs (a, b) whose twin (b, a) is trained on."""
-    return _accuracy(m, m.split.labels, m.split.held_out & m.split.train_mask.T & m.split.commutative)
+    return _accuracy(m, m.split.labels, m.split.held_out & _twin_is_seen(m.split) & m.split.commutative)
 
 
 @metric(PARTS)
 def val_acc_without_twin(m: Measurements) -> float:
     """The same for those whose twin is not. A model that has learned only to commute stays at chance here."""
-    return _accuracy(m, m.split.labels, m.split.held_out & ~m.split.train_mask.T & m.split.commutative)
+    return _accuracy(m, m.split.labels, m.split.held_out & ~_twin_is_seen(m.split) & m.split.commutative)
 
 
 @metric(PARTS)

@@ -6,27 +6,35 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from canonrep_jax.errors import SettingError
 from canonrep_jax.measure.logit_layout import POSITION_HINT, LogitLayout
 from canonrep_jax.tasks.array_files import as_numpy
 
 SAMPLE = 4096  # pairs that are looked at, at most
 SPECIAL_TOKENS = 8  # that a vocabulary is likely to have, at most
-PROBABILITIES = "the logits look like probabilities, since each row sums to 1; pass their logarithm"
+PROBABILITIES = "they look like probabilities, since each row sums to 1; pass their logarithm"
 
 
 def are_probabilities(rows: Float[np.ndarray, "pairs width"]) -> bool:
     return bool(rows.size and not (rows < 0).any() and np.allclose(np.nansum(rows, -1, dtype=float), 1, atol=0.02))
 
 
-def in_a_batch(layout: LogitLayout, logits: Any, has_position: bool, look_inside: bool) -> Iterator[str]:
+def refuse(signs: Iterator[str]) -> None:
+    """A sign can mislead, so the message says how to overrule it."""
+    if words := next(signs, None):
+        raise SettingError("logits", f"{words}. To read them as they are, pass check_layout=False")
+
+
+def in_a_batch(layout: LogitLayout, modulus: int, logits: Any, has_position: bool, look_inside: bool) -> Iterator[str]:
     """With no labels, only the shape and the values tell. Looking at the values makes a GPU wait."""
-    *leading, width = logits.shape
+    shape = tuple(logits.shape)
+    leading, width = shape[:-1], shape[-1]
     like_a_vocabulary = range(layout.n, layout.p + SPECIAL_TOKENS + 1)
-    if width not in like_a_vocabulary and any(size in like_a_vocabulary for size in leading[:1]):
-        if not layout.table_size(tuple(leading)):
-            yield f"in logits of shape {tuple(logits.shape)}, the classes seem to be on the first axis, not the last"
-    elif leading[1:] and leading[-1] > 1 and not has_position and not layout.table_size(tuple(leading)):
-        yield f"the penalty averages over all leading axes of logits of shape {tuple(logits.shape)}; {POSITION_HINT}"
+    if not layout.table_size(leading) and leading != (modulus, modulus):
+        if leading[1:] and leading[-1] > 1 and not has_position:
+            yield f"the shape {shape} has more than one axis before the classes; {POSITION_HINT}"
+        if leading and leading[0] in like_a_vocabulary and width not in like_a_vocabulary and not has_position:
+            yield f"in the shape {shape}, the classes seem to be on the first axis, not the last"
     if look_inside and are_probabilities(as_numpy("logits", logits.reshape(-1, width)[:SAMPLE])):
         yield PROBABILITIES
 
@@ -44,7 +52,7 @@ def in_a_table(
     table: Float[np.ndarray, "a b width"],
     kept: slice,
     labels: Int[np.ndarray, "n n"],
-    train_mask: Bool[np.ndarray, "n n"],
+    train_mask: Bool[np.ndarray, "n n"] | None,
 ) -> Iterator[str]:
     """Try other readings of the same numbers, and see whether one of them answers the task better."""
     n = layout.n
@@ -70,5 +78,5 @@ def in_a_table(
         yield f"most answers would be right with a first_column of {likely}"
     elif _clearly_more(scores[best], own, n):
         yield f"{best}: read that way, {scores[best].mean():.0%} of the answers are right, and not {own.mean():.0%}"
-    elif _clearly_more(own[train_mask[b, a]], own[train_mask[a, b]], n):
+    elif train_mask is not None and _clearly_more(own[train_mask[b, a]], own[train_mask[a, b]], n):
         yield "the operands seem to be swapped in the logits or in train_mask: the transposed mask fits far better"

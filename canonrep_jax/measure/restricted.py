@@ -2,16 +2,19 @@
 
 They keep or remove the terms cos and sin of 2πk(a + b) / n in the logits, for the key frequencies k. Those terms are
 the part of the logits that depends on the pair only through its label y, and on y only through those irreps.
+
+Their fit is over all pairs, so it takes in what a model has memorized. `held_out_restricted_loss` does not.
 """
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.measure.deviation import Labels, Logits, PerPair, Values, exact_loss
 from canonrep_jax.tasks.groups.irreps import Irreps
 from canonrep_jax.theory.margins import margin_loss
 
 ByLabel = Float[np.ndarray, "n n"]  # a row of logits per label
+MAX_LEVERAGE = 0.999  # past this share in its own fit, the other pairs say nothing of a pair's logits
 
 
 def key_terms(
@@ -29,6 +32,30 @@ def restricted_loss(mean_logits: ByLabel, shares: Float[np.ndarray, " n"], terms
     logits, n = terms + shares @ mean_logits, len(shares)
     margins = (np.diag(logits)[:, None] - logits)[~np.eye(n, dtype=bool)].reshape(n, n - 1)
     return float(shares @ margin_loss(margins))
+
+
+def held_out_restricted_loss(
+    mean_logits: ByLabel, counts: Int[np.ndarray, " n"], irreps: Irreps, subspace: Bool[np.ndarray, " n"]
+) -> float:
+    """The restricted loss of the held-out pairs alone, given their mean logits and their number by label.
+
+    A fit to few pairs would give each its own logits back, whichever irreps those are made of. So a label's logits are
+    the mean of what the fits to all other pairs predict for each of its pairs, which is one step from the whole fit.
+    A pair that the others cannot predict is left out, and if that is every pair the loss is NaN.
+    """
+    labels = np.flatnonzero(counts)
+    means, counts = mean_logits[labels], counts[labels]
+    waves = irreps.basis[:, subspace | (irreps.column_mode == 0)][labels]
+    weights = np.sqrt(counts)[:, None]
+    solver = np.linalg.pinv(weights * waves, rtol=1e-10) * weights.T  # from the means to the waves' coefficients
+    fitted = waves @ (solver @ means)
+    leverage = (waves * solver.T).sum(axis=1) / counts  # one pair's share in its own fit
+    kept = leverage < MAX_LEVERAGE
+    if not kept.any() or not np.isfinite(fitted).all():  # the second for a model that has diverged
+        return np.nan
+    own = leverage[kept, None]
+    predicted = (fitted[kept] - own * means[kept]) / (1 - own)
+    return float(np.average(exact_loss(predicted, labels[kept]), weights=counts[kept]))
 
 
 def excluded_losses(

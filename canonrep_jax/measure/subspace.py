@@ -83,19 +83,32 @@ class Subspace:
     def _units(self) -> Units:
         return Units(self.task.modulus or self.task.n, self.task.elements)
 
-    def penalty(self, logits: Any, *, first_column: int | None = None, position: int | None = None) -> Any:
-        """The mean of ‖H‖² over logits [..., classes], as a scalar of their own library, and differentiable there.
+    def _check_batch(self, logits: Any, has_position: bool) -> None:
+        """Only the first call looks at the values, and JAX has none to show while it traces."""
+        look_inside = not self._looked_inside and not type(logits).__name__.endswith("Tracer")
+        mixups.refuse(mixups.in_a_batch(self._layout, self._units.p, logits, has_position, look_inside))
+        object.__setattr__(self, "_looked_inside", self._looked_inside or look_inside)
+
+    def _split(self, train_mask: Any) -> Split:
+        task = self.task
+        split = Split(task.labels, task.labels, trained_pairs(train_mask, task))
+        if not split.held_out.any():
+            raise SettingError("train_mask", "it marks every pair, and the amplitudes need some that are held out")
+        return split
+
+    def penalty(
+        self, logits: Any, *, first_column: int | None = None, position: int | None = None, check_layout: bool = True
+    ) -> Any:
+        """The mean of ‖H‖² over logits [batch, classes], as a scalar of their own library, and differentiable there.
 
         It is computed in float32 or better, also under autocast. Multiply it by λ, and add it to your loss. For logits
-        [batch, position, vocabulary], give the `position` at which the model answers, such as -1.
+        [batch, position, vocabulary], give the `position` at which the model answers, such as -1. Logits that seem to
+        be laid out in another way are refused. With `check_layout=False` they are not, and all leading axes count.
         """
         logits, first_column = self._units.columns(at_position(logits, position), first_column)
         z = logits[..., self._layout.columns(logits.shape[-1], first_column)]
-        # Only the first call looks at the values, and JAX has none to show while it traces.
-        look_inside = not self._looked_inside and not type(logits).__name__.endswith("Tracer")
-        object.__setattr__(self, "_looked_inside", self._looked_inside or look_inside)
-        for words in mixups.in_a_batch(self._layout, logits, position is not None, look_inside):
-            warnings.warn(words, stacklevel=2)
+        if parsing.named("check_layout", parsing.boolean, check_layout):
+            self._check_batch(logits, position is not None)
         if isinstance(z, np.ndarray):
             H = z @ self._complement
         elif hasattr(z, "detach"):
@@ -114,30 +127,33 @@ class Subspace:
         return (H * H).sum(-1).mean()
 
     def analyze(
-        self, logits: Any, train_mask: Any = None, *, first_column: int | None = None, position: int | None = None
+        self,
+        logits: Any,
+        train_mask: Any = None,
+        *,
+        first_column: int | None = None,
+        position: int | None = None,
+        check_layout: bool = True,
     ) -> "Analysis":
-        """Every metric that needs only the logits. It warns if they seem to be laid out in another way.
+        """Every metric that needs only the logits.
 
         Args:
             logits: For all pairs in natural order, as [a, b, classes] or [pairs, classes]. For mul and div, pairs
                 with a zero may be among them.
-            train_mask: True for the training pairs, as [a, b] or [pairs]. Without it all pairs count as held out,
-                and what a model has memorized then looks learned.
+            train_mask: The training pairs, as for `Config`. Without it, every metric that needs the split is NaN, and
+                the amplitudes and the active irreps are those of all pairs, memorized or not.
             first_column: The column of the first class.
             position: Where the model answers, if the logits have an axis of positions before their last.
+            check_layout: Whether to refuse logits that seem to be laid out in another way.
         """
         layout, labels = self._layout, self.task.labels
         logits, first_column = self._units.columns(at_position(as_numpy("logits", logits), position), first_column)
-        by_pair = layout.by_pair(self._units.pairs(logits, trailing=1))
+        by_pair = layout.by_pair(self._units.pairs(logits))
         kept = layout.columns(by_pair.shape[-1], first_column)
-        mask = np.zeros(labels.shape, bool)
-        if train_mask is not None:
-            mask = trained_pairs(train_mask, self.task)
-        if not (split := Split(labels, labels, mask)).held_out.any():
-            raise SettingError("train_mask", "it marks every pair, and the amplitudes need some that are held out")
-        for words in mixups.in_a_table(layout, by_pair, kept, labels, mask):
-            warnings.warn(words, stacklevel=2)
+        split = None if train_mask is None else self._split(train_mask)
         table, left_out = layout.trimmed(by_pair, kept)
+        if parsing.named("check_layout", parsing.boolean, check_layout):
+            mixups.refuse(mixups.in_a_table(layout, by_pair, kept, labels, split.train_mask if split else None))
         from canonrep_jax.measure import analysis, evaluation  # which the penalty need not wait for
 
         left_out += [f"the {count} pairs with no label"] if (count := (labels < 0).sum()) else []

@@ -59,14 +59,23 @@ def tally(
 
 def sum_by_label(values: Features, labels: Labels, parts: Parts, n: int) -> Float[Values, "n d"]:
     """Adding the rows up is cheapest, but a GPU would do it in no fixed order. There it is a product."""
-    xp, values = values.__array_namespace__(), values * parts.sum(axis=0)[:, None]
+    xp, counted = values.__array_namespace__(), parts.sum(axis=0)
+    if xp is np:
+        from scipy.sparse import csr_array
+
+        return csr_array((counted, (labels, np.arange(len(labels)))), shape=(n, len(labels))) @ values
+    values = values * counted[:, None]
 
     def as_product() -> Values:
         return (xp.arange(n)[:, None] == labels[None, :]).astype(values.dtype) @ values
 
-    if xp is np:
-        return as_product()
     return jax.lax.platform_dependent(cpu=lambda: jax.ops.segment_sum(values, labels, n), default=as_product)
+
+
+def sum_by_part_and_label(values: Features, labels: Labels, parts: Parts, n: int) -> Float[Values, "2 n d"]:
+    """The held-out pairs are added up as if their labels were n further on, so each row is added only once."""
+    shifted = labels + n * parts[VAL].astype(labels.dtype)
+    return sum_by_label(values, shifted, parts, 2 * n).reshape(2, n, -1)
 
 
 def amplitudes(sums: SplitSums, irreps: Irreps) -> Float[np.ndarray, " modes"]:

@@ -7,13 +7,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from canonrep_jax.errors import require_type
+from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.measure.analysis import Analysis
 from canonrep_jax.measure.subspace import Subspace
 from canonrep_jax.plots.curves import share_axis
 from canonrep_jax.plots.style import COLOURS, GREY, key_below, legend_below, mode_axis, panels, require_table, step_axis
 
 BLUE, RED, GREEN = COLOURS[:3]
+
+
+def _amplitude_label(analysis: Analysis) -> str:
+    return r"held-out amplitude $\alpha_k$" if analysis.knows_split else r"amplitude $\alpha_k$ over all pairs"
 
 
 def analysis_spectrum(analysis: Analysis, subspace: Subspace, title: str = "", *, axes: Any = None) -> Figure:
@@ -30,7 +34,7 @@ def analysis_spectrum(analysis: Analysis, subspace: Subspace, title: str = "", *
         at_top = ax.get_xaxis_transform()
         ax.plot(modes, [1.02] * len(modes), "v", color=RED, ms=5, transform=at_top, clip_on=False, label="the subspace")
         mode_axis(ax.xaxis, irreps)
-    axes[0].set_ylabel(r"held-out amplitude $\alpha_k$")
+    axes[0].set_ylabel(_amplitude_label(analysis))
     axes[1].set_ylabel("share of logit energy")
     key_below(figure, axes[1].get_legend_handles_labels()[0], axes[1])
     return figure
@@ -45,10 +49,14 @@ def analysis_series(
     table = require_table(
         "analyses", pd.DataFrame([{"step": step} | analyses[step].metrics for step in sorted(analyses)])
     )
+    if len({each.knows_split for each in analyses.values()}) > 1:
+        raise SettingError("analyses", "only some were given a train_mask, so they do not measure the same")
     spectra, irreps = [analyses[step].spectrum for step in table.step], subspace.task.irreps
     figure, (accuracy, energy, deviation, amplitudes) = panels(2, 2, title, axes, size=(10.8, 8.6))
+    latest = analyses[max(analyses)]
+    by_part = [("val_acc", "held-out", BLUE, "-"), ("train_acc", "training", BLUE, "--")]
     lines = {
-        accuracy: [("val_acc", "held-out", BLUE, "-"), ("train_acc", "training", BLUE, "--")],
+        accuracy: by_part if latest.knows_split else [("population_acc", "all pairs", BLUE, "-")],
         energy: [
             ("learned_energy_in_subspace", "in its own active irreps", BLUE, "-"),
             ("canonical_energy", "in the canonical form (held-out)", GREEN, "-"),
@@ -75,5 +83,5 @@ def analysis_series(
     shown = np.unique(np.linspace(0, len(table) - 1, 6).round().astype(int))
     amplitudes.set(xticks=shown, xticklabels=table.step.iloc[shown], xlabel="step (a column each)")
     mode_axis(amplitudes.yaxis, irreps)
-    figure.colorbar(image, ax=amplitudes, label=r"held-out amplitude $\alpha_k$", pad=0.02)
+    figure.colorbar(image, ax=amplitudes, label=_amplitude_label(latest), pad=0.02)
     return figure

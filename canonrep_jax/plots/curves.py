@@ -146,7 +146,7 @@ def require_modes(result: Result) -> None:
 
 
 def deviation(result: Result, *, axes: Any = None) -> Figure:
-    """Six panels: Theorem 1's two terms, the restricted and the excluded loss, and where the energy lies."""
+    """Six panels: Theorem 1's two terms, the held-out restricted and the excluded loss, and where the energy lies."""
     require_modes(result)
     title, _ = describe([result])
     if modes := result.settings["modes"]:
@@ -166,14 +166,16 @@ def deviation(result: Result, *, axes: Any = None) -> Figure:
     band(excess, result, "deviation_loss_train", blue, "training pairs", "--")
     excess.set_ylabel("deviation loss $d_L(H)$")
 
-    for ax, name, whole, pairs in (
-        (restricted, "restricted", "population_loss", "all"),
-        (excluded, "excluded", "train_loss", "training"),
+    for ax, name, column, whole, pairs in (
+        (restricted, "restricted", "val_restricted_loss", "val_loss", "held-out"),
+        (excluded, "excluded", "excluded_loss", "train_loss", "training"),
     ):
         ax.set(ylabel=f"cross-entropy over {pairs} pairs", yscale="log")
         band(ax, result, whole, GREY, "of the logits z")
-        band(ax, result, f"{name}_loss", blue, f"{name}: the subspace's modes")
-        band(ax, result, f"learned_{name}_loss", red, f"{name}: the seed's own active irreps", "--")
+        band(ax, result, column, blue, f"{name}: the subspace's modes")
+        band(ax, result, f"learned_{column}", red, f"{name}: the seed's own active irreps", "--")
+        if column not in result.metrics:
+            ax.set_title(f"this run has not measured {column}", fontsize=9, color=GREY)
 
     band(energy, result, "energy_in_subspace", blue, "in the subspace")
     band(energy, result, "learned_energy_in_subspace", red, "in the seed's own active irreps", "--")

@@ -12,6 +12,9 @@ from canonrep_jax.plots.style import COLOURS, GREY, key_below, panels, require_t
 
 BLUE, RED, GREEN = COLOURS[:3]
 SHADES = ("#FBE9D5", "#E3EFF8", "#DFF2E9")  # of the three phases
+PARTS = {"train": ("training", GREY, "--"), "val": ("held-out", BLUE, "-")}
+ALL_PAIRS = {"population": ("all pairs", BLUE, "-")}  # for a model whose split is not known
+MEASURES = {"val_restricted_loss": ("held-out restricted loss", GREEN), "excluded_loss": ("excluded loss", RED)}
 
 
 def training_phases(
@@ -21,16 +24,18 @@ def training_phases(
 
     `curves` are the seed's rows of the run's `metrics`, which have every evaluation and not only the snapshots.
     """
-    require_table("progress", progress, "step", "restricted_loss", "excluded_loss")
-    curves = require_table("curves", progress if curves is None else curves, "step", "train_acc", "val_acc")
+    require_table("progress", progress, "step", "restricted_loss")
+    parts = ALL_PAIRS if "population_acc" in progress and "val_acc" not in progress else PARTS
+    columns = [f"{part}_{quantity}" for quantity in ("acc", "loss") for part in parts]
+    curves = require_table("curves", progress if curves is None else curves, "step", *columns)
     figure, own = panels(2, 1, "", axes, size=(10, 5.6))
     loss, accuracy = own
     for ax, quantity in ((loss, "loss"), (accuracy, "acc")):
-        ax.plot(curves.step, curves[f"train_{quantity}"], "--", color=GREY, label="training")
-        ax.plot(curves.step, curves[f"val_{quantity}"], color=BLUE, label="held-out")
-    for name, colour in (("restricted", GREEN), ("excluded", RED)):
-        if progress[f"{name}_loss"].notna().any():
-            loss.plot(progress.step, progress[f"{name}_loss"], "o-", color=colour, ms=3, label=f"{name} loss")
+        for part, (label, colour, style) in parts.items():
+            ax.plot(curves.step, curves[f"{part}_{quantity}"], style, color=colour, label=label)
+    for name, (label, colour) in MEASURES.items():
+        if name in progress and progress[name].notna().any():
+            loss.plot(progress.step, progress[name], "o-", color=colour, ms=3, label=label)
     key, last = loss.get_legend_handles_labels()[0], curves.step.max()
     for (phase, begins, ends), shade in zip(
         () if phases is None else phases.itertuples(index=False), SHADES, strict=False

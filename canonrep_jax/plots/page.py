@@ -41,21 +41,28 @@ SECTIONS = {
     ),
     "phases": (
         "The three phases",
-        "The restricted loss keeps only the irreps that are active at the end, and the excluded loss removes them. "
-        "While the circuit forms, the first falls and the second rises, though the held-out loss is still worse than a "
-        "guess. Cleaning up then takes the held-out accuracy to its goal.",
+        "The held-out restricted loss keeps only the irreps that are active at the end, and the excluded loss removes "
+        "them from the training pairs. While the circuit forms, the first falls and the second rises, though the whole "
+        "held-out loss is still worse than a guess. Cleaning up then takes the held-out accuracy to its goal.",
     ),
     "spectra_by_step": (
         "When the irreps appear",
         "Each row is an irrep and each column a snapshot. A row that darkens is an irrep that the model is taking up.",
     ),
 }
+WITH_NO_PHASES = (
+    "The loss and the accuracy over time",
+    "Both are over all pairs, so memorizing improves them too. The three phases need the training mask.",
+)
 METRICS = {
     "train_acc": "Training accuracy",
     "val_acc": "Held-out accuracy",
     "train_loss": "Training loss",
     "val_loss": "Held-out loss",
-    "learned_restricted_loss": "Restricted loss",
+    "population_acc": "Accuracy over all pairs",
+    "population_loss": "Loss over all pairs",
+    "learned_val_restricted_loss": "Held-out restricted loss",
+    "learned_restricted_loss": "Restricted loss over all pairs",
     "learned_excluded_loss": "Excluded loss",
 }
 PAGE = """<!DOCTYPE html>
@@ -101,8 +108,8 @@ def figures(found: Dissection) -> Iterator[tuple[str, Figure]]:
         yield "spectra_by_step", history.spectra_by_step(tables["spectra_by_step"])
 
 
-def _section(name: str, figure: Figure) -> str:
-    heading, how_to_read = map(escape, SECTIONS[name])
+def _section(words: tuple[str, str], figure: Figure) -> str:
+    heading, how_to_read = map(escape, words)
     picture = base64.b64encode(rendered(figure, dpi=100)).decode()
     return f'<h2>{heading}</h2>\n<p>{how_to_read}</p>\n<img alt="{heading}" src="data:image/png;base64,{picture}">'
 
@@ -110,10 +117,11 @@ def _section(name: str, figure: Figure) -> str:
 def page(found: Dissection, drawn: Mapping[str, Figure], title: str, source: str) -> bytes:
     numbers = {name: x for name in METRICS if (x := found.metrics.get(name)) is not None and x == x}
     cells = {METRICS[name]: format(x, ".2%" if name.endswith("acc") else ".3g") for name, x in numbers.items()}
+    words = SECTIONS if "phases" in found.tables else SECTIONS | {"phases": WITH_NO_PHASES}
     return PAGE.format(
         title=escape(title),
         source=escape(source),
         summary=escape(found.summary),
         metrics="".join(f"<div><dt>{name}</dt><dd>{text}</dd></div>" for name, text in cells.items()),
-        sections="\n".join(_section(*each) for each in drawn.items()),
+        sections="\n".join(_section(words[name], figure) for name, figure in drawn.items()),
     ).encode(errors="replace")

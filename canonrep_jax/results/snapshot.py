@@ -51,9 +51,8 @@ class Snapshot:
     _knows_split: bool = field(default=True, repr=False)  # someone else's weights may come without one
 
     @property
-    def _split(self) -> Split:
-        split = split_of(self._config, self.seed)
-        return split if self._knows_split else Split(split.labels, split.labels, np.zeros_like(split.train_mask))
+    def _split(self) -> Split | None:
+        return split_of(self._config, self.seed) if self._knows_split else None
 
     @property
     def _task(self) -> Task:
@@ -85,12 +84,17 @@ class Snapshot:
     @property
     def labels(self) -> Int[np.ndarray, "n n"]:
         """As this seed is trained on them, with any label noise. A pair that is left out has -1."""
-        return self._split.labels.copy()
+        return (self._split or self._task).labels.copy()
 
     @property
-    def train_mask(self) -> Bool[np.ndarray, "n n"]:
-        """The split: True for the training pairs."""
-        return self._split.train_mask
+    def train_mask(self) -> Bool[np.ndarray, "n n"] | None:
+        """True for the training pairs. It is None for someone else's weights that came with no mask."""
+        return split.train_mask if (split := self._split) else None
+
+    @property
+    def held_out(self) -> Bool[np.ndarray, "n n"] | None:
+        """True for the pairs that `val_acc` is measured on, or None where `train_mask` is."""
+        return split.held_out if (split := self._split) else None
 
     def logits(self) -> Float[np.ndarray, "n n n"]:
         return self._over_all_pairs(lambda model, *inputs: {"logits": model.apply(*inputs, train=False)})["logits"]
@@ -158,7 +162,7 @@ class Snapshot:
 
         Args:
             weights: A state dict, or a .pt, .safetensors or .npz file of one. The sizes are read off its arrays.
-            task, p, table, group, structure, train_mask: As for `Config`. Without a mask, all pairs count as held out.
+            task, p, table, group, structure, train_mask: As for `Config`. Without a mask, what needs the split is NaN.
             activation: The MLPs', which the arrays do not tell.
             normalization: Only for a model whose LayerNorms have been folded away, and so have no arrays.
             tokens: Its sequence, such as "a,b,113". By default it is a, b or a, b, = or a, op, b, =, by its number of

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from planted import P, gromov, state_dict
 
-from canonrep_jax import CanonrepError, Snapshot, circuits, make_task
+from canonrep_jax import CanonrepError, Snapshot, circuits, make_task, plots
 from canonrep_jax.circuits.dissection import natural_order
 from canonrep_jax.circuits.fourier import explained_variance
 
@@ -80,12 +80,31 @@ def test_progress_is_measured_by_the_irreps_of_the_latest_snapshot():
     table = circuits.progress([late, early])
     assert table.step.tolist() == [0, 9] and table.val_acc.tolist() == [1, 1]
     np.testing.assert_allclose(table.restricted_loss, [np.log(P), table.val_loss[1]], rtol=1e-4)
+    assert table.val_restricted_loss[0] >= np.log(P)
+    assert table.val_restricted_loss[1] == pytest.approx(table.val_loss[1], rel=1e-4)
     np.testing.assert_allclose(table.excluded_loss, [table.train_loss[0], np.log(P)], rtol=1e-4)
 
 
-def test_a_phase_that_has_not_ended_has_no_end_and_none_follows_it():
-    curves = pd.DataFrame({"step": [0, 10, 20], "train_acc": [0, 1, 1], "val_loss": [1.9, 9, 8], "val_acc": 0})
-    assert circuits.phases(curves, 7).to_numpy().tolist() == [["memorizing", 0, 10], ["forming the circuit", 10, pd.NA]]
+@pytest.mark.parametrize(
+    ("columns", "ends"),
+    [
+        ({}, [pd.NA]),
+        ({"restricted_loss": 0.1, "val_restricted_loss": 2.0}, [pd.NA]),
+        ({"val_restricted_loss": 1.9, "learned_val_restricted_loss": np.nan}, [pd.NA]),  # no irrep is active
+        ({"val_restricted_loss": [2, 2, 1]}, [20, pd.NA]),
+    ],
+)
+def test_a_circuit_forms_only_once_the_held_out_pairs_show_it_and_an_open_phase_is_the_last(columns, ends):
+    curves = pd.DataFrame({"step": [0, 10, 20], "train_acc": [0, 1, 1], "val_loss": [2, 9, 8], "val_acc": 0} | columns)
+    assert circuits.phases(curves, 7).ends.tolist() == ends
+
+
+def test_the_figure_of_the_phases_shows_the_held_out_restricted_loss_and_never_the_other():
+    progress = circuits.progress([gromov([3], step=0)[0], gromov([7], step=9)[0]]).assign(restricted_loss=0.13)
+    lines = {line.get_label(): line.get_ydata() for line in plots.training_phases(progress).axes[0].lines}
+    assert lines["held-out restricted loss"].tolist() == progress.val_restricted_loss.tolist()
+    older = plots.training_phases(progress.drop(columns="val_restricted_loss")).axes[0]
+    assert [line.get_label() for line in older.lines] == ["training", "held-out", "excluded loss"]
 
 
 @pytest.mark.parametrize("name", ["analyze", "spectra", "circles", "neurons", "ablations"])

@@ -9,10 +9,11 @@ import pytest
 import released_pieces as own
 import safetensors.numpy
 import torch
+from figure_words import SPLIT_WORDS, words_of_figures
 from helpers import DATA, contents, skip_rendering, tiny
 from planted import state_dict
 
-from canonrep_jax import Config, cli, train
+from canonrep_jax import Config, Snapshot, cli, train
 from canonrep_jax.results.snapshot import with_hooks
 
 
@@ -61,7 +62,7 @@ def test_a_run_gives_a_page_that_loads_nothing_and_the_numbers_that_training_mea
     found, last = dissected(result.path, "--seed=43", "--format=svg"), result.metrics.iloc[-1]
     assert found["state"] == "generalized" and found["active_irreps"] == [1, 2, 3, 4, 5, 6]
     assert [row["step"] for row in found["progress"]] == [0, 20, 400]
-    for name in ("val_loss", "learned_restricted_loss", "learned_excluded_loss"):
+    for name in ("val_loss", "learned_restricted_loss", "learned_val_restricted_loss", "learned_excluded_loss"):
         assert found["metrics"][name] == pytest.approx(last[name], rel=1e-4)
     assert found["phases"][-1]["ends"] == result.summary["grok_step"][1]
     out = result.path / "dissection"
@@ -94,6 +95,19 @@ def test_weights_in_each_format_report_what_their_run_does(dissected, undrawn):
         for name in ("active_irreps", "spectra", "neurons", "attention", "ablations"):
             assert found[name] == expected[name], name
     assert [row["step"] for row in found["progress"]] == [1, 20]
+
+
+def test_weights_with_no_mask_have_no_held_out_pairs(dissected, monkeypatch):
+    words = words_of_figures(monkeypatch)
+    for step in (1, 2):
+        np.savez(f"step_{step}.npz", **state_dict(8, 3, seed=step))
+    found, snapshot = dissected("--weights=step_*.npz", "--p=7"), Snapshot.from_transformer_lens("step_2.npz", p=7)
+    assert snapshot.train_mask is None and snapshot.held_out is None
+    accuracy = (snapshot.logits().argmax(axis=-1) == snapshot.labels).mean()
+    assert (found["state"], found["progress"][-1]["population_acc"]) == ("unsolved", pytest.approx(accuracy))
+    tables = [path.read_text() for path in Path("runs/dissection").glob("*.csv")]
+    assert "all pairs" in words and "phases" not in found
+    assert not SPLIT_WORDS.search(" ".join([json.dumps(found), Page("runs/dissection").text, *tables, *words]))
 
 
 def test_writing_into_the_run_folder_replaces_none_of_its_files(dissected, undrawn):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
+from figure_words import SPLIT_WORDS, words_of_figures
 
 from canonrep_jax import CanonrepError, canonical_subspace, cli, make_task
 from canonrep_jax.cli.file_steps import by_step
@@ -29,12 +30,11 @@ def clock(amplitudes):
 LOGITS = clock({1: 3.0, 5: 4.0})
 
 
-@pytest.mark.filterwarnings("ignore:the penalty averages")
 def test_the_penalty_and_its_gradient_are_the_same_in_every_library():
-    logits = np.random.default_rng(1).normal(size=(2, 5, P + 2)).astype(np.float32)  # zero and two special tokens too
+    logits = np.random.default_rng(1).normal(size=(10, P + 2)).astype(np.float32)  # zero and two special tokens too
     z = logits[..., 1:P] - logits[..., 1:P].mean(axis=-1, keepdims=True)
     H = z - z @ SUBSPACE.projector
-    gradient = np.pad(2 * H / 10, [(0, 0), (0, 0), (1, 2)])
+    gradient = np.pad(2 * H / 10, [(0, 0), (1, 2)])
     tensor = torch.tensor(logits, requires_grad=True)
     with torch.inference_mode():
         SUBSPACE.penalty(tensor)
@@ -70,14 +70,15 @@ def test_only_the_mask_tells_a_memorizer_from_a_solution():
     logits = np.where(MASK[..., None], LOGITS, 0)
     with_mask = SUBSPACE.analyze(logits, torch.tensor(MASK))
     assert (with_mask.active_irreps, with_mask.metrics["train_acc"]) == ((), 1)
-    assert SUBSPACE.analyze(logits).active_irreps == (1, 5)
+    without = SUBSPACE.analyze(logits)
+    assert (without.active_irreps, with_mask.knows_split, without.knows_split) == ((1, 5), True, False)
 
 
 def test_special_tokens_in_front_are_noticed():
     logits = np.pad(LOGITS[1:, 1:, 1:], [(0, 0), (0, 0), (2, 0)], constant_values=-9)
-    with pytest.warns(UserWarning, match="most answers would be right with a first_column of 2"):
+    with pytest.raises(CanonrepError, match="most answers would be right with a first_column of 2"):
         SUBSPACE.analyze(logits)
-    assert SUBSPACE.analyze(logits, first_column=2).metrics["val_acc"] == 1
+    assert SUBSPACE.analyze(logits, first_column=2).metrics["population_acc"] == 1
 
 
 def with_nan():
@@ -127,6 +128,18 @@ def test_the_command_orders_files_by_their_step(tmp_path, monkeypatch, capsys):
         assert message in capsys.readouterr().err
 
 
+def test_with_no_mask_the_command_calls_nothing_held_out(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    words = words_of_figures(monkeypatch)
+    for step in (1, 2):
+        np.save(f"step{step}.npy", step * LOGITS)
+    for flags in ([], ["--json"]):
+        assert cli.run("analyze", ["--task=div", "--p=13", "--modes=1,2", "--logits=step*.npy", *flags]) == 0
+    table = Path("runs/analysis/analysis.csv").read_text()
+    assert "all pairs" in words and "population_acc" in table
+    assert not SPLIT_WORDS.search(" ".join([*capsys.readouterr(), table, *words]))
+
+
 @pytest.mark.parametrize(
     ("names", "steps"),
     [
@@ -147,10 +160,9 @@ def test_steps_are_read_from_names(names, steps):
     assert list(by_step(paths).items()) == [(step, paths[i]) for step, i in steps.items()]
 
 
-@pytest.mark.parametrize(
-    ("names", "order"), [(["100", "1000", "200", "final"], [0, 2, 1, 3]), (["before", "after"], [0, 1])]
-)
-def test_names_without_steps_are_counted_with_a_warning(names, order):
+@pytest.mark.parametrize("names", [["100", "1000", "200", "final"], ["after", "before"]])
+def test_no_steps_are_made_up_for_names_that_have_none(names):
     paths = [Path(f"run2/z_{name}.npy") for name in names]
-    with pytest.warns(UserWarning, match="the names give no steps"):
-        assert by_step(paths) == dict(enumerate(paths[i] for i in order))
+    with pytest.raises(CanonrepError, match="do not give each a step"):
+        by_step(paths)
+    assert by_step(paths[-1:]) == {0: paths[-1]}

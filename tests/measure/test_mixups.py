@@ -38,9 +38,12 @@ BY_POSITION = np.stack([RANDOM.normal(size=(P * P, P)), logits_of().reshape(-1, 
 def test_a_position_picks_the_answers_logits(convert):
     plain, logits = subspace(), convert(BY_POSITION)
     assert float(plain.penalty(logits, position=-1)) == pytest.approx(plain.penalty(BY_POSITION[:, 1]), rel=1e-5)
-    assert plain.analyze(logits, position=1).metrics["val_acc"] == 1
-    with pytest.warns(UserWarning, match=r"averages over all leading axes.*position=-1"):
-        assert float(plain.penalty(logits)) == pytest.approx(plain.penalty(BY_POSITION.reshape(-1, P)), rel=1e-5)
+    assert plain.analyze(logits, MASK, position=1).metrics["val_acc"] == 1
+    for batch in (logits, logits[:1], logits[:P]):
+        with pytest.raises(CanonrepError, match=r"more than one axis before the classes.*position=-1"):
+            plain.penalty(batch)
+    over_all_positions = plain.penalty(BY_POSITION.reshape(-1, P))
+    assert float(plain.penalty(logits, check_layout=False)) == pytest.approx(over_all_positions, rel=1e-5)
     with pytest.raises(CanonrepError, match=r"does not cover every pair.*position=-1"):
         plain.analyze(logits)
     with pytest.raises(CanonrepError, match="position: 2 is not among the 2"):
@@ -58,19 +61,21 @@ def test_a_position_picks_the_answers_logits(convert):
         ("add", lambda z: softmax(z, axis=-1), "look like probabilities"),
     ],
 )
-def test_a_likely_mistake_is_named(task, mistake, words, knows):
-    with pytest.warns(UserWarning, match=words):
-        subspace(task).analyze(mistake(logits_of(task, knows)), MASK)
+def test_a_likely_mistake_is_refused_unless_that_is_overruled(task, mistake, words, knows):
+    logits = mistake(logits_of(task, knows))
+    with pytest.raises(CanonrepError, match=words):
+        subspace(task).analyze(logits, MASK)
+    assert subspace(task).analyze(logits, MASK, check_layout=False).metrics["val_loss"] > 1
 
 
 def test_swapped_operands_of_a_commutative_task_show_in_the_mask():
-    with pytest.warns(UserWarning, match="the transposed mask fits"):
+    with pytest.raises(CanonrepError, match="the transposed mask fits"):
         subspace("add").analyze(logits_of("add", MASK), MASK.T)
 
 
 @pytest.mark.parametrize("knows", [True, False, MASK], ids=["solved", "untrained", "memorized"])
 @pytest.mark.parametrize("task", ["add", "sub", "mul", "div"])
-def test_right_logits_get_no_warning(task, knows):
+def test_right_logits_pass(task, knows):
     for logits in (logits_of(task, knows), log_softmax(logits_of(task, knows), axis=-1)):
         assert subspace(task).analyze(logits, MASK).metrics["val_loss"] > 0
         assert min(subspace(task).penalty(z) for z in (logits, logits[0], logits.reshape(-1, P))) > 0
@@ -78,10 +83,13 @@ def test_right_logits_get_no_warning(task, knows):
 
 def test_the_penalty_names_what_it_can_see():
     logits = logits_of().reshape(-1, P)
-    with pytest.warns(UserWarning, match="classes seem to be on the first axis"):
+    with pytest.raises(CanonrepError, match="classes seem to be on the first axis"):
         subspace().penalty(logits.T)
-    with pytest.warns(UserWarning, match="look like probabilities"):
-        subspace().penalty(torch.tensor(logits, requires_grad=True).softmax(-1))
+    plain = subspace()
+    for _ in range(2):
+        with pytest.raises(CanonrepError, match="look like probabilities"):
+            plain.penalty(torch.tensor(logits, requires_grad=True).softmax(-1))
+    assert canonical_subspace(make_task("mul", 21)).penalty(np.zeros((21, 21, 21))) == 0  # a table, with non-units
     with pytest.raises(CanonrepError, match="classes seem to be on the first axis"):
         subspace().analyze(logits.T)
 
@@ -128,6 +136,12 @@ def test_every_kind_of_file_gives_the_same_figures_and_a_cut_one_is_named(name, 
     for length in (0, 3, len(content) // 2):
         (tmp_path / name).write_bytes(content[:length])
         assert name in (message := analyze(name)) and message.count("\n") == 1
+
+
+def test_the_command_refuses_a_likely_mistake_and_names_its_own_flag(analyze):
+    np.save("swapped.npy", logits_of().swapaxes(0, 1))
+    assert "--nocheck_layout" in analyze("swapped.npy")
+    assert analyze("swapped.npy", "--nocheck_layout")["val_acc"] < 0.1
 
 
 def test_pickled_code_is_not_run_and_several_arrays_need_a_name(analyze, tmp_path):

@@ -17,7 +17,8 @@ from canonrep_jax.training.trainer import JaxTrainer
 P = 13
 TASK = make_task("add", P)
 MASK = np.random.default_rng(0).random((P, P)) < 0.3
-OF_THE_LOGITS = ["train_loss", "val_loss", "population_loss", "canonical_loss", "projected_loss", "restricted_loss"]
+OF_THE_LOGITS = ["train_loss", "val_loss", "population_loss", "canonical_loss", "projected_loss"]
+OF_THE_LOGITS += ["restricted_loss", "val_restricted_loss"]
 
 
 def losses(logits, labels):
@@ -31,7 +32,7 @@ def test_every_loss_of_an_analysis(margin, dtype):
     logits = (margin * np.eye(P, dtype=dtype))[TASK.labels]
     found = canonical_subspace(TASK, modes=range(1, 7)).analyze(logits, MASK).metrics
     names = [*OF_THE_LOGITS, "learned_projected_loss", "learned_restricted_loss"]
-    assert [found[name] for name in names] == pytest.approx([np.log1p(12 * np.exp(-margin))] * 8, rel=1e-9, abs=0)
+    assert [found[name] for name in names] == pytest.approx([np.log1p(12 * np.exp(-margin))] * 9, rel=1e-9, abs=0)
 
 
 def test_the_deviation_and_the_excluded_loss_are_as_exact():
@@ -49,7 +50,7 @@ def test_float64_logits_keep_their_precision(library):
     logits = 1e9 + 20 * np.eye(P)[TASK.labels]  # float32 cannot tell these apart
     given = pytest.importorskip("torch").tensor(logits) if library == "torch" else logits
     found = canonical_subspace(TASK, modes=[1]).analyze(given).metrics
-    assert found["val_loss"] == pytest.approx(12 * np.exp(-20), rel=1e-5, abs=0)
+    assert found["population_loss"] == pytest.approx(12 * np.exp(-20), rel=1e-5, abs=0)
     assert not jax.config.jax_enable_x64
 
 
@@ -64,7 +65,7 @@ def test_every_loss_of_a_run():
     trainer = JaxTrainer.alone(*assemble(config, model=Certain()))
     row, log = trainer.evaluate([0], lambda _: None), trainer.advance(1)
     found = [*(row[name].item() for name in OF_THE_LOGITS), log["loss"].item()]
-    assert found == pytest.approx([12 * np.exp(-48)] * 7, rel=1e-3, abs=0)
+    assert found == pytest.approx([12 * np.exp(-48)] * 8, rel=1e-3, abs=0)
 
 
 def test_a_large_loss_and_a_wrong_answer_are_exact_too():

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import ROOT
 from matplotlib.figure import Figure
 
 from canonrep_jax import CanonrepError, Config, cli, load, plots
@@ -62,6 +63,15 @@ def test_a_seed_that_has_not_grokked_counts_and_gets_no_step(planted):
     assert 1000 not in np.concatenate([np.array(line.get_ydata(), float) for line in ax.lines])
     cells = ["not by 1000\n2 of 5", "500\n3 of 5", "not by 600\n0 of 5", "200\n5 of 5", "pending"]
     assert texts(plots.phase_diagram(planted).axes[0]) == cells
+
+
+def test_the_restricted_panel_has_the_held_out_loss_or_says_that_the_run_lacks_it():
+    older = load(ROOT / "tests/data/release-1/built-in")
+    panel = plots.deviation(older).axes[2]
+    assert len(panel.lines) == 1 and "val_restricted_loss" in panel.get_title()
+    newer = dataclasses.replace(older, metrics=older.metrics.assign(val_restricted_loss=2.5))
+    panel = plots.deviation(newer).axes[2]
+    assert set(panel.lines[1].get_ydata()) == {2.5} and not panel.get_title()
 
 
 def test_a_curve_ends_where_its_condition_stopped(planted):

@@ -40,6 +40,15 @@ def loss(modes):
     return np.log(np.exp(logits).sum()) - logits[0]
 
 
+def held_out_restricted_loss(labels, modes):
+    """The clock's logits depend on the label alone, so one regression without one of its pairs serves for each."""
+    z = sum(a * np.cos(2 * np.pi * k * (np.arange(N) - labels[:, None]) / N) for k, a in ALPHA.items())
+    x = np.stack([f(2 * np.pi * k * labels / N) for k in (0, *modes) for f in (np.cos, np.sin)], axis=1)
+    _, firsts = np.unique(labels, return_index=True)
+    predicted = np.array([x[i] @ np.linalg.lstsq(np.delete(x, i, 0), np.delete(z, i, 0))[0] for i in firsts])
+    return (np.log(np.exp(predicted).sum(axis=1)) - predicted.diagonal())[labels].mean()
+
+
 @pytest.mark.parametrize("cache_bytes", [0, 2**30])
 def test_every_column_of_a_known_model(cache_bytes, monkeypatch):
     monkeypatch.setattr(evaluate, "FEATURE_CACHE_BYTES", cache_bytes)
@@ -50,7 +59,8 @@ def test_every_column_of_a_known_model(cache_bytes, monkeypatch):
     energy = {k: a * a * N / 2 for k, a in ALPHA.items()}
     total, pairs, num_train = sum(energy.values()), np.asarray(trainer.runs[0].pairs[0]), round(0.3 * N * N)
     expected = dict.fromkeys(["train_loss", "val_loss", "population_loss", "canonical_loss"], loss(ALPHA))
-    expected |= {"train_acc": 1, "val_acc": 1, "canonical_energy": 1, "num_active": 2, "diverged": 0}
+    expected |= dict.fromkeys(["train_acc", "val_acc", "population_acc", "canonical_energy"], 1)
+    expected |= {"num_active": 2, "diverged": 0}
     expected |= {"weight_norm": np.sqrt(4 * total / N), "custom_first": 5}
     expected |= {"custom_train_a": np.mean(pairs[:num_train] // N), "custom_val_a": np.mean(pairs[num_train:] // N)}
     expected |= dict.fromkeys(["train_mse", "val_mse"], (total - 2 * sum(ALPHA.values()) + 1) / N)
@@ -60,7 +70,8 @@ def test_every_column_of_a_known_model(cache_bytes, monkeypatch):
         "corrupted_acc": np.nan,
         "corrupted_true_acc": np.nan,
     }
-    for prefix, modes in (("", [2]), ("learned_", [2, 9])):
+    held_out_labels = (pairs[num_train:] // N + pairs[num_train:]) % N
+    for prefix, modes, fitted in (("", [2], [2, 3]), ("learned_", [2, 9], [2, 9])):
         inside = sum(energy[k] for k in modes)
         relative = {
             "projected_loss": loss(modes),
@@ -71,6 +82,7 @@ def test_every_column_of_a_known_model(cache_bytes, monkeypatch):
             "energy_in_subspace": inside / total,
             "readout_deviation": 2 * (total - inside),
             "restricted_loss": loss(modes),
+            "val_restricted_loss": held_out_restricted_loss(held_out_labels, fitted),
             "excluded_loss": loss(set(ALPHA) - set(modes)),
         }
         expected |= {prefix + name: value for name, value in relative.items()}

@@ -1,0 +1,58 @@
+"""A user's metric is either the same however the pairs are chunked, or refused."""
+
+import jax
+import jax.numpy as jnp
+import optax
+import pytest
+
+from canonrep_jax import CanonrepError
+from canonrep_jax.training.custom_metrics import refuse_combined_pairs
+
+
+def floats(*shape):
+    return jax.ShapeDtypeStruct(shape, "float32")
+
+
+FIELDS = dict.fromkeys(["logits", "projected", "deviation"], floats(16, 12)) | {
+    "tokens": jax.ShapeDtypeStruct((16, 4), "int32"),
+    "labels": jax.ShapeDtypeStruct((16,), "int32"),
+    "projector": floats(12, 12),
+    "features": floats(16, 16),
+    "readout": floats(12, 16),
+    "embedding": None,
+    "params": {"w": floats(16, 16)},
+}
+COMBINED = {
+    "mean": lambda b: (b.logits.argmax(axis=1) == b.labels).mean(),
+    "max": lambda b: b.logits.max(),
+    "norm": lambda b: jnp.linalg.norm(b.features) / jnp.linalg.norm(b.params["w"]),
+    "first": lambda b: b.tokens[0, 0],
+    "centred": lambda b: b.logits[:, 0] - b.logits[:, 0].mean(),
+    "centred_in_jit": lambda b: jax.jit(lambda x: x - x.mean())(b.logits[:, 0]),
+    "rank": lambda b: b.logits[:, 0].argsort(),
+    "running": lambda b: b.logits[:, 0].cumsum(),
+    "nearest": lambda b: (b.features @ b.features.T).max(axis=1),
+}
+SEPARATE = {
+    "indexed": lambda b: b.logits[jnp.arange(len(b.labels)), b.labels],
+    "loss": lambda b: optax.softmax_cross_entropy_with_integer_labels(b.logits, b.labels),
+    "gap": lambda b: jnp.sort(b.logits, axis=1)[:, -1] - jax.lax.top_k(b.logits, 2)[0][:, 1],
+    "cosine": lambda b: jnp.einsum("bn,bn->b", b.logits, b.features @ b.readout.T),
+    "mapped": lambda b: jax.vmap(jnp.median)(b.logits) + jax.lax.map(jnp.linalg.norm, b.deviation),
+    "weights": lambda b: jnp.linalg.norm(b.params["w"]) + b.readout.max(),
+    "constant": lambda b: 1.0,
+}
+
+
+def as_metrics(functions):
+    return lambda batch: {name: f(batch) for name, f in functions.items()}
+
+
+def test_values_of_one_pair_or_of_the_weights_pass():
+    refuse_combined_pairs(as_metrics(SEPARATE), FIELDS)
+
+
+@pytest.mark.parametrize("name", COMBINED)
+def test_a_value_that_combines_pairs_is_named(name):
+    with pytest.raises(CanonrepError, match=f"^metrics: {name} combines the pairs.*custom_val_{name}"):
+        refuse_combined_pairs(as_metrics(SEPARATE | {name: COMBINED[name]}), FIELDS)
