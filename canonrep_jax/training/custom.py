@@ -23,6 +23,7 @@ from canonrep_jax.models.roles import hidden_matrices
 from canonrep_jax.runs.manifest import METRIC
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.situations import HIDES_EMBEDDING, READY_MADE
+from canonrep_jax.training.custom_metrics import refuse_combined_pairs
 from canonrep_jax.training.custom_optimizer import fingerprint_optimizer
 from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import feature_penalty
@@ -104,6 +105,7 @@ def inspect_pieces(definition: StepDefinition, run: RunInputs, names: list[str])
         for name, value in values.items():
             require("metrics", str(name).isidentifier(), f"the name {name!r} is not letters, digits and _")
             require("metrics", value.shape in [(), (size,)], f"{name} must be one number, or one per pair")
+        refuse_combined_pairs(definition.metrics, fields)
         measured = inputs_read(lambda fields: definition.metrics(Batch(**fields)), fields)
         prints |= _fingerprint_metrics(definition, fields)
     return Inspection(

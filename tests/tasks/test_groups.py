@@ -114,7 +114,7 @@ def test_corollary_1_is_the_loss_of_the_logits_and_analyze_finds_their_amplitude
     by_label = (alpha @ task.irreps.characters)[group.table[:, group.inverses]].T  # χ(c·y⁻¹), at row y
     assert canonical_loss(task.irreps, alpha) == pytest.approx(-np.diag(log_softmax(by_label, axis=1)).mean())
     if task.n == 12:
-        analysis = canonical_subspace(task).analyze(by_label[task.labels])
+        analysis = canonical_subspace(task).analyze(by_label[task.labels], np.eye(12, dtype=bool))
         np.testing.assert_allclose(analysis.spectrum.amplitude, alpha[1:], rtol=1e-4)
         assert analysis.metrics["canonical_energy"] == pytest.approx(1, rel=1e-4)
 

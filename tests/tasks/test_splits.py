@@ -46,7 +46,7 @@ def test_a_subspace_needs_a_group_and_its_metrics_skip_what_is_left_out():
     subspace = canonical_subspace(make_task(table=TABLE, structure="add"))
     logits = 5 * np.eye(4)[TABLE]
     metrics = subspace.analyze(logits).metrics
-    assert metrics["val_acc"] == 1 and metrics["val_loss"] == pytest.approx(np.log1p(3 * np.exp(-5)))
+    assert metrics["population_acc"] == 1 and metrics["population_loss"] == pytest.approx(np.log1p(3 * np.exp(-5)))
     logits[TABLE < 0] = [9, -4, 0, 1]
     assert subspace.analyze(logits).metrics == pytest.approx(metrics, nan_ok=True)
 

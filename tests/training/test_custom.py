@@ -102,6 +102,7 @@ def test_opening_a_folder_imports_nothing_that_it_names(tmp_path, monkeypatch):
         ({"penalty": lambda batch: batch.logit}, {}, "penalty: .*no attribute 'logit'"),
         ({"metrics": lambda batch: batch.logits}, {}, "metrics: it must return a dict"),
         ({"metrics": lambda batch: {"z": batch.logits}}, {}, "metrics: z must be one number, or one per pair"),
+        ({"metrics": lambda batch: {"z": batch.logits.mean()}}, {}, "metrics: z combines the pairs of a batch"),
         ({"metrics": lambda batch: {"=1+1": 0.0}}, {}, "metrics: the name '=1\\+1'"),
     ],
 )
