@@ -49,6 +49,7 @@ def check_beginning(condition: Condition, stored: Manifest, findings: Sequence[F
     config = condition.config
     _check_function(condition, stored)
     _check_pieces(condition, stored)
+    _check_control(config)
     trunk = trunk_at(config.init_from)
     of_trunk = dict(zip(trunk.seeds, findings_in(stored), strict=False))
     for seed, finding in zip_longest(config.seeds, findings):
@@ -93,6 +94,17 @@ def _check_pieces(condition: Condition, stored: Manifest) -> None:
             problem = f"{origin.run} was trained with your own, {stored['custom'][piece]}"
             remedy = f"give it again, or name a built-in one, as in --{setting}={DEFAULTS[setting]}"
             raise SettingError(piece, f"{problem}; {remedy}")
+
+
+def _check_control(config: Config) -> None:
+    """Taking λ away may mean all penalties, or only that on the logits."""
+    origin = config.init_from
+    if config.lam or not trunk_at(origin).lam:
+        return
+    for name in WEIGHT_PENALTIES:
+        if (kept := getattr(config, name)) and name not in origin.named:
+            problem = f"with --lam=0 the fork would still have this penalty of {origin.run}"
+            raise SettingError(name, f"{problem}; give --{name}=0 for a control, or --{name}={kept:g} to keep it")
 
 
 def _check_structure(config: Config, seed: int, before: Task, after: Task) -> None:

@@ -153,6 +153,13 @@ def test_a_built_in_piece_takes_the_place_of_the_trunks_own_only_if_it_is_named(
     assert train(Config(init_from="trunk@0", steps=1, out="fork", **built_in), verbose=False).custom == {}
 
 
+def test_a_fork_with_no_lam_has_to_say_whether_the_other_penalties_stay():
+    train(tiny(embed_lam=10, steps=0, out="trunk"), verbose=False)
+    with pytest.raises(CanonrepError, match=r"--embed_lam=0 for a control, or --embed_lam=10 to keep it"):
+        train(Config(init_from="trunk@0", lam=0, steps=1))
+    assert train(Config(init_from="trunk@0", lam=0, embed_lam=10, steps=1)).settings["embed_lam"] == 10
+
+
 def test_a_model_that_computes_something_else_with_the_same_weights_is_refused():
     class Doubled(own.Bag):
         def __call__(self, tokens, train):
