@@ -111,6 +111,13 @@ def test_nothing_about_one_run_lands_among_another_runs_files(flags, run, tmp_pa
     assert cli.run("report", ["B"]) == cli.run("report", ["B", "--out=./B"]) == 0 and Path("B/curves.png").exists()
 
 
+def test_the_committed_results_are_in_their_ledgers_and_so_can_be_drawn_again():
+    entries = [(x, line) for x in ROOT.glob("results/**/.canonrep-*") for line in x.read_text().splitlines()]
+    files = {(x.name.rpartition("-")[2], x.with_name(line.partition("  ")[2])) for x, line in entries}
+    assert ("compare", ROOT / "results/main-vs-control.png") in files
+    assert [file for command, file in files if not outputs.wrote(command, file)] == []
+
+
 def test_a_link_or_a_folder_in_a_files_place_stays(tmp_path):
     outputs.write("test", tmp_path, {"a": b"ours"})
     (tmp_path / "a").rename(tmp_path / "kept")

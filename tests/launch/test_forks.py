@@ -2,6 +2,7 @@ import dataclasses
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import optax
@@ -137,9 +138,14 @@ def test_a_released_fork_brings_its_ancestors_while_they_are_there():
     assert split_of(Config(init_from="third@3"), 42).held_out.sum() == 36
 
 
-def test_a_fork_that_would_hold_out_nothing_is_refused(trunk):
+def test_a_fork_that_would_hold_out_nothing_is_refused_unless_it_has_begun(trunk):
+    fork = {"init_from": "trunk@20", "train_mask": ~trunk.snapshot(42).train_mask, "num_seeds": 1}
     with pytest.raises(CanonrepError, match="has trained on all that seed 42 would hold out"):
-        train(Config(init_from="trunk@20", train_mask=~trunk.snapshot(42).train_mask, num_seeds=1))
+        train(Config(**fork))
+    with patch("canonrep_jax.settings.splits._has_learned", return_value=False):  # as in version 0.1.0
+        train(Config(**fork, steps=21))
+    last = train(Config(**fork)).metrics.iloc[-1]
+    assert last.step == 40 and np.isnan(last.val_acc) and last.train_acc > 0
 
 
 @pytest.mark.parametrize(

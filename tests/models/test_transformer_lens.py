@@ -75,7 +75,7 @@ def test_another_sequence_and_a_checkpoint_round_the_state_dict():
     usual = read(weights, p=7).logits()
     checkpoint = {"model": {name: torch.tensor(x) for name, x in weights.items()}, "losses": torch.ones(3), "epoch": 5}
     np.testing.assert_array_equal(read(checkpoint, p=7, tokens="b, 7, a, 8").logits(), usual.swapaxes(0, 1))
-    assert not read(weights, p=7).train_mask.any()
+    assert read(weights, p=7).train_mask is None
 
 
 @pytest.mark.parametrize(
