@@ -27,11 +27,15 @@ def key_terms(
     return waves @ fit
 
 
+def _cross_entropy(logits: Float[np.ndarray, "rows n"], labels: Int[np.ndarray, " rows"]) -> Float[np.ndarray, " rows"]:
+    is_label = labels[:, None] == np.arange(logits.shape[1])
+    margins = logits[is_label][:, None] - logits[~is_label].reshape(len(labels), -1)
+    return margin_loss(margins)
+
+
 def restricted_loss(mean_logits: ByLabel, shares: Float[np.ndarray, " n"], terms: ByLabel) -> float:
     """The cross-entropy over all pairs of only the key terms and the constant one."""
-    logits, n = terms + shares @ mean_logits, len(shares)
-    margins = (np.diag(logits)[:, None] - logits)[~np.eye(n, dtype=bool)].reshape(n, n - 1)
-    return float(shares @ margin_loss(margins))
+    return float(shares @ _cross_entropy(terms + shares @ mean_logits, np.arange(len(shares))))
 
 
 def held_out_restricted_loss(
@@ -55,7 +59,7 @@ def held_out_restricted_loss(
         return np.nan
     own = leverage[kept, None]
     predicted = (fitted[kept] - own * means[kept]) / (1 - own)
-    return float(np.average(exact_loss(predicted, labels[kept]), weights=counts[kept]))
+    return float(np.average(_cross_entropy(predicted, labels[kept]), weights=counts[kept]))
 
 
 def excluded_losses(

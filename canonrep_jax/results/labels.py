@@ -143,7 +143,8 @@ def seed_line(summary: dict[str, Any], i: int) -> str:
         events.append("no point to test on" if loss is None else f"test loss {loss:.3g}")
     else:
         events = events or [f"did not grok within {summary['steps_done']} steps"]
-        events.append(f"held-out accuracy {summary['final']['val_acc'][i]:.2%}")
+        accuracy = summary["final"]["val_acc"][i]
+        events.append("no pair is held out" if accuracy is None else f"held-out accuracy {accuracy:.2%}")
     if "found_group" in summary and not summary["found_group"][i]:
         events.insert(0, "found no group and had no penalty")
     return f"  seed {summary['seeds'][i]}: {', '.join(events)}"

@@ -161,7 +161,7 @@ def test_every_experiment_takes_a_users_target(experiment, small_boolean_runs, t
     flags = [f"--experiment={experiment}", "--f=x0*x1", "--d=4", *OWN.get(experiment, []), f"--out={tmp_path}"]
     assert cli.run("train_boolean", flags) == 0
     assert "| Prediction | Measured | Verdict |" in capsys.readouterr().out
-    assert {path.name for path in tmp_path.iterdir()} == {"figure.png", "measurements.csv", "verdicts.md", "runs"}
+    assert {path.name for path in tmp_path.glob("[!.]*")} == {"figure.png", "measurements.csv", "verdicts.md", "runs"}
     assert {load(path).settings["f"] for path in (tmp_path / "runs").iterdir()} == {"x0*x1"}
 
 

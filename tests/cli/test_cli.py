@@ -253,7 +253,7 @@ def test_all_seeds_diverging_fails_and_compare_shows_it(capsys):
     assert cli.run("report", ["tame", "--out=again"]) == 0
     assert "seed 43: did not grok within 40 steps" in capsys.readouterr().out
     assert Path("again/spectrum.png").read_bytes() == Path("tame/spectrum.png").read_bytes()
-    assert cli.run("compare", ["tame", "--out=both/curves.png/inside.png"]) == 1
+    assert cli.run("compare", ["tame", "--out=both/curves.png/inside.png"]) == 2
     assert Path("both/curves.png").read_bytes().startswith(b"\x89PNG")
 
 

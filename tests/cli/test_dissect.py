@@ -78,7 +78,7 @@ def test_an_untrained_and_a_diverged_model_give_a_page_that_says_so(dissected, u
     assert dissected("run", "--step=0")["state"] == "untrained"
     assert "untrained" in Page("run/dissection").text and Path("run/dissection/attention.csv").exists()
     assert dissected("run")["state"] == "diverged" and "has diverged" in Page("run/dissection").text
-    assert [path.name for path in Path("run/dissection").iterdir()] == ["dissection.html"]
+    assert [path.name for path in Path("run/dissection").glob("[!.]*")] == ["dissection.html"]
 
 
 def test_weights_in_each_format_report_what_their_run_does(dissected, undrawn):

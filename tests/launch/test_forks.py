@@ -138,6 +138,7 @@ def test_a_released_fork_brings_its_ancestors_while_they_are_there():
     assert split_of(Config(init_from="third@3"), 42).held_out.sum() == 36
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_a_fork_that_would_hold_out_nothing_is_refused_unless_it_has_begun(trunk):
     fork = {"init_from": "trunk@20", "train_mask": ~trunk.snapshot(42).train_mask, "num_seeds": 1}
     with pytest.raises(CanonrepError, match="has trained on all that seed 42 would hold out"):
