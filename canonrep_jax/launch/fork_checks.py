@@ -8,6 +8,7 @@ import numpy as np
 
 from canonrep_jax.errors import SettingError
 from canonrep_jax.measure.found import modes_for, seed_task
+from canonrep_jax.measure.subspace import Subspace
 from canonrep_jax.models.custom import inspect_model, load_model
 from canonrep_jax.results.findings import findings_in
 from canonrep_jax.runs import manifest
@@ -128,5 +129,4 @@ def _is_penalized(config: Config) -> bool:
 
 
 def _projector(config: Config, task: Task) -> np.ndarray:
-    waves = task.irreps.basis[:, task.irreps.mask(modes_for(config, task))]
-    return waves @ waves.T
+    return Subspace(task=task, modes=modes_for(config, task), delta=config.delta).projector

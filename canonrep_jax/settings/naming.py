@@ -7,6 +7,7 @@ from typing import Any
 from canonrep_jax.settings import hyper
 from canonrep_jax.settings.condition import PIECES, Condition
 from canonrep_jax.settings.config import DEFAULTS, SETTINGS, Config, derived_defaults
+from canonrep_jax.settings.splits import trunk_at
 from canonrep_jax.tasks.spec import is_formula
 
 MAX_NAME_LENGTH = 100
@@ -39,7 +40,7 @@ def _apart(config: Config, detail: int) -> tuple[str, dict[str, Any]]:
     given = {name: x for name, x in vars(config).items() if detail >= SCHEDULE or SETTINGS[name].identity}
     given = {name: x for name, x in given.items() if name not in ("table", "init_from", "steps", "out")}
     if origin := config.init_from:
-        trunk = vars(Config(init_from=origin))
+        trunk = vars(trunk_at(origin))
         changed = {
             name: x for name, x in given.items() if x != trunk[name] and not SETTINGS[name].unused(vars(config), ())
         }
