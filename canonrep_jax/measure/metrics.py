@@ -9,7 +9,6 @@ from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.measure import restricted
 from canonrep_jax.measure.sums import TRAIN, VAL, SplitSums, active_irreps, amplitudes, column_energy
-from canonrep_jax.tasks.formulas.values import LEFT_OUT
 from canonrep_jax.tasks.groups.irreps import Irreps
 from canonrep_jax.tasks.splits import Split
 from canonrep_jax.theory import margins
@@ -216,7 +215,7 @@ def _accuracy(m: Measurements, labels: Int[np.ndarray, "n n"], pairs: Bool[np.nd
 
 def _twin_is_seen(split: Split) -> Bool[np.ndarray, "n n"]:
     """By this run, or by one that it is forked from."""
-    return ((split.labels != LEFT_OUT) & ~split.held_out).T
+    return (split.train_mask | split.seen_before).T
 
 
 @metric(PARTS)

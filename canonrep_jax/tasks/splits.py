@@ -19,6 +19,7 @@ class Split:
     true_labels: Labels  # the task's
     labels: Labels  # as they are trained on and measured against: some training pairs' may be corrupted
     train_mask: Pairs
+    seen_before: Pairs | bool = False  # left out, since a run that this one is forked from has trained on them
 
     @property
     def held_out(self) -> Pairs:
@@ -35,9 +36,9 @@ class Split:
         return bool(((labels == labels.T) | (np.minimum(labels, labels.T) == LEFT_OUT)).all())
 
     def without(self, pairs: Pairs) -> "Split":
-        """With these pairs left out, as those that have no label are."""
+        """With these pairs, which have been seen before, left out as those that have no label are."""
         true_labels, labels = (np.where(pairs, LEFT_OUT, each) for each in (self.true_labels, self.labels))
-        return Split(true_labels, labels, self.train_mask & ~pairs)
+        return Split(true_labels, labels, self.train_mask & ~pairs, self.seen_before | pairs)
 
     def in_order(self, seed: int) -> Int[np.ndarray, " pairs"]:
         """The training pairs and then the held-out ones, each in the seed's order."""

@@ -123,6 +123,13 @@ def test_what_any_ancestor_has_trained_on_is_not_held_out(capsys):
     assert np.count_nonzero((snapshot.labels >= 0) & ~snapshot.train_mask) == 144 - 115
 
 
+def test_a_twin_that_only_the_trunk_has_trained_on_counts_as_seen():
+    trunk = train(tiny(task="add", steps=20, out="trunk"), verbose=False)
+    fork = train(Config(init_from="trunk@20", frac=0.1, steps=21), verbose=False)
+    columns = ["val_acc_with_twin", "val_acc_without_twin"]
+    np.testing.assert_array_equal(fork.metrics[columns][:2], trunk.metrics[columns][-2:])
+
+
 def test_a_fork_from_before_any_training_holds_out_all_the_rest(trunk):
     assert split_of(Config(init_from="trunk@0", frac=0.25), 42).held_out.sum() == 108
     assert split_of(Config(init_from="trunk@10", frac=0.25), 42).held_out.sum() == 72
