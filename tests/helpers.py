@@ -10,6 +10,7 @@ from PIL import Image
 
 from canonrep_jax import Config
 from canonrep_jax.runs import checkpoints
+from canonrep_jax.settings.seed_task import SeedTask
 from canonrep_jax.training import job
 
 ROOT = Path(__file__).parent.parent
@@ -33,9 +34,14 @@ def as_flags(settings):
 
 
 def assemble(config, **pieces):
-    """The resolved config, its task and its definition."""
-    config, task = job.resolve(config, {})
-    return config, task, job.define_step(config, pieces)
+    """The resolved config and its definition."""
+    config = job.resolve(config, {})
+    return config, job.define_step(config, pieces)
+
+
+def inputs_of(config, seed):
+    seed_task = SeedTask(config, seed)
+    return job.run_inputs(seed_task, seed_task.dataset())
 
 
 def copy_results(target):

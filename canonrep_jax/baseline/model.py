@@ -8,8 +8,9 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 
 from canonrep_jax import parsing
-from canonrep_jax.models.transformer import SEQUENCE_LENGTH, SPECIAL_TOKENS
+from canonrep_jax.models.transformer import SPECIAL_TOKENS
 from canonrep_jax.settings.config import named_setting
+from canonrep_jax.tasks.examples import TABLE_LENGTH
 
 
 class Transformer(nn.Module):
@@ -38,7 +39,7 @@ class Transformer(nn.Module):
         )
         self.num_classes, self.autocast = num_classes, dtype == "bfloat16"
         self.embedding = nn.Embedding(num_classes + SPECIAL_TOKENS, d_model)
-        self.positions = nn.Parameter(torch.randn(SEQUENCE_LENGTH, d_model))
+        self.positions = nn.Parameter(torch.randn(TABLE_LENGTH, d_model))
         self.dropout = nn.Dropout(dropout)
         # Given an nn.GELU module instead, the layer would switch to the exact form in evaluation mode.
         gelu = partial(nn.functional.gelu, approximate="tanh")
@@ -48,7 +49,7 @@ class Transformer(nn.Module):
         )
         self.final_norm = nn.LayerNorm(d_model)
         self.readout = None if tied else nn.Linear(d_model, num_classes, bias=False)
-        causal = nn.Transformer.generate_square_subsequent_mask(SEQUENCE_LENGTH)
+        causal = nn.Transformer.generate_square_subsequent_mask(TABLE_LENGTH)
         self.register_buffer("causal", causal, persistent=False)
 
     def forward(self, tokens: Int[Tensor, "batch 4"]) -> Float[Tensor, "batch n"]:

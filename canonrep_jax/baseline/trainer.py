@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 import torch
 from flax.traverse_util import unflatten_dict
@@ -20,13 +19,11 @@ from canonrep_jax.baseline.convert import from_torch, to_torch
 from canonrep_jax.baseline.model import Transformer
 from canonrep_jax.baseline.step import Learner, objective
 from canonrep_jax.compute import hardware
-from canonrep_jax.compute.stacks import stack_trees
+from canonrep_jax.compute.stacks import stack_trees, take
 from canonrep_jax.compute.trees import from_arrays, to_arrays
 from canonrep_jax.measure.deviation import projector
-from canonrep_jax.models.transformer import tokenize
 from canonrep_jax.runs.history import Arrays, prefixed, section
 from canonrep_jax.settings.config import MODEL
-from canonrep_jax.training.job import run_inputs
 from canonrep_jax.training.step import RunInputs, StepMetrics
 from canonrep_jax.training.trainer import BaseTrainer
 
@@ -69,8 +66,9 @@ class TorchTrainer(BaseTrainer):
         on_device = partial(torch.tensor, device=DEVICE)
         self.began = np.array([state.get("optimizer_began", 0) for state in states], np.int32)
         self.learners, self.data = [], []
-        for (config, task, seed), state, count in zip(self.members, states, self.steps - self.began, strict=True):
-            run = jax.device_put(run_inputs(config, task, seed))
+        for i, (state, count) in enumerate(zip(states, self.steps - self.began, strict=True)):
+            config = self.members[i].config
+            run = take(self.runs[i // self.stacks.size], i % self.stacks.size)
             with borrowed_torch(config.deterministic):
                 model = Transformer(config.n, **{name: getattr(config, name) for name in names}).to(DEVICE)
             model.load_state_dict(
@@ -85,8 +83,7 @@ class TorchTrainer(BaseTrainer):
                     own = {"step": torch.tensor(float(count))} | {m: moments[m][name] for m in MOMENTS}
                     learner.optimizer.state[weight] = {key: value.to(DEVICE) for key, value in own.items()}
             self.learners.append(learner)
-            pairs = run.pairs[: config.num_train]
-            data = tokenize(pairs, config.n, run.tokens), run.labels[pairs]
+            data = run.tokens[: config.num_train], run.labels[: config.num_train, -1]
             self.data.append([on_device(np.asarray(x)).long() for x in data])
 
     def take_steps(self, count: int) -> Arrays:

@@ -45,7 +45,7 @@ def attention_table(maps: Float[np.ndarray, "layer head 2 n n"], task: Task) -> 
 
 
 def _standing(probe: Probe) -> tuple[str, str]:
-    metrics, active, goal = probe.analysis.metrics, probe.analysis.active_irreps, probe._config.grok_acc
+    metrics, active, goal = probe.analysis.metrics, probe.analysis.active_irreps, probe._of.config.grok_acc
     irreps = f"Its active irreps are {mode_list(probe.irreps, active)}." if active else "It has no active irreps."
     if not probe._knows_split:
         state = "solved" if metrics["population_acc"] >= goal else "unsolved"
@@ -87,7 +87,7 @@ def dissect(snapshot: Snapshot, earlier: Iterable[Snapshot] = (), curves: pd.Dat
         tables["progress"] = pd.DataFrame([*rows, history.progress_row(probe, active)])
         curves = _joined(curves, tables["progress"])
         if probe._knows_split:
-            tables["phases"] = history.phases(curves, probe.task.n, probe._config.grok_acc)
+            tables["phases"] = history.phases(curves, probe.task.n, probe._of.config.grok_acc)
     state, summary = _standing(probe)
     return Dissection(
         task=probe.task,

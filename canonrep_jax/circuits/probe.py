@@ -1,12 +1,13 @@
 """A snapshot's model, run on all pairs in float32, with what it computes kept for the analyses to share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, Int
@@ -14,13 +15,12 @@ from jaxtyping import Array, Float, Int
 from canonrep_jax.errors import CanonrepError, require_type
 from canonrep_jax.measure import analysis
 from canonrep_jax.measure.analysis import Analysis
-from canonrep_jax.measure.evaluation import Target
-from canonrep_jax.measure.found import modes_for
-from canonrep_jax.models.hooked import HookedTransformer
-from canonrep_jax.models.hooks import PATTERN, Site
+from canonrep_jax.models.hooked import HookedTransformer, with_hooks
+from canonrep_jax.models.hooks import PATTERN, UNITS, Site
 from canonrep_jax.models.mlp import MLP
-from canonrep_jax.results.rows import by_rows, row_tokens
-from canonrep_jax.results.snapshot import WEIGHTS, Snapshot, with_hooks
+from canonrep_jax.results.rows import in_batches
+from canonrep_jax.results.snapshot import WEIGHTS, Snapshot
+from canonrep_jax.tasks.examples import table_tokens
 from canonrep_jax.tasks.groups.irreps import Irreps
 from canonrep_jax.tasks.task import Task
 
@@ -34,7 +34,7 @@ def _logits(model: nn.Module, variables: Any, tokens: Int[Array, "batch 4"]) -> 
 def _sites(model: nn.Module, variables: Any, tokens: Int[Array, "batch 4"]) -> dict[Site, Array]:
     seen: dict[Site, Array] = {}
     model.apply(variables, tokens, train=False, hook=seen.setdefault)
-    return seen
+    return {site: x for site, x in seen.items() if site[0] in UNITS}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -44,12 +44,18 @@ class Probe(Snapshot):
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Probe":
         require_type("snapshot", snapshot, Snapshot, "a Snapshot")
-        snapshot._require_group("snapshot", "looking inside a model")
-        return snapshot if isinstance(snapshot, Probe) else cls(**vars(with_hooks(snapshot)))
+        snapshot._of.require_group("snapshot", "looking inside a model")
+        if isinstance(snapshot, Probe):
+            return snapshot
+        model, weights = with_hooks(snapshot._own_model, snapshot.weights)
+        return cls(**vars(replace(snapshot, _model=model, weights=weights)))
 
     @property
     def task(self) -> Task:
-        return self._task
+        return self._of.task
+
+    def by_operands(self, by_tokens: np.ndarray) -> np.ndarray:
+        return by_tokens if self.task.tokens is None else by_tokens[np.ix_(*self.task.tokens)]
 
     @property
     def irreps(self) -> Irreps:
@@ -68,7 +74,7 @@ class Probe(Snapshot):
     def _all_logits(self) -> Float[np.ndarray, "n n n"]:
         if not self.has_hooks:
             return super().logits()
-        return self._by_operands(by_rows(self.task.n, partial(_logits, self._model, self.variables))["logits"])
+        return in_batches(partial(_logits, self._model, self.variables), self.tokens, self.task.n)["logits"]
 
     @cached_property
     def diverged(self) -> bool:
@@ -86,14 +92,16 @@ class Probe(Snapshot):
     def sites(self) -> dict[Site, Float[np.ndarray, "n n position unit width"]]:
         """By the tokens that enter, which differ from the operands where those are renamed."""
         self.refuse_if_diverged()
-        return by_rows(self.task.n, partial(_sites, self._model, self.variables)) if self.has_hooks else {}
+        n = self.task.n
+        tokens = table_tokens(np.arange(n * n).reshape(n, n), n)
+        return in_batches(partial(_sites, self._model, self.variables), tokens, n) if self.has_hooks else {}
 
     @cached_property
     def sown(self) -> dict[str, Float[np.ndarray, "n d"]]:
         """The embedding and the readout, as far as the model shows them."""
 
         def apply(variables: Any) -> dict[str, Array]:
-            tokens = row_tokens(self.task.n, 0)[:1]
+            tokens = jnp.asarray(self.tokens[0, :1])
             _, state = self._own_model.apply(variables, tokens, train=False, mutable="intermediates")
             return {k: x[-1] for k, x in state.get("intermediates", {}).items() if k in WEIGHTS}
 
@@ -101,10 +109,7 @@ class Probe(Snapshot):
 
     def measured(self, modes: Sequence[int] = ()) -> Analysis:
         """Relative to these modes, or else to the run's subspace."""
-        config, task = self._config, self.task
-        modes = modes or modes_for(config, task)
-        target = Target.of(task, modes, config.delta, self._split, np.arange(task.n**2))
-        return analysis.analyze(target, self.logits(), [])
+        return analysis.analyze(self.task, modes or self._of.modes, self._of.config.delta, self._split, self.logits())
 
     @cached_property
     def analysis(self) -> Analysis:
@@ -123,6 +128,6 @@ def attention(snapshot: Snapshot) -> Float[np.ndarray, "layer head 2 n n"]:
         return np.zeros((0, 0, 2, probe.task.n, probe.task.n), np.float32)
     keys = [model.sequence.index(operand) for operand in "ab"]
     patterns = np.stack(
-        [probe._by_operands(probe.sites[PATTERN, layer][:, :, -1][..., keys]) for layer in range(model.num_layers)]
+        [probe.by_operands(probe.sites[PATTERN, layer][:, :, -1][..., keys]) for layer in range(model.num_layers)]
     )
     return patterns.transpose(0, 3, 4, 1, 2)

@@ -15,7 +15,7 @@ from canonrep_jax.circuits.fourier import neurons
 from canonrep_jax.circuits.probe import Probe
 from canonrep_jax.measure.deviation import Logits, exact_loss, exact_matmul, projector
 from canonrep_jax.models.hooks import HEADS, NEURONS, Site
-from canonrep_jax.results.rows import each_row, row_tokens
+from canonrep_jax.results.rows import each_row
 from canonrep_jax.results.snapshot import Snapshot
 
 Parts = Mapping[str, Bool[np.ndarray, " unit"]]  # by name, the units that make up each
@@ -87,12 +87,10 @@ def _units(probe: Probe, table: pd.DataFrame) -> Iterator[tuple[Site, Parts]]:
 
 
 def _of_units(probe: Probe, site: Site, parts: Parts) -> pd.DataFrame:
-    mean, labels = (
-        jnp.asarray(probe._by_operands(probe.sites[site]).mean(axis=(0, 1), dtype=np.float64), jnp.float32),
-        probe.labels,
-    )
-    row = partial(_with_units, probe._model, site, probe.variables, mean)
-    table = _table(probe, parts, lambda kept, a: row(kept, row_tokens(probe.task.n, a, probe._tokens), labels[a]))
+    mean = probe.by_operands(probe.sites[site]).mean(axis=(0, 1), dtype=np.float64)
+    tokens, labels = probe.tokens, probe.labels
+    row = partial(_with_units, probe._model, site, probe.variables, jnp.asarray(mean, jnp.float32))
+    table = _table(probe, parts, lambda kept, a: row(kept, tokens[a], labels[a]))
     kind = "head" if site[0] == HEADS else "neurons"
     return table.assign(kind=kind, layer=site[1], size=[units.sum() for units in parts.values()])
 

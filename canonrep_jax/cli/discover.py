@@ -19,8 +19,8 @@ from canonrep_jax.runs import outputs
 from canonrep_jax.runs.files import as_csv, as_json
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.tasks import table as tables
-from canonrep_jax.tasks.found import UNKNOWN, Finding, triples_of
 from canonrep_jax.tasks.groups.recognition import name_of
+from canonrep_jax.tasks.hidden_group import UNKNOWN, Finding, triples_of
 from canonrep_jax.tasks.spec import MAX_SEARCHED
 from canonrep_jax.tasks.table import UserTable
 

@@ -106,7 +106,7 @@ def of_weights(paths: Sequence[Path], config: DissectConfig) -> Subject:
     steps = by_step(paths)
     *earlier, last = (partial(read, *each) for each in steps.items())
     snapshot, source = last(), f"The weights in {steps[max(steps)]}, with the activation {config.activation}."
-    return Subject(snapshot, earlier, None, snapshot._config.spec.title, source, Path("runs", "dissection"))
+    return Subject(snapshot, earlier, None, snapshot._of.config.spec.title, source, Path("runs", "dissection"))
 
 
 def write(found: "Dissection", subject: Subject, out: Path, format: str | None) -> None:
@@ -152,7 +152,7 @@ def main(args: Sequence[str]) -> int:
 
     allow_local_modules(given)
     subject = of_weights(config.weights, config) if config.weights else of_run(folders[0], config)
-    subject.snapshot._require_group("structure", "a dissection")
+    subject.snapshot._of.require_group("structure", "a dissection")
     out = config.out or subject.out
     outputs.refuse_inside_another_run(out, parsing.path(folders[0]) if folders else None)
     earlier = (read() for read in tqdm(subject.earlier, unit="snapshot", leave=False, disable=None))

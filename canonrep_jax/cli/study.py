@@ -42,9 +42,9 @@ OPTIONS = [*flags.options_of(StudyConfig), cache.OPTION]
 def main(args: Sequence[str]) -> int:
     given, _ = flags.parse(args, OPTIONS)
     cached, config = cache.wanted(given), StudyConfig(**given)
-    from canonrep_jax.studies import found, power, scaffold, standard  # and so matplotlib
+    from canonrep_jax.studies import group_search, power, scaffold, standard  # and so matplotlib
 
-    study = dict(zip(NAMES, (power, scaffold, standard, found), strict=True))[str(config.study)]
+    study = dict(zip(NAMES, (power, scaffold, standard, group_search), strict=True))[str(config.study)]
     out = config.out or Path("runs", str(config.study))
     if config.train:
         cache.start_jax(cached)

@@ -19,6 +19,7 @@ from jaxtyping import Array, Float, UInt32
 
 from canonrep_jax.compute import hardware
 from canonrep_jax.compute.fingerprints import fingerprint
+from canonrep_jax.tasks.examples import Form, table_tokens
 
 ROWS = 64  # of a batch, unless the code fits only the run's own
 STEPS = sorted({*range(10), *(d * 10**k + after for d in (1, 2, 3, 5, 7) for k in range(1, 7) for after in (0, 1))})
@@ -74,10 +75,10 @@ class Source(NamedTuple):
 Probe = Callable[[Source], Mapping[str, Float[Array, "*cases entries"]]]
 
 
-def fixed_tokens(rows: int, n: int) -> np.ndarray:
-    """Rows of a, op, b, =."""
+def fixed_tokens(rows: int, form: Form) -> np.ndarray:
+    n = form.classes
     a, b = np.random.RandomState(0).randint(n, size=(2, rows), dtype=np.int32)
-    return np.stack([a, np.full_like(a, n), b, np.full_like(a, n + 1)], axis=1)
+    return table_tokens(a * n + b, n).astype(np.int32)
 
 
 def sample(tree: Any) -> Float[Array, " entries"]:

@@ -7,7 +7,7 @@ with only the constant solution.
 import numpy as np
 from jaxtyping import Complex, Int
 
-from canonrep_jax.tasks.found import Triples
+from canonrep_jax.tasks.hidden_group import Triples
 
 Phases = Complex[np.ndarray, "count 3 n 1 1"]
 

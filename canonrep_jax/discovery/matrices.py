@@ -6,8 +6,8 @@ import numpy as np
 from jaxtyping import Float, Inexact, Int
 from scipy.spatial import KDTree
 
-from canonrep_jax.tasks.found import UNKNOWN, Triples
 from canonrep_jax.tasks.groups.group import Group, broken_axiom
+from canonrep_jax.tasks.hidden_group import UNKNOWN, Triples
 
 Matrices = Inexact[np.ndarray, "3 n d d"]  # U, V and W
 

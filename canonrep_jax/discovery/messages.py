@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Inexact, Int
 
 from canonrep_jax.compute import hardware
-from canonrep_jax.tasks.found import Triples
+from canonrep_jax.tasks.hidden_group import Triples
 
 Messages = list[Inexact[Array, "triples d d"]]  # from each triple to its a, to its b and to its c
 Cosets = Int[Array, "3 n"]

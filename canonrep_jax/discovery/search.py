@@ -20,8 +20,8 @@ from canonrep_jax.discovery.matrices import (
     unitary,
     voted,
 )
-from canonrep_jax.tasks.found import UNKNOWN, Finding, Structure, Triples
 from canonrep_jax.tasks.groups.group import Group
+from canonrep_jax.tasks.hidden_group import UNKNOWN, Finding, Structure, Triples
 
 MAX_DEGREE = 6
 PROMISING = 1.5  # a start's mean misfit on the reserved triples, under which it is worth polishing

@@ -1,25 +1,23 @@
 """What a fork is refused for. It has to begin as the same function as its trunk, and go on as its settings say."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
 
 from canonrep_jax.errors import SettingError
-from canonrep_jax.measure.found import modes_for, seed_task
 from canonrep_jax.measure.subspace import Subspace
 from canonrep_jax.models.custom import inspect_model, load_model
-from canonrep_jax.results.findings import findings_in
+from canonrep_jax.results.searches import findings_in
 from canonrep_jax.runs import manifest
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import DEFAULTS, Config
 from canonrep_jax.settings.method_settings import BEGINNING
+from canonrep_jax.settings.seed_task import SeedTask, seed_tasks
 from canonrep_jax.settings.splits import split_of, trunk_at
-from canonrep_jax.tasks.found import Finding
+from canonrep_jax.tasks.hidden_group import Finding
 from canonrep_jax.tasks.spec import elements_of
-from canonrep_jax.tasks.task import Task
 from canonrep_jax.training.penalties import WEIGHT_PENALTIES
 
 ARCHITECTURE = ("architecture", "normalization", "d_model", "num_heads", "d_ff", "num_layers", "tied")
@@ -52,13 +50,13 @@ def check_beginning(condition: Condition, stored: Manifest, findings: Sequence[F
     _check_pieces(condition, stored)
     _check_control(config)
     trunk = trunk_at(config.init_from)
-    of_trunk = dict(zip(trunk.seeds, findings_in(stored), strict=False))
-    for seed, finding in zip_longest(config.seeds, findings):
-        if not split_of(config, seed).held_out.any():
-            problem = f"{config.init_from.run} or a run before it has trained on all that seed {seed} would hold out"
-            raise SettingError("init_from", f"{problem}; choose another split")
-        if finding or not config.spec.searched:
-            _check_structure(config, seed, seed_task(trunk, of_trunk.get(seed)), seed_task(config, finding))
+    of_trunk = {each.seed: each for each in seed_tasks(trunk, findings_in(stored))}
+    for own in seed_tasks(config, findings):
+        if not split_of(config, own.seed).held_out.any():
+            problem = f"or a run before it has trained on all that seed {own.seed} would hold out"
+            raise SettingError("init_from", f"{config.init_from.run} {problem}; choose another split")
+        if own.finding or not config.spec.searched:
+            _check_structure(of_trunk[own.seed], own)
 
 
 def _another_function(config: Config, setting: str, why: str) -> SettingError:
@@ -69,7 +67,7 @@ def _has_the_trunks_model(condition: Condition, stored: Manifest) -> bool:
     given, trunk = condition.pieces.get("model"), trunk_at(condition.config.init_from)
     if given is None or "model" not in stored["custom"]:
         return given is None and "model" not in stored["custom"]
-    fingerprint, _ = inspect_model(load_model(given, trunk.n), trunk.pairs_per_step, trunk.n)
+    fingerprint, _ = inspect_model(load_model(given, trunk.n), trunk.form, trunk.inputs_per_step)
     return not manifest.changed_piece(stored, {"model": fingerprint})
 
 
@@ -108,9 +106,10 @@ def _check_control(config: Config) -> None:
             raise SettingError(name, f"{problem}; give --{name}=0 for a control, or --{name}={kept:g} to keep it")
 
 
-def _check_structure(config: Config, seed: int, before: Task, after: Task) -> None:
+def _check_structure(of_trunk: SeedTask, own: SeedTask) -> None:
     """A search may rename the operands, and numbers the group in its own way."""
-    trunk = trunk_at(config.init_from)
+    trunk, config, seed = of_trunk.config, own.config, own.seed
+    before, after = of_trunk.task, own.task
     if not np.array_equal(np.asarray(before.tokens), np.asarray(after.tokens)):
         why = f"the operands of seed {seed} would be named otherwise; keep the trunk's task, structure and delta"
         raise _another_function(config, "structure", why)
@@ -119,7 +118,7 @@ def _check_structure(config: Config, seed: int, before: Task, after: Task) -> No
     renumbered = trunk.spec.searched != config.spec.searched and np.array_equal(before.labels, after.labels)
     if not (renumbered and was_pulled and is_pulled):
         return
-    if not np.allclose(_projector(trunk, before), _projector(config, after)):
+    if not np.allclose(_projector(of_trunk), _projector(own)):
         problem = f"a search numbers the group in its own way, so seed {seed} would be pulled towards other modes"
         raise SettingError("structure", f"{problem} than in {config.init_from.run}; keep the trunk's structure")
 
@@ -128,5 +127,5 @@ def _is_penalized(config: Config) -> bool:
     return any(getattr(config, lam) for lam in ("lam", *WEIGHT_PENALTIES))
 
 
-def _projector(config: Config, task: Task) -> np.ndarray:
-    return Subspace(task=task, modes=modes_for(config, task), delta=config.delta).projector
+def _projector(seed: SeedTask) -> np.ndarray:
+    return Subspace(task=seed.task, modes=seed.modes, delta=seed.config.delta).projector

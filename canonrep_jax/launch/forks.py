@@ -19,8 +19,7 @@ from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import SETTINGS
 from canonrep_jax.settings.origin import run_id
 from canonrep_jax.settings.splits import trunk_at
-from canonrep_jax.tasks.spec import task_of
-from canonrep_jax.training.job import run_inputs
+from canonrep_jax.training.job import input_shapes
 from canonrep_jax.training.step import StepDefinition, init
 from canonrep_jax.training.trainer import FRESH
 
@@ -57,8 +56,7 @@ def beginning(condition: Condition, definition: StepDefinition) -> Beginning:
         raise SettingError("init_from", str(error).removeprefix("step: ")) from None
     first = config.seed - origin.settings["seed"]
     state = {name: x[first : first + config.num_seeds] for name, x in state.items()}
-    run = run_inputs(config, task_of(config.spec), config.seed)
-    like = to_arrays(jax.eval_shape(lambda run: unwrap_keys(init(definition, run)), run))
+    like = to_arrays(jax.eval_shape(lambda run: unwrap_keys(init(definition, run)), input_shapes(config)))
     if _shapes(section("params", state), skip=1) != _shapes(section("params", like)):
         model = stored["custom"].get("model", "a built-in model")
         raise SettingError("init_from", f"{folder} has another architecture: its weights are those of {model}")

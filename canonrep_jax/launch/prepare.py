@@ -4,7 +4,6 @@ import dataclasses
 import warnings
 from collections.abc import Hashable, Sequence
 from functools import cache, cached_property, lru_cache, partial
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,8 @@ from canonrep_jax.compute import hardware
 from canonrep_jax.errors import SettingError, require_extra
 from canonrep_jax.launch import boolean_run, fork_checks, forks, searching
 from canonrep_jax.launch.single_run import PreparedRun
-from canonrep_jax.measure.found import seed_task
-from canonrep_jax.results.findings import as_stored, findings_in
-from canonrep_jax.results.snapshot import snapshot_of
+from canonrep_jax.results.kept_weights import snapshot_of
+from canonrep_jax.results.searches import as_stored, findings_in
 from canonrep_jax.runs import folder, manifest
 from canonrep_jax.runs.loop import Poll
 from canonrep_jax.runs.manifest import Manifest
@@ -27,9 +25,9 @@ from canonrep_jax.runs.stopping import Goal
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.condition import PIECES, Condition
 from canonrep_jax.settings.config import DEFAULTS, IDENTITY, SETTINGS, Config, named_setting, with_absent
-from canonrep_jax.tasks.found import Finding
-from canonrep_jax.tasks.spec import left_out_note, task_of
-from canonrep_jax.tasks.task import Task
+from canonrep_jax.settings.seed_task import seed_tasks
+from canonrep_jax.tasks.hidden_group import Finding
+from canonrep_jax.tasks.spec import left_out_note
 from canonrep_jax.training import custom, custom_optimizer, flax_axes, job, older_folders, packing
 from canonrep_jax.training.programs import Programs
 from canonrep_jax.training.step import StepDefinition
@@ -72,11 +70,7 @@ class CompileGroup:
         return Programs(self.definition, stacks, own_code) if own_code else recent_programs(self.definition, stacks)
 
     def __call__(self, runs: Sequence[PreparedRun[Config]]) -> BaseTrainer:
-        members = [
-            job.SeedRun(run.config, seed_task(run.config, finding), seed)
-            for run in runs
-            for seed, finding in zip_longest(run.config.seeds, run.findings)
-        ]
+        members = [member for run in runs for member in seed_tasks(run.config, run.findings)]
         return self.backend(members, self.programs)
 
 
@@ -98,7 +92,7 @@ class Preparer:
             self._traceable[key] = custom_optimizer.takes_traced_settings(optimizer, hyper)
         return self._traceable[key]
 
-    def _group(self, condition: Condition, task: Task, pieces: dict[str, Any], as_released: bool) -> CompileGroup:
+    def _group(self, condition: Condition, pieces: dict[str, Any], as_released: bool) -> CompileGroup:
         config = condition.config
         key: Hashable = (condition.compile_key, as_released)
         if "optimizer" in pieces and not self._takes_traced_settings(key, pieces["optimizer"], config):
@@ -109,7 +103,7 @@ class Preparer:
             if "optimizer" in pieces and "model" not in pieces:
                 definition = flax_axes.with_flax_axes(definition, as_released)
             if pieces:
-                inspection = custom.inspect_pieces(definition, job.run_inputs(config, task, 0), list(pieces))
+                inspection = custom.inspect_pieces(definition, job.input_shapes(config), list(pieces))
             self.groups[key] = CompileGroup(condition, trainer_class(config.backend), definition, inspection)
         return self.groups[key]
 
@@ -133,10 +127,10 @@ class Preparer:
         backend = trainer_class(config.backend)
         preferred = {"dtype": backend.fastest_dtype()} | ({"vmap_width": 1} if config.backend == "torch" else {})
         preferred |= _kept(stored, backend.device()) if stored else {}
-        config, task = job.resolve(config, preferred, peers, self.cluster)
-        job.check_penalties(config, task, "penalty" in pieces)
+        config = job.resolve(config, preferred, peers, self.cluster)
+        job.check_penalties(config, "penalty" in pieces)
         condition = Condition(config, condition.pieces, peers)
-        group = self._group(condition, task, pieces, older_folders.keeps_its_axes(stored))
+        group = self._group(condition, pieces, older_folders.keeps_its_axes(stored))
         _check_own_code(config, group.inspection)
         self._hyper_read |= group.inspection.hyper_read
         if not stored:
@@ -219,7 +213,7 @@ def goal_of(config: Config) -> Goal:
 
 def schedule_of(config: Config, findings: Sequence[Finding]) -> Schedule:
     assert config.eval_every and config.snapshot_steps is not None  # resolved
-    tasks = [seed_task(config, each) for each in findings] or [task_of(config.spec)]
+    tasks = [each.task for each in seed_tasks(config, findings)]
     return Schedule(
         steps=config.steps,
         eval_every=config.eval_every,
@@ -228,5 +222,5 @@ def schedule_of(config: Config, findings: Sequence[Finding]) -> Schedule:
         axes={"seed": np.array(config.seeds), "mode": np.arange(1, max(len(x.irreps.dims) for x in tasks))},
         figures=plots.run_figures(any(task.structured for task in tasks)),
         goal=goal_of(config),
-        facts=searching.summary_of(config, findings) if findings else {},
+        facts=searching.summary_of(seed_tasks(config, findings)) if findings else {},
     )

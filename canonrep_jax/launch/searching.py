@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from canonrep_jax.measure.found import modes_for, seed_task
 from canonrep_jax.runs.loop import Poll
 from canonrep_jax.settings.config import Config
+from canonrep_jax.settings.seed_task import SeedTask
 from canonrep_jax.settings.splits import split_of, trunk_at
-from canonrep_jax.tasks.found import Finding, Triples, triples_of
 from canonrep_jax.tasks.groups.recognition import name_of
+from canonrep_jax.tasks.hidden_group import Finding, Triples, triples_of
 from canonrep_jax.tasks.spec import labels_of
 
 
@@ -29,7 +29,7 @@ def _kept(config: Config, seed: int, trunks: Sequence[Finding]) -> Finding | Non
         return None
     trunk = trunk_at(config.init_from)
     finding = trunks[trunk.seeds.index(seed)]
-    if seed_task(trunk, finding).structured:
+    if SeedTask(trunk, seed, finding).task.structured:
         return finding if np.array_equal(labels_of(trunk.spec), labels_of(config.spec)) else None
     return finding if np.array_equal(training_triples(trunk, seed), training_triples(config, seed)) else None
 
@@ -50,11 +50,10 @@ def search_seeds(config: Config, trunks: Sequence[Finding], poll: Poll, done: di
     return findings
 
 
-def summary_of(config: Config, findings: Sequence[Finding]) -> dict[str, list[Any]]:
+def summary_of(seeds: Sequence[SeedTask]) -> dict[str, list[Any]]:
     """For summary.json, by seed."""
-    tasks = [seed_task(config, finding) for finding in findings]
     return {
-        "found_group": [task.group and name_of(task.group) for task in tasks],
-        "found_modes": [list(modes_for(config, task)) for task in tasks],
-        "renamed": [task.tokens is not None for task in tasks],
+        "found_group": [each.task.group and name_of(each.task.group) for each in seeds],
+        "found_modes": [list(each.modes) for each in seeds],
+        "renamed": [each.task.tokens is not None for each in seeds],
     }

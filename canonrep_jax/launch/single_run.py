@@ -21,7 +21,7 @@ from canonrep_jax.runs.loop import Trainer, TrainingLoop
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.recorder import RunRecorder, Schedule
 from canonrep_jax.runs.signals import deferred_signals
-from canonrep_jax.tasks.found import Finding
+from canonrep_jax.tasks.hidden_group import Finding
 
 PLOT_DEADLINE = 5.0  # seconds after a signal: no later figure is begun, so that the exit takes under ten
 

@@ -1,6 +1,6 @@
 """The metrics of a whole table of logits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,8 @@ from jaxtyping import Float
 
 from canonrep_jax.measure.evaluation import Target, evaluate, first_sums, second_sums
 from canonrep_jax.measure.metrics import METRICS
+from canonrep_jax.tasks.splits import Split
+from canonrep_jax.tasks.task import Task
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,16 +30,28 @@ class Analysis:
         return {name: x for name, x in self.metrics.items() if self.knows_split or not needs_split[name]}
 
 
-def analyze(target: Target, logits: Float[np.ndarray, "n n n"], left_out: list[str]) -> Analysis:
-    """By NumPy, in float64. A row of the table is a chunk, so a memory-mapped file may be larger than the memory."""
-    labels = np.maximum(target.split.labels, 0)
-    parts = np.stack([target.split.train_mask, target.split.held_out], axis=1).astype(np.float64)
+def analyze(
+    task: Task,
+    modes: Sequence[int],
+    delta: float,
+    split: Split | None,
+    logits: Float[np.ndarray, "n n n"],
+    left_out: Sequence[str] = (),
+) -> Analysis:
+    """By NumPy, in float64. A row of the table is a chunk, so a memory-mapped file may be larger than the memory.
+
+    The split is None where it is not known what the model was trained on.
+    """
+    split = split or Split(task.labels, task.labels, np.zeros(task.labels.shape, bool))
+    target = Target.of(task.irreps, modes, delta, split.examples(np.arange(task.labels.size)))
+    labels = np.maximum(split.labels, 0)
+    parts = np.stack([split.train_mask, split.held_out], axis=1).astype(np.float64)
 
     def each_row(sums: Callable[..., Any], *stacked: Any) -> Iterator[Any]:
         """The evaluator's stack of models has only this one."""
         against = jax.tree.map(lambda x: x[0], stacked)
-        for z, y, split in zip(logits, labels, parts, strict=True):
-            yield jax.tree.map(lambda x: x[None], sums(np.asarray(z, np.float64), y, split, *against))
+        for z, y, weights in zip(logits, labels, parts, strict=True):
+            yield jax.tree.map(lambda x: x[None], sums(np.asarray(z, np.float64), y, weights, *against))
 
     (row,) = evaluate(
         lambda maps: each_row(first_sums, target.irreps.basis[None], maps),

@@ -1,4 +1,4 @@
-"""The one evaluator: exact metrics over all pairs, from a model's outputs, which come a chunk at a time.
+"""The one evaluator: the metrics of a seed's examples, from a model's outputs, which come a chunk at a time.
 
 The host adds the chunks up, so memory is bounded and a long evaluation can be interrupted. Which irreps are active is
 known only after the last chunk, as are the mean logits by label, so the learned subspace and the excluded loss take a
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
 from canonrep_jax.measure import restricted
 from canonrep_jax.measure.deviation import Labels, centre, exact_loss
@@ -31,9 +31,8 @@ from canonrep_jax.measure.sums import (
     sum_by_part_and_label,
     tally,
 )
+from canonrep_jax.tasks.examples import Examples
 from canonrep_jax.tasks.groups.irreps import Irreps
-from canonrep_jax.tasks.splits import Split
-from canonrep_jax.tasks.task import Task
 
 T = TypeVar("T")
 Readout = Float[np.ndarray, "d n"] | None  # Wᵀ, or None where the logits are their own features
@@ -45,36 +44,23 @@ class Target(NamedTuple):
     irreps: Irreps
     subspace: Bool[np.ndarray, " n"]
     delta: float
-    label_counts: Int[np.ndarray, "2 n"]  # how many pairs of each part of the split have each label
-    split: Split
-    order: Int[np.ndarray, " pairs"]  # in which the chunks hold the pairs
-    knows_split: bool  # if not, all pairs are added up in the second part, and no metric of one part is reported
+    label_counts: Float[np.ndarray, "2 n"]  # how many examples of each part of the split have each label
+    examples: Examples  # in the order in which the chunks hold them
+    knows_split: bool  # if not, all examples count as held out, and no metric of one part is reported
 
     @classmethod
-    def of(
-        cls, task: Task, modes: Sequence[int], delta: float, split: Split | None, order: Int[np.ndarray, " pairs"]
-    ) -> "Target":
-        """The split is None where it is not known what the model was trained on."""
-        parts = split or Split(task.labels, task.labels, np.zeros(task.labels.shape, bool))
-        counts = [np.bincount(parts.labels[part], minlength=task.n) for part in (parts.train_mask, parts.held_out)]
-        return cls(task.irreps, task.irreps.mask(modes), delta, np.stack(counts), parts, order, split is not None)
-
-    def by_pair(self, in_order: np.ndarray) -> Int[np.ndarray, "n n"]:
-        table = np.full(self.split.labels.shape, -1)
-        table.flat[self.order[: len(in_order)]] = in_order[: len(self.order)]
-        return table
-
-    @property
-    def parts(self) -> Bool[np.ndarray, "2 pairs"]:
-        """In that order: whether each pair is trained on, and whether it is held out."""
-        return np.stack([part.reshape(-1)[self.order] for part in (self.split.train_mask, self.split.held_out)])
+    def of(cls, irreps: Irreps, modes: Sequence[int], delta: float, examples: Examples) -> "Target":
+        labels = np.maximum(examples.last_labels, 0)
+        counts = np.stack([np.bincount(labels, part, irreps.n) for part in examples.parts()])
+        return cls(irreps, irreps.mask(modes), delta, counts, examples, bool(examples.trained.any()))
 
     @property
     def label_shares(self) -> Float[np.ndarray, " n"]:
         return self.label_counts.sum(axis=0) / self.label_counts.sum()
 
     def means(self, sums_by_label: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
-        return sums_by_label / np.maximum(self.label_counts.sum(axis=0), 1)[:, None]
+        counts = self.label_counts.sum(axis=0)
+        return sums_by_label / np.where(counts > 0, counts, 1)[:, None]
 
     def held_out_means(self, sums_by_label: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
         return sums_by_label / np.maximum(self.label_counts[VAL], 1)[:, None]
@@ -208,8 +194,10 @@ def _row(
         "held_out_logits": logits_of(target.held_out_means(first.by_label[VAL]), readout),
         "held_out_counts": target.label_counts[VAL],
     }
-    by_pair: dict[str, Any] = {"split": target.split, "predictions": target.by_pair(first.predictions)}
-    measured = partial(Measurements, irreps=irreps, delta=target.delta, **by_label, **by_pair, **weights)
+    predictions = first.predictions[: len(target.examples.tokens)]  # the chunks may end early, or be filled up
+    predictions = np.pad(predictions, (0, len(target.examples.tokens) - len(predictions)))
+    by_example: dict[str, Any] = {"examples": target.examples, "predictions": predictions}
+    measured = partial(Measurements, irreps=irreps, delta=target.delta, **by_label, **by_example, **weights)
     excluded = second.excluded_loss / first.split.pairs[TRAIN] if first.split.pairs[TRAIN] else [np.nan] * 2
     deviation_loss = first.split.loss - second.projected_loss
     in_active = first.split._replace(projected_loss=second.projected_loss, deviation_loss=deviation_loss)

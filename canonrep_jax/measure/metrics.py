@@ -9,8 +9,8 @@ from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.measure import restricted
 from canonrep_jax.measure.sums import TRAIN, VAL, SplitSums, active_irreps, amplitudes, column_energy
+from canonrep_jax.tasks.examples import Examples
 from canonrep_jax.tasks.groups.irreps import Irreps
-from canonrep_jax.tasks.splits import Split
 from canonrep_jax.theory import margins
 
 
@@ -25,9 +25,9 @@ class Measurements:
     mean_logits: Float[np.ndarray, "n n"]  # by label
     label_shares: Float[np.ndarray, " n"]  # of all pairs
     held_out_logits: Float[np.ndarray, "n n"]  # their mean by label
-    held_out_counts: Int[np.ndarray, " n"]  # by label
-    split: Split
-    predictions: Int[np.ndarray, "n n"]
+    held_out_counts: Float[np.ndarray, " n"]  # by label
+    examples: Examples
+    predictions: Int[np.ndarray, " inputs"]
     excluded_loss: float
     readout: Float[np.ndarray, "n d"] | None = None
     weight_norm: float = np.nan
@@ -209,37 +209,44 @@ def weight_norm(m: Measurements) -> float:
     return m.weight_norm
 
 
-def _accuracy(m: Measurements, labels: Int[np.ndarray, "n n"], pairs: Bool[np.ndarray, "n n"]) -> float:
-    return _share(int((m.predictions == labels)[pairs].sum()), int(pairs.sum()))
+def _accuracy(m: Measurements, labels: Int[np.ndarray, " inputs"], among: Bool[np.ndarray, " inputs"]) -> float:
+    return _share(int((m.predictions == labels)[among].sum()), int(among.sum()))
 
 
-def _twin_is_seen(split: Split) -> Bool[np.ndarray, "n n"]:
-    """By this run, or by one that it is forked from."""
-    return (split.train_mask | split.seen_before).T
+def _held_out_accuracy_by_twin(m: Measurements, seen: bool) -> float:
+    """A twin may have been seen by this run, or by one that it is forked from."""
+    examples = m.examples
+    if examples.twin_seen is None:
+        return np.nan
+    return _accuracy(m, examples.last_labels, examples.held_out & (examples.twin_seen == seen))
+
+
+def _corrupted(examples: Examples) -> Bool[np.ndarray, " inputs"]:
+    return examples.last_labels != examples.true_labels
 
 
 @metric(PARTS)
 def val_acc_with_twin(m: Measurements) -> float:
     """For a commutative task, the accuracy on the held-out pairs (a, b) whose twin (b, a) is trained on."""
-    return _accuracy(m, m.split.labels, m.split.held_out & _twin_is_seen(m.split) & m.split.commutative)
+    return _held_out_accuracy_by_twin(m, seen=True)
 
 
 @metric(PARTS)
 def val_acc_without_twin(m: Measurements) -> float:
     """The same for those whose twin is not. A model that has learned only to commute stays at chance here."""
-    return _accuracy(m, m.split.labels, m.split.held_out & ~_twin_is_seen(m.split) & m.split.commutative)
+    return _held_out_accuracy_by_twin(m, seen=False)
 
 
 @metric(PARTS)
 def corrupted_acc(m: Measurements) -> float:
     """With label noise, the share of the corrupted pairs on which the model gives the wrong label it was trained on."""
-    return _accuracy(m, m.split.labels, m.split.corrupted)
+    return _accuracy(m, m.examples.last_labels, _corrupted(m.examples))
 
 
 @metric(PARTS)
 def corrupted_true_acc(m: Measurements) -> float:
     """The share of them on which it gives the true label."""
-    return _accuracy(m, m.split.true_labels, m.split.corrupted)
+    return _accuracy(m, m.examples.true_labels, _corrupted(m.examples))
 
 
 @metric(SQUARED)

@@ -39,7 +39,7 @@ def restricted_loss(mean_logits: ByLabel, shares: Float[np.ndarray, " n"], terms
 
 
 def held_out_restricted_loss(
-    mean_logits: ByLabel, counts: Int[np.ndarray, " n"], irreps: Irreps, subspace: Bool[np.ndarray, " n"]
+    mean_logits: ByLabel, counts: Float[np.ndarray, " n"], irreps: Irreps, subspace: Bool[np.ndarray, " n"]
 ) -> float:
     """The restricted loss of the held-out pairs alone, given their mean logits and their number by label.
 

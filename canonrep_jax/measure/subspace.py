@@ -154,11 +154,10 @@ class Subspace:
         table, left_out = layout.trimmed(by_pair, kept)
         if parsing.named("check_layout", parsing.boolean, check_layout):
             mixups.refuse(mixups.in_a_table(layout, by_pair, kept, labels, split.train_mask if split else None))
-        from canonrep_jax.measure import analysis, evaluation  # which the penalty need not wait for
+        from canonrep_jax.measure import analysis  # which the penalty need not wait for
 
         left_out += [f"the {count} pairs with no label"] if (count := (labels < 0).sum()) else []
-        target = evaluation.Target.of(self.task, self.modes, self.delta, split, np.arange(labels.size))
-        return analysis.analyze(target, table, left_out)
+        return analysis.analyze(self.task, self.modes, self.delta, split, table, left_out)
 
 
 def canonical_subspace(

@@ -16,7 +16,7 @@ from canonrep_jax.compute.fingerprints import Fingerprint, trace
 from canonrep_jax.compute.probes import ROWS, Source, fixed_tokens, results_of, sample
 from canonrep_jax.errors import SettingError
 from canonrep_jax.models.roles import SOWN
-from canonrep_jax.models.transformer import SEQUENCE_LENGTH
+from canonrep_jax.tasks.examples import Form
 
 APPLYING = "applying it to (tokens, train=...)"
 
@@ -50,17 +50,18 @@ def load_model(model: Any, n: int) -> nn.Module:
         return model if isinstance(model, nn.Module) else model(num_classes=n)
 
 
-def _abstract_inputs(batch_size: int) -> tuple[Any, Any]:
-    return jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct((batch_size, SEQUENCE_LENGTH), "int32")
+def _abstract_inputs(form: Form, batch_size: int) -> tuple[Any, Any]:
+    return jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct((batch_size, form.length), "int32")
 
 
-def weight_shapes(model: nn.Module, batch_size: int) -> Any:
+def weight_shapes(model: nn.Module, form: Form, batch_size: int) -> Any:
     with blame("model", APPLYING):
-        return jax.eval_shape(partial(model.init, train=False), *_abstract_inputs(batch_size))["params"]
+        return jax.eval_shape(partial(model.init, train=False), *_abstract_inputs(form, batch_size))["params"]
 
 
-def sows(model: nn.Module, batch_size: int, name: str) -> bool:
-    variables, (_, tokens) = {"params": weight_shapes(model, batch_size)}, _abstract_inputs(batch_size)
+def sows(model: nn.Module, form: Form, batch_size: int, name: str) -> bool:
+    variables = {"params": weight_shapes(model, form, batch_size)}
+    _, tokens = _abstract_inputs(form, batch_size)
     with blame("model", APPLYING):
         _, sown = jax.eval_shape(partial(model.apply, train=False, mutable="intermediates"), variables, tokens)
     return name in sown.get("intermediates", {})
@@ -94,7 +95,7 @@ def probe_model(
     return results_of(partial(probe, ROWS), partial(probe, batch_size))
 
 
-def inspect_model(model: nn.Module, batch_size: int, n: int) -> tuple[Fingerprint, Any]:
+def inspect_model(model: nn.Module, form: Form, batch_size: int) -> tuple[Fingerprint, Any]:
     """Check a user's model. Returns its fingerprint, and the shapes of its weights."""
 
     def use(key: jax.Array, tokens: jax.Array) -> tuple[Any, Any]:
@@ -103,7 +104,7 @@ def inspect_model(model: nn.Module, batch_size: int, n: int) -> tuple[Fingerprin
         return variables["params"], model.apply(variables, tokens, train=True, rngs={"dropout": key})
 
     with blame("model", APPLYING):
-        fingerprint, (params, logits) = trace(use, *_abstract_inputs(batch_size))
-        expected = (batch_size, n)
+        fingerprint, (params, logits) = trace(use, *_abstract_inputs(form, batch_size))
+        expected = (batch_size, form.classes)
         require("model", logits.shape == expected, f"its logits have shape {logits.shape}, not {expected}")
-    return fingerprint | probe_model(model, partial(fixed_tokens, n=n), batch_size), params
+    return fingerprint | probe_model(model, partial(fixed_tokens, form=form), batch_size), params

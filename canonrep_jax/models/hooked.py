@@ -12,7 +12,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int
 
-from canonrep_jax.models.hooks import HEADS, NEURONS, PATTERN, Hook, no_hook
+from canonrep_jax.models.hooks import BLOCK, EMBEDDED, HEADS, NEURONS, PATTERN, UNITS, Hook, Site, no_hook
 from canonrep_jax.models.layers import ACTIVATIONS, NORM_EPSILON
 from canonrep_jax.models.nanda import NandaTransformer
 from canonrep_jax.models.transformer import Transformer
@@ -33,6 +33,7 @@ class HookedTransformer(nn.Module):
     num_layers: int
     activation: str
     normalization: str
+    prune: bool = True  # the last block works out only its last position
 
     def norm(self, w: Mapping[str, Array], name: str, x: Stream) -> Stream:
         """A norm without arrays is one whose scale and bias have been folded into the next layer."""
@@ -42,30 +43,41 @@ class HookedTransformer(nn.Module):
         x = x * jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + NORM_EPSILON)
         return plus(x * jnp.broadcast_to(w.get(f"{name}.w", 1.0), x.shape), w.get(f"{name}.b", jnp.zeros(())))
 
-    def block(self, w: Mapping[str, Array], layer: int, x: Stream, hook: Hook) -> Stream:
-        """The last block works out only its last position."""
-        keys = x.shape[1]
-        queries, h = 1 if layer == self.num_layers - 1 else keys, self.norm(w, "ln1", x)
-        q, k, v = (
-            plus(einsum("bpd,hde->bphe", source, w[f"attn.W_{name}"]), w[f"attn.b_{name}"])
-            for name, source in (("Q", h[:, -queries:]), ("K", h), ("V", h))
-        )
+    def attention(self, w: Mapping[str, Array], layer: int, h: Stream, queries: int, hook: Hook) -> Stream:
+        def by_head(name: str, source: Stream) -> Float[Array, "batch position head d_head"]:
+            letter = name[0].upper()
+            x = plus(einsum("bpd,hde->bphe", source, w[f"attn.W_{letter}"]), w[f"attn.b_{letter}"])
+            return hook((name, layer), x.reshape(*x.shape[:2], -1)).reshape(x.shape)
+
+        q, k, v = by_head("query", h[:, -queries:]), by_head("key", h), by_head("value", h)
+        keys = h.shape[1]
         scores = (q[:, :, None] * k[:, None]).sum(axis=-1).swapaxes(2, 3) / math.sqrt(q.shape[-1])
         visible = jnp.tri(queries, keys, keys - queries, dtype=bool)[None, :, None, :]
         pattern = hook((PATTERN, layer), jax.nn.softmax(jnp.where(visible, scores, -jnp.inf)))
         heads = hook((HEADS, layer), (pattern.swapaxes(2, 3)[..., None] * v[:, None]).sum(axis=2))
-        x = x[:, -queries:] + plus(einsum("bphe,hed->bpd", heads, w["attn.W_O"]), w["attn.b_O"])
-        if "mlp.W_in" not in w:
-            return x
-        h = plus(einsum("bpd,dm->bpm", self.norm(w, "ln2", x), w["mlp.W_in"]), w["mlp.b_in"])
+        return hook(("output", layer), plus(einsum("bphe,hed->bpd", heads, w["attn.W_O"]), w["attn.b_O"]))
+
+    def mlp(self, w: Mapping[str, Array], layer: int, h: Stream, hook: Hook) -> Stream:
+        h = hook(("mlp_in", layer), plus(einsum("bpd,dm->bpm", h, w["mlp.W_in"]), w["mlp.b_in"]))
         neurons = hook((NEURONS, layer), ACTIVATIONS[self.activation](h)[..., None])[..., 0]
-        return x + plus(einsum("bpm,md->bpd", neurons, w["mlp.W_out"]), w["mlp.b_out"])
+        return hook(("mlp_out", layer), plus(einsum("bpm,md->bpd", neurons, w["mlp.W_out"]), w["mlp.b_out"]))
+
+    def block(self, w: Mapping[str, Array], layer: int, x: Stream, hook: Hook) -> Stream:
+        def normalized(x: Stream, theirs: str, ours: str) -> Stream:
+            return x if self.normalization == "none" else hook((ours, layer), self.norm(w, theirs, x))
+
+        queries = 1 if self.prune and layer == self.num_layers - 1 else x.shape[1]
+        x = x[:, -queries:] + self.attention(w, layer, normalized(x, "ln1", "attention_norm"), queries, hook)
+        if "mlp.W_in" in w:
+            x += self.mlp(w, layer, normalized(x, "ln2", "mlp_norm"), hook)
+        return hook((BLOCK, layer), x)
 
     def __call__(self, tokens: Int[Array, "batch 4"], train: bool, hook: Hook = no_hook) -> Float[Array, "batch n"]:
         params, n = self.variables["params"], self.num_classes
         w, operands = flatten_dict(params, sep="."), {"a": tokens[:, 0], "b": tokens[:, 2]}
         own = [operands[each] if isinstance(each, str) else jnp.full(len(tokens), each) for each in self.sequence]
         x = plus(jnp.asarray(w["embed.W_E"])[jnp.stack(own, axis=1)], w["pos_embed.W_pos"][: len(own)])
+        x = hook((EMBEDDED, 0), x)
         for layer in range(self.num_layers):
             x = self.block(flatten_dict(params["blocks"][str(layer)], sep="."), layer, x, hook)
         features, readout = self.norm(w, "ln_final", x)[:, -1], w["unembed.W_U"].T
@@ -75,8 +87,24 @@ class HookedTransformer(nn.Module):
         return plus(einsum("bd,nd->bn", features, readout), w["unembed.b_U"])
 
 
-def hooked(model: Transformer, weights: Mapping[str, Any]) -> tuple[HookedTransformer, dict[str, np.ndarray]]:
-    """A built-in transformer as the same function in this form, and its state dict."""
+def activations(model: HookedTransformer, variables: Any, tokens: Int[Array, "batch 4"]) -> dict[str, Array]:
+    """Each layer's output as [batch, position, width], attention as [batch, head, query, key], and the features."""
+    seen: dict[Site, Array] = {}
+    whole = model.clone(prune=False)
+    _, state = whole.apply(variables, tokens, train=False, hook=seen.setdefault, mutable="intermediates")
+    found = {EMBEDDED: seen.pop((EMBEDDED, 0))}
+    for (kind, layer), x in seen.items():
+        if kind == PATTERN:
+            found[f"block_{layer}.attention"] = x.swapaxes(1, 2)
+        elif kind not in UNITS:
+            found[f"block_{layer}" if kind == BLOCK else f"block_{layer}.{kind}"] = x
+    return found | {"features": state["intermediates"]["features"][-1]}
+
+
+def with_hooks(model: nn.Module, weights: dict[str, Any]) -> tuple[nn.Module, dict[str, np.ndarray]]:
+    """A built-in transformer as the same function in this form, and its state dict. Any other model stays as it is."""
+    if not isinstance(model, Transformer):
+        return model, weights
     n, d, heads, nanda = model.num_classes, model.d_model, model.num_heads, isinstance(model, NandaTransformer)
     state = {
         "embed.W_E": weights["embedding"] * np.float32(1 if nanda else math.sqrt(d)),

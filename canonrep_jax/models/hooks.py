@@ -8,6 +8,12 @@ from jaxtyping import Array
 HEADS = "head"  # a head's output, before the output matrix
 NEURONS = "neuron"  # after the activation, with a width of 1
 PATTERN = "pattern"  # a head's attention, with the keys as the width
+UNITS = (HEADS, NEURONS, PATTERN)
+
+# A transformer's other sites are the outputs of a block's layers, by their names, and BLOCK for that of the block.
+# Each is an array [batch, position, width].
+BLOCK = "block"
+EMBEDDED = "embedded"  # what enters the first block
 
 Site = tuple[str, int]  # one of those, and its layer
 Hook = Callable[[Site, Array], Array]

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import Array
+from jaxtyping import Array, Int
 
-from canonrep_jax.models.transformer import SEQUENCE_LENGTH, Transformer
+from canonrep_jax.models.transformer import Transformer
 
 DECLARED = {"embedding": 1, "positions": 2, "readout": 3, "weight": 1, "bias": 2}  # each array's turn in its module
 
@@ -22,8 +22,7 @@ def _salt(path: tuple[str, ...]) -> int:
     return int.from_bytes(hashlib.sha1("".join(path[:-1]).encode() + bytes([DECLARED[path[-1]]])).digest()[:4])
 
 
-def initial_weights(model: Transformer, key: Array) -> Any:
-    tokens = jnp.zeros((1, SEQUENCE_LENGTH), jnp.int32)
+def initial_weights(model: Transformer, key: Array, tokens: Int[Array, "1 length"]) -> Any:
     like = flatten_dict(jax.eval_shape(lambda: model.init(key, tokens, train=False)["params"]))
     weights, scales, bounds = {}, {("embedding",): model.embed_std, ("positions",): 1.0}, {}
     for path, x in like.items():

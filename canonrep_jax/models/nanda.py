@@ -55,5 +55,4 @@ class NandaTransformer(Transformer):
         first = self.before_b if prefixes else 0
         x = jnp.concatenate([look_up(table, index, layout) for table, index in rows[first:]], layout.token_axis)
         x = layout.dropout(x, words[0], rate).astype(layout.storage)
-        self.sow("intermediates", "embedded", x)
         return self.through_blocks(x, readout, words[1:], rate, batch, prefixes)

@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int, UInt32
 
 from canonrep_jax.models.attention import attention_by_token, causal_attention
@@ -23,22 +22,13 @@ from canonrep_jax.models.layers import (
     normalize,
     product,
 )
+from canonrep_jax.tasks.examples import TABLE_LENGTH
 
-SEQUENCE_LENGTH = 4  # a, op, b, =
 SPECIAL_TOKENS = 2
 SITES_PER_BLOCK = 4  # dropout acts on the attention weights, attention's output, the neurons and the MLP's output
 
 KeysAndValues = tuple[Activations, Activations]
 Prefixes = list[tuple[list[Activations], list[Activations]]]  # each block's keys and values, by position, for each a
-
-
-def tokenize(pairs: Int[Array, " batch"], n: int, names: Int[Array, "2 n"] | None = None) -> Int[Array, "batch 4"]:
-    """Pair number a·n + b as the tokens a, op, b, =. The elements are 0 to n - 1, op is n and = is n + 1.
-
-    With `names`, a and b each enter as another element.
-    """
-    a, b = (pairs // n, pairs % n) if names is None else (names[0, pairs // n], names[1, pairs % n])
-    return jnp.stack([a, jnp.full_like(pairs, n), b, jnp.full_like(pairs, n + 1)], axis=1)
 
 
 def dropout_words(model: nn.Module, sites: int, rate: float) -> UInt32[Array, "sites 2"]:
@@ -114,7 +104,7 @@ class Transformer(nn.Module):
     prune: bool = True  # nothing reads the last block's other positions, so skipping them is exact
 
     block: ClassVar[type[Block]] = Block
-    length: ClassVar[int] = SEQUENCE_LENGTH
+    length: ClassVar[int] = TABLE_LENGTH
 
     @property
     def before_b(self) -> int:
@@ -135,12 +125,11 @@ class Transformer(nn.Module):
 
         normal = nn.initializers.normal
         embedding = self.param("embedding", normal(self.embed_std), (n + SPECIAL_TOKENS, d), jnp.float32)
-        positions = self.param("positions", normal(1.0), (SEQUENCE_LENGTH, d), jnp.float32)
+        positions = self.param("positions", normal(1.0), (TABLE_LENGTH, d), jnp.float32)
         first = self.before_b if prefixes else 0
         x = look_up(math.sqrt(d) * embedding, tokens.T[first:].reshape(-1), layout)
         x += jnp.repeat(jnp.moveaxis(positions[first:], 0, layout.token_axis), len(tokens), layout.token_axis)
         x = jax.checkpoint(lambda x: layout.dropout(x, words[0], rate).astype(layout.storage))(x)
-        self.sow("intermediates", "embedded", x)
         self.sow("intermediates", "embedding", math.sqrt(d) * embedding[:n])
 
         readout = embedding[:n] if self.tied else self.param("readout", fan_in_uniform(d), (n, d))
@@ -176,34 +165,15 @@ class Transformer(nn.Module):
         return layout.by_token(product(readout, features, Layout(self.layout, "float32")))
 
 
-def prefixes_of(model: nn.Module, params: Any, names: Int[Array, "2 n"] | None) -> Prefixes | None:
-    """The keys and values before b, for every a. Without dropout, all n pairs of a row of the table share them."""
+def prefixes_of(model: nn.Module, params: Any, tokens: Int[Array, "n 4"]) -> Prefixes | None:
+    """The keys and values before b, from a pair of each row of the table. Without dropout, the row shares them."""
     if not isinstance(model, Transformer) or not model.before_b:
         return None
-    n, layout = model.num_classes, Layout(model.layout, model.dtype)
-    _, state = model.apply({"params": params}, tokenize(n * jnp.arange(n), n, names), train=False, mutable=OUTPUTS)
+    layout = Layout(model.layout, model.dtype)
+    _, state = model.apply({"params": params}, tokens, train=False, mutable=OUTPUTS)
 
     def table(block: int, layer: str) -> list[Activations]:
         (output,) = state[OUTPUTS][f"block_{block}"][layer]["output"]
         return jnp.split(output.astype(layout.storage), model.length, layout.token_axis)[: model.before_b]
 
     return [(table(block, "key"), table(block, "value")) for block in range(model.num_layers)]
-
-
-def activations(model: Transformer, variables: Any, tokens: Int[Array, "batch 4"]) -> dict[str, Array]:
-    """Each layer's output as [batch, position, width], attention as [batch, head, query, key], and the features."""
-    batch, everything = len(tokens), {"capture_intermediates": True, "mutable": ["intermediates", OUTPUTS]}
-    _, state = model.clone(prune=False).apply(variables, tokens, train=False, **everything)  # type: ignore[arg-type]
-    sown = {name.removesuffix(".__call__"): x for name, (x,) in flatten_dict(state["intermediates"], sep=".").items()}
-    sown |= {name.removesuffix(".output"): x for name, (x,) in flatten_dict(state[OUTPUTS], sep=".").items()}
-    by_token, length = Layout(model.layout, model.dtype).by_token, model.length
-    found = {
-        name: by_token(x).reshape(length, batch, -1).swapaxes(0, 1).astype(jnp.float32)
-        for name, x in sown.items()
-        if name.startswith(("embedded", "block_"))
-    }
-    for block in (f"block_{i}" for i in range(model.num_layers)):
-        q, k = (found[f"{block}.{name}"].reshape(batch, length, model.num_heads, -1) for name in ("query", "key"))
-        scores = jnp.einsum("bqhd,bkhd->bhqk", q, k, precision="highest") / math.sqrt(q.shape[-1])
-        found[f"{block}.attention"] = jax.nn.softmax(scores, where=jnp.tri(length, dtype=bool)[None, None])
-    return found | {"features": sown["features"]}

@@ -6,14 +6,14 @@ from typing import Any
 import pandas as pd
 from pandas.api.typing import NAType
 
-from canonrep_jax.measure.found import seed_task
-from canonrep_jax.results.findings import findings_in
 from canonrep_jax.results.loading import Result
+from canonrep_jax.results.searches import findings_in
 from canonrep_jax.results.summary import BOOLEAN, as_facts
 from canonrep_jax.runs import manifest
 from canonrep_jax.settings import hyper
 from canonrep_jax.settings.config import DEFAULTS, IDENTITY, OPTIONS, SETTINGS, Config
 from canonrep_jax.settings.method_settings import MOMENTUM
+from canonrep_jax.settings.seed_task import seed_tasks
 from canonrep_jax.settings.situations import OWN_OPTIMIZER
 from canonrep_jax.tasks.groups.irreps import Irreps
 from canonrep_jax.tasks.spec import FOUND, title
@@ -108,8 +108,8 @@ def describe(results: Sequence[Result]) -> tuple[str, list[str]]:
 
 def irreps_of(result: Result, index: int = 0) -> Irreps:
     """Those of the seed at that index, if each has found its own."""
-    config = Config(**result.settings)
-    return seed_task(config, findings_in(manifest.read(result.path))[index] if config.spec.searched else None).irreps
+    findings = findings_in(manifest.read(result.path))
+    return seed_tasks(Config(**result.settings), findings)[index].task.irreps
 
 
 def modes_by_seed(result: Result) -> list[Sequence[int]]:

@@ -75,7 +75,7 @@ class Result:
 
     def snapshot(self, seed: int, step: int | None = None, *, model: Any = None) -> "Snapshot":
         """One seed at one of `snapshot_steps`, or at its last checkpoint. Pass your own `model` if it has one."""
-        from canonrep_jax.results.snapshot import read_snapshot  # and so JAX, which the tables do not need
+        from canonrep_jax.results.kept_weights import read_snapshot  # and so JAX, which tables do not need
 
         return read_snapshot(require_transformer(self).path, seed, step, model)
 

@@ -148,7 +148,7 @@ class Condition:
     def compile_key(self) -> Hashable:
         """All that is compiled in. Conditions that agree on it share their programs; the rest is traced."""
         config, pieces = self.config, [(name, identity_of(piece)) for name, piece in self.pieces.items()]
-        shapes = (config.n, config.pairs_per_step, tuple(config.hyper or ()))
+        shapes = (config.form, config.training_room, config.inputs_per_step, tuple(config.hyper or ()))
         return (*shapes, config.options, *(getattr(config, name) for name in STATIC), *pieces)
 
     def refuse_unused(self, pieces: Collection[str], stored: Mapping[str, Any]) -> None:

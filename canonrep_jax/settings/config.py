@@ -210,7 +210,7 @@ class Config(MethodSettings):
         return frozenset([name for name in OPTIONS if getattr(self, name)] + [FOUND] * self.spec.searched)
 
     @property
-    def pairs_per_step(self) -> int:
+    def inputs_per_step(self) -> int:
         return self.num_train if self.batch_size == "full" else self.batch_size
 
 

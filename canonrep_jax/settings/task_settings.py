@@ -9,6 +9,7 @@ from canonrep_jax.parsing import choice, integer, share
 from canonrep_jax.settings import situations as when
 from canonrep_jax.settings.fields import setting
 from canonrep_jax.tasks import mask, table
+from canonrep_jax.tasks.examples import Form
 from canonrep_jax.tasks.groups import families
 from canonrep_jax.tasks.mask_forms import PairsOfTask
 from canonrep_jax.tasks.spec import (
@@ -123,6 +124,15 @@ class TaskSettings:
     def n(self) -> int:
         """The number of classes."""
         return self.spec.n
+
+    @property
+    def form(self) -> Form:
+        return Form.of_table(self.n)
+
+    @property
+    def training_room(self) -> int:
+        """The rows that the step keeps for training examples. They are the same for any split, which compiles once."""
+        return self.n**2
 
     @property
     def num_train(self) -> int:

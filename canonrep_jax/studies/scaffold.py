@@ -11,7 +11,7 @@ from canonrep_jax import Result, Sweep
 from canonrep_jax.plots.curves import BANDS, band, finish, mark_fork, share_axis
 from canonrep_jax.plots.style import COLOURS, panels, rendered
 from canonrep_jax.results import markdown
-from canonrep_jax.studies.findings import of, span
+from canonrep_jax.studies.claims import of, span
 from canonrep_jax.studies.publishing import Report
 
 TRUNK: dict[str, Any] = {"task": "div", "frac": 0.1, "stop_early": False, "snapshot_steps": "none"}

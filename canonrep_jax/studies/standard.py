@@ -12,7 +12,7 @@ from canonrep_jax.plots.style import rendered
 from canonrep_jax.results import markdown
 from canonrep_jax.results.labels import irreps_of
 from canonrep_jax.studies.arms import accuracy_figure
-from canonrep_jax.studies.findings import span
+from canonrep_jax.studies.claims import span
 from canonrep_jax.studies.publishing import Report
 
 

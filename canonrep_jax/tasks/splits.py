@@ -1,12 +1,12 @@
 """Which of a task's pairs a seed trains on, and with which labels."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
 
+from canonrep_jax.tasks.examples import SYMBOL, Dataset, Examples, table_tokens
 from canonrep_jax.tasks.formulas.values import LEFT_OUT
 from canonrep_jax.tasks.mask import TrainMask
 
@@ -26,10 +26,6 @@ class Split:
         return (self.labels != LEFT_OUT) & ~self.train_mask
 
     @property
-    def corrupted(self) -> Pairs:
-        return self.labels != self.true_labels
-
-    @cached_property
     def commutative(self) -> bool:
         """Whether (a, b) and its twin (b, a) have the same label, wherever both have one."""
         labels = self.true_labels
@@ -40,10 +36,37 @@ class Split:
         true_labels, labels = (np.where(pairs, LEFT_OUT, each) for each in (self.true_labels, self.labels))
         return Split(true_labels, labels, self.train_mask & ~pairs, self.seen_before | pairs)
 
-    def in_order(self, seed: int) -> Int[np.ndarray, " pairs"]:
-        """The training pairs and then the held-out ones, each in the seed's order."""
+    def examples(self, pairs: Int[np.ndarray, " pairs"], names: Int[np.ndarray, "2 n"] | None = None) -> Examples:
+        """Those pairs, in that order. With `names`, a and b each enter as another element."""
+
+        def of_pairs(table: np.ndarray) -> np.ndarray:
+            return table.reshape(-1)[pairs]
+
+        seen = self.train_mask | self.seen_before
+        return Examples(
+            tokens=table_tokens(pairs, len(self.labels), names),
+            labels=of_pairs(self.labels.astype(SYMBOL))[:, None],
+            true_labels=of_pairs(self.true_labels.astype(SYMBOL)),
+            trained=of_pairs(self.train_mask),
+            held_out=of_pairs(self.held_out),
+            twin_seen=of_pairs(seen.T) if self.commutative else None,
+        )
+
+    def in_turns(self) -> Int[np.ndarray, " pairs"]:
+        """Every row's first pair, then every row's second, and so on. So each run of n pairs goes through every a.
+
+        A row's training pairs come first, and those that are left out last.
+        """
+        n = len(self.labels)
+        part = np.select([self.train_mask, self.held_out], [0, 1], 2).astype(np.int8)
+        b = np.argsort(part, axis=1, kind="stable")
+        return (n * np.arange(n)[:, None] + b).T.reshape(-1)
+
+    def dataset(self, seed: int, names: Int[np.ndarray, "2 n"] | None = None) -> Dataset:
+        """The training pairs are in the seed's order."""
         order = shuffled_pairs(len(self.labels), seed)
-        return np.concatenate([order[part.reshape(-1)[order]] for part in (self.train_mask, self.held_out)])
+        training = self.examples(order[self.train_mask.reshape(-1)[order]], names)
+        return Dataset(training.tokens, training.labels, self.examples(self.in_turns(), names))
 
 
 class SplitRule(NamedTuple):

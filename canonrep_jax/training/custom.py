@@ -28,7 +28,7 @@ from canonrep_jax.training.custom_optimizer import fingerprint_optimizer
 from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import feature_penalty
 from canonrep_jax.training.piece_probes import probe_metrics, probe_penalty
-from canonrep_jax.training.step import RunInputs, StepDefinition, forward
+from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of, training_examples
 
 
 def load_pieces(given: Mapping[str, Any], config: Config) -> tuple[dict[str, Any], list[str]]:
@@ -38,7 +38,8 @@ def load_pieces(given: Mapping[str, Any], config: Config) -> tuple[dict[str, Any
     if isinstance(fixed := pieces.get("optimizer"), optax.GradientTransformation):
         pieces["optimizer"] = lambda learning_rate, weight_decay: fixed
         kinds.append(READY_MADE)
-    if "model" in pieces and config.embed_lam and not sows(pieces["model"], config.pairs_per_step, "embedding"):
+    model = pieces.get("model")
+    if model and config.embed_lam and not sows(model, config.form, config.inputs_per_step, "embedding"):
         kinds.append(HIDES_EMBEDDING)
     return pieces, kinds
 
@@ -81,17 +82,20 @@ def _check_model_fits(definition: StepDefinition, fields: dict[str, Any], n: int
 
 def inspect_pieces(definition: StepDefinition, run: RunInputs, names: list[str]) -> Inspection:
     """Check the named pieces, and take their fingerprints."""
-    n, size, prints = len(run.basis), definition.batch_size, {}
+    form, size, prints = definition.form, definition.batch_size, {}
+    n = form.classes
 
-    def batch_fields(run: RunInputs, params: Any, pairs: jax.Array) -> dict[str, Any]:
-        return vars(forward(definition, run, run.basis, params, pairs, None, jnp.int32(0)))
+    def batch_fields(run: RunInputs, params: Any) -> dict[str, Any]:
+        tokens, labels = training_examples(run, jnp.zeros(size, jnp.int32))
+        outputs = apply_model(definition, params, tokens)
+        return vars(batch_of(run, run.basis, params, jnp.int32(0), tokens, labels, outputs))
 
     if "model" in names:
-        prints["model"], params = inspect_model(definition.model, size, n)
+        prints["model"], params = inspect_model(definition.model, form, size)
     else:
-        params = weight_shapes(definition.model, size)
+        params = weight_shapes(definition.model, form, size)
     with blame("model", APPLYING):
-        fields = jax.eval_shape(batch_fields, run, params, jax.ShapeDtypeStruct((size,), "int32"))
+        fields = jax.eval_shape(batch_fields, run, params)
         _check_model_fits(definition, fields, n)
     with blame("penalty", "calling it on a batch"):
         read = inputs_read(lambda fields: definition.penalty(Batch(**fields)), fields)

@@ -1,15 +1,14 @@
-"""A model's outputs on all n² pairs, with dropout off, as the chunks that `measure.evaluation` takes.
+"""A model's outputs on a seed's measured examples, with dropout off, as the chunks that `measure.evaluation` takes.
 
 It takes four programs. `prepare` works out what all chunks share, and `apply_chunk` runs the model. `first_pass` and
 `second_pass` reduce its outputs, which are kept from the one to the other while they are small.
 
-A chunk takes a few pairs from every row of the table, so the positions before b are copied for it, and never looked
-up. Each row's training pairs come first, so the first chunks hold them all.
+A table's chunk takes a few pairs from every row, so the positions before b are copied for it, and never looked up.
+The training examples come first, so the first chunks hold them all.
 """
 
-import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,9 +16,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from canonrep_jax.compute import hardware
+from canonrep_jax.compute.stacks import stack_trees
 from canonrep_jax.measure.deviation import projector
 from canonrep_jax.measure.evaluation import (
     FirstSums,
@@ -31,11 +31,11 @@ from canonrep_jax.measure.evaluation import (
     first_sums,
     second_sums,
 )
-from canonrep_jax.measure.sums import TRAIN, sum_by_label
+from canonrep_jax.measure.sums import sum_by_label
 from canonrep_jax.models.architectures import ARCHITECTURES
 from canonrep_jax.models.transformer import Prefixes, prefixes_of
-from canonrep_jax.tasks.splits import Split
-from canonrep_jax.training.step import RunInputs, StepDefinition, forward
+from canonrep_jax.tasks.examples import Examples, Form
+from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of
 
 FEATURE_CACHE_BYTES = 64 * 2**20  # per run; past this, the second pass applies the model again
 in_true_float32 = partial(jax.default_matmul_precision, "highest")
@@ -53,48 +53,63 @@ class Chunk(NamedTuple):
     parts: Any  # [2, batch]
 
 
-def pairs_per_row(n: int, width: int) -> int:
-    """In each chunk."""
+class ChunkInputs(NamedTuple):
+    tokens: Any  # [batch, length]
+    labels: Any  # [batch, answers]
+    parts: Any  # [2, batch]
+    share: Any  # []: of all the examples
+
+
+def chunk_size(form: Form, width: int) -> int:
+    """The examples in each chunk, for a stack of that width."""
+    n = form.classes
     chunks = math.ceil(n / max(round(hardware.evaluation_chunk(width) / n), 1))
-    return math.ceil(n / chunks)
+    return n * math.ceil(n / chunks)
 
 
-def chunk_order(split: Split) -> Int[np.ndarray, " pairs"]:
-    """Every row's first pair, then every row's second, and so on. A row's pairs that are left out come last."""
-    n = len(split.labels)
-    part = np.select([split.train_mask, split.held_out], [0, 1], 2).astype(np.int8)
-    b = np.argsort(part, axis=1, kind="stable")
-    return (n * np.arange(n)[:, None] + b).T.reshape(-1).astype(np.int32)
+def chunk_shapes(form: Form, size: int) -> ChunkInputs:
+    array = jax.ShapeDtypeStruct
+    tokens, labels = array((size, form.length), "int32"), array((size, form.answers), "int32")
+    return ChunkInputs(tokens, labels, array((2, size), "float32"), array((), "float32"))
 
 
-def prepare(definition: StepDefinition, run: RunInputs, params: Any) -> Shared:
+def chunk_of(examples: Examples, total_weight: float, number: int, size: int) -> ChunkInputs:
+    """The last chunk is filled up with the first examples, which are then in no part. Nor is one that is left out."""
+    places = np.arange(number * size, (number + 1) * size)
+    rows = places % len(examples.tokens)
+    parts = (examples.parts(rows) * (places == rows)).astype(np.float32)
+    tokens, labels = examples.tokens[rows], np.maximum(examples.labels[rows], 0)
+    return ChunkInputs(tokens.astype(np.int32), labels.astype(np.int32), parts, parts.sum() / np.float32(total_weight))
+
+
+def prepare(definition: StepDefinition, run: RunInputs, params: Any, first_chunk: ChunkInputs) -> Shared:
     """Only of a built-in model is it known that its logits are the product of its features and its readout."""
     P, n = projector(run.basis, run.subspace), len(run.basis)
     if type(definition.model) not in ARCHITECTURES.values():
         return Shared(P, None, None)
     readout = (params["readout"] if "readout" in params else params["embedding"][:n]).T
-    return Shared(P, prefixes_of(definition.model, params, run.tokens), readout if len(readout) < n else None)
+    prefixes = prefixes_of(definition.model, params, first_chunk.tokens[:n])
+    return Shared(P, prefixes, readout if len(readout) < n else None)
 
 
 def apply_chunk(
-    definition: StepDefinition,
-    run: RunInputs,
-    params: Any,
-    step: Int[Array, ""],
-    shared: Shared,
-    pairs: Int[Array, " batch"],
-    parts: Float[Array, "2 batch"],
+    definition: StepDefinition, run: RunInputs, params: Any, step: Int[Array, ""], shared: Shared, inputs: ChunkInputs
 ) -> tuple[Chunk, ModelSums]:
-    batch, n = forward(definition, run, shared.P, params, pairs, None, step, shared.prefixes), len(run.basis)
-    batch = dataclasses.replace(batch, labels=jnp.maximum(batch.labels, 0))  # a pair that is left out is in no part
+    def by_part(values: Float[Array, " batch"]) -> Float[Array, " 2"]:
+        """What is in neither part may be NaN."""
+        return jnp.where(parts > 0, parts * values[None], 0).sum(axis=1)
+
+    tokens, labels, parts, share = inputs
+    n = len(run.basis)
+    outputs = apply_model(definition, params, tokens, prefixes=shared.prefixes)
+    batch = batch_of(run, shared.P, params, step, tokens, labels, outputs)
     custom = {name: jnp.asarray(x, jnp.float32) for name, x in definition.metrics(batch).items()}
-    share = parts.sum() / run.num_pairs
     features = None if batch.features is None else batch.features.astype(jnp.float32)
     with in_true_float32():
         feature_sums = None if features is None else sum_by_label(features, batch.labels, parts, n)
     sums = ModelSums(
         feature_sums=feature_sums,
-        custom_sums={name: jnp.where(parts, x[None], 0).sum(axis=1) for name, x in custom.items() if x.ndim},
+        custom_sums={name: by_part(x) for name, x in custom.items() if x.ndim},
         custom_scalars={name: share * x for name, x in custom.items() if not x.ndim},
         readout=None if batch.readout is None else share * batch.readout,
         weight_norm=share * optax.tree.norm(params),
@@ -114,7 +129,7 @@ def second_pass(chunk: Chunk, maps: Maps, terms: Float[Array, "2 n n"]) -> Secon
 
 def evaluate_stack(
     programs: Mapping[str, Callable[..., Any]],
-    per_row: int,
+    size: int,
     run: RunInputs,
     params: Any,
     steps: Int[np.ndarray, " runs"],
@@ -122,32 +137,33 @@ def evaluate_stack(
     tick: Callable[[], None],
 ) -> list[dict[str, Any]]:
     """Evaluate a stack of runs by the `programs` that are compiled for it. `tick` is called before each chunk."""
-    runs, n, _ = run.basis.shape
-    pairs = np.stack([target.order for target in targets])
-    parts = np.stack([target.parts for target in targets])
-    size = per_row * n
-    with_training_pairs = np.flatnonzero(parts[:, TRAIN].any(axis=0))[-1] // size + 1
-    with_pairs = np.flatnonzero(parts.any(axis=(0, 1)))[-1] // size + 1
-    shared, kept = programs["prepare"](run, params), list[Chunk]()
-    inputs = (run, params, jax.device_put(steps, run.basis.sharding), shared)
+    runs = len(targets)
+
+    def chunks_up_to_the_last(marked: Iterable[Bool[np.ndarray, " inputs"]]) -> int:
+        return max(np.flatnonzero(each)[-1] for each in marked) // size + 1
+
+    def inputs_of(number: int) -> ChunkInputs:
+        return stack_trees([chunk_of(each.examples, each.label_counts.sum(), number, size) for each in targets])
+
+    with_training = chunks_up_to_the_last(each.examples.trained for each in targets)
+    with_examples = chunks_up_to_the_last(each.examples.trained | each.examples.held_out for each in targets)
+    shared, kept = programs["prepare"](run, params, inputs_of(0)), list[Chunk]()
+    step = jax.device_put(steps, run.basis.sharding)
 
     def apply(number: int) -> tuple[Chunk, ModelSums]:
-        """The last chunk is filled up with the first pairs, which are then in no part."""
-        places = np.arange(number * size, (number + 1) * size)
-        counted = parts.take(places, axis=-1, mode="wrap") & (places < n * n)
-        return programs["apply_chunk"](*inputs, pairs.take(places, axis=-1, mode="wrap"), counted.astype(np.float32))
+        return programs["apply_chunk"](run, params, step, shared, inputs_of(number))
 
     def worth_keeping(chunk: Chunk) -> int:
-        """All chunks if they fit, and otherwise a few with training pairs, which every second pass needs."""
+        """All chunks if they fit, and otherwise a few with training examples, which every second pass needs."""
         room = FEATURE_CACHE_BYTES // (chunk.features.nbytes // runs)
-        return with_pairs if with_pairs <= room else min(with_training_pairs, room // 2)
+        return with_examples if with_examples <= room else min(with_training, room // 2)
 
     def on_device(tree: Any) -> Any:
         return jax.device_put(jax.tree.map(lambda x: x.astype(np.float32), tree), run.basis.sharding)
 
     def first(maps: Maps) -> Iterator[FirstSums]:
         maps = on_device(maps)
-        for number in range(with_pairs):
+        for number in range(with_examples):
             tick()
             chunk, model = apply(number)
             if number < worth_keeping(chunk):
@@ -156,7 +172,7 @@ def evaluate_stack(
 
     def second(maps: Maps, terms: np.ndarray, only_training: bool) -> Iterator[SecondSums]:
         against = on_device((maps, terms))
-        for number in range(with_training_pairs if only_training else with_pairs):
+        for number in range(with_training if only_training else with_examples):
             tick()
             chunk = kept[number] if number < len(kept) else apply(number)[0]
             yield programs["second_pass"](chunk, *against)

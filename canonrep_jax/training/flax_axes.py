@@ -76,7 +76,8 @@ def _axes_taken_for_inputs(definition: StepDefinition, params: Any) -> Iterator[
 
 def with_flax_axes(definition: StepDefinition, as_released: bool = False) -> StepDefinition:
     """For a user's optimizer on a built-in model. A run that an earlier version has begun goes on `as_released`."""
-    axes = set(_axes_taken_for_inputs(definition, weight_shapes(definition.model, definition.batch_size)))
+    params = weight_shapes(definition.model, definition.form, definition.batch_size)
+    axes = set(_axes_taken_for_inputs(definition, params))
     if 0 not in axes:
         return definition
     if as_released:

@@ -8,11 +8,10 @@ from canonrep_jax.compute.memory import GIB
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.errors import SettingError
 from canonrep_jax.models.nanda import NandaTransformer
-from canonrep_jax.models.transformer import SEQUENCE_LENGTH
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.situations import MLPS
-from canonrep_jax.training.evaluate import FEATURE_CACHE_BYTES, pairs_per_row
+from canonrep_jax.training.evaluate import FEATURE_CACHE_BYTES, chunk_size
 
 PAIRS_PER_CALL = 16_384  # an accelerator's products are then large enough; more runs would only pad a sweep's tail
 RUNS_PER_CORE = 3  # so that few cores wait for the last run of a round
@@ -21,7 +20,7 @@ MEMORY_SHARE = 0.5  # of the device's, for what is chosen automatically: the est
 
 
 def _tokens(config: Config) -> int:
-    return NandaTransformer.length if config.architecture == "nanda" else SEQUENCE_LENGTH
+    return NandaTransformer.length if config.architecture == "nanda" else config.form.length
 
 
 def matrix_flops(config: Config) -> int:
@@ -32,11 +31,11 @@ def matrix_flops(config: Config) -> int:
     """
     d, length = config.d_model, _tokens(config)
     if config.architecture in MLPS:
-        return 3 * 2 * config.pairs_per_step * config.n * config.d_ff
+        return 3 * 2 * config.inputs_per_step * config.n * config.d_ff
     key_and_value, rest = 2 * d * d, 2 * d * d + 2 * d * config.d_ff
     last_block = length * key_and_value + rest
     other_blocks = (config.num_layers - 1) * length * (key_and_value + rest)
-    return 3 * 2 * config.pairs_per_step * (other_blocks + last_block + config.n * d)
+    return 3 * 2 * config.inputs_per_step * (other_blocks + last_block + config.n * d)
 
 
 def stacks_for(config: Config, peers: int) -> RunStacks:
@@ -62,11 +61,11 @@ def memory_needs(config: Config, capacity: int = 0, cores: int = 0) -> dict[str,
     if config.architecture in MLPS:
         weights, per_pair, layers = 4 * (3 * n * d_ff + 2 * d * (n + d_ff)), 4 * (6 * d_ff + 12 * n), 1
     # Weights, two moments and Grokfast's average, and the copies of them that a checkpoint takes.
-    state, tables = (12 if config.grokfast else 9) * weights * runs, 12 * n * n * runs
-    evaluation = at_once * (per_pair / layers * n * pairs_per_row(n, stacks.width) + FEATURE_CACHE_BYTES)
+    state, tables = (12 if config.grokfast else 9) * weights * runs, (4 * n * n + 25 * config.training_room) * runs
+    evaluation = at_once * (per_pair / layers * chunk_size(config.form, stacks.width) + FEATURE_CACHE_BYTES)
     largest_size = "d_model" if 2 * d >= d_ff / 2 else "d_ff"
     order = "p" if config.p else "table" if config.table else "task"
-    return {"batch_size": at_once * per_pair * config.pairs_per_step, order: tables + evaluation, largest_size: state}
+    return {"batch_size": at_once * per_pair * config.inputs_per_step, order: tables + evaluation, largest_size: state}
 
 
 def _refuse_over(limit: float, whose: str, needs: dict[str, float], remedy: str = "") -> None:
@@ -97,7 +96,7 @@ def _fits(config: Config, capacity: int = 0) -> bool:
 
 def runs_that_pay(config: Config) -> int:
     """On one accelerator: whole conditions, and at least one."""
-    return config.num_seeds * max(PAIRS_PER_CALL // config.pairs_per_step // config.num_seeds, 1)
+    return config.num_seeds * max(PAIRS_PER_CALL // config.inputs_per_step // config.num_seeds, 1)
 
 
 def best_width(config: Config, peers: int) -> int:

@@ -10,6 +10,7 @@ import numpy as np
 
 from canonrep_jax.compute.probes import ROWS, STEPS, Source, fixed_tokens, results_of, sample
 from canonrep_jax.measure.batch import Batch
+from canonrep_jax.tasks.examples import Form
 from canonrep_jax.training.step import StepDefinition
 
 PER_PAIR = ("logits", "projected", "deviation", "features")  # a batch's fields of real numbers
@@ -20,7 +21,7 @@ GRADIENT_SCALES = (1.0, 0.01, 10.0)  # step after step, so that a limit on their
 
 
 def _on_batches(
-    measure: Callable[[dict[str, Any], dict[str, Any]], Any], fields: Mapping[str, Any], reads_step: bool
+    measure: Callable[[dict[str, Any], dict[str, Any]], Any], form: Form, fields: Mapping[str, Any], reads_step: bool
 ) -> dict[str, Any]:
     """`measure` gets each case's real fields and its other ones. `fields` has the shapes of a run's batch."""
     batch_size, n = fields["logits"].shape
@@ -36,7 +37,7 @@ def _on_batches(
         per_pair = {name: fields[name] for name in PER_PAIR}
         per_pair = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), per_pair)
         real = source.noise(per_pair | {name: fields[name] for name in PER_RUN})
-        tokens = jnp.asarray(fixed_tokens(rows, n))
+        tokens = jnp.asarray(fixed_tokens(rows, form))
         labels = (tokens[:, 0] + tokens[:, 2]) % n
         real["logits"] = real["logits"].at[jnp.arange(0, rows, 2), labels[::2]].add(3)  # so that some are correct
 
@@ -61,7 +62,7 @@ def probe_penalty(definition: StepDefinition, fields: Mapping[str, Any], read: M
         value, gradient = jax.value_and_grad(penalty)(real)
         return {"value": sample(value)} | {name: sample(gradient[name]) for name in names}
 
-    return _on_batches(measure, fields, read["step"])
+    return _on_batches(measure, definition.form, fields, read["step"])
 
 
 def probe_metrics(
@@ -73,7 +74,8 @@ def probe_metrics(
         values = definition.metrics(Batch(**real, **others))
         return {name: sample(x) for name, x in values.items() if reads_step[name] == timed}
 
-    found = {timed: _on_batches(partial(measure, timed), fields, timed) for timed in set(reads_step.values())}
+    kinds = set(reads_step.values())
+    found = {timed: _on_batches(partial(measure, timed), definition.form, fields, timed) for timed in kinds}
     return {
         name: found[timed] | {"results": {"value": found[timed]["results"][name]}} if found[timed] else {}
         for name, timed in reads_step.items()

@@ -64,6 +64,7 @@ class Programs:
 
     def __init__(self, definition: StepDefinition, stacks: RunStacks, own_code: bool = False) -> None:
         self.definition, self.stacks, self.own_code = definition, stacks, own_code
+        self.chunk_size = evaluate.chunk_size(definition.form, stacks.width)
         self.jobs: dict[str, Future[Any]] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -76,7 +77,8 @@ class Programs:
 
         Each can be compiled while the next is traced, so the slowest comes first.
         """
-        definition, stacks, n, zero = self.definition, self.stacks, len(run.basis), np.int32(0)
+        definition, stacks = self.definition, self.stacks
+        n = definition.form.classes
         in_stack = partial(shapes_of, leading=(stacks.size,), sharding=sharding)
         stacked = partial(shapes_of, leading=(), sharding=sharding)
 
@@ -90,15 +92,15 @@ class Programs:
         initializer = unoptimized.trace(shapes_of(run, (), hardware.host()))
         runs, state = in_stack(run), self.shapes
         if "advance" in training:
-            yield "advance", stacks.jit(partial(advance, definition), (1,)).trace(runs, state, count=zero)
+            yield "advance", stacks.jit(partial(advance, definition), (1,)).trace(runs, state, count=np.int32(0))
         if "init" in training:
             yield "init", initializer
 
-        prepare = stacks.jit(partial(evaluate.prepare, definition)).trace(runs, state.params)
-        shared, size = stacked(prepare.out_info), n * evaluate.pairs_per_row(n, stacks.width)
-        pairs, parts = in_stack([jax.ShapeDtypeStruct((size,), "int32"), jax.ShapeDtypeStruct((2, size), "float32")])
+        inputs = in_stack(evaluate.chunk_shapes(definition.form, self.chunk_size))
+        prepare = stacks.jit(partial(evaluate.prepare, definition)).trace(runs, state.params, inputs)
+        shared = stacked(prepare.out_info)
         apply = stacks.jit(partial(evaluate.apply_chunk, definition))
-        applied = apply.trace(runs, state.params, state.step, shared, pairs, parts)
+        applied = apply.trace(runs, state.params, state.step, shared, inputs)
         yield from (("apply_chunk", applied), ("prepare", prepare))
 
         chunk = stacked(applied.out_info[0])

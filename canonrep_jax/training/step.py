@@ -15,13 +15,17 @@ from canonrep_jax.measure.batch import Batch
 from canonrep_jax.measure.deviation import cross_entropy, decompose, exact_loss, projector, squared_error
 from canonrep_jax.models.initial_weights import initial_weights
 from canonrep_jax.models.roles import SOWN
-from canonrep_jax.models.transformer import Prefixes, Transformer, tokenize
+from canonrep_jax.models.transformer import Prefixes, Transformer
+from canonrep_jax.tasks.examples import Form
 from canonrep_jax.training import rivals
 from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import WEIGHT_PENALTIES, canonical_penalty, canonical_start
 
 LOSSES = {"cross_entropy": cross_entropy, "exact_cross_entropy": exact_loss, "squared_error": squared_error}
 MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with each step's StepMetrics
+
+Tokens = Int[Array, "batch length"]
+Labels = Int[Array, "batch answers"]
 
 
 class RunInputs(NamedTuple):
@@ -31,12 +35,10 @@ class RunInputs(NamedTuple):
     settings: dict[str, Any]  # each []: those that are declared as traced
     hyper: dict[str, Any]  # each []: the user's own
     num_train: Any  # []
-    num_pairs: Any  # []: without those that are left out
-    pairs: Any  # [n²]: the first `num_train` are trained on, and past `num_pairs` they repeat
-    labels: Any  # [n²], by pair number
+    tokens: Any  # [room, length]: the first `num_train` are the training inputs. No held-out one is ever here
+    labels: Any  # [room, answers]
     basis: Any  # [n, n]
     subspace: Any  # [n]: a mask over the columns of the basis
-    tokens: Any = None  # [2, n]: `Task.tokens`, only with --structure=found
 
 
 class State(NamedTuple):
@@ -44,6 +46,15 @@ class State(NamedTuple):
     params: Any
     opt_state: Any
     initial_norms: Any = None  # of the hidden matrices, only where --max_norm is a multiple of them
+
+
+class Outputs(NamedTuple):
+    """A model's logits, and what it shows of itself. Each of the others is None unless the model sows it."""
+
+    logits: Any
+    features: Any
+    readout: Any
+    embedding: Any
 
 
 class StepMetrics(NamedTuple):
@@ -59,6 +70,7 @@ class StepDefinition:
     """What is static: changing any of it means compiling again."""
 
     model: nn.Module
+    form: Form
     batch_size: int
     full_batch: bool = False
     penalty: Callable[[Batch], Array] = canonical_penalty
@@ -113,12 +125,17 @@ def run_keys(run: RunInputs) -> Array:
     return jax.random.split(jax.random.key(run.seed, impl="threefry2x32"))
 
 
+def training_examples(run: RunInputs, rows: Int[Array, " batch"] | slice) -> tuple[Tokens, Labels]:
+    return run.tokens[rows].astype(jnp.int32), run.labels[rows].astype(jnp.int32)
+
+
 def init(definition: StepDefinition, run: RunInputs) -> State:
     model, key = definition.model, run_keys(run)[0]
+    tokens, _ = training_examples(run, slice(1))
     if type(model) is Transformer:
-        params = initial_weights(model, key)
+        params = initial_weights(model, key, tokens)
     else:
-        params = model.init(key, tokenize(run.pairs[:1], len(run.basis)), train=False)["params"]
+        params = model.init(key, tokens, train=False)["params"]
     if definition.embed_init == "canonical":
         params = canonical_start(params, projector(run.basis, run.subspace))
     params = optax.tree.cast_like(optax.tree.scale(run.settings["init_scale"], params), params)
@@ -126,53 +143,57 @@ def init(definition: StepDefinition, run: RunInputs) -> State:
     return State(jnp.zeros((), jnp.int32), params, definition.update_rule(run).init(params), norms)
 
 
-def draw(definition: StepDefinition, run: RunInputs, step: Int[Array, ""]) -> tuple[Int[Array, " batch"], Array]:
-    """A step's training pairs and dropout key. They depend on the seed and the step, and on nothing else."""
+def draw(definition: StepDefinition, run: RunInputs, step: Int[Array, ""]) -> tuple[Tokens, Labels, Array]:
+    """A step's examples and dropout key. They depend on the seed and the step, and on nothing else."""
     batch_key, dropout_key = jax.random.split(jax.random.fold_in(run_keys(run)[1], step))
     if definition.full_batch:
-        return run.pairs[: definition.batch_size], dropout_key
-    return run.pairs[jax.random.randint(batch_key, (definition.batch_size,), 0, run.num_train, "int32")], dropout_key
+        return *training_examples(run, slice(definition.batch_size)), dropout_key
+    rows = jax.random.randint(batch_key, (definition.batch_size,), 0, run.num_train, "int32")
+    return *training_examples(run, rows), dropout_key
 
 
-def forward(
-    definition: StepDefinition,
+def apply_model(
+    definition: StepDefinition, params: Any, tokens: Tokens, key: Array | None = None, prefixes: Prefixes | None = None
+) -> Outputs:
+    """In training mode if there is a dropout key."""
+    rngs = {} if key is None else {"dropout": key}
+    shared: dict[str, Any] = {"prefixes": prefixes} if prefixes else {}
+    logits, state = definition.model.apply(
+        {"params": params}, tokens, train=bool(rngs), rngs=rngs, mutable="intermediates", **shared
+    )
+    sown = {name: state.get("intermediates", {}).get(name, [None])[-1] for name in SOWN}
+    return Outputs(jnp.asarray(logits, jnp.float32), **sown)
+
+
+def batch_of(
     run: RunInputs,
     P: Float[Array, "n n"],
     params: Any,
-    pairs: Int[Array, " batch"],
-    key: Array | None,
-    step: Int[Array, ""] | int = 0,
-    prefixes: Prefixes | None = None,
+    step: Int[Array, ""],
+    tokens: Tokens,
+    labels: Labels,
+    outputs: Outputs,
 ) -> Batch:
-    """Apply the model: in training mode if there is a dropout key."""
-    tokens = tokenize(pairs, len(P), run.tokens)
-    rngs = {} if key is None else {"dropout": key}
-    shared: dict[str, Any] = {"prefixes": prefixes} if prefixes else {}
-    logits, sown = definition.model.apply(
-        {"params": params}, tokens, train=bool(rngs), rngs=rngs, mutable="intermediates", **shared
-    )
-    inside = {name: sown.get("intermediates", {}).get(name, [None])[-1] for name in SOWN}
-    logits = jnp.asarray(logits, jnp.float32)
-    z_star, H = decompose(logits, P)
+    z_star, H = decompose(outputs.logits, P)
     return Batch(
         tokens=tokens,
-        labels=run.labels[pairs],
-        logits=logits,
+        labels=labels[:, -1],
         projected=z_star,
         deviation=H,
         projector=P,
         params=params,
         step=step,
         hyper=run.hyper,
-        **inside,
+        **outputs._asdict(),
     )
 
 
 def step(definition: StepDefinition, run: RunInputs, P: Float[Array, "n n"], state: State) -> tuple[State, StepMetrics]:
-    pairs, dropout_key = draw(definition, run, state.step)
+    tokens, labels, dropout_key = draw(definition, run, state.step)
 
     def loss(params: Any) -> tuple[Array, StepMetrics]:
-        return definition.objective(run, forward(definition, run, P, params, pairs, dropout_key, state.step))
+        outputs = apply_model(definition, params, tokens, dropout_key)
+        return definition.objective(run, batch_of(run, P, params, state.step, tokens, labels, outputs))
 
     grads, info = jax.grad(loss, has_aux=True)(state.params)
     updates, opt_state = definition.update_rule(run).update(grads, state.opt_state, state.params)

@@ -14,13 +14,11 @@ from canonrep_jax.compute import hardware
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.compute.trees import from_arrays, to_arrays, unwrap_keys, wrap_keys
 from canonrep_jax.measure.evaluation import Target
-from canonrep_jax.measure.found import modes_for
 from canonrep_jax.runs.history import Arrays, prefixed, section
 from canonrep_jax.settings.config import Config
-from canonrep_jax.settings.splits import split_of
-from canonrep_jax.tasks.task import Task
-from canonrep_jax.training.evaluate import chunk_order, evaluate_stack, pairs_per_row
-from canonrep_jax.training.job import SeedRun, run_inputs
+from canonrep_jax.settings.seed_task import SeedTask, seed_tasks
+from canonrep_jax.training.evaluate import evaluate_stack
+from canonrep_jax.training.job import run_inputs
 from canonrep_jax.training.packing import stacks_for
 from canonrep_jax.training.programs import EVALUATION, Programs
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL, RunInputs, StepDefinition, StepMetrics
@@ -34,9 +32,11 @@ def stack_padded(values: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack([np.append(x, [np.nan] * (longest - x.size)) if x.ndim else x for x in values])
 
 
-def _target(run: SeedRun) -> Target:
-    split = split_of(run.config, run.seed)
-    return Target.of(run.task, modes_for(run.config, run.task), run.config.delta, split, chunk_order(split))
+def _run_and_target(member: SeedTask, poll: Callable[[float], None]) -> tuple[RunInputs, Target]:
+    poll(0)
+    dataset = member.dataset()
+    target = Target.of(member.task.irreps, member.modes, member.config.delta, dataset.measured)
+    return run_inputs(member, dataset), target
 
 
 class BaseTrainer(ABC):
@@ -47,24 +47,23 @@ class BaseTrainer(ABC):
     fastest_dtype = staticmethod(hardware.fastest_dtype)
     needs: tuple[str, ...] = ()  # the programs that training calls
 
-    def __init__(self, members: Sequence[SeedRun], programs: Programs) -> None:
+    def __init__(self, members: Sequence[SeedTask], programs: Programs) -> None:
         self.members = members
         self.everyone = range(len(self.members))
         self.programs, self.stacks = programs, programs.stacks
         self.steps_per_block = programs.definition.steps_per_block if "advance" in self.needs else 1
 
     @classmethod
-    def alone(cls, config: Config, task: Task, definition: StepDefinition, stacks: RunStacks | None = None) -> Self:
+    def alone(cls, config: Config, definition: StepDefinition, stacks: RunStacks | None = None) -> Self:
         """One condition at step 0, ready to advance."""
-        members = [SeedRun(config, task, seed) for seed in config.seeds]
-        trainer = cls(members, Programs(definition, stacks or stacks_for(config, config.num_seeds)))
+        trainer = cls(seed_tasks(config), Programs(definition, stacks or stacks_for(config, config.num_seeds)))
         trainer.start([None] * config.num_seeds, lambda _: None)
         return trainer
 
     def start(self, saved: Sequence[Arrays | None], poll: Callable[[float], None]) -> None:
         stacks, states = self.stacks, {i: state or {} for i, state in enumerate(saved)}
         incomplete = [i for i, state in states.items() if not self.is_complete(state)]
-        runs = [run_inputs(*member) for member in self.members]
+        runs, self.targets = zip(*(_run_and_target(member, poll) for member in self.members), strict=True)
         self.programs.compile(runs[0], (*self.needs, "init") if incomplete else self.needs, poll)
         self.runs = stacks.split(runs)
         states |= {i: to_arrays(jax.device_get(self.programs["init"](runs[i]))) | states[i] for i in incomplete}
@@ -78,18 +77,19 @@ class BaseTrainer(ABC):
         return bool(section("initial_norms", state) if self.programs.definition.keeps_initial_norms else state)
 
     def evaluate(self, runs: Sequence[int], poll: Callable[[float], None]) -> Arrays:
-        size, params, members = self.stacks.size, self.params(), self.stacks.group(self.members)
-        n = self.members[0].task.n
-        per_row = pairs_per_row(n, self.stacks.width)
+        size, params = self.stacks.size, self.params()
+        targets, steps = self.stacks.group(self.targets), self.stacks.group(list(self.steps))
         programs = {name: self.programs[name] for name in EVALUATION}
-        needed, ticks = sorted({i // size for i in runs}), itertools.count()
+        needed = sorted({i // size for i in runs})
+        chunks = math.ceil(len(self.targets[0].examples.tokens) / self.programs.chunk_size)
+        ticks = itertools.count()
+
+        def tick() -> None:
+            poll(min(next(ticks) / (2 * chunks * len(needed)), 1))
 
         def evaluate(stack: int) -> list[Arrays]:
-            def tick() -> None:
-                poll(next(ticks) / (2 * math.ceil(n / per_row) * len(needed)))
-
-            inputs = (self.runs[stack], params[stack], np.array(self.stacks.group(list(self.steps))[stack]))
-            return evaluate_stack(programs, per_row, *inputs, list(map(_target, members[stack])), tick)
+            inputs = (self.runs[stack], params[stack], np.array(steps[stack]), targets[stack])
+            return evaluate_stack(programs, self.programs.chunk_size, *inputs, tick)
 
         with hardware.cores_for_xla():
             by_stack = dict(zip(needed, self.stacks.each(evaluate, needed), strict=True))
@@ -104,7 +104,7 @@ class BaseTrainer(ABC):
     def advance(self, count: int) -> Arrays:
         log = self.take_steps(count)
         self.steps += count
-        no_group = np.array([not task.structured for _, task, _ in self.members])
+        no_group = np.array([not member.task.structured for member in self.members])
         # A diverged run goes on only where its stack holds others, and that must not show.
         return {name: np.where(self.diverged | (no_group & (name != "loss")), np.nan, x) for name, x in log.items()}
 

@@ -5,19 +5,18 @@ import sys
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from helpers import MODEL, assemble, assert_same_run, tiny
+from helpers import MODEL, assemble, assert_same_run, inputs_of, tiny
 
 from canonrep_jax import CanonrepError, Config, train
 from canonrep_jax.baseline import Transformer, from_torch, to_torch
 from canonrep_jax.baseline.step import Learner, objective
 from canonrep_jax.compute.trees import to_arrays
 from canonrep_jax.measure.deviation import projector
-from canonrep_jax.models.transformer import tokenize
-from canonrep_jax.training import job
-from canonrep_jax.training.step import draw, forward, init, step
+from canonrep_jax.training.step import apply_model, batch_of, draw, init, step
 
 CASES = {
     "paper": Config(task="div", frac=0.1, weight_decay=1, batch_size=64, dropout=0, dtype="float32"),
@@ -40,8 +39,8 @@ class Twins:
     """A run in JAX, and a PyTorch model with its initial weights."""
 
     def __init__(self, config):
-        self.config, task, self.definition = assemble(config)
-        self.run = jax.device_put(job.run_inputs(self.config, task, 42))
+        self.config, self.definition = assemble(config)
+        self.run = jax.device_put(inputs_of(self.config, 42))
         self.P = projector(self.run.basis, self.run.subspace)
         self.state = jax.jit(partial(init, self.definition))(self.run)
 
@@ -52,8 +51,8 @@ class Twins:
         return model
 
     def batch(self, t):
-        pairs = draw(self.definition, self.run, np.int32(t))[0]
-        return [torch.tensor(np.asarray(x)).long() for x in (tokenize(pairs, self.config.n), self.run.labels[pairs])]
+        tokens, labels, _ = draw(self.definition, self.run, np.int32(t))
+        return [torch.tensor(np.asarray(x)).long() for x in (tokens, labels[:, 0])]
 
 
 @pytest.fixture(scope="module", params=CASES)
@@ -71,7 +70,9 @@ def test_weights_convert_both_ways(twins):
 @pytest.mark.usefixtures("optimized")
 def test_logits_loss_penalty_and_gradients_agree(twins):
     def loss(params):
-        batch = forward(twins.definition, twins.run, twins.P, params, *draw(twins.definition, twins.run, np.int32(0)))
+        tokens, labels, key = draw(twins.definition, twins.run, np.int32(0))
+        outputs = apply_model(twins.definition, params, tokens, key)
+        batch = batch_of(twins.run, twins.P, params, jnp.int32(0), tokens, labels, outputs)
         total, info = twins.definition.objective(twins.run, batch)
         return total, (total, info, batch.logits)
 

@@ -14,7 +14,7 @@ from helpers import DATA, contents, skip_rendering, tiny
 from planted import state_dict
 
 from canonrep_jax import Config, Snapshot, cli, train
-from canonrep_jax.results.snapshot import with_hooks
+from canonrep_jax.circuits.probe import Probe
 
 
 class Page(HTMLParser):
@@ -83,7 +83,7 @@ def test_an_untrained_and_a_diverged_model_give_a_page_that_says_so(dissected, u
 
 def test_weights_in_each_format_report_what_their_run_does(dissected, undrawn):
     snapshot = train(tiny(dtype="float32", out="run")).snapshot(42)
-    state, expected = with_hooks(snapshot).weights, dissected("run", "--nosnapshots")
+    state, expected = Probe.of(snapshot).weights, dissected("run", "--nosnapshots")
     np.save("mask.npy", snapshot.train_mask)
     np.savez("step_1.npz", **state)
     safetensors.numpy.save_file(state, "step_1.safetensors")

@@ -6,10 +6,10 @@ import pytest
 from canonrep_jax import make_task
 from canonrep_jax.discovery import equations
 from canonrep_jax.discovery.search import search
-from canonrep_jax.tasks.found import UNKNOWN, Finding, triples_of
 from canonrep_jax.tasks.groups.families import named_group
 from canonrep_jax.tasks.groups.group import Group
 from canonrep_jax.tasks.groups.recognition import name_of
+from canonrep_jax.tasks.hidden_group import UNKNOWN, Finding, triples_of
 from canonrep_jax.tasks.splits import SplitRule
 
 pytestmark = pytest.mark.usefixtures("optimized")

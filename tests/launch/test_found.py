@@ -115,8 +115,8 @@ def test_shuffled_operands_are_renamed_and_all_that_reads_the_run_knows(backend,
     result = train(of_table(SHUFFLED, backend=backend, dtype="float32", lr=0.01, dropout=0, out=tmp_path))
     assert result.summary["renamed"] == [True, True]
     snapshot, last = load(tmp_path).snapshot(43), result.metrics.iloc[-1]
-    a, b = snapshot._tokens
-    group = snapshot._task.group.table
+    a, b = snapshot._of.task.tokens
+    group = snapshot._of.task.group.table
     assert len({tuple(pair) for pair in zip(group[np.ix_(a, b)].flat, SHUFFLED.flat, strict=True)}) == 12
     right = snapshot.logits().argmax(axis=-1) == SHUFFLED
     assert right[snapshot.train_mask].mean() == pytest.approx(last.train_acc)

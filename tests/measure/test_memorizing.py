@@ -8,7 +8,6 @@ from scipy.special import log_softmax
 
 from canonrep_jax import canonical_subspace, make_task
 from canonrep_jax.measure import analysis
-from canonrep_jax.measure.evaluation import Target
 from canonrep_jax.tasks.splits import Split
 
 P = 23
@@ -85,10 +84,9 @@ def test_pairs_that_are_in_neither_part_count_in_no_figure_but_do_as_twins():
     """Such are the pairs that only a fork's ancestors have trained on."""
     seen, train_mask = np.triu(mask_of(0.6), 1), np.eye(P, dtype=bool)
     forked = Split(TASK.labels, TASK.labels, train_mask).without(seen)
-    target = Target.of(TASK, [1], 0.02, forked, np.arange(P * P))
     logits = np.where((seen | seen.T)[..., None], clock(1, 9), -clock(1, 1))
-    found = analysis.analyze(target, logits, []).metrics
+    found = analysis.analyze(TASK, [1], 0.02, forked, logits).metrics
     assert (found["val_acc_with_twin"], found["val_acc_without_twin"]) == (1, 0)
     assert found["val_acc"] == pytest.approx(seen.sum() / (~seen & ~train_mask).sum())
     logits[seen] = 0
-    assert analysis.analyze(target, logits, []).metrics == pytest.approx(found, nan_ok=True)
+    assert analysis.analyze(TASK, [1], 0.02, forked, logits).metrics == pytest.approx(found, nan_ok=True)

@@ -1,19 +1,16 @@
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assemble, tiny
+from helpers import assemble, inputs_of, tiny
 
 from canonrep_jax import Config
 from canonrep_jax.models import layers
 from canonrep_jax.models.initial_weights import initial_weights
-from canonrep_jax.models.transformer import activations, tokenize
-from canonrep_jax.training import job
+from canonrep_jax.tasks.examples import table_tokens
 from canonrep_jax.training.step import draw
 
-TOKENS = tokenize(jnp.arange(0, 144, 5), 12)
+TOKENS = jnp.int32(table_tokens(np.arange(0, 144, 5), 12))
 
 
 def logits_and_gradients(model, params, train=False):
@@ -34,21 +31,19 @@ def distance(a, b):
 
 @pytest.fixture(scope="module")
 def pruned():
-    model = assemble(tiny(num_layers=2, dtype="float32"))[2].model
+    model = assemble(tiny(num_layers=2, dtype="float32"))[1].model
     params = jax.jit(lambda key: model.init(key, TOKENS, train=False))(jax.random.key(0))["params"]
     return model, params, logits_and_gradients(model, params)
 
 
 @pytest.mark.parametrize("tied", [True, False])
 def test_the_weights_that_are_drawn_at_once_are_flaxs(tied):
-    model, key = assemble(tiny(num_layers=2, tied=tied))[2].model, jax.random.key(7)
-    ours, flaxs = jax.jit(lambda: (initial_weights(model, key), model.init(key, TOKENS, train=False)["params"]))()
+    model, key = assemble(tiny(num_layers=2, tied=tied))[1].model, jax.random.key(7)
+    ours, flaxs = jax.jit(
+        lambda: (initial_weights(model, key, TOKENS[:1]), model.init(key, TOKENS, train=False)["params"])
+    )()
     assert jax.tree.structure(ours) == jax.tree.structure(flaxs)
     np.testing.assert_allclose(flat(ours), flat(flaxs), rtol=1e-6, atol=1e-7)
-
-
-def test_tokens_are_a_op_b_equals():
-    assert tokenize(jnp.array([3 * 12 + 7]), 12).tolist() == [[3, 12, 7, 13]]
 
 
 def test_pruned_model_equals_the_full_one(pruned):
@@ -64,16 +59,6 @@ def test_both_layouts_give_the_same_logits_and_gradients_with_dropout_on(pruned)
     assert distance(cpu[0], without_dropout[0]) > 0.1
     np.testing.assert_allclose(gpu[0], cpu[0], atol=1e-5)
     np.testing.assert_allclose(flat(gpu[1]), flat(cpu[1]), atol=1e-5 * np.abs(flat(cpu[1])).max())
-
-
-def test_both_layouts_show_the_same_activations(pruned):
-    model, params, _ = pruned
-    cpu, gpu = (
-        jax.jit(partial(activations, model.clone(layout=x)))({"params": params}, TOKENS) for x in ("cpu", "gpu")
-    )
-    assert cpu.keys() == gpu.keys() and cpu["block_1.mlp_in"].shape == (len(TOKENS), 4, 32)
-    for name in cpu:
-        np.testing.assert_allclose(gpu[name], cpu[name], atol=1e-5, err_msg=name)
 
 
 @pytest.mark.parametrize("layout", ["cpu", "gpu"])
@@ -93,7 +78,7 @@ def test_products_gradient_is_that_of_a_matmul():
 
 
 def test_default_model_has_the_papers_size():
-    model = assemble(Config())[2].model
+    model = assemble(Config())[1].model
     shapes = jax.eval_shape(lambda: model.init(jax.random.key(0), TOKENS, train=False))["params"]
     block = 4 * (128 * 128 + 128) + 2 * 128 * 512 + 512 + 128 + 2 * 256
     assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == 115 * 128 + 4 * 128 + 2 * block + 256
@@ -108,7 +93,7 @@ def test_dropout_keeps_the_mean():
 @pytest.mark.parametrize(("num_layers", "rate"), [(2, 0.1), (6, 0.1), (1, 0.5)])
 def test_dropout_masks_have_the_rate_and_are_independent(num_layers, rate, monkeypatch):
     """Record the masks that the model really draws, at every site, for two steps of two seeds."""
-    config, task, definition = assemble(tiny(num_layers=num_layers, dropout=rate, batch_size=1024, dtype="float32"))
+    config, definition = assemble(tiny(num_layers=num_layers, dropout=rate, batch_size=1024, dtype="float32"))
     size, masks, real_mask = 8192, [], layers.dropout_mask  # the smallest site has this many elements
 
     def record(*args):
@@ -117,8 +102,7 @@ def test_dropout_masks_have_the_rate_and_are_independent(num_layers, rate, monke
 
     @jax.jit
     def masks_of(run, step):
-        pairs, key = draw(definition, run, step)
-        tokens = tokenize(pairs, task.n)
+        tokens, _, key = draw(definition, run, step)
         definition.model.apply(
             definition.model.init(key, tokens, train=False), tokens, train=True, rngs={"dropout": key}
         )
@@ -126,7 +110,7 @@ def test_dropout_masks_have_the_rate_and_are_independent(num_layers, rate, monke
 
     monkeypatch.setattr(jax, "checkpoint", lambda f: f)  # which would not let a mask out
     monkeypatch.setattr(layers, "dropout_mask", record)
-    drawn = np.concatenate([masks_of(job.run_inputs(config, task, seed), i) for seed in (42, 43) for i in (0, 1)])
+    drawn = np.concatenate([masks_of(inputs_of(config, seed), i) for seed in (42, 43) for i in (0, 1)])
     assert len(drawn) == 4 * (1 + 4 * num_layers)
 
     limit = 5.5 / np.sqrt(size)  # standard deviations: chance exceeds it once in 25 million

@@ -7,21 +7,22 @@ import pytest
 from helpers import DATA, assemble, assert_same_run, tiny
 
 from canonrep_jax import CanonrepError, Config, Snapshot, grid, train
+from canonrep_jax.circuits.probe import Probe
 from canonrep_jax.compute.trees import to_arrays
-from canonrep_jax.models.transformer import tokenize
-from canonrep_jax.results.snapshot import with_hooks
+from canonrep_jax.settings.seed_task import SeedTask
+from canonrep_jax.tasks.examples import table_tokens
 from canonrep_jax.training.step import LOSSES
 
 SMALL = {"task": "add", "p": 7, "modes": "1", "d_ff": 12, "num_seeds": 1}
-TOKENS = tokenize(jnp.arange(49), 7)
+TOKENS = jnp.int32(table_tokens(np.arange(49), 7))
 
 
 def untrained(config):
-    config, _, definition = assemble(config)
+    config, definition = assemble(config)
     params = jax.jit(lambda key: definition.model.init(key, TOKENS, train=False))(jax.random.key(0))["params"]
     rng = np.random.default_rng(0)  # so that no bias is 0 and no scale is 1
     weights = {name: np.float32(x + rng.normal(0, 0.1, x.shape)) for name, x in to_arrays(params).items()}
-    return Snapshot(seed=42, step=0, weights=weights, _config=config, _model=definition.model)
+    return Snapshot(seed=42, step=0, weights=weights, _of=SeedTask(config, 42), _model=definition.model)
 
 
 @pytest.mark.parametrize("layout", ["cpu", "gpu"])
@@ -36,7 +37,7 @@ def untrained(config):
 )
 def test_the_tuned_transformers_equal_the_plainly_written_one(settings, layout):
     snapshot = untrained(Config(**SMALL, **settings, d_model=8, dtype="float32", layout=layout))
-    np.testing.assert_allclose(snapshot.logits(), with_hooks(snapshot).logits(), atol=1e-4, rtol=1e-4)
+    np.testing.assert_allclose(snapshot.logits(), Probe.of(snapshot).logits(), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("layout", ["cpu", "gpu"])
@@ -54,7 +55,7 @@ def test_the_mlps_are_their_papers_formulas(layout):
 @pytest.mark.parametrize(("preset", "count"), [("nanda", 226_688), ("gromov", 145_500), ("chughtai", 142_336)])
 def test_a_preset_has_its_papers_number_of_weights(preset, count):
     """Nanda et al.'s has 128 more, for a logit of "=" that is never the answer."""
-    model = assemble(Config.from_preset(preset, num_seeds=1))[2].model
+    model = assemble(Config.from_preset(preset, num_seeds=1))[1].model
     shapes = jax.eval_shape(lambda key: model.init(key, TOKENS, train=False)["params"], jax.random.key(0))
     assert sum(x.size for x in jax.tree.leaves(shapes)) == count
 

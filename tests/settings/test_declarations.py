@@ -7,13 +7,12 @@ import pickle
 import optax
 import pytest
 import released_pieces as own
-from helpers import DATA, ROOT, TINY, as_flags, assemble, tiny
+from helpers import DATA, ROOT, TINY, as_flags, assemble, inputs_of, tiny
 
 from canonrep_jax import CanonrepError, Config, cli, grid, load, sweep, train
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import SETTINGS, TRACED, with_absent
 from canonrep_jax.settings.presets import PRESETS
-from canonrep_jax.training import job
 
 # Another value for every setting, on top of a config in which each has an effect.
 BASE = {"grokfast": 1, "embed_lam": 1, "readout_lam": 1, "dtype": "float32", "layout": "cpu", "max_norm": 1}
@@ -31,11 +30,9 @@ OTHER = {
 
 @pytest.mark.parametrize("name", OTHER)
 def test_conditions_share_a_compilation_exactly_when_their_steps_are_defined_alike(name):
-    (config, task, definition), (other, _, other_definition) = (
-        assemble(tiny(**BASE | x)) for x in ({}, {name: OTHER[name]})
-    )
+    (config, definition), (other, other_definition) = (assemble(tiny(**BASE | x)) for x in ({}, {name: OTHER[name]}))
     assert (Condition.of(config).compile_key == Condition.of(other).compile_key) == (definition == other_definition)
-    inputs, other_inputs = (job.run_inputs(each, task, 0).settings for each in (config, other))
+    inputs, other_inputs = (inputs_of(each, 0).settings for each in (config, other))
     assert [key for key in inputs if inputs[key] != other_inputs[key]] == [name] * (name in TRACED)
 
 

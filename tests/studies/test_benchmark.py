@@ -12,14 +12,13 @@ import jax.extend
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, assemble, tiny
+from helpers import ROOT, assemble, inputs_of, tiny
 
 from canonrep_jax import CanonrepError, Config, cli
 from canonrep_jax.baseline.trainer import TorchTrainer
 from canonrep_jax.compute import timing
 from canonrep_jax.studies.benchmark import hlo, jobs, processes, report, step_times, suite, sweeps, torch_variants
 from canonrep_jax.studies.benchmark.processes import Cost
-from canonrep_jax.training import job
 from canonrep_jax.training.step import StepDefinition, init, step
 
 
@@ -49,8 +48,8 @@ def product_flops(jaxpr):
 
 
 def test_the_floor_counts_the_steps_products_and_the_bare_step_has_no_projection():
-    config, task, definition = assemble(Config(task="div"))
-    run = job.run_inputs(config, task, 0)
+    config, definition = assemble(Config(task="div"))
+    run = inputs_of(config, 0)
     state = jax.eval_shape(partial(init, definition), run)
     full, bare = (
         jax.jit(partial(step, kind(**vars(definition)))).trace(run, run.basis, state)

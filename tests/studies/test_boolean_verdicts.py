@@ -9,7 +9,7 @@ import pytest
 from canonrep_jax import cli
 from canonrep_jax.studies.boolean import curriculum, errors, gotu, leap, length, mean_field, regimes
 from canonrep_jax.studies.boolean.settings import ExperimentSettings
-from canonrep_jax.studies.findings import verdict
+from canonrep_jax.studies.claims import verdict
 
 
 def verdicts(findings):

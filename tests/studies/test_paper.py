@@ -11,7 +11,7 @@ from PIL import Image
 from canonrep_jax import Config, cli, load
 from canonrep_jax.launch.sweep_plan import name_conditions
 from canonrep_jax.settings.condition import Condition
-from canonrep_jax.studies.findings import verdict
+from canonrep_jax.studies.claims import verdict
 from canonrep_jax.studies.paper import design, regularizer, samples, verdicts
 from canonrep_jax.studies.paper.selection import SelectedRuns
 

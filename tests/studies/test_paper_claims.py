@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from canonrep_jax import Config
-from canonrep_jax.studies.findings import verdict
+from canonrep_jax.studies.claims import verdict
 from canonrep_jax.studies.paper import irreps, samples, verdicts
 from canonrep_jax.studies.paper.selection import SelectedRuns
 

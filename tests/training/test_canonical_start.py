@@ -5,13 +5,12 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from helpers import DATA, TINY, assemble, tiny
+from helpers import DATA, TINY, assemble, inputs_of, tiny
 from released_pieces import Bag
 
 from canonrep_jax import CanonrepError, Config, canonical_subspace, grid, make_task, train
 from canonrep_jax.results.summary import swept
 from canonrep_jax.settings.condition import Condition
-from canonrep_jax.training import job
 from canonrep_jax.training.step import init
 
 CANONICAL = {"embed_init": "canonical"}
@@ -34,8 +33,8 @@ def share_inside(table, P):
 )
 def test_the_canonical_start_lies_in_the_subspace_at_its_old_size_and_moves_nothing_else(settings, tables):
     def start(**more):
-        config, task, definition = assemble(Config(num_layers=1, **settings, **more))
-        return jax.jit(partial(init, definition))(job.run_inputs(config, task, 0)).params
+        config, definition = assemble(Config(num_layers=1, **settings, **more))
+        return jax.jit(partial(init, definition))(inputs_of(config, 0)).params
 
     random, canonical, P = start(), start(**CANONICAL), canonical_subspace(make_task(settings["task"])).projector
     for name in tables:

@@ -11,20 +11,20 @@ import numpy as np
 import optax
 import pytest
 import released_pieces as own
-from helpers import DATA, ROOT, assemble, contents, tiny
+from helpers import DATA, ROOT, assemble, contents, inputs_of, tiny
 
 from canonrep_jax import CanonrepError, Config, grid, sweep, train
 from canonrep_jax.boolean import BooleanConfig
 from canonrep_jax.compute import probes
 from canonrep_jax.runs import manifest
 from canonrep_jax.runs.sameness import Verdict, compare
-from canonrep_jax.training import custom, job
+from canonrep_jax.training import custom
 
 
 def fingerprints(**pieces):
     config = tiny(hyper={"leak": 0.5, "decay": 0.8})
-    config, task, definition = assemble(config, **{"model": own.Bag(12)} | pieces)
-    return custom.inspect_pieces(definition, job.run_inputs(config, task, 0), list(pieces)).fingerprints
+    config, definition = assemble(config, **{"model": own.Bag(12)} | pieces)
+    return custom.inspect_pieces(definition, inputs_of(config, 0), list(pieces)).fingerprints
 
 
 def after_an_upgrade(name, before, after):

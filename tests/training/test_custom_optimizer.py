@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import DATA, assemble, assert_same_run, tiny
+from helpers import DATA, assemble, assert_same_run, inputs_of, tiny
 from released_pieces import Bag
 
 from canonrep_jax import CanonrepError, Config, grid, sweep, train
 from canonrep_jax.models.custom import weight_shapes
-from canonrep_jax.training import custom, custom_optimizer, flax_axes, job
+from canonrep_jax.training import custom, custom_optimizer, flax_axes
 
 
 def warmup_cosine(learning_rate, weight_decay):
@@ -50,8 +50,8 @@ def test_the_common_ones_can_be_traced_one_way_or_the_other(number):
 
     if not custom_optimizer.takes_traced_settings(optimizer):
         optimizer = custom_optimizer.with_fixed_settings(optimizer, Config(weight_decay=0.1))
-    config, task, definition = assemble(Config(**DATA), model=Bag(12), optimizer=optimizer)
-    assert custom.inspect_pieces(definition, job.run_inputs(config, task, 0), ["optimizer"]).fingerprints["optimizer"]
+    config, definition = assemble(Config(**DATA), model=Bag(12), optimizer=optimizer)
+    assert custom.inspect_pieces(definition, inputs_of(config, 0), ["optimizer"]).fingerprints["optimizer"]
 
 
 def test_an_ordinary_optimizer_still_gets_traced_settings():
@@ -64,7 +64,7 @@ def told(params):
 
 def with_axes(rule, config):
     """The definition as it is given, and as it is trained."""
-    _, _, definition = assemble(config, optimizer=lambda learning_rate, weight_decay: rule)
+    _, definition = assemble(config, optimizer=lambda learning_rate, weight_decay: rule)
     return definition, flax_axes.with_flax_axes(definition)
 
 
@@ -80,7 +80,9 @@ def first_update(rule, weights):
 def test_an_optimizer_that_assumes_flaxs_axes_acts_as_on_a_flax_model(rule):
     _, definition = with_axes(rule, Config(**DATA, architecture="chughtai", d_model=2, d_ff=8, normalization="none"))
     random = np.random.default_rng(0)
-    weights = {name: random.normal(size=w.shape) for name, w in weight_shapes(definition.model, 1).items()}
+    weights = {
+        name: random.normal(size=w.shape) for name, w in weight_shapes(definition.model, definition.form, 1).items()
+    }
     kernels = ("hidden", "readout")
     expected = first_update(rule, {name: w.T if name in kernels else w for name, w in weights.items()})
     updates = first_update(definition.optimizer(learning_rate=1, weight_decay=0), weights)

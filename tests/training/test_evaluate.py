@@ -9,9 +9,11 @@ from helpers import assemble
 from canonrep_jax import Config, canonical_subspace
 from canonrep_jax.compute import hardware
 from canonrep_jax.measure.deviation import exact_matmul
-from canonrep_jax.results.snapshot import snapshot_of
-from canonrep_jax.training import evaluate, job
-from canonrep_jax.training import trainer as trainer_module
+from canonrep_jax.results.kept_weights import snapshot_of
+from canonrep_jax.settings.seed_task import SeedTask
+from canonrep_jax.settings.splits import split_of
+from canonrep_jax.tasks.spec import task_of
+from canonrep_jax.training import evaluate
 from canonrep_jax.training.trainer import JaxTrainer
 
 N = 37  # 1,369 pairs: on a CPU two chunks, the second padded
@@ -57,7 +59,7 @@ def test_every_column_of_a_known_model(cache_bytes, monkeypatch):
     row = {name: values[0] for name, values in trainer.evaluate([0], lambda _: None).items()}
 
     energy = {k: a * a * N / 2 for k, a in ALPHA.items()}
-    total, pairs, num_train = sum(energy.values()), np.asarray(trainer.runs[0].pairs[0]), round(0.3 * N * N)
+    total, pairs, num_train = sum(energy.values()), np.random.RandomState(42).permutation(N * N), round(0.3 * N * N)
     expected = dict.fromkeys(["train_loss", "val_loss", "population_loss", "canonical_loss"], loss(ALPHA))
     expected |= dict.fromkeys(["train_acc", "val_acc", "population_acc", "canonical_energy"], 1)
     expected |= {"num_active": 2, "diverged": 0}
@@ -114,12 +116,12 @@ def test_the_evaluation_equals_a_plain_one(model, layout, monkeypatch):
     monkeypatch.setattr(hardware, "evaluation_chunk", lambda _: 5 * N)  # eight, of which the last is padded
     monkeypatch.setattr("canonrep_jax.measure.sums.NOISE_FLOOR", 0)  # so that an untrained model has active irreps
     seeds = {"num_seeds": 2, "vmap_width": 2 if layout == "gpu" else 1}
-    config, task, definition = assemble(Config(task="sub", p=N, dtype="float32", layout=layout, **model, **seeds))
+    config, definition = assemble(Config(task="sub", p=N, dtype="float32", layout=layout, **model, **seeds))
     monkeypatch.setattr(JaxTrainer, "needs", ())  # it takes no step
-    trainer = JaxTrainer.alone(config, task, definition)
+    trainer = JaxTrainer.alone(config, definition)
     row = trainer.evaluate([1], lambda _: None)
     snapshot = snapshot_of(config, definition.model, [], trainer.weights(trainer.everyone), 0, 43)
-    plain = canonical_subspace(task).analyze(snapshot.logits(), snapshot.train_mask)
+    plain = canonical_subspace(task_of(config.spec)).analyze(snapshot.logits(), snapshot.train_mask)
     assert plain.active_irreps
     assert {name: row[name][0] for name in plain.metrics} == pytest.approx(plain.metrics, 1e-4, 1e-5, nan_ok=True)
     for name, values in plain.spectrum.items():
@@ -135,14 +137,12 @@ def test_so_it_does_with_uneven_rows_left_out_pairs_and_renamed_operands(active,
     rng, (a, b) = np.random.RandomState(0), np.mgrid[:N, :N]
     table = np.where((rng.rand(N, N) < 0.2) | (a == 5), -1, (a + b) % N)
     settings = {"table": table, "structure": "add", "train_mask": rng.rand(N, N) < a / N / 2, "dtype": "float32"}
-    config, task, definition = assemble(Config(**settings, **NARROW, num_seeds=1))
+    config, definition = assemble(Config(**settings, **NARROW, num_seeds=1))
     names = np.stack([rng.permutation(N), rng.permutation(N)])
-    monkeypatch.setattr(
-        trainer_module, "run_inputs", lambda *run: job.run_inputs(*run)._replace(tokens=np.int32(names))
-    )
-    trainer = JaxTrainer.alone(config, task, definition)
+    monkeypatch.setattr(SeedTask, "dataset", lambda own: split_of(own.config, own.seed).dataset(own.seed, names))
+    trainer = JaxTrainer.alone(config, definition)
     row = trainer.evaluate([0], lambda _: None)
     snapshot = snapshot_of(config, definition.model, [], trainer.weights(trainer.everyone), 0, 42)
-    plain = canonical_subspace(task).analyze(snapshot.logits()[np.ix_(*names)], snapshot.train_mask)
+    plain = canonical_subspace(task_of(config.spec)).analyze(snapshot.logits()[np.ix_(*names)], snapshot.train_mask)
     assert bool(plain.active_irreps) == active
     assert {name: row[name][0] for name in plain.metrics} == pytest.approx(plain.metrics, 1e-4, 1e-5, nan_ok=True)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, as_flags, assemble, tiny
+from helpers import ROOT, TINY, as_flags, assemble, inputs_of, tiny
 
 from canonrep_jax import CanonrepError, Cluster, Config, cli, sweep, train
 from canonrep_jax.cli import cache
@@ -23,8 +23,8 @@ from canonrep_jax.training.programs import Programs
 
 @pytest.mark.parametrize(("dtype", "optimizer"), [("float32", "muon"), ("bfloat16", "adamw")])
 def test_the_main_job_lowers_for_cuda_with_no_scatter_no_host_call_and_no_tf32(dtype, optimizer):
-    config, task, definition = assemble(Config(task="div", frac=0.1, dtype=dtype, layout="gpu", optimizer=optimizer))
-    traced = Programs(definition, RunStacks(width=5)).traced(job.run_inputs(config, task, 0), None, ["advance"])
+    config, definition = assemble(Config(task="div", frac=0.1, dtype=dtype, layout="gpu", optimizer=optimizer))
+    traced = Programs(definition, RunStacks(width=5)).traced(inputs_of(config, 0), None, ["advance"])
     texts = {name: program.lower(lowering_platforms=("cuda",)).as_text() for name, program in traced}
     for text in texts.values():
         assert not re.search(r"stablehlo\.(scatter|send|recv|infeed|outfeed)|custom_call @\S*callback", text)
@@ -208,5 +208,5 @@ def test_a_gpu_packs_what_pays_and_fits(gpus, gib, peers, width, runs, monkeypat
     monkeypatch.setattr(memory, "memory_limit", lambda: gib * 2**30)
     for name, value in {"on_cpu": False, "num_devices": gpus}.items():
         monkeypatch.setattr(hardware, name, lambda value=value: value)
-    config, _ = job.resolve(Config(modes=[1]), {"dtype": "float32"}, peers)
+    config = job.resolve(Config(modes=[1]), {"dtype": "float32"}, peers)
     assert (config.vmap_width, packing.capacity(config, peers)) == (width, runs)

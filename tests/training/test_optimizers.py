@@ -5,13 +5,13 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import DATA, TINY, as_flags, assemble, assert_same_run, tiny
+from helpers import DATA, TINY, as_flags, assemble, assert_same_run, inputs_of, tiny
 from released_pieces import Bag, adamw
 
 from canonrep_jax import CanonrepError, Config, cli, grid, load, sweep, train
 from canonrep_jax.results.labels import describe
 from canonrep_jax.settings.condition import Condition
-from canonrep_jax.training import job, rivals
+from canonrep_jax.training import rivals
 from canonrep_jax.training.trainer import JaxTrainer
 
 RATE = optax.warmup_cosine_decay_schedule(0, 0.1, 2, 8)
@@ -51,7 +51,7 @@ PLAIN = [
 
 @pytest.mark.parametrize(("settings", "plain"), PLAIN)
 def test_each_optimizer_equals_plain_optax_on_the_same_gradients(settings, plain):
-    config, task, definition = assemble(tiny(**SCHEDULE | settings))
+    config, definition = assemble(tiny(**SCHEDULE | settings))
     rng = np.random.default_rng(0)
 
     def draw(*leading):
@@ -69,7 +69,7 @@ def test_each_optimizer_equals_plain_optax_on_the_same_gradients(settings, plain
 
         return jax.lax.scan(step, (start, rule.init(start)), gradients)[0][0]
 
-    ours = after(definition.update_rule(job.run_inputs(config, task, 0)))
+    ours = after(definition.update_rule(inputs_of(config, 0)))
     theirs = after(optax.chain(optax.clip_by_global_norm(2), plain))
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5), ours, theirs)
     assert optax.tree.norm(optax.tree.sub(ours, start)) > 0.3
@@ -187,8 +187,8 @@ class Half(nn.Module):
 
 
 def test_a_models_own_dtype_stays_and_a_matrix_of_zeros_is_free_to_grow():
-    config, task, definition = assemble(Config(**DATA, max_norm=2), model=Half(), optimizer=lambda **_: optax.sgd(1))
-    trainer = JaxTrainer.alone(config, task, definition)
+    config, definition = assemble(Config(**DATA, max_norm=2), model=Half(), optimizer=lambda **_: optax.sgd(1))
+    trainer = JaxTrainer.alone(config, definition)
     assert np.isnan(trainer.evaluate([0], lambda _: None)["energy_in_subspace"])  # constant logits have no energy
     trainer.advance(2)
     weights = trainer.weights(trainer.everyone)

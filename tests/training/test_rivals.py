@@ -6,12 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assemble, assert_same_run, tiny
+from helpers import assemble, assert_same_run, inputs_of, tiny
 from scipy.special import log_softmax
 
 from canonrep_jax import CanonrepError, canonical_subspace, grid, make_task, sweep, train
 from canonrep_jax.training import rivals
-from canonrep_jax.training.job import run_inputs
 from canonrep_jax.training.penalties import embedding_penalty, readout_penalty
 
 ALL = {"grokfast": 2, "orthograd": True, "stablemax": True, "embed_lam": 1, "readout_lam": 0.1}
@@ -27,8 +26,8 @@ def test_grokfast_adds_the_moving_average_from_the_first_gradient_on():
 
 
 def test_coupled_decay_goes_through_adam():
-    config, task, definition = assemble(tiny(coupled_decay=0.005, weight_decay=0, warmup_steps=0, lr=0.1))
-    rule, params = definition.update_rule(run_inputs(config, task, 0)), {"w": jnp.float32([3, -40])}
+    config, definition = assemble(tiny(coupled_decay=0.005, weight_decay=0, warmup_steps=0, lr=0.1))
+    rule, params = definition.update_rule(inputs_of(config, 0)), {"w": jnp.float32([3, -40])}
     updates, _ = rule.update({"w": jnp.zeros(2)}, rule.init(params), params)
     np.testing.assert_allclose(updates["w"], [-0.1, 0.1], rtol=1e-3)  # AdamW's would grow with the weight
 
@@ -55,8 +54,8 @@ def test_the_penalties_on_weights_charge_for_the_other_modes_alone():
 
 
 def test_each_option_is_compiled_in_on_its_own():
-    assert assemble(tiny())[2].options == set()
-    assert all(assemble(tiny(**{name: value}))[2].options == {name} for name, value in ALL.items())
+    assert assemble(tiny())[1].options == set()
+    assert all(assemble(tiny(**{name: value}))[1].options == {name} for name, value in ALL.items())
     assert grid(grokfast="0,2", grokfast_alpha="0.9,0.98") == [
         {"grokfast": 0},
         {"grokfast": 2, "grokfast_alpha": 0.9},

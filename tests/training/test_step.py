@@ -1,22 +1,25 @@
+import dataclasses
 from functools import cache, partial
 
 import jax
 import jax.flatten_util
 import numpy as np
 import pytest
-from helpers import TINY, as_flags, assemble, tiny
+from helpers import TINY, as_flags, assemble, inputs_of, tiny
 
 from canonrep_jax import Config
 from canonrep_jax.cli import flags, grok
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.measure.deviation import projector
+from canonrep_jax.settings.seed_task import SeedTask
+from canonrep_jax.settings.splits import split_of
 from canonrep_jax.training import job
 from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.step import advance, draw, init, step
 from canonrep_jax.training.trainer import JaxTrainer
 
-CONFIG, TASK, DEFINITION = assemble(tiny(dtype="float32"))
-RUN = job.run_inputs(CONFIG, TASK, 42)
+CONFIG, DEFINITION = assemble(tiny(dtype="float32"))
+RUN = inputs_of(CONFIG, 42)
 
 
 def ignore(_):
@@ -32,22 +35,26 @@ trained = jax.jit(partial(weights_after, DEFINITION))
 
 
 def test_held_out_labels_change_no_weight_and_training_labels_do():
-    def with_wrong_labels(pairs):
-        labels = RUN.labels.copy()
-        labels[pairs] = (labels[pairs] + 1) % TASK.n
-        return trained(RUN._replace(labels=labels), 100)
+    split = split_of(CONFIG, 42)
 
-    weights = trained(RUN, 100)
-    np.testing.assert_array_equal(with_wrong_labels(RUN.pairs[RUN.num_train :]), weights)
-    assert not np.array_equal(with_wrong_labels(RUN.pairs[RUN.num_train - 1]), weights)
+    def with_wrong_labels(pairs):
+        wrong = dataclasses.replace(split, labels=(split.labels + pairs) % CONFIG.n)
+        return trained(job.run_inputs(SeedTask(CONFIG, 42), wrong.dataset(42)), 100)
+
+    weights, one = trained(RUN, 100), np.zeros((12, 12), bool)
+    one[tuple(np.argwhere(split.train_mask)[0])] = True
+    np.testing.assert_array_equal(with_wrong_labels(split.held_out), weights)
+    assert not np.array_equal(with_wrong_labels(one), weights)
 
 
 def test_batches_cover_the_training_pairs_and_no_others():
-    batches = jax.vmap(lambda step: draw(DEFINITION, jax.device_put(RUN), step)[0])(np.arange(100))
-    assert set(np.unique(batches)) == set(RUN.pairs[:72])
+    training = np.flatnonzero(split_of(CONFIG, 42).train_mask)
+    tokens = jax.vmap(lambda step: draw(DEFINITION, jax.device_put(RUN), step)[0])(np.arange(100))
+    batches = 12 * tokens[..., 0] + tokens[..., 2]
+    np.testing.assert_array_equal(np.unique(batches), training)
     assert len(np.unique(batches, axis=0)) == 100
-    full = assemble(tiny(batch_size="full"))[2]
-    assert sorted(draw(full, RUN, np.int32(7))[0]) == sorted(RUN.pairs[:72])
+    tokens, _, _ = draw(assemble(tiny(batch_size="full"))[1], RUN, np.int32(7))
+    np.testing.assert_array_equal(np.sort(12 * tokens[:, 0] + tokens[:, 2]), training)
 
 
 def test_optimizer_is_appendix_cs():
@@ -68,8 +75,8 @@ def test_optimizer_is_appendix_cs():
 
 def job_of(*changes):
     given, _ = flags.parse([*as_flags(TINY | {"dtype": "float32", "modes": "auto"}), *changes], grok.OPTIONS)
-    config, task, definition = assemble(Config(**given))
-    return definition, job.run_inputs(config, task, config.seed)
+    config, definition = assemble(Config(**given))
+    return definition, inputs_of(config, config.seed)
 
 
 @pytest.mark.parametrize(
@@ -115,12 +122,12 @@ def test_static_flag_changes_the_first_loss(flag):
 
 def test_the_step_is_traced_once_for_all_seeds_calls_and_traced_settings():
     traces = []
-    _, _, definition = assemble(tiny(), penalty=lambda batch: traces.append(1) or batch.deviation.sum())
+    _, definition = assemble(tiny(), penalty=lambda batch: traces.append(1) or batch.deviation.sum())
     stacks = RunStacks(width=5)
     train, start = stacks.jit(partial(advance, definition)), stacks.jit(partial(init, definition))
     for changes in ({}, {"lam": 1, "lr": 0.1, "weight_decay": 1}, {"task": "mul", "frac": 0.2, "modes": "5"}):
-        config, task, _ = assemble(tiny(**changes))
-        (runs,) = stacks.split([job.run_inputs(config, task, i) for i in range(5)])
+        config, _ = assemble(tiny(**changes))
+        (runs,) = stacks.split([inputs_of(config, i) for i in range(5)])
         state, _ = train(runs, start(runs), count=np.int32(2))
         state, _ = train(runs, state, count=np.int32(3))
         assert state.step.tolist() == [5] * 5
@@ -138,23 +145,23 @@ def run_trainer(**changes):
 def test_a_seed_alone_is_the_same_run_as_among_five(width):
     alone_run, alone_log, alone_weights, alone_row = run_trainer(seed=46, num_seeds=1)
     runs, log, weights, row = run_trainer(num_seeds=5, vmap_width=width)
-    np.testing.assert_array_equal(runs.pairs[4], alone_run.pairs[0])
+    np.testing.assert_array_equal(runs.tokens[4], alone_run.tokens[0])
     # The same batches and dropout masks give the same loss at every step.
     np.testing.assert_allclose(log["loss"][:, 4], alone_log["loss"][:, 0], rtol=1e-4)
     for name, values in weights.items():
         np.testing.assert_allclose(values[4], alone_weights[name][0], atol=2e-4, err_msg=name)
     for name, values in row.items():
         np.testing.assert_allclose(values[4], alone_row[name][0], rtol=1e-3, atol=1e-4, err_msg=name)
-    for differing in (runs.pairs, log["loss"].T, weights["embedding"]):
+    for differing in (runs.tokens, log["loss"].T, weights["embedding"]):
         assert len(np.unique(differing, axis=0)) == 5
 
 
 def test_step_metrics_are_those_of_the_batch():
     """With the full batch and no dropout, a step's own metrics are an evaluation's on the training pairs."""
-    config, task, definition = assemble(
+    config, definition = assemble(
         tiny(batch_size="full", dropout=0, dtype="float32"), metrics=lambda b: {"h": (b.deviation**2).sum(axis=1)}
     )
-    trainer = JaxTrainer.alone(config, task, definition)
+    trainer = JaxTrainer.alone(config, definition)
     row, log = trainer.evaluate(trainer.everyone, ignore), trainer.advance(1)
     np.testing.assert_allclose(log["loss"][0], row["train_loss"], rtol=1e-5)
     np.testing.assert_allclose(log["deviation_loss"][0], row["deviation_loss_train"], rtol=1e-4)

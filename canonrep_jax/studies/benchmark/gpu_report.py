@@ -54,10 +54,10 @@ def imagined_h100() -> jax.sharding.Sharding:
 
 
 def main() -> None:
-    config, task = job.resolve(Config(**MAIN_JOB, dtype="bfloat16", layout="gpu"), {})
+    config = job.resolve(Config(**MAIN_JOB, dtype="bfloat16", layout="gpu"), {})
     programs = Programs(job.define_step(config, {}), RunStacks(config.num_seeds))
     compiled, seconds = {}, {}
-    run = job.run_inputs(config, task, config.seed)
+    run = job.input_shapes(config)
     for name, traced in programs.traced(run, imagined_h100(), ("init", "advance")):
         lowered, began = traced.lower(), time.perf_counter()
         compiled[name], seconds[name] = lowered.compile(), time.perf_counter() - began

@@ -29,9 +29,9 @@ COMPILER_CHOICES: dict[str, dict[str, Any]] = {
 
 def started(config: Config, stacks: RunStacks | None = None) -> tuple[JaxTrainer, float]:
     """A trainer at step 0, and the seconds that it took to trace and compile."""
-    config, task = job.resolve(config, {})
+    config = job.resolve(config, {})
     began = time.perf_counter()
-    return JaxTrainer.alone(config, task, job.define_step(config, {}), stacks), time.perf_counter() - began
+    return JaxTrainer.alone(config, job.define_step(config, {}), stacks), time.perf_counter() - began
 
 
 def ms_per_seed_step(trainers: Mapping[str, JaxTrainer], rounds: int, seconds: float) -> dict[str, Series]:
@@ -74,7 +74,7 @@ def throughput(config: Config, widths: Sequence[int], rounds: int, seconds: floa
     times = ms_per_seed_step(trainers, rounds, seconds)
     width = width_that_pays({int(name): float(np.median(series)) for name, series in times.items()})
     by_width = {name: spread(series) for name, series in times.items()}
-    return {"ms_per_seed_step": by_width, "width": width, "pairs_per_call": width * config.pairs_per_step}
+    return {"ms_per_seed_step": by_width, "width": width, "pairs_per_call": width * config.inputs_per_step}
 
 
 def compiler_choices(config: Config, rounds: int, seconds: float) -> dict[str, Any]:

@@ -43,8 +43,8 @@ class BareStep(StepDefinition):
 
 
 def started(config: Config, dtype: str, kind: type[T], definition_kind: type = StepDefinition) -> T:
-    config, task = job.resolve(dataclasses.replace(config, dtype=dtype), {})
-    return kind.alone(config, task, definition_kind(**vars(job.define_step(config, {}))))
+    config = job.resolve(dataclasses.replace(config, dtype=dtype), {})
+    return kind.alone(config, definition_kind(**vars(job.define_step(config, {}))))
 
 
 def matmul(dtype: str, size: int) -> Work:

@@ -47,10 +47,10 @@ def device_per_core(config: Config, rounds: int, seconds: float) -> dict[str, fl
     jax.config.update("jax_num_cpu_devices", cores)
     if not hardware.on_cpu():
         return None
-    config, task = job.resolve(dataclasses.replace(config, num_seeds=RUNS_PER_CORE * cores), {})
+    config = job.resolve(dataclasses.replace(config, num_seeds=RUNS_PER_CORE * cores), {})
     contenders = {}
     for name, devices in (("threads", 1), ("devices", cores)):
-        contenders[name] = JaxTrainer.alone(config, task, job.define_step(config, {}), RunStacks(1, devices)).advance
+        contenders[name] = JaxTrainer.alone(config, job.define_step(config, {}), RunStacks(1, devices)).advance
     count = units_per_turn(contenders["threads"], seconds, MAX_STEPS_PER_CALL)
     times = take_turns(contenders, dict.fromkeys(contenders, count), rounds)
     return spread(times["threads"] / times["devices"])

@@ -12,7 +12,7 @@ from canonrep_jax.plots.curves import BANDS, band
 from canonrep_jax.plots.style import COLOURS, panels
 from canonrep_jax.studies.boolean import drawing
 from canonrep_jax.studies.boolean.settings import ExperimentSettings, Outcome, Train, energy, last
-from canonrep_jax.studies.findings import Finding, of
+from canonrep_jax.studies.claims import Finding, of
 
 CURRICULA: dict[str, dict[str, Any]] = {
     "degree": {"f": "parity:16", "d": 16, "samples": 5000},

@@ -12,7 +12,7 @@ from canonrep_jax.boolean.polynomial import key_of
 from canonrep_jax.plots.style import COLOURS, GREY, panels
 from canonrep_jax.studies.boolean import drawing
 from canonrep_jax.studies.boolean.settings import ExperimentSettings, Outcome, Train, last
-from canonrep_jax.studies.findings import Finding, of, span
+from canonrep_jax.studies.claims import Finding, of, span
 
 TARGET = "0.2*x1 - 0.5*x1*x2 + 0.9*x2*x7*x8*x9"
 MAX_D = 11  # so that the largest class has 2,048 monomials

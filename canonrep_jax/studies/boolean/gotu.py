@@ -15,7 +15,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.plots.style import panels
 from canonrep_jax.studies.boolean import drawing
 from canonrep_jax.studies.boolean.settings import ExperimentSettings, Outcome, Train, energy, last
-from canonrep_jax.studies.findings import Finding
+from canonrep_jax.studies.claims import Finding
 
 # Narrower than the published ones, which have 8,192 features, an MLP from 512, 65,536 neurons, and 12 blocks of 256.
 MODELS: dict[str, dict[str, Any]] = {

@@ -16,7 +16,7 @@ from canonrep_jax.boolean.predictions import kernel_losses
 from canonrep_jax.plots.style import COLOURS, panels
 from canonrep_jax.studies.boolean import drawing
 from canonrep_jax.studies.boolean.settings import ExperimentSettings, Outcome, Train, energy
-from canonrep_jax.studies.findings import Finding, of
+from canonrep_jax.studies.claims import Finding, of
 
 TARGETS = ("staircase:3", "parity:3")
 DIMENSIONS = (8, 12, 16, 24, 32, 48, 64)

@@ -13,7 +13,7 @@ from canonrep_jax.plots.curves import share_axis
 from canonrep_jax.plots.style import COLOURS, panels
 from canonrep_jax.studies.boolean import drawing
 from canonrep_jax.studies.boolean.settings import ExperimentSettings, Outcome, Train, energy, last
-from canonrep_jax.studies.findings import Finding, of, span
+from canonrep_jax.studies.claims import Finding, of, span
 
 GOAL, FITTED = 1e-3, 0.05  # the seen loss, as a share of E[f²], at which a run stops and at which it counts
 PANELS = {

@@ -15,7 +15,7 @@ from canonrep_jax.plots.curves import BANDS, band
 from canonrep_jax.plots.style import COLOURS, panels
 from canonrep_jax.studies.boolean import drawing
 from canonrep_jax.studies.boolean.settings import ExperimentSettings, Outcome, Train, energy
-from canonrep_jax.studies.findings import Finding, of
+from canonrep_jax.studies.claims import Finding, of
 
 DIMENSIONS = (10, 40, 160)
 MAX_SUPPORT = 8  # the dynamics visit every point of its cube

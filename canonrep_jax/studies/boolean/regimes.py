@@ -7,7 +7,7 @@ from canonrep_jax.boolean.polynomial import key_of
 from canonrep_jax.plots.style import COLOURS, panels
 from canonrep_jax.studies.boolean import drawing
 from canonrep_jax.studies.boolean.settings import ExperimentSettings, Outcome, Train, last
-from canonrep_jax.studies.findings import Finding, of
+from canonrep_jax.studies.claims import Finding, of
 
 WIDTHS = (64, 256, 1024, 4096, 16384)
 REGIMES = {"lazy": ("lazy", -0.5), "mean_field": ("feature learning", 0.0)}  # and the movement's exponent in m

@@ -9,7 +9,7 @@ from canonrep_jax.results import markdown
 from canonrep_jax.runs.files import as_csv
 from canonrep_jax.studies.boolean import curriculum, errors, gotu, leap, length, mean_field, regimes
 from canonrep_jax.studies.boolean.settings import EXPERIMENTS, ExperimentSettings
-from canonrep_jax.studies.findings import verdict_cell
+from canonrep_jax.studies.claims import verdict_cell
 from canonrep_jax.studies.publishing import Report
 
 MODULES = dict(zip(EXPERIMENTS, (leap, regimes, mean_field, gotu, length, curriculum, errors), strict=True))

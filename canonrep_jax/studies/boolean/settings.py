@@ -13,7 +13,7 @@ from canonrep_jax.boolean.config import MAX_D, MAX_TERMS, BooleanConfig
 from canonrep_jax.errors import SettingError
 from canonrep_jax.settings.config import MAX_WIDTH, like_setting
 from canonrep_jax.settings.fields import read_settings, setting
-from canonrep_jax.studies.findings import Finding
+from canonrep_jax.studies.claims import Finding
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,7 +14,7 @@ from canonrep_jax.plots import sweep as sweep_plots
 from canonrep_jax.plots.curves import BANDS, band, finish, share_axis
 from canonrep_jax.plots.style import COLOURS, GREY, legend, panels, step_axis
 from canonrep_jax.results.labels import grokked
-from canonrep_jax.studies import findings
+from canonrep_jax.studies import claims
 from canonrep_jax.studies.paper import irreps, losses, samples
 from canonrep_jax.studies.paper.selection import PAPERS_DECAY, PAPERS_LAM, SelectedRuns
 from canonrep_jax.studies.paper.transition import onset
@@ -78,7 +78,7 @@ def _scatter(ax: Axes, table: pd.DataFrame, x: str, y: str) -> None:
             rows.groupby([pd.cut(rows[x], BINS), "seed"], observed=True)[[x, y]].mean().groupby(level=0, observed=True)
         )
         means, error = by_seed.mean(), student.ppf(0.975, by_seed.size() - 1) * by_seed[y].sem()
-        label = f"step {step:,}: r = {findings.span(r.get(step, []), '.2f')}"
+        label = f"step {step:,}: r = {claims.span(r.get(step, []), '.2f')}"
         ax.errorbar(
             means[x], means[y], error.where(by_seed.size() > 2), fmt="o", color=colour, ms=4, mec="white", label=label
         )
@@ -157,7 +157,7 @@ def transition(selected: SelectedRuns) -> Figure:
         xlabel=r"first step with $L < \lambda\|W_\perp\|^2$", ylabel="grokking step", xlim=(0, limit), ylim=(0, limit)
     )
     condition.set_title(
-        f"no penalty; it holds in {findings.of(np.isfinite(onsets[steps.isna()]))} that never grok", fontsize=9
+        f"no penalty; it holds in {claims.of(np.isfinite(onsets[steps.isna()]))} that never grok", fontsize=9
     )
     return figure
 

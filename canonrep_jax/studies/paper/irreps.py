@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax import Result
-from canonrep_jax.studies.findings import Finding, of, span
+from canonrep_jax.studies.claims import Finding, of, span
 from canonrep_jax.studies.paper.selection import SelectedRuns
 from canonrep_jax.tasks.task import modular_task
 from canonrep_jax.theory.search import cheapest_sufficient

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from canonrep_jax.studies.findings import Finding, of, span
+from canonrep_jax.studies.claims import Finding, of, span
 from canonrep_jax.studies.paper import samples
 from canonrep_jax.studies.paper.selection import SelectedRuns
 

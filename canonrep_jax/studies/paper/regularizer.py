@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from canonrep_jax.studies.findings import Finding, of, span
+from canonrep_jax.studies.claims import Finding, of, span
 from canonrep_jax.studies.paper.selection import PAPERS_LAM, SelectedRuns
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import mannwhitneyu
 
-from canonrep_jax.studies.findings import Finding, of, span
+from canonrep_jax.studies.claims import Finding, of, span
 from canonrep_jax.studies.paper.selection import SelectedRuns
 from canonrep_jax.theory.representations import prefers_sufficient
 

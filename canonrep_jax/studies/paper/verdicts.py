@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from canonrep_jax.results import markdown
-from canonrep_jax.studies.findings import Finding, verdict_cell
+from canonrep_jax.studies.claims import Finding, verdict_cell
 from canonrep_jax.studies.paper import irreps, losses, regularizer, transition
 from canonrep_jax.studies.paper.selection import PAPERS_DECAY, PAPERS_LAM, SelectedRuns
 

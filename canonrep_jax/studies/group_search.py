@@ -16,7 +16,7 @@ from canonrep_jax.plots.style import COLOURS, panels, rendered
 from canonrep_jax.results import markdown
 from canonrep_jax.runs import files, folder
 from canonrep_jax.runs.reading import read_csv
-from canonrep_jax.studies.findings import of, span
+from canonrep_jax.studies.claims import of, span
 from canonrep_jax.studies.publishing import Report
 from canonrep_jax.studies.search_alone import search_alone
 from canonrep_jax.studies.speedrun.design import METHODS

@@ -5,7 +5,7 @@ from typing import Any
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.runs import manifest
 from canonrep_jax.runs.manifest import Manifest
-from canonrep_jax.tasks.found import Finding
+from canonrep_jax.tasks.hidden_group import Finding
 
 KEY = "found"
 

@@ -1,0 +1,72 @@
+"""Inputs with their labels. Training and measuring know a task's data in no other form."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+SYMBOL = np.int16  # the dtype of tokens and labels, which every vocabulary fits
+TABLE_LENGTH = 4  # a, op, b, =
+
+
+class Form(NamedTuple):
+    """The shapes of a task's examples, for which a model and a step are built."""
+
+    classes: int
+    vocabulary: int  # the classes are its first tokens
+    length: int
+    answers: int = 1  # so many of the last positions have a label
+    is_table: bool = False
+
+    @classmethod
+    def of_table(cls, n: int) -> Self:
+        return cls(n, vocabulary=n + 2, length=TABLE_LENGTH, is_table=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Examples:
+    """Each is trained on, held out, or neither. Every metric but the accuracy by position is of the last answer."""
+
+    tokens: Int[np.ndarray, "inputs length"]
+    labels: Int[np.ndarray, "inputs answers"]  # as they are trained on; -1 for an input that is left out
+    true_labels: Int[np.ndarray, " inputs"]  # the last answer, before any label noise
+    trained: Bool[np.ndarray, " inputs"]
+    held_out: Bool[np.ndarray, " inputs"]
+    twin_seen: Bool[np.ndarray, " inputs"] | None = None  # for a commutative task: trained on in another order
+    training_weight: float = 1.0  # how many inputs a training one here stands for, where a held-out one stands for 1
+
+    @property
+    def last_labels(self) -> Int[np.ndarray, " inputs"]:
+        return self.labels[:, -1]
+
+    def parts(self, rows: Int[np.ndarray, " rows"] | slice = slice(None)) -> Float[np.ndarray, "2 rows"]:
+        """Each one's weight among the training inputs, and among the held-out ones."""
+        return np.stack([self.training_weight * self.trained[rows], self.held_out[rows]])
+
+
+class Dataset(NamedTuple):
+    """All that one seed gets of its task."""
+
+    tokens: Int[np.ndarray, "training length"]  # what batches are drawn from
+    labels: Int[np.ndarray, "training answers"]
+    measured: Examples
+
+
+def table_tokens(
+    pairs: Int[np.ndarray, "*pairs"], n: int, names: Int[np.ndarray, "2 n"] | None = None
+) -> Int[np.ndarray, "*pairs 4"]:
+    """Pair number a·n + b as the tokens a, op, b, =. The elements are 0 to n - 1, op is n and = is n + 1.
+
+    With `names`, a and b each enter as another element.
+
+    >>> table_tokens(np.array([3 * 12 + 7]), 12).tolist()
+    [[3, 12, 7, 13]]
+    """
+    a, b = np.divmod(pairs, n)
+    tokens = np.empty((*pairs.shape, TABLE_LENGTH), SYMBOL)
+    tokens[..., 0] = a if names is None else names[0, a]
+    tokens[..., 1] = n
+    tokens[..., 2] = b if names is None else names[1, b]
+    tokens[..., 3] = n + 1
+    return tokens
