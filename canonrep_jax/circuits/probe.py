@@ -44,6 +44,7 @@ class Probe(Snapshot):
     @classmethod
     def of(cls, snapshot: Snapshot) -> "Probe":
         require_type("snapshot", snapshot, Snapshot, "a Snapshot")
+        snapshot._of.config.form.require_table("snapshot", "looking inside a model")
         snapshot._of.require_group("snapshot", "looking inside a model")
         if isinstance(snapshot, Probe):
             return snapshot
@@ -84,9 +85,9 @@ class Probe(Snapshot):
         if self.diverged:
             raise CanonrepError(f"the model has diverged: at step {self.step} its logits are not finite")
 
-    def logits(self) -> Float[np.ndarray, "n n n"]:
+    def logits(self, tokens: Any = None) -> Float[np.ndarray, "... n"]:
         self.refuse_if_diverged()
-        return self._all_logits
+        return self._all_logits if tokens is None else super().logits(tokens)
 
     @cached_property
     def sites(self) -> dict[Site, Float[np.ndarray, "n n position unit width"]]:

@@ -77,6 +77,8 @@ Probe = Callable[[Source], Mapping[str, Float[Array, "*cases entries"]]]
 
 def fixed_tokens(rows: int, form: Form) -> np.ndarray:
     n = form.classes
+    if not form.is_table:
+        return np.random.RandomState(0).randint(form.vocabulary, size=(rows, form.length), dtype=np.int32)
     a, b = np.random.RandomState(0).randint(n, size=(2, rows), dtype=np.int32)
     return table_tokens(a * n + b, n).astype(np.int32)
 

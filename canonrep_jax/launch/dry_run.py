@@ -32,7 +32,7 @@ def flops_left(run: PreparedRun[Config]) -> float:
     """If it does not stop early."""
     config = run.config
     steps = max(config.steps - steps_done(run), 0)
-    evaluating = (1 + steps / (config.eval_every or 1)) * EVALUATION_COST * config.n**2 / config.inputs_per_step
+    evaluating = (1 + steps / (config.eval_every or 1)) * EVALUATION_COST * config.num_measured / config.inputs_per_step
     return config.num_seeds * (steps + evaluating) * packing.matrix_flops(config)
 
 

@@ -15,12 +15,12 @@ from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import DEFAULTS, Config
 from canonrep_jax.settings.method_settings import BEGINNING
 from canonrep_jax.settings.seed_task import SeedTask, seed_tasks
-from canonrep_jax.settings.splits import split_of, trunk_at
+from canonrep_jax.settings.situations import PENALTIES
+from canonrep_jax.settings.splits import trunk_at
 from canonrep_jax.tasks.hidden_group import Finding
 from canonrep_jax.tasks.spec import elements_of
-from canonrep_jax.training.penalties import WEIGHT_PENALTIES
 
-ARCHITECTURE = ("architecture", "normalization", "d_model", "num_heads", "d_ff", "num_layers", "tied")
+ARCHITECTURE = ("architecture", "normalization", "d_model", "num_heads", "d_ff", "num_layers", "tied", "positions")
 
 
 def check_settings(config: Config, path: Path) -> None:
@@ -35,6 +35,9 @@ def check_settings(config: Config, path: Path) -> None:
         if (was := getattr(trunk, name)) != (now := getattr(config, name)):
             differs = f"it has {was} classes" if name == "n" else f"its --{name} is {was}"
             raise SettingError("init_from", f"{origin.run} has another architecture: {differs}, not {now}")
+    if trunk.form.is_table != config.form.is_table:
+        kinds = "a table's pairs, and the fork words" if config.words else "words, and the fork a table's pairs"
+        raise SettingError("init_from", f"{origin.run} has another architecture: it takes {kinds}")
     for name in BEGINNING:
         if getattr(trunk, name) != getattr(config, name):
             raise SettingError(name, f"has no effect with a fork, which begins from the weights of {origin}")
@@ -52,7 +55,8 @@ def check_beginning(condition: Condition, stored: Manifest, findings: Sequence[F
     trunk = trunk_at(config.init_from)
     of_trunk = {each.seed: each for each in seed_tasks(trunk, findings_in(stored))}
     for own in seed_tasks(config, findings):
-        if not split_of(config, own.seed).held_out.any():
+        dataset = own.dataset()
+        if not all(each.held_out.any() for each in (dataset.measured, *dataset.longer.values())):
             problem = f"or a run before it has trained on all that seed {own.seed} would hold out"
             raise SettingError("init_from", f"{config.init_from.run} {problem}; choose another split")
         if own.finding or not config.spec.searched:
@@ -100,7 +104,7 @@ def _check_control(config: Config) -> None:
     origin = config.init_from
     if config.lam or not trunk_at(origin).lam:
         return
-    for name in WEIGHT_PENALTIES:
+    for name in PENALTIES[1:]:
         if (kept := getattr(config, name)) and name not in origin.named:
             problem = f"with --lam=0 the fork would still have this penalty of {origin.run}"
             raise SettingError(name, f"{problem}; give --{name}=0 for a control, or --{name}={kept:g} to keep it")
@@ -124,7 +128,7 @@ def _check_structure(of_trunk: SeedTask, own: SeedTask) -> None:
 
 
 def _is_penalized(config: Config) -> bool:
-    return any(getattr(config, lam) for lam in ("lam", *WEIGHT_PENALTIES))
+    return any(getattr(config, lam) for lam in PENALTIES)
 
 
 def _projector(seed: SeedTask) -> np.ndarray:

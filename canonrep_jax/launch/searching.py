@@ -9,15 +9,20 @@ import numpy as np
 from canonrep_jax.runs.loop import Poll
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.seed_task import SeedTask
-from canonrep_jax.settings.splits import split_of, trunk_at
+from canonrep_jax.settings.splits import dataset_of, split_of, trunk_at
 from canonrep_jax.tasks.groups.recognition import name_of
-from canonrep_jax.tasks.hidden_group import Finding, Triples, triples_of
+from canonrep_jax.tasks.hidden_group import Finding, Triples, most_common_cells, triples_of
 from canonrep_jax.tasks.spec import labels_of
 
 
 def training_triples(config: Config, seed: int) -> Triples:
-    split = split_of(config, seed)
-    return triples_of(split.labels, split.train_mask)
+    """A word's neighbouring answers are a cell of the table. Where words disagree on a cell, most of them decide."""
+    if not config.words:
+        split = split_of(config, seed)
+        return triples_of(split.labels, split.train_mask)
+    tokens, labels, *_ = dataset_of(config, seed)
+    products = labels if config.form.answers > 1 else np.concatenate([tokens[:, :1], labels], axis=1)
+    return most_common_cells(products[:, :-1], tokens[:, 1:], products[:, 1:], config.n)
 
 
 def _kept(config: Config, seed: int, trunks: Sequence[Finding]) -> Finding | None:

@@ -74,6 +74,7 @@ class ModelSums(NamedTuple):
     custom_scalars: Any  # this and the next two are the same for every chunk, and come times its share of all pairs
     readout: Any
     weight_norm: Any
+    correct_by_position: Any  # [2, answers], or None where only the last position answers
 
 
 class Maps(NamedTuple):
@@ -210,6 +211,9 @@ def _row(
     unknown = np.full(irreps.n, np.nan)
     energy = unknown if model.feature_sums is None else column_energy(target.means(model.feature_sums), irreps)
     row["residual_energy"] = irreps.sum_by_mode(energy)[1:]
+    if model.correct_by_position is not None:
+        by_position = model.correct_by_position / first.split.pairs[:, None]
+        row["train_acc_by_position"], row["val_acc_by_position"] = by_position
     for name, sums in model.custom_sums.items():
         row[f"custom_train_{name}"], row[f"custom_val_{name}"] = sums / first.split.pairs
     return row | {f"custom_{name}": value for name, value in model.custom_scalars.items()}

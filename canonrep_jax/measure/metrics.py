@@ -74,6 +74,11 @@ def all_metrics(given: Measurements, learned: Measurements, weights: bool, knows
     return row
 
 
+def at_length(length: int) -> str:
+    """The column of the accuracy on longer words."""
+    return f"val_acc_length_{length}"
+
+
 def _share(part: float, whole: float) -> float:
     return part / whole if whole > 0 else np.nan
 
@@ -235,6 +240,15 @@ def val_acc_with_twin(m: Measurements) -> float:
 def val_acc_without_twin(m: Measurements) -> float:
     """The same for those whose twin is not. A model that has learned only to commute stays at chance here."""
     return _held_out_accuracy_by_twin(m, seen=False)
+
+
+@metric(PARTS, needs_group=True)
+def val_quotient_acc(m: Measurements) -> float:
+    """The held-out accuracy in the group's abelian quotient, which for S₅ is that of the sign. It is `val_acc` in an
+    abelian group, and empty in one such as A₅, whose quotient is trivial."""
+    cosets, examples = m.irreps.abelian_cosets, m.examples
+    right = cosets[m.predictions.astype(int)] == cosets[examples.last_labels]
+    return _share(int(right[examples.held_out].sum()), int(examples.held_out.sum())) if cosets.any() else np.nan
 
 
 @metric(PARTS)

@@ -19,6 +19,7 @@ from canonrep_jax.tasks.mask import trained_pairs
 from canonrep_jax.tasks.spec import TaskSpec, left_out_note, numbers_in, task_name, task_of
 from canonrep_jax.tasks.splits import Split
 from canonrep_jax.tasks.task import Task
+from canonrep_jax.tasks.words import Words
 from canonrep_jax.theory.search import choose_modes
 
 if TYPE_CHECKING:
@@ -43,6 +44,8 @@ def make_task(
     """
     given = {"p": p, "table": table, "group": group, "structure": structure}
     spec = TaskSpec.of(parsing.named("name", task_name, name), *(named_setting(*each) for each in given.items()))
+    if spec.operands > 2:
+        Words(spec, spec.operands).form.require_table("name", "measuring another model's logits")
     if spec.searched:
         spec.require_group("structure", "a task on its own")
     if note := left_out_note(spec):

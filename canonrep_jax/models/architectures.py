@@ -21,4 +21,7 @@ def build(config: Config) -> nn.Module:
     """The config has its automatic values filled in. Each model takes the settings that it has a field for."""
     module = ARCHITECTURES[config.architecture]
     settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(module) if field.name in MODEL}
+    if config.words:
+        form = config.form
+        settings |= {"special_tokens": form.vocabulary - form.classes, "answers_everywhere": form.answers > 1}
     return module(num_classes=config.n, **settings)

@@ -1,13 +1,15 @@
-"""Causal attention over a few positions, in the form that each device is fastest at. Neither uses tiny matmuls."""
+"""Causal attention, in the form that is fastest for the length and the device. Only long inputs use matmuls."""
 
 import math
-from functools import reduce
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from canonrep_jax.models.layers import Activations, Layout, Words, dropout, look_up
+
+FEW_POSITIONS = 4  # up to here, a head's products are too small for a matmul
 
 
 def _by_pairs(
@@ -41,10 +43,34 @@ def _broadcast(
     return (weights[..., None] * values[None]).sum(axis=1).reshape(q.shape).astype(q.dtype)
 
 
+def _by_matrices(
+    layout: Layout, q: Activations, k: Activations, v: Activations, words: Words, heads: int, batch: int, rate: float
+) -> Activations:
+    """For any length: two matrix products for each input and head, in a program whose size does not depend on it."""
+
+    def by_head(x: Activations) -> Array:
+        """[batch, head, position, d_head]"""
+        return layout.by_token(x).reshape(-1, batch, heads, d_head).transpose(1, 2, 0, 3)
+
+    d_head = q.shape[layout.feature_axis] // heads
+    queries, keys, values = by_head(q), by_head(k), by_head(v)
+    einsum = partial(jnp.einsum, precision="highest", preferred_element_type=jnp.float32)
+    scores = einsum("bhqe,bhke->bhqk", queries, keys) / math.sqrt(d_head)
+    num_queries, num_keys = scores.shape[2:]
+    visible = jnp.tri(num_queries, num_keys, num_keys - num_queries, dtype=bool)[None, None]
+    weights = jax.nn.softmax(jnp.where(visible, scores, -jnp.inf))
+    weights = dropout(weights, words, rate, order=(2, 3, 1, 0))
+    mixed = einsum("bhqk,bhke->bhqe", weights.astype(q.dtype), values)
+    by_token = mixed.transpose(2, 0, 1, 3).reshape(num_queries * batch, -1)
+    return jnp.moveaxis(by_token, 0, layout.token_axis).astype(q.dtype)
+
+
 def causal_attention(
     layout: Layout, q: Activations, k: Activations, v: Activations, words: Words, heads: int, batch: int, rate: float
 ) -> Activations:
     """The output at the last positions, as many as there are queries, with dropout on the attention weights."""
+    if k.shape[layout.token_axis] > FEW_POSITIONS * batch:
+        return _by_matrices(layout, q, k, v, words, heads, batch, rate)
     return (_broadcast if layout.device == "gpu" else _by_pairs)(q, k, v, words, heads, batch, rate)
 
 

@@ -67,6 +67,16 @@ def sows(model: nn.Module, form: Form, batch_size: int, name: str) -> bool:
     return name in sown.get("intermediates", {})
 
 
+def check_length(model: nn.Module, form: Form, length: int) -> None:
+    """Weights that are made for the run's words have to take longer ones too."""
+    variables = {"params": weight_shapes(model, form, 2)}
+    _, tokens = _abstract_inputs(form._replace(length=length), 2)
+    with blame("test_lengths", f"applying your model to words of {length} terms"):
+        logits = jax.eval_shape(partial(model.apply, train=False), variables, tokens)
+    fits = logits.shape in ((2, form.classes), (2, length, form.classes))
+    require("test_lengths", fits, f"on two words of {length} terms, your model's logits have shape {logits.shape}")
+
+
 def probe_model(
     model: nn.Module, examples: Callable[[int], np.ndarray], batch_size: int, takes_train: bool = True
 ) -> dict[str, Any]:
@@ -105,6 +115,8 @@ def inspect_model(model: nn.Module, form: Form, batch_size: int) -> tuple[Finger
 
     with blame("model", APPLYING):
         fingerprint, (params, logits) = trace(use, *_abstract_inputs(form, batch_size))
-        expected = (batch_size, form.classes)
-        require("model", logits.shape == expected, f"its logits have shape {logits.shape}, not {expected}")
+        everywhere = (batch_size, form.length, form.classes)
+        expected = everywhere if form.answers > 1 else (batch_size, form.classes)
+        fits = logits.shape in (expected, everywhere)
+        require("model", fits, f"its logits have shape {logits.shape}, not {expected}")
     return fingerprint | probe_model(model, partial(fixed_tokens, form=form), batch_size), params

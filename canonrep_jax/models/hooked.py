@@ -29,10 +29,11 @@ class HookedTransformer(nn.Module):
     """Its `params` are a state dict of the class of this name in TransformerLens, split at the dots."""
 
     num_classes: int
-    sequence: tuple[int | str, ...]  # "a", "b" and the numbers of the other tokens. It answers at the last
+    sequence: tuple[int | str, ...]  # "a", "b" and the numbers of the other tokens; empty to take words as they are
     num_layers: int
     activation: str
     normalization: str
+    answers_everywhere: bool = False  # or else at the last position
     prune: bool = True  # the last block works out only its last position
 
     def norm(self, w: Mapping[str, Array], name: str, x: Stream) -> Stream:
@@ -66,28 +67,39 @@ class HookedTransformer(nn.Module):
         def normalized(x: Stream, theirs: str, ours: str) -> Stream:
             return x if self.normalization == "none" else hook((ours, layer), self.norm(w, theirs, x))
 
-        queries = 1 if self.prune and layer == self.num_layers - 1 else x.shape[1]
+        queries = 1 if self.prune and not self.answers_everywhere and layer == self.num_layers - 1 else x.shape[1]
         x = x[:, -queries:] + self.attention(w, layer, normalized(x, "ln1", "attention_norm"), queries, hook)
         if "mlp.W_in" in w:
             x += self.mlp(w, layer, normalized(x, "ln2", "mlp_norm"), hook)
         return hook((BLOCK, layer), x)
 
-    def __call__(self, tokens: Int[Array, "batch 4"], train: bool, hook: Hook = no_hook) -> Float[Array, "batch n"]:
-        params, n = self.variables["params"], self.num_classes
-        w, operands = flatten_dict(params, sep="."), {"a": tokens[:, 0], "b": tokens[:, 2]}
+    def own_tokens(self, tokens: Int[Array, "batch length"]) -> Int[Array, "batch position"]:
+        if not self.sequence:
+            return tokens
+        operands = {"a": tokens[:, 0], "b": tokens[:, 2]}
         own = [operands[each] if isinstance(each, str) else jnp.full(len(tokens), each) for each in self.sequence]
-        x = plus(jnp.asarray(w["embed.W_E"])[jnp.stack(own, axis=1)], w["pos_embed.W_pos"][: len(own)])
+        return jnp.stack(own, axis=1)
+
+    def __call__(
+        self, tokens: Int[Array, "batch length"], train: bool, hook: Hook = no_hook
+    ) -> Float[Array, "batch *answers n"]:
+        params, n = self.variables["params"], self.num_classes
+        w = flatten_dict(params, sep=".")
+        x = jnp.asarray(w["embed.W_E"])[self.own_tokens(tokens)]
+        if "pos_embed.W_pos" in w:
+            x = plus(x, w["pos_embed.W_pos"][: x.shape[1]])
         x = hook((EMBEDDED, 0), x)
         for layer in range(self.num_layers):
             x = self.block(flatten_dict(params["blocks"][str(layer)], sep="."), layer, x, hook)
-        features, readout = self.norm(w, "ln_final", x)[:, -1], w["unembed.W_U"].T
+        x = self.norm(w, "ln_final", x)
+        features, readout = x if self.answers_everywhere else x[:, -1], w["unembed.W_U"].T
         self.sow("intermediates", "embedding", w["embed.W_E"][:n])
         self.sow("intermediates", "features", features)
         self.sow("intermediates", "readout", readout)
-        return plus(einsum("bd,nd->bn", features, readout), w["unembed.b_U"])
+        return plus(einsum("...d,nd->...n", features, readout), w["unembed.b_U"])
 
 
-def activations(model: HookedTransformer, variables: Any, tokens: Int[Array, "batch 4"]) -> dict[str, Array]:
+def activations(model: HookedTransformer, variables: Any, tokens: Int[Array, "batch length"]) -> dict[str, Array]:
     """Each layer's output as [batch, position, width], attention as [batch, head, query, key], and the features."""
     seen: dict[Site, Array] = {}
     whole = model.clone(prune=False)
@@ -101,17 +113,20 @@ def activations(model: HookedTransformer, variables: Any, tokens: Int[Array, "ba
     return found | {"features": state["intermediates"]["features"][-1]}
 
 
-def with_hooks(model: nn.Module, weights: dict[str, Any]) -> tuple[nn.Module, dict[str, np.ndarray]]:
+def with_hooks(
+    model: nn.Module, weights: dict[str, Any], is_table: bool = True
+) -> tuple[nn.Module, dict[str, np.ndarray]]:
     """A built-in transformer as the same function in this form, and its state dict. Any other model stays as it is."""
     if not isinstance(model, Transformer):
         return model, weights
     n, d, heads, nanda = model.num_classes, model.d_model, model.num_heads, isinstance(model, NandaTransformer)
     state = {
         "embed.W_E": weights["embedding"] * np.float32(1 if nanda else math.sqrt(d)),
-        "pos_embed.W_pos": weights["positions"],
         "unembed.W_U": (weights["embedding"][:n] if model.tied else weights["readout"]).T,
         "unembed.b_U": np.zeros(n),
     }
+    if "positions" in weights or is_table:  # TransformerLens has no model without them
+        state["pos_embed.W_pos"] = weights.get("positions", np.zeros((model.length, d)))
     norms = {"final_norm": "ln_final"}
     for layer in range(model.num_layers):
         ours, theirs = f"block_{layer}", f"blocks.{layer}"
@@ -130,5 +145,6 @@ def with_hooks(model: nn.Module, weights: dict[str, Any]) -> tuple[nn.Module, di
         arrays = {"w": weights.get(f"{ours}.scale"), "b": weights.get(f"{ours}.bias")}
         state |= {f"{theirs}.{name}": x for name, x in arrays.items() if x is not None}
     sequence = ("a", "b", n) if nanda else ("a", n, "b", n + 1)
-    plain = HookedTransformer(n, sequence, model.num_layers, model.activation, model.normalization)
+    settings = (model.num_layers, model.activation, model.normalization, model.answers_everywhere)
+    plain = HookedTransformer(n, sequence if is_table else (), *settings)
     return plain, {name: np.array(x, np.float32, order="C") for name, x in state.items()}

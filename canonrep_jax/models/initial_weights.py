@@ -25,6 +25,7 @@ def _salt(path: tuple[str, ...]) -> int:
 def initial_weights(model: Transformer, key: Array, tokens: Int[Array, "1 length"]) -> Any:
     like = flatten_dict(jax.eval_shape(lambda: model.init(key, tokens, train=False)["params"]))
     weights, scales, bounds = {}, {("embedding",): model.embed_std, ("positions",): 1.0}, {}
+    scales = {path: scale for path, scale in scales.items() if path in like}
     for path, x in like.items():
         if "_norm" in "".join(path):
             weights[path] = jnp.full(x.shape, path[-1] == "scale", x.dtype)

@@ -87,7 +87,10 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Tokens to the logits at "=". It sows the `features` φ and the `readout` W, whose product they are."""
+    """Tokens to the logits at the last position, or at each.
+
+    It sows the `features` φ and the `readout` W, whose product they are.
+    """
 
     num_classes: int
     d_model: int
@@ -101,10 +104,13 @@ class Transformer(nn.Module):
     layout: str = "cpu"
     activation: str = "gelu_tanh"
     normalization: str = "layernorm"
+    positions: str = "learned"
+    special_tokens: int = SPECIAL_TOKENS  # those that are no classes
+    answers_everywhere: bool = False
     prune: bool = True  # nothing reads the last block's other positions, so skipping them is exact
 
     block: ClassVar[type[Block]] = Block
-    length: ClassVar[int] = TABLE_LENGTH
+    length: ClassVar[int] = TABLE_LENGTH  # of a pair
 
     @property
     def before_b(self) -> int:
@@ -113,8 +119,8 @@ class Transformer(nn.Module):
 
     @nn.compact
     def __call__(
-        self, tokens: Int[Array, "batch 4"], train: bool, prefixes: Prefixes | None = None
-    ) -> Float[Array, "batch n"]:
+        self, tokens: Int[Array, "batch length"], train: bool, prefixes: Prefixes | None = None
+    ) -> Float[Array, "batch *answers n"]:
         """Given the `prefixes` of these weights, it computes only the positions from b on.
 
         The batch then has to go through every a in order, once or several times.
@@ -124,11 +130,12 @@ class Transformer(nn.Module):
         words = dropout_words(self, 1 + SITES_PER_BLOCK * self.num_layers, rate)
 
         normal = nn.initializers.normal
-        embedding = self.param("embedding", normal(self.embed_std), (n + SPECIAL_TOKENS, d), jnp.float32)
-        positions = self.param("positions", normal(1.0), (TABLE_LENGTH, d), jnp.float32)
+        embedding = self.param("embedding", normal(self.embed_std), (n + self.special_tokens, d), jnp.float32)
         first = self.before_b if prefixes else 0
         x = look_up(math.sqrt(d) * embedding, tokens.T[first:].reshape(-1), layout)
-        x += jnp.repeat(jnp.moveaxis(positions[first:], 0, layout.token_axis), len(tokens), layout.token_axis)
+        if self.positions == "learned":
+            positions = self.param("positions", normal(1.0), (tokens.shape[1], d), jnp.float32)
+            x += jnp.repeat(jnp.moveaxis(positions[first:], 0, layout.token_axis), len(tokens), layout.token_axis)
         x = jax.checkpoint(lambda x: layout.dropout(x, words[0], rate).astype(layout.storage))(x)
         self.sow("intermediates", "embedding", math.sqrt(d) * embedding[:n])
 
@@ -144,25 +151,30 @@ class Transformer(nn.Module):
         batch: int,
         prefixes: Prefixes | None = None,
         operands: Int[Array, "2 batch"] | None = None,
-    ) -> Float[Array, "batch n"]:
-        """The blocks, and then the final normalization and the readout at "="."""
+    ) -> Float[Array, "batch *answers n"]:
+        """The blocks, and then the final normalization and the readout at the positions that answer."""
         layout = Layout(self.layout, self.dtype)
-        positions = self.length - self.before_b if prefixes else self.length
+        positions = x.shape[layout.token_axis] // batch
+        answers = positions if self.answers_everywhere else 1
         settings = (self.num_heads, self.d_ff, rate, layout, self.activation, self.normalization)
 
         def repeated(by_position: list[Activations]) -> Activations:
             copies = [layout.tile(each, batch // self.num_classes) for each in by_position]
             return jnp.concatenate(copies, layout.token_axis)
 
+        def by_input(x: Activations) -> Array:
+            rows = layout.by_token(x)
+            return rows.reshape(answers, batch, -1).swapaxes(0, 1) if self.answers_everywhere else rows
+
         for i, block_words in enumerate(words.reshape(self.num_layers, SITES_PER_BLOCK, 2)):
-            queries = 1 if self.prune and i == self.num_layers - 1 else positions
+            queries = answers if self.prune and i == self.num_layers - 1 else positions
             earlier = (repeated(prefixes[i][0]), repeated(prefixes[i][1])) if prefixes else None
             x = self.block(queries, *settings, name=f"block_{i}")(x, block_words, batch, earlier, operands)
-        at_equals = layout.last(x, batch).astype(jnp.float32)
-        features = normalize(at_equals, self.normalization, layout, "final_norm")
-        self.sow("intermediates", "features", layout.by_token(features))
+        answering = layout.last(x, answers * batch).astype(jnp.float32)
+        features = normalize(answering, self.normalization, layout, "final_norm")
+        self.sow("intermediates", "features", by_input(features))
         self.sow("intermediates", "readout", readout)
-        return layout.by_token(product(readout, features, Layout(self.layout, "float32")))
+        return by_input(product(readout, features, Layout(self.layout, "float32")))
 
 
 def prefixes_of(model: nn.Module, params: Any, tokens: Int[Array, "n 4"]) -> Prefixes | None:

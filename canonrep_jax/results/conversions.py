@@ -20,9 +20,9 @@ SIZES = ("d_model", "num_heads", "d_ff", "num_layers", "dropout", "tied")
 
 
 def as_torch_model(config: Config, model: nn.Module | None, weights: Arrays) -> Any:
-    as_in_paper = all(getattr(config, name) == DEFAULTS[name] for name in ("activation", "normalization"))
+    as_in_paper = all(getattr(config, name) == DEFAULTS[name] for name in ("activation", "normalization", "positions"))
     if type(model) is not Transformer or not as_in_paper:
-        raise CanonrepError("only the built-in transformer converts to PyTorch, with its GELU and LayerNorm")
+        raise CanonrepError("only the built-in transformer converts to PyTorch, with its GELU, LayerNorm and positions")
     require_extra("torch_model", "torch")
     from canonrep_jax import baseline
 
@@ -54,6 +54,7 @@ def from_state_dict(
     config: Config, weights: Any, activation: str, normalization: str | None, tokens: str | Sequence[int | str] | None
 ) -> tuple[nn.Module, Arrays]:
     """The arguments are those of `Snapshot.from_transformer_lens`."""
+    config.form.require_table("task", "someone else's model")
     if config.spec.searched:
         config.spec.require_group("structure", "someone else's model")
     if isinstance(weights, Mapping):

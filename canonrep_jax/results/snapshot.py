@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import flax.linen as nn
@@ -13,21 +13,27 @@ from jaxtyping import Array, Bool, Float, Int
 
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
 from canonrep_jax.models.hooked import HookedTransformer, activations, with_hooks
+from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.results import conversions
 from canonrep_jax.results.rows import in_batches
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.seed_task import SeedTask
 from canonrep_jax.settings.splits import split_of
-from canonrep_jax.tasks.examples import table_tokens
+from canonrep_jax.tasks.array_files import as_numpy
+from canonrep_jax.tasks.examples import Examples, table_tokens
 from canonrep_jax.tasks.splits import Split
 
+TOKENS_PER_BATCH = 2048  # of words
 WEIGHTS = ("readout", "embedding")  # which a model may sow too, with as many rows as a batch here
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Snapshot:
-    """Arrays over the pairs are indexed [a, b, ...], in natural order. Dropout is off."""
+    """Dropout is off. Arrays over a table's pairs are indexed [a, b, ...], in natural order.
+
+    Those over words have one leading axis, for the training and held-out words that the run is measured on.
+    """
 
     seed: int
     step: int
@@ -40,7 +46,8 @@ class Snapshot:
     def _split(self) -> Split | None:
         return split_of(self._of.config, self.seed) if self._knows_split else None
 
-    def _refuse_if_renamed(self) -> None:
+    def _check_convertible(self) -> None:
+        self._of.config.form.require_table("snapshot", "converting a model")
         if self._of.task.tokens is not None:
             raise CanonrepError("this seed's operands are renamed, which a converted model would not know")
 
@@ -50,41 +57,58 @@ class Snapshot:
             raise SettingError("model", "this run has a model of your own; pass it to snapshot(model=...)")
         return self._model
 
+    @cached_property
+    def _words(self) -> Examples | None:
+        return self._of.dataset().measured if self._of.config.words else None
+
     @property
-    def tokens(self) -> Int[np.ndarray, "n n 4"]:
+    def tokens(self) -> Int[np.ndarray, "*inputs length"]:
         """The inputs, as they enter the model."""
+        if self._words:
+            return self._words.tokens.astype(int)
         task = self._of.task
         return table_tokens(np.arange(task.n**2).reshape(task.n, task.n), task.n, task.tokens).astype(int)
 
     @property
-    def labels(self) -> Int[np.ndarray, "n n"]:
-        """As this seed is trained on them, with any label noise. A pair that is left out has -1."""
+    def labels(self) -> Int[np.ndarray, "..."]:
+        """As this seed is trained on them, with any label noise. A pair that is left out has -1.
+
+        With an answer at every position, the positions are the last axis.
+        """
+        if words := self._words:
+            return (words.labels if words.labels.shape[1] > 1 else words.last_labels).astype(int)
         return (self._split or self._of.task).labels.copy()
 
     @property
-    def train_mask(self) -> Bool[np.ndarray, "n n"] | None:
-        """True for the training pairs. It is None for someone else's weights that came with no mask."""
+    def train_mask(self) -> Bool[np.ndarray, "*inputs"] | None:
+        """True for the training inputs. It is None for someone else's weights that came with no mask."""
+        if self._words:
+            return self._words.trained.copy()
         return split.train_mask if (split := self._split) else None
 
     @property
-    def held_out(self) -> Bool[np.ndarray, "n n"] | None:
-        """True for the pairs that `val_acc` is measured on, or None where `train_mask` is."""
+    def held_out(self) -> Bool[np.ndarray, "*inputs"] | None:
+        """True for the inputs that `val_acc` is measured on, or None where `train_mask` is."""
+        if self._words:
+            return self._words.held_out.copy()
         return split.held_out if (split := self._split) else None
 
-    def logits(self) -> Float[np.ndarray, "n n n"]:
-        model = self._own_model
+    def logits(self, tokens: Any = None) -> Float[np.ndarray, "... n"]:
+        """For each label. Give your own `tokens`, with the positions last, to have them for other inputs."""
+        model, everywhere = self._own_model, self._of.config.form.answers > 1
 
         def compute(variables: Any, tokens: Array) -> dict[str, Any]:
-            return {"logits": model.apply(variables, tokens, train=False)}
+            logits: Any = model.apply(variables, tokens, train=False)
+            return {"logits": logits[:, -1] if logits.ndim == 3 and not everywhere else logits}
 
-        return self._on_all_inputs(compute, self.weights)["logits"]
+        return self._on(tokens, compute, self.weights)["logits"]
 
-    def activations(self, *names: str) -> Arrays:
+    def activations(self, *names: str, tokens: Any = None) -> Arrays:
         """By name: those that are asked for, or all. Your own model gives what it sows in "intermediates"."""
         for name in names:
             require_type("names", name, str, "text, with each name an argument of its own")
 
-        model, weights = with_hooks(self._own_model, self.weights)
+        model, weights = with_hooks(self._own_model, self.weights, self._of.config.form.is_table)
 
         def compute(variables: Any, tokens: Array) -> dict[str, Array]:
             if isinstance(model, HookedTransformer):
@@ -97,11 +121,11 @@ class Snapshot:
                 raise CanonrepError(f"there is no activation {min(unknown)!r}; there are {', '.join(found)}")
             return {name: found[name] for name in names or found}
 
-        return self._on_all_inputs(compute, weights)
+        return self._on(tokens, compute, weights)
 
     def torch_model(self) -> Any:
         """A `baseline.Transformer` with these weights, in float32 and in evaluation mode."""
-        self._refuse_if_renamed()
+        self._check_convertible()
         return conversions.as_torch_model(self._of.config, self._model, self.weights)
 
     def to_transformer_lens(self) -> Any:
@@ -110,7 +134,7 @@ class Snapshot:
         The elements are the tokens 0 to n - 1. The paper's transformer takes [a, n, b, n + 1] and Nanda's [a, b, n],
         and the logits are those of the last position.
         """
-        self._refuse_if_renamed()
+        self._check_convertible()
         return conversions.as_transformer_lens(self._own_model, self.weights)
 
     @classmethod
@@ -145,6 +169,18 @@ class Snapshot:
         knows_split = train_mask is not None
         return Snapshot(seed=0, step=0, weights=state, _of=SeedTask(config, 0), _model=model, _knows_split=knows_split)
 
-    def _on_all_inputs(self, compute: Callable[[Any, Array], dict[str, Any]], weights: Arrays) -> Arrays:
+    def _checked(self, given: Any) -> Int[np.ndarray, "*inputs length"]:
+        tokens, form = as_numpy("tokens", given), self._of.config.form
+        if not (tokens.size and tokens.ndim and np.isin(tokens, np.arange(form.vocabulary)).all()):
+            raise SettingError("tokens", f"they must be an array of whole numbers from 0 to {form.vocabulary - 1}")
+        has_one_length = form.is_table or ("positions" in self.weights and isinstance(self._model, Transformer))
+        if has_one_length and tokens.shape[-1] != form.length:
+            raise SettingError("tokens", f"this model takes {form.length} positions, not {tokens.shape[-1]}")
+        return tokens.astype(int)
+
+    def _on(self, given: Any, compute: Callable[[Any, Array], dict[str, Any]], weights: Arrays) -> Arrays:
+        """On the given tokens, or else on the snapshot's own."""
+        tokens = self.tokens if given is None else self._checked(given)
+        size = self._of.task.n if self._of.config.form.is_table else max(TOKENS_PER_BATCH // tokens.shape[-1], 1)
         variables = jax.device_put({"params": unflatten_dict(weights, ".")})
-        return in_batches(partial(jax.jit(compute), variables), self.tokens, self._of.task.n)
+        return in_batches(partial(jax.jit(compute), variables), tokens, size)

@@ -16,6 +16,7 @@ BATCHES = "batches.npz"
 SUMMARY = "summary.json"
 SUMMARY_KEYS = ("seeds", "steps_done", "stop_reason", "final")
 SNAPSHOTS = "snapshots"
+BY_POSITION = "_by_position"  # ends the name of an array in SPECTRUM whose last axis is not the modes
 
 
 def _strict(value: Any) -> Any:
@@ -61,6 +62,8 @@ def render(history: History, axes: Arrays, summary: dict[str, Any]) -> dict[str,
     """File contents by name. `axes` labels the runs ("seed") and the last axis of the spectra."""
     steps, seeds = history.eval_steps, axes["seed"]
     spectra = {name: x.astype(np.float32) for name, x in history.evaluations.items() if x.ndim > 2}
+    if by_position := [x for name, x in spectra.items() if name.endswith(BY_POSITION)]:
+        axes = axes | {"position": np.arange(by_position[0].shape[-1]) + 1}
     metrics = table(steps, seeds, history.evaluations)
     trained = np.arange(history.step - len(next(iter(history.batches.values()), ())), history.step)  # a fork's own
     return {

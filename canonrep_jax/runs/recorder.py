@@ -130,7 +130,8 @@ class RunRecorder:
 
     def add_evaluation(self, row: Arrays, weights: Callable[[], Arrays]) -> None:
         modes = len(self.schedule.axes["mode"])
-        row = {name: x[:, :modes] if x.ndim > 1 else x for name, x in row.items() if modes or x.ndim == 1}
+        spectra = {name for name, x in row.items() if x.ndim > 1 and not name.endswith(files.BY_POSITION)}
+        row = {name: x[:, :modes] if name in spectra else x for name, x in row.items() if modes or name not in spectra}
         self.history.add_evaluation(row, provisional=not self._on_schedule())
         self.unsaved, self.weights = True, cache(weights)
         try:

@@ -15,7 +15,6 @@ from canonrep_jax.settings import situations as when
 from canonrep_jax.settings.fields import Setting, declared_in, read_settings, setting
 from canonrep_jax.settings.method_settings import MethodSettings
 from canonrep_jax.settings.presets import PRESETS, PresetValues, evaluation_cost, with_preset
-from canonrep_jax.tasks.spec import FOUND
 
 MAX_WIDTH = 2**16
 ACTIVATIONS = ("gelu_tanh", "gelu", "relu", "silu", "quadratic")
@@ -82,6 +81,13 @@ class Config(MethodSettings):
     num_heads: int = transformer_setting(4, integer(1, MAX_WIDTH), "attention heads per block")
     d_ff: int = model_setting(512, integer(1, MAX_WIDTH), "the width of the MLP")
     num_layers: int = transformer_setting(2, integer(1, 64), "transformer blocks")
+    positions: str = transformer_setting(
+        "learned",
+        choice("learned", "none", synonyms={"nope": "none"}),
+        "learned position embeddings, or none, with which the model takes words of any length",
+        jax_only=True,
+        unused_with=(when.OWN_MODEL, when.MLP, when.NANDA),
+    )
     dropout: float = model_setting(0.1, share("[0, 1)"), "the dropout rate")
     tied: bool = transformer_setting(True, boolean, "read logits out through the token embeddings")
     embed_std: float | None = model_setting(
@@ -141,8 +147,8 @@ class Config(MethodSettings):
     eval_every: int | None = schedule_setting(
         None,
         integer(1),
-        "steps between evaluations (auto: 200 for each 40,000 pairs, rounded up)",
-        auto=lambda config: 200 * evaluation_cost(config.n),
+        "steps between evaluations (auto: 200 for each 40,000 inputs that it measures, rounded up)",
+        auto=lambda config: 200 * evaluation_cost(config.num_measured),
     )
     checkpoint_every: int | None = schedule_setting(
         None, integer(1), "steps between checkpoints (auto: 30 seconds, or more if saving is slow)"
@@ -181,6 +187,10 @@ class Config(MethodSettings):
         read_settings(self)
         self._check_task()
         self._check_schedules()
+        if self.architecture != "transformer":
+            self.form.require_table("architecture", self.architecture)
+        if self.backend == "torch":
+            self.form.require_table("backend", "the PyTorch baseline")
         if self.d_model % self.num_heads and self.architecture not in when.MLPS:
             raise SettingError("num_heads", f"{self.num_heads} does not divide d_model, {self.d_model}")
         if self.modes is not None:
@@ -196,8 +206,8 @@ class Config(MethodSettings):
     def from_preset(cls, name: str, /, **settings: Any) -> Self:
         """A named choice, with `settings` on top. Its own give way where these or your pieces leave them no effect.
 
-        "classic" is delayed grokking, "fast" the quickest found, and "nanda", "gromov" and "chughtai" are the set-ups
-        of those papers. With `lam=0`, none of them uses the task's group.
+        "classic" is delayed grokking, "fast" the quickest found, and "sequence" is for words. "nanda", "gromov" and
+        "chughtai" are the set-ups of those papers. With `lam=0`, none of them uses the task's group.
 
         >>> Config.from_preset("fast").embed_init, Config.from_preset("fast", lam=0).embed_init
         ('canonical', 'random')
@@ -207,7 +217,7 @@ class Config(MethodSettings):
     @property
     def options(self) -> frozenset[str]:
         """The additions to the paper's method that are switched on."""
-        return frozenset([name for name in OPTIONS if getattr(self, name)] + [FOUND] * self.spec.searched)
+        return frozenset(name for name in OPTIONS if getattr(self, name))
 
     @property
     def inputs_per_step(self) -> int:

@@ -60,6 +60,14 @@ class MethodSettings(TaskSettings):
         optional=True,
         jax_only=True,
     )
+    target_lam: float = penalty_setting(
+        0.0,
+        non_negative,
+        "the weight of a pull towards Corollary 1's logits for each training label",
+        step="traced",
+        optional=True,
+        jax_only=True,
+    )
     modes: Sequence[Any] | None = penalty_setting(
         None, parsing.mode_set, "the modes of the subspace, such as 1,31,43 or standard,sign (auto: V*)", is_set=True
     )
@@ -82,7 +90,7 @@ class MethodSettings(TaskSettings):
         auto=lambda config: 0.0 if config.lam else 0.01,
     )
     batch_size: int | Literal["full"] = optimizer_setting(
-        512, parsing.or_word("full", integer(1)), "pairs per step, drawn with replacement, or full", step="static"
+        512, parsing.or_word("full", integer(1)), "inputs per step, drawn with replacement, or full", step="static"
     )
     loss: str = optimizer_setting(
         "cross_entropy",

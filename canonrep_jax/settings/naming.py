@@ -47,7 +47,8 @@ def _apart(config: Config, detail: int) -> tuple[str, dict[str, Any]]:
         changed = {name: x for name, x in changed.items() if x is not None or SETTINGS[name].none_is_off}
         changed |= {"task": _task_part(config.task)} if "task" in changed else {}
         return f"{_part('', origin.name).lstrip('_')}-at{origin.step}", changed | ({"of": origin.id} if detail else {})
-    derived, shown = derived_defaults(config), {"p": config.p, "frac": not config.train_mask, "lam": True}
+    derived, by_fraction = derived_defaults(config), not (config.train_mask or config.samples)
+    shown = {"p": config.p, "length": config.length, "frac": by_fraction, "lam": True}
     rest = {
         name: x for name, x in given.items() if name != "task" and x not in (DEFAULTS[name], derived.get(name), None)
     }

@@ -136,6 +136,8 @@ def with_inherited(given: dict[str, Any], declared: Mapping[str, Setting]) -> di
     outdated = {"modes"} if changed & {*NAMES_THE_TASK, "p", "delta"} else set()
     if changed & {"task", "table"}:
         outdated |= set(NAMES_THE_TASK) - _kept_with_another_task(held, own)
+    outdated |= {"samples"} if "frac" in own else set()
+    outdated |= {"eval_samples"} if "length" in changed and 2 in (held.get("length"), own["length"]) else set()
     outdated |= {"momentum"} if "optimizer" in changed else set()
     outdated |= {"steps"} if held["steps"] <= origin.step else set()
     held = {name: x for name, x in held.items() if name not in outdated and x is not None}

@@ -7,6 +7,7 @@ from typing import Any
 from canonrep_jax.settings.fields import Setting
 from canonrep_jax.settings.method_settings import BEGINNING
 from canonrep_jax.tasks.spec import TaskSpec
+from canonrep_jax.tasks.words import words_of
 
 # What the three published set-ups share: plain full-batch AdamW in float32, with PyTorch's ε and no penalty.
 _PUBLISHED: dict[str, Any] = {"lam": 0.0, "batch_size": "full", "clip_norm": 0.0, "adam_eps": 1e-8, "warmup_steps": 0}
@@ -17,6 +18,9 @@ PRESETS: dict[str, dict[str, Any]] = {
     "fast": {"lam": 0.01, "embed_lam": 10, "embed_init": "canonical"}
     | {"optimizer": "muon", "lr": 0.015, "weight_decay": 0.3, "batch_size": 256}
     | {"num_layers": 1, "d_model": 64, "d_ff": 256, "dropout": 0, "eval_every": 50},
+    "sequence": {"lam": 0.01, "embed_lam": 10, "target_lam": 0.01, "embed_init": "canonical"}
+    | {"optimizer": "muon", "lr": 0.01, "weight_decay": 0.1, "batch_size": 128, "steps": 3000, "cosine_steps": 3000}
+    | {"num_layers": 2, "d_model": 64, "d_ff": 256, "dropout": 0, "samples": 20_000, "sparse_share": 0.5},
     "nanda": _PUBLISHED
     | {"architecture": "nanda", "num_layers": 1, "tied": False, "activation": "relu", "loss": "exact_cross_entropy"}
     | {"task": "add", "frac": 0.3, "weight_decay": 1.0, "warmup_steps": 10, "steps": 40_000},
@@ -27,12 +31,21 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"architecture": "chughtai", "d_model": 256, "d_ff": 128, "activation": "relu"}
     | {"task": "symmetric:5", "frac": 0.4, "weight_decay": 1.0, "steps": 250_000, "eval_every": 1000},
 }
-USES_THE_GROUP = ("embed_lam", "readout_lam", "embed_init")  # besides λ
+USES_THE_GROUP = ("embed_lam", "readout_lam", "target_lam", "embed_init")  # besides λ
 
 
-def evaluation_cost(n: int) -> int:
-    """In units of 40,000 pairs. A larger table is evaluated that many times less often."""
-    return math.ceil(n**2 / 40_000)
+def evaluation_cost(inputs: int) -> int:
+    """In units of 40,000 inputs. More than that are evaluated that many times less often."""
+    return math.ceil(inputs / 40_000)
+
+
+def _fitted_to_the_task(name: str, preset: dict[str, Any], own: Mapping[str, Any], merged: Mapping[str, Any]) -> None:
+    spec = TaskSpec.of(*(merged[key] for key in TaskSpec._fields))
+    words = words_of(spec, merged["length"], merged["answers"])
+    if name == "fast" and not words:
+        preset["eval_every"] *= evaluation_cost(spec.n**2)
+    if name == "sequence" and ("frac" in own or not words or words.count < 2 * preset["samples"]):
+        del preset["samples"]
 
 
 def is_control(settings: Mapping[str, Any]) -> bool:
@@ -55,9 +68,9 @@ def with_preset(
         preset.pop("task", None)
     if asked["init_from"]:
         preset = {key: value for key, value in preset.items() if key not in BEGINNING}
+    if name in ("fast", "sequence"):
+        _fitted_to_the_task(name, preset, own, defaults | preset | own)
     merged = defaults | preset | own
-    if name == "fast":
-        preset["eval_every"] *= evaluation_cost(TaskSpec.of(*(merged[key] for key in TaskSpec._fields)).n)
     return {key: value for key, value in preset.items() if not declared[key].unused(merged, pieces)} | own
 
 

@@ -9,17 +9,18 @@ from functools import cached_property, lru_cache
 from itertools import zip_longest
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float
 
 from canonrep_jax.errors import SettingError
 from canonrep_jax.settings.config import Config
-from canonrep_jax.settings.splits import split_of
+from canonrep_jax.settings.splits import dataset_of
 from canonrep_jax.tasks.examples import Dataset
 from canonrep_jax.tasks.groups.irreps import Irreps
 from canonrep_jax.tasks.hidden_group import Finding, Structure
 from canonrep_jax.tasks.spec import TaskSpec, task_of
 from canonrep_jax.tasks.task import Task
-from canonrep_jax.theory.search import choose_modes
+from canonrep_jax.theory.margins import canonical_logits
+from canonrep_jax.theory.search import choose_modes, sufficient_amplitude
 
 LINED_UP = 0.9  # the overlap of two subspaces; a few misplaced symbols keep it under 1
 
@@ -66,6 +67,14 @@ class SeedTask:
     def subspace(self) -> Bool[np.ndarray, " n"]:
         return self.task.irreps.mask(self.modes)
 
+    def target_logits(self) -> Float[np.ndarray, "n n"]:
+        """Corollary 1's, by label. The modes share the least whole amplitude that reaches a loss of δ."""
+        irreps, modes = self.task.irreps, list(self.modes)
+        amplitudes = np.zeros(len(irreps.dims))
+        if modes:
+            amplitudes[modes] = sufficient_amplitude(irreps, modes, self.config.delta) / len(modes)
+        return canonical_logits(irreps, amplitudes)
+
     @property
     def found_nothing(self) -> bool:
         """It has searched in vain, and so trains with no penalty."""
@@ -78,7 +87,7 @@ class SeedTask:
             raise SettingError("seed", f"{purpose} needs a group on the classes, and {self.seed} has found none")
 
     def dataset(self) -> Dataset:
-        return split_of(self.config, self.seed).dataset(self.seed, self.task.tokens)
+        return dataset_of(self.config, self.seed, self.task.tokens)
 
 
 def seed_tasks(config: Config, findings: Sequence[Finding] = ()) -> list[SeedTask]:

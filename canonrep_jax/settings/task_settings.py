@@ -1,11 +1,13 @@
-"""The first settings of a `Config`: which task it is, and which of its pairs each seed trains on."""
+"""The first settings of a `Config`: which task it is, and which of its inputs each seed trains on."""
 
 import dataclasses
+from collections.abc import Sequence
+from fractions import Fraction
 from functools import lru_cache, partial
 from typing import Any
 
 from canonrep_jax.errors import SettingError
-from canonrep_jax.parsing import choice, integer, share
+from canonrep_jax.parsing import choice, integer, integer_set, share
 from canonrep_jax.settings import situations as when
 from canonrep_jax.settings.fields import setting
 from canonrep_jax.tasks import mask, table
@@ -27,7 +29,9 @@ from canonrep_jax.tasks.spec import (
     task_name,
 )
 from canonrep_jax.tasks.splits import SplitRule
+from canonrep_jax.tasks.words import MAX_LENGTH, MAX_SAMPLES, Words, roughly, words_of
 
+EVAL_SAMPLES = 4096  # an accuracy of 99% is then known to within 0.16 points, as one standard error
 TASK_TOPIC = "The task"
 task_setting = partial(setting, topic=TASK_TOPIC)
 split_setting = partial(setting, topic="The split and the seeds")
@@ -38,6 +42,10 @@ def read_task(config: Any) -> None:
     spec = TaskSpec.of(*(getattr(config, name) for name in TaskSpec._fields))
     for name, value in spec._asdict().items():
         object.__setattr__(config, name, value)
+
+
+def _test_lengths(value: Any) -> tuple[int, ...] | None:
+    return tuple(map(integer(2, MAX_LENGTH), integer_set(0)(value))) or None
 
 
 @lru_cache(maxsize=64)
@@ -53,7 +61,7 @@ class TaskSettings:
     task: str = task_setting(
         DEFAULT_TASK,
         task_name,
-        f"add, sub, mul or div; a formula in a and b, such as a^2+a*b+b^2; or the product in {families.FORMS}",
+        f"add, sub, mul or div; a formula such as a^2+a*b+b^2 or a+b+c; or the product in {families.FORMS}",
     )
     p: int | None = task_setting(
         DEFAULT_P,
@@ -77,44 +85,116 @@ class TaskSettings:
         auto=lambda config: "add" if config.p and is_formula(config.task) else None,
         none_is_off=True,
     )
+    length: int | None = task_setting(
+        None, integer(2, MAX_LENGTH), "words of so many terms, whose product is the answer", none_is_off=True
+    )
+    answers: str = task_setting(
+        "last",
+        choice("last", "all"),
+        "last, or all for the running product at every position",
+        unused_with=(when.NO_LENGTH,),
+    )
+    test_lengths: Sequence[int] | None = task_setting(
+        None,
+        _test_lengths,
+        "longer words to measure on as well, such as 16,32",
+        step="static",
+        identity=False,
+        unused_with=(when.NO_LENGTH,),
+        is_set=True,
+        none_is_off=True,
+    )
 
     frac: float = split_setting(
-        0.3, share("(0, 1)"), "the share of all pairs to train on; the rest are held out", unused_with=(when.MASK,)
+        0.3,
+        share("(0, 1)"),
+        "the share of all inputs to train on; the rest are held out",
+        unused_with=(when.MASK, when.SAMPLES),
+    )
+    samples: int | None = split_setting(
+        None,
+        integer(1, MAX_SAMPLES),
+        "so many distinct inputs to train on, in the place of a share",
+        unused_with=(when.MASK,),
+        none_is_off=True,
+    )
+    sparse_share: float = split_setting(
+        0.0,
+        share("[0, 1]"),
+        "the input curriculum: the share of the training words in which some terms are the identity",
+        optional=True,
+        unused_with=(when.PAIRS,),
+    )
+    eval_samples: int | None = split_setting(
+        None,
+        integer(1, MAX_SAMPLES),
+        f"the most held-out words to measure on, and training words (auto: {EVAL_SAMPLES:,}, or all of two terms)",
+        unused_with=(when.PAIRS,),
+        auto=lambda config: config.words and (config.n**2 if config.length == 2 else EVAL_SAMPLES),
     )
     split: str = split_setting(
         "random",
         choice("random", "unordered", synonyms={"ordered": "random"}),
         "random, or unordered to keep (a, b) and (b, a) on the same side",
-        unused_with=(when.MASK,),
+        unused_with=(when.MASK, when.SAMPLES, when.WORDS),
     )
     train_mask: Any = split_setting(
-        None, mask.read, "a file with the pairs that all seeds train on: a mask, indices or pairs", none_is_off=True
+        None,
+        mask.read,
+        "a file with the pairs that all seeds train on: a mask, indices or pairs",
+        unused_with=(when.WORDS,),
+        none_is_off=True,
     )
-    label_noise: float = split_setting(0.0, share("[0, 1]"), "the share of the training pairs that get a wrong label")
+    label_noise: float = split_setting(0.0, share("[0, 1]"), "the share of the training inputs that get a wrong label")
     seed: int = split_setting(42, integer(0), "the first seed; a seed decides its split, weights, batches and dropout")
     num_seeds: int = split_setting(5, integer(1, 10_000), "how many consecutive seeds to train")
 
     def _check_task(self) -> None:
         read_task(self)
-        if self.train_mask:
+        if self.words:
+            self._check_words()
+        elif self.train_mask:
             task = PairsOfTask(labels_of(self.spec), elements_of(self.spec), self.p)
             object.__setattr__(self, "train_mask", mask.fitted(self.train_mask, task))
-        train, pairs = _counts(self.spec, self._rule)
-        if not pairs:
-            raise SettingError("task", f"{self.spec.title} is undefined for every pair")
-        if not 0 < train < pairs:
+        self._check_split()
+
+    def _check_words(self) -> None:
+        spec, length = self.spec, self.form.length
+        if self.length and (shortest := min(self.test_lengths or [MAX_LENGTH + 1])) <= length:
+            raise SettingError("test_lengths", f"{shortest} is not longer than the length, {length}")
+        if spec.searched and length > 2 and self.form.answers == 1:
+            problem = "the search reads a table's cells from neighbouring answers"
+            raise SettingError("structure", f"{problem}, so it needs an answer at every position")
+
+    def _check_split(self) -> None:
+        train, inputs = self.num_train, self.num_inputs
+        noun = "input" if self.words else "pair"
+        everything = f"{roughly(inputs)} {noun}s"
+        if not inputs:
+            raise SettingError("task", f"{self.spec.title} is undefined for every {noun}")
+        if train > MAX_SAMPLES:
+            problem = f"{self.frac} of {everything} is over the limit of {MAX_SAMPLES:,}"
+            raise SettingError("frac", f"{problem}; give a number in its place, such as --samples=20000")
+        if not 0 < train < inputs:
             left = "nothing held out" if train else "nothing to train on"
-            if self.train_mask:
-                raise SettingError(
-                    "train_mask", f"{self.train_mask} marks {train} of {pairs} pairs, which leaves {left}"
-                )
-            raise SettingError("frac", f"{self.frac} of {pairs} pairs leaves {left}")
-        if self.label_noise and not round(self.label_noise * train):
-            raise SettingError("label_noise", f"{self.label_noise} of {train} training pairs is none of them")
+            if self.train_mask and not self.words:
+                problem = f"{self.train_mask} marks {train} of {everything}"
+                raise SettingError("train_mask", f"{problem}, which leaves {left}")
+            if self.samples:
+                raise SettingError("samples", f"{self.spec.title} has {everything}, so {train:,} leaves {left}")
+            raise SettingError("frac", f"{self.frac} of {everything} leaves {left}")
+        for name in ("label_noise", "sparse_share"):
+            if (part := getattr(self, name)) and not round(part * train):
+                raise SettingError(name, f"{part} of {train} training {noun}s is none of them")
 
     @property
     def _rule(self) -> SplitRule:
-        return SplitRule(self.frac, self.split == "unordered", self.train_mask, self.label_noise)
+        return SplitRule(self.frac, self.split == "unordered", self.train_mask, self.label_noise, self.samples)
+
+    @property
+    def words(self) -> Words | None:
+        """None for a table."""
+        return words_of(self.spec, self.length, self.answers)
 
     @property
     def spec(self) -> TaskSpec:
@@ -127,16 +207,28 @@ class TaskSettings:
 
     @property
     def form(self) -> Form:
-        return Form.of_table(self.n)
+        return words.form if (words := self.words) else Form.of_table(self.n)
 
     @property
     def training_room(self) -> int:
-        """The rows that the step keeps for training examples. They are the same for any split, which compiles once."""
-        return self.n**2
+        """The rows that the step keeps for training examples. A table has room for any split, and compiles once."""
+        return self.num_train if self.words else self.n**2
+
+    @property
+    def num_inputs(self) -> int:
+        """Those that have a label."""
+        return words.count if (words := self.words) else _counts(self.spec, self._rule)[1]
 
     @property
     def num_train(self) -> int:
-        return _counts(self.spec, self._rule)[0]
+        if not self.words:
+            return _counts(self.spec, self._rule)[0]
+        return self.samples or round(Fraction(repr(self.frac)) * self.num_inputs)
+
+    @property
+    def num_measured(self) -> int:
+        """The inputs that an evaluation goes through, at most."""
+        return min(2 * (self.eval_samples or EVAL_SAMPLES), self.num_inputs) if self.words else self.n**2
 
     @property
     def seeds(self) -> range:

@@ -1,10 +1,14 @@
 """Inputs with their labels. Training and measuring know a task's data in no other form."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
+
+from canonrep_jax.errors import SettingError
 
 SYMBOL = np.int16  # the dtype of tokens and labels, which every vocabulary fits
 TABLE_LENGTH = 4  # a, op, b, =
@@ -22,6 +26,10 @@ class Form(NamedTuple):
     @classmethod
     def of_table(cls, n: int) -> Self:
         return cls(n, vocabulary=n + 2, length=TABLE_LENGTH, is_table=True)
+
+    def require_table(self, setting: str, purpose: str) -> None:
+        if not self.is_table:
+            raise SettingError(setting, f"{purpose} needs a table of two operands, not words of {self.length} terms")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -45,12 +53,30 @@ class Examples:
         return np.stack([self.training_weight * self.trained[rows], self.held_out[rows]])
 
 
+class Curriculum(NamedTuple):
+    """The training examples lie level after level. A batch draws a level, and then one of its examples."""
+
+    sizes: Any  # [levels]
+    shares: Any  # [levels]: of the draws
+
+
 class Dataset(NamedTuple):
     """All that one seed gets of its task."""
 
     tokens: Int[np.ndarray, "training length"]  # what batches are drawn from
     labels: Int[np.ndarray, "training answers"]
     measured: Examples
+    curriculum: Curriculum | None = None
+    longer: Mapping[int, Examples] = MappingProxyType({})  # held-out words, by their length
+
+    def renamed(self, names: Int[np.ndarray, " vocabulary"]) -> "Dataset":
+        """With each token as another."""
+
+        def of(examples: Examples) -> Examples:
+            return replace(examples, tokens=names[examples.tokens])
+
+        longer = {length: of(examples) for length, examples in self.longer.items()}
+        return self._replace(tokens=names[self.tokens], measured=of(self.measured), longer=longer)
 
 
 def table_tokens(

@@ -20,6 +20,16 @@ def triples_of(labels: Int[np.ndarray, "n n"], pairs: Bool[np.ndarray, "n n"]) -
     return np.stack([*np.nonzero(pairs), labels[pairs]])
 
 
+def most_common_cells(
+    a: Int[np.ndarray, "*seen"], b: Int[np.ndarray, "*seen"], c: Int[np.ndarray, "*seen"], n: int
+) -> Triples:
+    """Each pair (a, b) that has been seen, with the label c that it had most often."""
+    cells, counts = np.unique(np.ravel_multi_index((a, b, c), (n, n, n)), return_counts=True)
+    pairs, labels = np.divmod(cells[np.argsort(-counts, kind="stable")], n)
+    distinct, firsts = np.unique(pairs, return_index=True)
+    return np.stack([*np.divmod(distinct, n), labels[firsts]])
+
+
 def _text(numbers: Int[np.ndarray, " _"]) -> str:
     return " ".join(map(str, numbers))
 

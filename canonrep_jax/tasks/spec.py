@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -128,6 +128,28 @@ class TaskSpec(NamedTuple):
         return spec
 
     @property
+    def operands(self) -> int:
+        return syntax.num_operands(self.task) if is_formula(self.task) else 2
+
+    @property
+    def of_pairs(self) -> Self:
+        """A formula in more operands has no table. That of the group on its classes stands in."""
+        if self.operands == 2:
+            return self
+        return self._replace(task=FORMULAS["mul" if self.group or self.on_units else "add"])
+
+    @property
+    def is_product(self) -> bool:
+        """Whether the task is a group's own operation, which extends to any number of terms."""
+        if self.table:
+            return not self.table.cells
+        if self.group:
+            return self.task == FORMULAS["mul"]
+        if is_formula(self.task):
+            return self.task == FORMULAS["mul" if self.on_units else "add"]
+        return self.task not in ("sub", "div")
+
+    @property
     def on_units(self) -> bool:
         return self.structure == "mul" or self.task in ("mul", "div")
 
@@ -182,7 +204,7 @@ class TaskSpec(NamedTuple):
 
 @lru_cache(maxsize=256)
 def structure_of_formula(formula: str, p: int) -> str | None:
-    return structure_of(labels_of(TaskSpec(formula, p, structure="add")))
+    return parsing.named("task", partial(structure_of, p=p), formula)
 
 
 def _own_structure(formula: str, p: int) -> str:
@@ -204,16 +226,16 @@ def _modulus_of(table: UserTable) -> int:
 @lru_cache(maxsize=4)
 def labels_of(spec: TaskSpec) -> Int[np.ndarray, "n n"]:
     """Without working out any irreps."""
+    spec = spec.of_pairs
     if spec.table:
         labels, first = spec.table.labels(), int(spec.table.elements[0]) if spec.on_units else 0
     elif spec.p:
         formula, p = FORMULAS.get(spec.task, spec.task), spec.p
-        labels, first = parsing.named("task", lambda text: values.modulo(text, p), formula), 0
+        labels, first = parsing.named("task", partial(values.modulo, p=p, inputs=values.all_pairs(p)), formula), 0
     else:
         group = families.named_group(spec.group or spec.task)
-        return (
-            parsing.named("task", lambda word: values.in_group(word, group), spec.task) if spec.group else group.table
-        )
+        in_group = partial(values.in_group, group=group, inputs=values.all_pairs(group.n))
+        return parsing.named("task", in_group, spec.task) if spec.group else group.table
     return among(labels, spec.residues - first) if spec.on_units else labels
 
 
@@ -245,7 +267,7 @@ def task_of(spec: TaskSpec) -> Task:
 
 def left_out_note(spec: TaskSpec) -> str | None:
     """A table's empty cells are meant, and a product goes without zero as mul does. Any more may be a surprise."""
-    if not (spec.p and is_formula(spec.task)):
+    if not (spec.p and is_formula(spec.task) and spec.operands == 2):
         return None
     expected = (spec.p - 1) ** 2 if spec.on_units else spec.p**2
     if spec.num_pairs == expected:

@@ -74,13 +74,15 @@ class SplitRule(NamedTuple):
     unordered: bool = False
     mask: TrainMask | None = None  # in place of both
     label_noise: float = 0.0
+    samples: int | None = None  # in place of the fraction
 
     @property
     def by_fraction_alone(self) -> bool:
         return not (self.unordered or self.mask)
 
     def num_train(self, n: int, pairs: int) -> int:
-        return round(self.frac * n * (pairs / n))  # in this order, since a tie must round as in released folders
+        by_fraction = round(self.frac * n * (pairs / n))  # in this order, since it decides how a tie rounds
+        return self.samples or by_fraction
 
     def split(self, labels: Labels, seed: int) -> Split:
         present = labels != LEFT_OUT

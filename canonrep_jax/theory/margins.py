@@ -18,6 +18,12 @@ def margin_spectrum(
     return amplitudes @ unit_margins(irreps)
 
 
+def canonical_logits(irreps: Irreps, amplitudes: Float[np.ndarray, " modes"]) -> Float[np.ndarray, "n n"]:
+    """Corollary 1's logits Σ_ρ α_ρ χ_ρ(c·y⁻¹) / χ_ρ(e), with a row for each label y."""
+    by_column = (amplitudes * irreps.n / irreps.dims)[irreps.column_mode]
+    return (irreps.basis * by_column) @ irreps.basis.T
+
+
 def margin_loss(margins: Float[np.ndarray, "*batch offsets"]) -> Float[np.ndarray, "*batch"]:
     """Proposition 1: the cross-entropy is log(1 + Σ_Δ exp(-γ_Δ))."""
     worst = np.maximum(-margins.min(axis=-1), 0)  # taken out of the sum, which could overflow

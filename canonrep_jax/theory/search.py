@@ -104,6 +104,17 @@ def cheapest_sufficient(irreps: Irreps, delta: float, c: float = COST_PER_IRREP)
     return best
 
 
+def sufficient_amplitude(irreps: Irreps, modes: Sequence[int], delta: float) -> int:
+    """The least whole A with which these modes, sharing it equally, reach a loss of δ. It is 30 at most.
+
+    >>> from canonrep_jax.tasks.task import modular_task
+    >>> sufficient_amplitude(modular_task("add", 113).irreps, (1, 6, 17, 31, 43, 46), delta=0.02)
+    12
+    """
+    margins = unit_margins(irreps)[list(modes)].mean(axis=0)
+    return next((A for A in range(1, MAX_AMPLITUDE) if margin_loss(A * margins) <= delta), MAX_AMPLITUDE)
+
+
 def least_loss_first(irreps: Irreps, delta: float) -> tuple[int, ...]:
     """What the search would take if it neither tried small irreps first nor charged for their size. It is a control."""
     pool, amplitudes = range(1, len(irreps.dims)), map(float, range(1, MAX_AMPLITUDE + 1))

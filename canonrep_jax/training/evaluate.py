@@ -31,10 +31,10 @@ from canonrep_jax.measure.evaluation import (
     first_sums,
     second_sums,
 )
-from canonrep_jax.measure.sums import sum_by_label
+from canonrep_jax.measure.sums import VAL, sum_by_label
 from canonrep_jax.models.architectures import ARCHITECTURES
 from canonrep_jax.models.transformer import Prefixes, prefixes_of
-from canonrep_jax.tasks.examples import Examples, Form
+from canonrep_jax.tasks.examples import TABLE_LENGTH, Examples, Form
 from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of
 
 FEATURE_CACHE_BYTES = 64 * 2**20  # per run; past this, the second pass applies the model again
@@ -62,6 +62,8 @@ class ChunkInputs(NamedTuple):
 
 def chunk_size(form: Form, width: int) -> int:
     """The examples in each chunk, for a stack of that width."""
+    if not form.is_table:
+        return max(hardware.evaluation_chunk(width) * TABLE_LENGTH // form.length, 1)
     n = form.classes
     chunks = math.ceil(n / max(round(hardware.evaluation_chunk(width) / n), 1))
     return n * math.ceil(n / chunks)
@@ -88,7 +90,7 @@ def prepare(definition: StepDefinition, run: RunInputs, params: Any, first_chunk
     if type(definition.model) not in ARCHITECTURES.values():
         return Shared(P, None, None)
     readout = (params["readout"] if "readout" in params else params["embedding"][:n]).T
-    prefixes = prefixes_of(definition.model, params, first_chunk.tokens[:n])
+    prefixes = prefixes_of(definition.model, params, first_chunk.tokens[:n]) if definition.form.is_table else None
     return Shared(P, prefixes, readout if len(readout) < n else None)
 
 
@@ -102,19 +104,27 @@ def apply_chunk(
     tokens, labels, parts, share = inputs
     n = len(run.basis)
     outputs = apply_model(definition, params, tokens, prefixes=shared.prefixes)
-    batch = batch_of(run, shared.P, params, step, tokens, labels, outputs)
+    batch = batch_of(run, shared.P, params, step, tokens, labels[:, -1:], outputs)
     custom = {name: jnp.asarray(x, jnp.float32) for name, x in definition.metrics(batch).items()}
     features = None if batch.features is None else batch.features.astype(jnp.float32)
     with in_true_float32():
         feature_sums = None if features is None else sum_by_label(features, batch.labels, parts, n)
+        by_position = parts @ (outputs.logits.argmax(axis=-1) == labels).astype(float) if labels.shape[1] > 1 else None
     sums = ModelSums(
         feature_sums=feature_sums,
         custom_sums={name: by_part(x) for name, x in custom.items() if x.ndim},
         custom_scalars={name: share * x for name, x in custom.items() if not x.ndim},
         readout=None if batch.readout is None else share * batch.readout,
         weight_norm=share * optax.tree.norm(params),
+        correct_by_position=by_position,
     )
     return Chunk(batch.logits if shared.readout is None else features, batch.labels, parts), sums
+
+
+def count_correct(definition: StepDefinition, params: Any, inputs: ChunkInputs) -> Float[Array, ""]:
+    """The held-out words of a chunk whose last answer is right."""
+    logits = apply_model(definition, params, inputs.tokens).at_last(1).logits
+    return jnp.where(logits.argmax(axis=-1) == inputs.labels[:, -1], inputs.parts[VAL], 0).sum()
 
 
 def first_pass(chunk: Chunk, basis: Float[Array, "n n"], maps: Maps) -> FirstSums:
@@ -178,7 +188,20 @@ def evaluate_stack(
             yield programs["second_pass"](chunk, *against)
 
     readouts = [None] * runs if shared.readout is None else list(np.asarray(shared.readout, np.float64))
-    return [blank_if_diverged(row) for row in evaluate(first, second, targets, readouts)]
+    return evaluate(first, second, targets, readouts)
+
+
+def accuracy_of_stack(
+    program: Callable[..., Any], size: int, params: Any, examples: Sequence[Examples], tick: Callable[[], None]
+) -> Float[np.ndarray, " runs"]:
+    """On longer words, by the `count_correct` that is compiled for their length."""
+    counts = np.array([len(each.tokens) for each in examples])
+    correct = np.zeros(len(examples))
+    for number in range(math.ceil(counts.max() / size)):
+        tick()
+        chunks = [chunk_of(each, len(each.tokens), number, size) for each in examples]
+        correct += np.asarray(program(params, stack_trees(chunks)))
+    return correct / counts
 
 
 def blank_if_diverged(row: dict[str, Any]) -> dict[str, Any]:

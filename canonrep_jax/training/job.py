@@ -13,16 +13,17 @@ from canonrep_jax.compute import hardware
 from canonrep_jax.compute.loops import STEPS_PER_BLOCK
 from canonrep_jax.errors import SettingError
 from canonrep_jax.models.architectures import build
+from canonrep_jax.models.custom import check_length
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.config import TRACED, Config, derived_defaults
 from canonrep_jax.settings.seed_task import SeedTask, modes_of
-from canonrep_jax.settings.situations import MLPS
-from canonrep_jax.tasks.examples import SYMBOL, Dataset
+from canonrep_jax.settings.situations import MLPS, PENALTIES
+from canonrep_jax.tasks.examples import SYMBOL, Curriculum, Dataset
 from canonrep_jax.tasks.spec import task_of
 from canonrep_jax.training import packing
 from canonrep_jax.training.custom_optimizer import hyper_taken_by
 from canonrep_jax.training.optimizer import Optimizer
-from canonrep_jax.training.penalties import REGULARIZERS, WEIGHT_PENALTIES
+from canonrep_jax.training.penalties import REGULARIZERS
 from canonrep_jax.training.step import RunInputs, StepDefinition
 
 NEVER = 2**31 - 1  # as a step
@@ -51,7 +52,7 @@ def check_penalties(config: Config, own_penalty: bool) -> None:
     """The built-in ones, and the canonical start, need a subspace that leaves something out."""
     if config.spec.searched:
         return
-    on = [lam for lam in ("lam", *WEIGHT_PENALTIES) if getattr(config, lam) and not (lam == "lam" and own_penalty)]
+    on = [lam for lam in PENALTIES if getattr(config, lam) and not (lam == "lam" and own_penalty)]
     for lam in on:
         config.spec.require_group(lam, "the penalty", f"train it with --{lam}=0, ")
     if config.embed_init == "canonical" and not config.init_from:
@@ -60,7 +61,16 @@ def check_penalties(config: Config, own_penalty: bool) -> None:
         warnings.warn(f"the subspace holds every mode of the {config.n} classes, so the penalty is zero", stacklevel=3)
 
 
+def _check_test_lengths(config: Config, own_model: Any) -> None:
+    for length in config.test_lengths or ():
+        if own_model:
+            check_length(own_model, config.form, length)
+        elif config.positions == "learned":
+            raise SettingError("test_lengths", "learned positions end at the training length; give --positions=none")
+
+
 def define_step(config: Config, pieces: Mapping[str, Any]) -> StepDefinition:
+    _check_test_lengths(config, pieces.get("model"))
     built_in = StepDefinition(
         build(config),
         config.form,
@@ -73,6 +83,7 @@ def define_step(config: Config, pieces: Mapping[str, Any]) -> StepDefinition:
         steps_per_block=STEPS_PER_BLOCK[config.layout or hardware.layout()],
         embed_init=config.embed_init,
         max_norm_of=config.max_norm_of,
+        test_lengths=tuple(config.test_lengths or ()),
         optimizer_hyper=hyper_taken_by(pieces["optimizer"], config) if "optimizer" in pieces else (),
     )
     return dataclasses.replace(built_in, **pieces)
@@ -84,12 +95,12 @@ def _traced(value: float | None) -> np.generic:
 
 
 def _in_room(rows: Int[np.ndarray, "training width"], room: int) -> Int[np.ndarray, "room width"]:
-    return np.pad(rows, ((0, room - len(rows)), (0, 0)))
+    return rows if len(rows) == room else np.pad(rows, ((0, room - len(rows)), (0, 0)))
 
 
 def run_inputs(seed_task: SeedTask, dataset: Dataset) -> RunInputs:
     config = seed_task.config
-    off = ("lam", *WEIGHT_PENALTIES) if seed_task.found_nothing else ()
+    off = PENALTIES if seed_task.found_nothing else ()
     return RunInputs(
         seed=np.uint32(seed_task.seed),
         settings={name: _traced(0.0 if name in off else getattr(config, name)) for name in TRACED},
@@ -99,12 +110,16 @@ def run_inputs(seed_task: SeedTask, dataset: Dataset) -> RunInputs:
         labels=_in_room(dataset.labels, config.training_room),
         basis=seed_task.task.irreps.basis.astype(np.float32),
         subspace=seed_task.subspace,
+        target_logits=seed_task.target_logits().astype(np.float32) if config.target_lam else None,
+        curriculum=dataset.curriculum,
     )
 
 
 def input_shapes(config: Config) -> RunInputs:
     """Those of any seed's inputs. No examples are made for this."""
     form, room, array = config.form, config.training_room, jax.ShapeDtypeStruct
+    matrix = array((form.classes, form.classes), np.float32)
+    curriculum = Curriculum(array((form.length,), np.int32), array((form.length,), np.float32))
     return RunInputs(
         seed=array((), np.uint32),
         settings={name: array((), _traced(getattr(config, name)).dtype) for name in TRACED},
@@ -112,6 +127,8 @@ def input_shapes(config: Config) -> RunInputs:
         num_train=array((), np.int32),
         tokens=array((room, form.length), SYMBOL),
         labels=array((room, form.answers), SYMBOL),
-        basis=array((form.classes, form.classes), np.float32),
+        basis=matrix,
         subspace=array((form.classes,), bool),
+        target_logits=matrix if config.target_lam else None,
+        curriculum=curriculum if config.sparse_share else None,
     )

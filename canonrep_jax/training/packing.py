@@ -11,6 +11,7 @@ from canonrep_jax.models.nanda import NandaTransformer
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.situations import MLPS
+from canonrep_jax.tasks.examples import TABLE_LENGTH
 from canonrep_jax.training.evaluate import FEATURE_CACHE_BYTES, chunk_size
 
 PAIRS_PER_CALL = 16_384  # an accelerator's products are then large enough; more runs would only pad a sweep's tail
@@ -33,15 +34,31 @@ def matrix_flops(config: Config) -> int:
     if config.architecture in MLPS:
         return 3 * 2 * config.inputs_per_step * config.n * config.d_ff
     key_and_value, rest = 2 * d * d, 2 * d * d + 2 * d * config.d_ff
-    last_block = length * key_and_value + rest
+    rest += 0 if config.form.is_table else 2 * length * d  # attention, which is no product in a table's four positions
+    answers = config.form.answers
+    last_block = length * key_and_value + answers * rest
     other_blocks = (config.num_layers - 1) * length * (key_and_value + rest)
-    return 3 * 2 * config.inputs_per_step * (other_blocks + last_block + config.n * d)
+    return 3 * 2 * config.inputs_per_step * (other_blocks + last_block + answers * config.n * d)
 
 
 def stacks_for(config: Config, peers: int) -> RunStacks:
     """`peers` is the number of runs that share the compilation. Devices that would hold only padding stay out."""
     width = config.vmap_width or config.num_seeds
     return RunStacks(width, min(hardware.num_devices(), math.ceil(peers / width)), config.deterministic)
+
+
+def _bytes_per_input(config: Config, length: int) -> int:
+    """Of a transformer's activations, in a step."""
+    per_token = 20 * config.d_model + 4 * config.d_ff + (4 * config.num_heads * length if config.words else 0)
+    return 4 * (length * per_token * config.num_layers + 12 * config.n * config.form.answers)
+
+
+def _bytes_of_examples(config: Config) -> int:
+    """One run's: the training examples on the device and as they are made, and those that it is measured on."""
+    form, longer = config.form, sum(config.test_lengths or ())
+    per_example = 2 * (form.length + form.answers)
+    copies = 1 if form.is_table else 3
+    return copies * per_example * config.training_room + (per_example + longer + 5) * config.num_measured
 
 
 def memory_needs(config: Config, capacity: int = 0, cores: int = 0) -> dict[str, float]:
@@ -57,15 +74,19 @@ def memory_needs(config: Config, capacity: int = 0, cores: int = 0) -> dict[str,
     runs = sharing_memory * count
     at_once = sharing_memory * min(count, cores or hardware.concurrent_calls(stacks.devices))
     weights = 4 * (layers * (4 * d * d + 2 * d * d_ff) + 2 * n * d)
-    per_pair = 4 * (_tokens(config) * (20 * d + 4 * d_ff) * layers + 12 * n)
+    per_pair = _bytes_per_input(config, _tokens(config))
     if config.architecture in MLPS:
         weights, per_pair, layers = 4 * (3 * n * d_ff + 2 * d * (n + d_ff)), 4 * (6 * d_ff + 12 * n), 1
     # Weights, two moments and Grokfast's average, and the copies of them that a checkpoint takes.
-    state, tables = (12 if config.grokfast else 9) * weights * runs, (4 * n * n + 25 * config.training_room) * runs
+    state = (12 if config.grokfast else 9) * weights * runs
+    examples = (4 * n * n + _bytes_of_examples(config)) * runs
     evaluation = at_once * (per_pair / layers * chunk_size(config.form, stacks.width) + FEATURE_CACHE_BYTES)
     largest_size = "d_model" if 2 * d >= d_ff / 2 else "d_ff"
     order = "p" if config.p else "table" if config.table else "task"
-    return {"batch_size": at_once * per_pair * config.inputs_per_step, order: tables + evaluation, largest_size: state}
+    if config.words:
+        order = "samples" if config.samples else "frac"
+    activations = at_once * per_pair * config.inputs_per_step
+    return {"batch_size": activations, order: examples + evaluation, largest_size: state}
 
 
 def _refuse_over(limit: float, whose: str, needs: dict[str, float], remedy: str = "") -> None:
@@ -96,7 +117,8 @@ def _fits(config: Config, capacity: int = 0) -> bool:
 
 def runs_that_pay(config: Config) -> int:
     """On one accelerator: whole conditions, and at least one."""
-    return config.num_seeds * max(PAIRS_PER_CALL // config.inputs_per_step // config.num_seeds, 1)
+    tokens_per_step = config.inputs_per_step * config.form.length
+    return config.num_seeds * max(PAIRS_PER_CALL * TABLE_LENGTH // tokens_per_step // config.num_seeds, 1)
 
 
 def best_width(config: Config, peers: int) -> int:

@@ -8,7 +8,7 @@ from jax.scipy.linalg import solve
 from jaxtyping import Array, Float
 
 from canonrep_jax.measure.batch import Batch
-from canonrep_jax.measure.deviation import decompose, energy, exact_matmul
+from canonrep_jax.measure.deviation import centre, decompose, energy, exact_matmul
 from canonrep_jax.models.roles import PER_ELEMENT
 
 RIDGE = 1e-6  # keeps the Gram matrix invertible when the subspace has more dimensions than the features
@@ -58,6 +58,11 @@ def readout_penalty(batch: Batch) -> Float[Array, ""]:
 
 
 WEIGHT_PENALTIES = {"embed_lam": embedding_penalty, "readout_lam": readout_penalty}  # by the setting that weighs each
+
+
+def target_penalty(target_logits: Float[Array, "n n"], batch: Batch) -> Float[Array, ""]:
+    """The mean of ‖z - z_y‖², for Corollary 1's logits z_y of each label. It pulls every mode of the subspace up."""
+    return energy(centre(batch.logits) - target_logits[batch.labels]).mean()
 
 
 def canonical_start(params: dict[str, Any], P: Float[Array, "n n"]) -> dict[str, Any]:

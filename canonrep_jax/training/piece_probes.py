@@ -38,7 +38,7 @@ def _on_batches(
         per_pair = jax.tree.map(lambda x: jax.ShapeDtypeStruct((rows, *x.shape[1:]), x.dtype), per_pair)
         real = source.noise(per_pair | {name: fields[name] for name in PER_RUN})
         tokens = jnp.asarray(fixed_tokens(rows, form))
-        labels = (tokens[:, 0] + tokens[:, 2]) % n
+        labels = (tokens[:, 0] + tokens[:, 2 if form.is_table else -1]) % n
         real["logits"] = real["logits"].at[jnp.arange(0, rows, 2), labels[::2]].add(3)  # so that some are correct
 
         def case(inputs: tuple[jax.Array, jax.Array, dict[str, jax.Array]]) -> Any:

@@ -15,6 +15,8 @@ from canonrep_jax.compute.fingerprints import fingerprint
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.compute.trees import unwrap_keys
 from canonrep_jax.measure.evaluation import Maps
+from canonrep_jax.measure.metrics import at_length
+from canonrep_jax.tasks.examples import Form
 from canonrep_jax.training import evaluate
 from canonrep_jax.training.step import RunInputs, State, StepDefinition, advance, init
 
@@ -64,11 +66,17 @@ class Programs:
 
     def __init__(self, definition: StepDefinition, stacks: RunStacks, own_code: bool = False) -> None:
         self.definition, self.stacks, self.own_code = definition, stacks, own_code
-        self.chunk_size = evaluate.chunk_size(definition.form, stacks.width)
         self.jobs: dict[str, Future[Any]] = {}
 
     def __getitem__(self, name: str) -> Any:
         return self.jobs[name].result()
+
+    def _form(self, length: int | None) -> Form:
+        form = self.definition.form
+        return form._replace(length=length, answers=1) if length else form
+
+    def chunk_size(self, test_length: int | None = None) -> int:
+        return evaluate.chunk_size(self._form(test_length), self.stacks.width)
 
     def traced(
         self, run: RunInputs, sharding: Any, training: Collection[str]
@@ -96,7 +104,7 @@ class Programs:
         if "init" in training:
             yield "init", initializer
 
-        inputs = in_stack(evaluate.chunk_shapes(definition.form, self.chunk_size))
+        inputs = in_stack(evaluate.chunk_shapes(definition.form, self.chunk_size()))
         prepare = stacks.jit(partial(evaluate.prepare, definition)).trace(runs, state.params, inputs)
         shared = stacked(prepare.out_info)
         apply = stacks.jit(partial(evaluate.apply_chunk, definition))
@@ -111,11 +119,15 @@ class Programs:
         yield "first_pass", stacks.jit(evaluate.first_pass).trace(chunk, runs.basis, maps)
         yield "second_pass", stacks.jit(evaluate.second_pass).trace(chunk, maps._replace(coefficients=None), terms)
 
+        for length in definition.test_lengths:
+            inputs = in_stack(evaluate.chunk_shapes(self._form(length), self.chunk_size(length)))
+            yield at_length(length), stacks.jit(partial(evaluate.count_correct, definition)).trace(state.params, inputs)
+
     def compile(self, run: RunInputs, training: Collection[str], poll: Callable[[float], None]) -> None:
         """Get the evaluation ready for runs like this one, and those of "init" and "advance" that are named."""
         jobs = self.jobs
         poll(0)
-        if missing := {*EVALUATION, *training} - set(jobs):
+        if missing := {*EVALUATION, *map(at_length, self.definition.test_lengths), *training} - set(jobs):
             for name, traced in self.traced(run, self.stacks.sharding, missing):
                 if name in missing:
                     jobs[name] = self._start(traced)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -16,10 +17,11 @@ from canonrep_jax.measure.deviation import cross_entropy, decompose, exact_loss,
 from canonrep_jax.models.initial_weights import initial_weights
 from canonrep_jax.models.roles import SOWN
 from canonrep_jax.models.transformer import Prefixes, Transformer
-from canonrep_jax.tasks.examples import Form
+from canonrep_jax.settings.situations import PENALTIES
+from canonrep_jax.tasks.examples import Curriculum, Form
 from canonrep_jax.training import rivals
 from canonrep_jax.training.optimizer import Optimizer
-from canonrep_jax.training.penalties import WEIGHT_PENALTIES, canonical_penalty, canonical_start
+from canonrep_jax.training.penalties import WEIGHT_PENALTIES, canonical_penalty, canonical_start, target_penalty
 
 LOSSES = {"cross_entropy": cross_entropy, "exact_cross_entropy": exact_loss, "squared_error": squared_error}
 MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with each step's StepMetrics
@@ -39,6 +41,8 @@ class RunInputs(NamedTuple):
     labels: Any  # [room, answers]
     basis: Any  # [n, n]
     subspace: Any  # [n]: a mask over the columns of the basis
+    target_logits: Any = None  # [n, n] by label, only with --target_lam
+    curriculum: Curriculum | None = None  # only with --sparse_share
 
 
 class State(NamedTuple):
@@ -51,10 +55,18 @@ class State(NamedTuple):
 class Outputs(NamedTuple):
     """A model's logits, and what it shows of itself. Each of the others is None unless the model sows it."""
 
-    logits: Any
-    features: Any
+    logits: Any  # [batch, n], or [batch, length, n]
+    features: Any  # likewise
     readout: Any
     embedding: Any
+
+    def at_last(self, answers: int) -> "Outputs":
+        """With a row for each input and each of so many last positions."""
+
+        def rows(x: Any) -> Any:
+            return x[:, -answers:].reshape(-1, x.shape[-1]) if x is not None and x.ndim == 3 else x
+
+        return self._replace(logits=rows(self.logits), features=rows(self.features))
 
 
 class StepMetrics(NamedTuple):
@@ -81,6 +93,7 @@ class StepDefinition:
     steps_per_block: int = 1  # of the compiled loop
     embed_init: str = "random"
     max_norm_of: str = "matrix"
+    test_lengths: tuple[int, ...] = ()
     optimizer_hyper: tuple[str, ...] = ()  # those of the user's hyperparameters that their optimizer takes
 
     def objective(self, run: RunInputs, batch: Batch) -> tuple[Float[Array, ""], StepMetrics]:
@@ -88,9 +101,10 @@ class StepDefinition:
         logits = rivals.stablemax_logits(batch.logits) if "stablemax" in self.options else batch.logits
         loss = LOSSES[self.loss](logits, batch.labels)
         on = (batch.step >= run.settings["lam_from"]) & (batch.step < run.settings["lam_until"])
-        weight = {lam: jnp.where(on, run.settings[lam], 0) for lam in ("lam", *WEIGHT_PENALTIES)}
-        on_weights = [weight[lam] * term(batch) for lam, term in WEIGHT_PENALTIES.items() if lam in self.options]
-        total = sum(on_weights, loss.mean() + weight["lam"] * self.penalty(batch))
+        weight = {lam: jnp.where(on, run.settings[lam], 0) for lam in PENALTIES}
+        terms = WEIGHT_PENALTIES | {"target_lam": partial(target_penalty, run.target_logits)}
+        additions = [weight[lam] * term(batch) for lam, term in terms.items() if lam in self.options]
+        total = sum(additions, loss.mean() + weight["lam"] * self.penalty(batch))
 
         reported = loss if self.loss == "squared_error" else exact_loss(logits, batch.labels)
         deviation_loss = exact_loss(batch.logits, batch.labels) - exact_loss(batch.projected, batch.labels)
@@ -143,13 +157,23 @@ def init(definition: StepDefinition, run: RunInputs) -> State:
     return State(jnp.zeros((), jnp.int32), params, definition.update_rule(run).init(params), norms)
 
 
+def draw_rows(run: RunInputs, key: Array, size: int) -> Int[Array, " batch"]:
+    """With replacement. A curriculum's few sparsest words come up as often as the many of any other level."""
+    if run.curriculum is None:
+        return jax.random.randint(key, (size,), 0, run.num_train, "int32")
+    sizes, shares = run.curriculum
+    level_key, row_key = jax.random.split(key)
+    levels = jax.random.categorical(level_key, jnp.log(shares)[None], shape=(size,))
+    ends = jnp.cumsum(sizes)[levels]
+    return jax.random.randint(row_key, (size,), ends - sizes[levels], ends, "int32")
+
+
 def draw(definition: StepDefinition, run: RunInputs, step: Int[Array, ""]) -> tuple[Tokens, Labels, Array]:
     """A step's examples and dropout key. They depend on the seed and the step, and on nothing else."""
     batch_key, dropout_key = jax.random.split(jax.random.fold_in(run_keys(run)[1], step))
     if definition.full_batch:
         return *training_examples(run, slice(definition.batch_size)), dropout_key
-    rows = jax.random.randint(batch_key, (definition.batch_size,), 0, run.num_train, "int32")
-    return *training_examples(run, rows), dropout_key
+    return *training_examples(run, draw_rows(run, batch_key, definition.batch_size)), dropout_key
 
 
 def apply_model(
@@ -174,10 +198,13 @@ def batch_of(
     labels: Labels,
     outputs: Outputs,
 ) -> Batch:
+    """With a row for each of these labels."""
+    answers = labels.shape[1]
+    outputs = outputs.at_last(answers)
     z_star, H = decompose(outputs.logits, P)
     return Batch(
-        tokens=tokens,
-        labels=labels[:, -1],
+        tokens=jnp.repeat(tokens, answers, axis=0),
+        labels=labels.reshape(-1),
         projected=z_star,
         deviation=H,
         projector=P,

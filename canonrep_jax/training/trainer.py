@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -14,10 +14,12 @@ from canonrep_jax.compute import hardware
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.compute.trees import from_arrays, to_arrays, unwrap_keys, wrap_keys
 from canonrep_jax.measure.evaluation import Target
+from canonrep_jax.measure.metrics import at_length
 from canonrep_jax.runs.history import Arrays, prefixed, section
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.seed_task import SeedTask, seed_tasks
-from canonrep_jax.training.evaluate import evaluate_stack
+from canonrep_jax.tasks.examples import Examples
+from canonrep_jax.training.evaluate import accuracy_of_stack, blank_if_diverged, evaluate_stack
 from canonrep_jax.training.job import run_inputs
 from canonrep_jax.training.packing import stacks_for
 from canonrep_jax.training.programs import EVALUATION, Programs
@@ -30,13 +32,6 @@ def stack_padded(values: Sequence[np.ndarray]) -> np.ndarray:
     """Groups of the same order share a pack, but not their number of irreps. The shorter spectra end in NaN."""
     longest = max(x.size for x in values)
     return np.stack([np.append(x, [np.nan] * (longest - x.size)) if x.ndim else x for x in values])
-
-
-def _run_and_target(member: SeedTask, poll: Callable[[float], None]) -> tuple[RunInputs, Target]:
-    poll(0)
-    dataset = member.dataset()
-    target = Target.of(member.task.irreps, member.modes, member.config.delta, dataset.measured)
-    return run_inputs(member, dataset), target
 
 
 class BaseTrainer(ABC):
@@ -63,7 +58,7 @@ class BaseTrainer(ABC):
     def start(self, saved: Sequence[Arrays | None], poll: Callable[[float], None]) -> None:
         stacks, states = self.stacks, {i: state or {} for i, state in enumerate(saved)}
         incomplete = [i for i, state in states.items() if not self.is_complete(state)]
-        runs, self.targets = zip(*(_run_and_target(member, poll) for member in self.members), strict=True)
+        runs = self._make_examples(poll)
         self.programs.compile(runs[0], (*self.needs, "init") if incomplete else self.needs, poll)
         self.runs = stacks.split(runs)
         states |= {i: to_arrays(jax.device_get(self.programs["init"](runs[i]))) | states[i] for i in incomplete}
@@ -71,6 +66,17 @@ class BaseTrainer(ABC):
         self.steps = np.array([states[i]["step"] for i in self.everyone], np.int32)
         self.diverged = np.array([states[i].get("diverged", False) for i in self.everyone])
         self.load([states[i] for i in self.everyone])
+
+    def _make_examples(self, poll: Callable[[float], None]) -> list[RunInputs]:
+        """What each run trains on. The host keeps only what it is measured on."""
+        runs, self.targets, self.longer = [], list[Target](), list[Mapping[int, Examples]]()
+        for member in self.members:
+            poll(0)
+            dataset = member.dataset()
+            runs.append(run_inputs(member, dataset))
+            self.targets.append(Target.of(member.task.irreps, member.modes, member.config.delta, dataset.measured))
+            self.longer.append(dataset.longer)
+        return runs
 
     def is_complete(self, state: Arrays) -> bool:
         """A new run has no state. A fork may lack the norms that its seed's weights had at step 0."""
@@ -81,7 +87,7 @@ class BaseTrainer(ABC):
         targets, steps = self.stacks.group(self.targets), self.stacks.group(list(self.steps))
         programs = {name: self.programs[name] for name in EVALUATION}
         needed = sorted({i // size for i in runs})
-        chunks = math.ceil(len(self.targets[0].examples.tokens) / self.programs.chunk_size)
+        chunks = math.ceil(len(self.targets[0].examples.tokens) / self.programs.chunk_size())
         ticks = itertools.count()
 
         def tick() -> None:
@@ -89,7 +95,10 @@ class BaseTrainer(ABC):
 
         def evaluate(stack: int) -> list[Arrays]:
             inputs = (self.runs[stack], params[stack], np.array(steps[stack]), targets[stack])
-            return evaluate_stack(programs, self.programs.chunk_size, *inputs, tick)
+            rows = evaluate_stack(programs, self.programs.chunk_size(), *inputs, tick)
+            for column, accuracies in self._on_longer_words(stack, params[stack], tick):
+                rows = [row | {column: accuracy} for row, accuracy in zip(rows, accuracies, strict=True)]
+            return list(map(blank_if_diverged, rows))
 
         with hardware.cores_for_xla():
             by_stack = dict(zip(needed, self.stacks.each(evaluate, needed), strict=True))
@@ -97,6 +106,12 @@ class BaseTrainer(ABC):
         row = {name: stack_padded([row[name] for row in rows]) for name in rows[0]}
         self.diverged[list(runs)] = row["diverged"] == 1
         return row
+
+    def _on_longer_words(self, stack: int, params: Any, tick: Callable[[], None]) -> Iterator[tuple[str, np.ndarray]]:
+        for length in self.programs.definition.test_lengths:
+            examples = [each[length] for each in self.stacks.group(self.longer)[stack]]
+            program, size = self.programs[at_length(length)], self.programs.chunk_size(length)
+            yield at_length(length), accuracy_of_stack(program, size, params, examples, tick)
 
     def weights(self, runs: range) -> Arrays:
         return to_arrays(self.stacks.join(self.params(), runs))

@@ -3,7 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Int
 
-from canonrep_jax.tasks.formulas.values import LEFT_OUT
+from canonrep_jax.tasks.formulas.syntax import num_operands
+from canonrep_jax.tasks.formulas.values import LEFT_OUT, all_pairs, modulo
 
 Labels = Int[np.ndarray, "p p"]
 
@@ -38,17 +39,35 @@ def _cancels(labels: Labels) -> bool:
     return min(table.shape) > 2 and not any(((x[:, 1:] == x[:, :-1]) & (x[:, 1:] != LEFT_OUT)).any() for x in ordered)
 
 
-def structure_of(labels: Labels) -> str | None:
-    """mul for f(a)·g(b). It is add for f(a) + g(b), and by convention where no group gives the answer.
-
-    None is for a table that looks like a group's with its answers renamed, so that neither has its modes.
-
-    >>> from canonrep_jax.tasks.formulas.values import modulo
-    >>> [structure_of(modulo(formula, 11)) for formula in ("a^2+b", "3*a^2/b", "a^2+a*b+b^2", "a*b+1")]
-    ['add', 'mul', 'add', None]
-    """
+def _structure_of_table(labels: Labels) -> str | None:
     if _splits(labels, np.add, labels != LEFT_OUT):
         return "add"
     if _is_product(labels):
         return "mul"
     return None if _cancels(labels) else "add"
+
+
+def _one_against_the_rest(formula: str, p: int, operand: int) -> Labels:
+    """A row for each value of that operand, and a column for each of p draws of the others."""
+    inputs = list(np.random.RandomState(0).randint(p, size=(num_operands(formula), 1, p)))
+    inputs[operand] = np.arange(p)[:, None]
+    for other in {*range(len(inputs))} - {operand}:
+        inputs[other][0, 0] = 1  # so that even a small modulus has a column of units
+    return modulo(formula, p, inputs)
+
+
+def structure_of(formula: str, p: int) -> str | None:
+    """mul for f(a)·g(b)·…. It is add for f(a) + g(b) + …, and by convention where no group gives the answer.
+
+    None is for what looks like a group's product with its answers renamed, so that neither has its modes.
+
+    >>> [structure_of(formula, 11) for formula in ("a^2+b", "3*a^2/b", "a^2+a*b+b^2", "a*b+1")]
+    ['add', 'mul', 'add', None]
+    >>> [structure_of(formula, 11) for formula in ("a+b-c", "a*b/c", "a*b+c", "a*b*c+1")]
+    ['add', 'mul', 'add', None]
+    """
+    operands = num_operands(formula)
+    if operands == 2:
+        return _structure_of_table(modulo(formula, p, all_pairs(p)))
+    found = {_structure_of_table(_one_against_the_rest(formula, p, operand)) for operand in range(operands)}
+    return found.pop() if len(found) == 1 else "add"

@@ -14,15 +14,16 @@ MAX_OPERANDS = 200
 MAX_NESTING = 20
 MAX_DIGITS = 18  # of a number, and of an exponent's value
 
-VARIABLES = {"a": "a", "b": "b", "x": "a", "y": "b"}
+OPERANDS = tuple("abcdefgh")
+VARIABLES = dict(zip((*OPERANDS, *"xyz"), OPERANDS * 2, strict=False))
 COMPARISONS = ("==", "!=", "<=", ">=", "<", ">")
-# How tightly each operator binds. The others are the leaves, "number", "a" and "b".
+# How tightly each operator binds. The others are the leaves: "number", and the operands.
 BINDING = {"if": 0, **dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "%": 3, "negative": 4, "^": 5}
 TOKEN = re.compile(
     r"""(?P<word>if|else|otherwise|is|odd|even|mod)
       | (?P<number>[0-9]+)
       | (?P<superscript>⁻?[⁰¹²³⁴-⁹]+)
-      | (?P<variable>[abxy])
+      | (?P<variable>[abxy]|[c-hz](?![i-w_])|[c-hz](?=if|is|mod|otherwise))
       | (?P<symbol>\*\*|[=!<>]=|[-+*/^%=<>,()\[\]{}])
       | (?P<other>[a-z_]+|\S)""",
     re.X | re.I | re.A,
@@ -56,8 +57,13 @@ class Parser(TokenStream):
         if operands[MAX_OPERANDS:]:
             self.fail(f"it has over the limit of {MAX_OPERANDS} numbers and variables", operands[MAX_OPERANDS])
         variables = [x for x in operands if x.kind == "variable"]
-        if stranger := next((x for x in variables if (x.text in "ab") != (variables[0].text in "ab")), None):
+        if stranger := next((x for x in variables if (x.text in OPERANDS) != (variables[0].text in OPERANDS)), None):
             self.fail("call the operands either a and b, or x and y", stranger)
+        names = "xyz" if variables and variables[0].text not in OPERANDS else "".join(OPERANDS)
+        for token in variables:
+            skipped = set(names[: names.index(token.text)]) - {each.text for each in variables}
+            if skipped and token.text not in names[:2]:
+                self.fail(f"{token.text} is an operand only if {min(skipped)} is one too", token)
 
     def nested(self, level: Callable[[], Node]) -> Node:
         self.depth += 1
@@ -118,7 +124,7 @@ class Parser(TokenStream):
 
     def compared(self) -> Node:
         first, tree = self.next, self.remainder()
-        if tree.operator not in ("a", "b", "number", "%"):  # whether a sum is reduced first would be anyone's guess
+        if tree.operator not in (*OPERANDS, "number", "%"):  # whether a sum is reduced first would be anyone's guess
             self.fail("a condition can compare only a, b, numbers and remainders such as b % 2", first)
         return tree
 
@@ -151,7 +157,7 @@ class Parser(TokenStream):
             exponent = self.integer(self.waiting.pop())
         elif self.take("^", "**"):
             exponent = self.nested(self.factor)
-            exponent = exponent if exponent.operator in ("a", "b") else number(self.exactly(exponent))
+            exponent = exponent if exponent.operator in OPERANDS else number(self.exactly(exponent))
         else:
             return base
         return Node("^", (base, exponent), start=first.start)
@@ -200,9 +206,18 @@ def parse(text: str) -> Node:
         parser.unexpected(
             "this closes no bracket" if parser.next.text in CLOSING.values() else "an operator is missing"
         )
-    if not any(node.operator in ("a", "b") for node in nodes(tree)):
+    if not any(node.operator in OPERANDS for node in nodes(tree)):
         raise ValueError(f"the formula {text} depends on neither a nor b")
     return tree
+
+
+def num_operands(formula: str) -> int:
+    """A formula in a or in b alone is a table too.
+
+    >>> num_operands("a^2"), num_operands("x + y + z")
+    (2, 3)
+    """
+    return max(len({node.operator for node in nodes(parse(formula))} & set(OPERANDS)), 2)
 
 
 def spelling(tree: Node, context: int = 0) -> str:

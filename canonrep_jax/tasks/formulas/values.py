@@ -1,19 +1,20 @@
-"""A formula's value for every pair. Each step works on whole tables, in which -1 stands for what is undefined."""
+"""A formula's value for many inputs. Each step works on whole arrays, in which -1 stands for what is undefined."""
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
 from jaxtyping import Int
 
-from canonrep_jax.tasks.formulas.syntax import Node, parse
+from canonrep_jax.tasks.formulas.syntax import OPERANDS, Node, parse
 from canonrep_jax.tasks.groups.group import Group
 from canonrep_jax.tasks.tokens import pointing_at
 
 LEFT_OUT = -1
-Values = Int[np.ndarray, "..."]  # which broadcast to [a, b]
+Values = Int[np.ndarray, "..."]  # which broadcast to the inputs' shape
+Inputs = Sequence[Values] | Values  # each operand's values
 ARITHMETIC: dict[str, Callable[[Values, Values], Values]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 COMPARE = {
     "==": np.equal,
@@ -25,8 +26,12 @@ COMPARE = {
 }
 
 
-def _operand(name: str, n: int) -> Values:
-    return np.arange(n).reshape((n, 1) if name == "a" else (1, n))
+def all_pairs(n: int) -> Inputs:
+    return np.ix_(np.arange(n), np.arange(n))
+
+
+def _for_each(result: Values, inputs: Inputs) -> Values:
+    return np.broadcast_arrays(result, *inputs)[0].copy()
 
 
 def _where_defined(result: Values, *inputs: Values) -> Values:
@@ -41,10 +46,10 @@ def _power(base: Values, exponent: Values, times: Callable[[Values, Values], Val
     return result
 
 
-def modulo(formula: str, p: int) -> Int[np.ndarray, "p p"]:
+def modulo(formula: str, p: int, inputs: Inputs) -> Values:
     """Dividing by a residue with no inverse is undefined.
 
-    >>> modulo("a/b", 3).tolist()
+    >>> modulo("a/b", 3, all_pairs(3)).tolist()
     [[-1, 0, 0], [-1, 1, 2], [-1, 2, 1]]
     """
     residues = np.arange(p)
@@ -63,7 +68,7 @@ def modulo(formula: str, p: int) -> Int[np.ndarray, "p p"]:
         if node.operator != "%":
             return residue(node)
         dividend, k = node.operands[0], node.operands[1].number
-        if dividend.operator not in ("a", "b", "number", "%") and p % k:
+        if dividend.operator not in (*OPERANDS, "number", "%") and p % k:
             problem = f"the formula is taken mod {p}, so only a or b alone has a remainder mod {k}"
             raise pointing_at(formula, node.start, f"{problem} (--p sets the modulus)")
         x = integer(dividend)
@@ -71,8 +76,8 @@ def modulo(formula: str, p: int) -> Int[np.ndarray, "p p"]:
 
     def residue(node: Node) -> Values:
         name, operands = node.operator, node.operands
-        if name in ("a", "b"):
-            return _operand(name, p)
+        if name in OPERANDS:
+            return inputs[OPERANDS.index(name)]
         if name in ("number", "%"):
             x = integer(node)
             return _where_defined(x % p, x)
@@ -92,10 +97,10 @@ def modulo(formula: str, p: int) -> Int[np.ndarray, "p p"]:
         name, y = ("*", inverse(y)) if name == "/" else (name, y)
         return _where_defined(ARITHMETIC[name](x, y) % p, x, y)
 
-    return np.broadcast_to(residue(parse(formula)), (p, p)).copy()
+    return _for_each(residue(parse(formula)), inputs)
 
 
-def in_group(word: str, group: Group) -> Int[np.ndarray, "n n"]:
+def in_group(word: str, group: Group, inputs: Inputs) -> Values:
     """a/b is a·b⁻¹."""
 
     def times(x: Values, y: Values) -> Values:
@@ -103,8 +108,8 @@ def in_group(word: str, group: Group) -> Int[np.ndarray, "n n"]:
 
     def element(node: Node) -> Values:
         name, operands = node.operator, node.operands
-        if name in ("a", "b"):
-            return _operand(name, group.n)
+        if name in OPERANDS:
+            return inputs[OPERANDS.index(name)]
         if name == "number" and node.number == 1:
             return np.array(group.identity)
         if name in ("*", "/"):
@@ -115,4 +120,4 @@ def in_group(word: str, group: Group) -> Int[np.ndarray, "n n"]:
             return powers[element(operands[0])]
         raise pointing_at(word, node.start, "a word in a group has only products, quotients and whole powers")
 
-    return np.broadcast_to(element(parse(word)), (group.n, group.n)).copy()
+    return _for_each(element(parse(word)), inputs)

@@ -58,6 +58,14 @@ class Irreps:
         projector_rows = self.sum_by_mode(self.basis * self.basis[self.identity]).T
         return projector_rows * (self.n / self.dims[:, None])
 
+    @cached_property
+    def abelian_cosets(self) -> Int[np.ndarray, " n"]:
+        """Each element's image in G / [G, G], by its coset's first member. The irreps of degree 1 tell them apart."""
+        if self.cyclic:
+            return np.arange(self.n)
+        waves = self.basis[:, self.degrees[self.column_mode] == 1]
+        return np.argmax(waves @ waves.T > 0.5 / self.n, axis=1)
+
     def sum_by_mode(self, per_column: Float[np.ndarray, "*batch n"]) -> Float[np.ndarray, "*batch modes"]:
         return per_column @ np.eye(len(self.dims))[self.column_mode]
 
