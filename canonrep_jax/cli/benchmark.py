@@ -19,7 +19,7 @@ from canonrep_jax.runs.files import as_json
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.studies.benchmark.report import markdown
 
-PARTS = ("job", "step", "regularizer", "start", "preset", "reach", "evaluation", "sizes", "sweep")
+PARTS = ("job", "step", "regularizer", "start", "preset", "reach", "evaluation", "sizes", "length", "sweep")
 GPU_PARTS = ("throughput", "compiler")
 
 

@@ -16,9 +16,12 @@ from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.plots.style import COLOURS, GREY, key_below, legend, legend_below, palette, panels, plain, step_axis
 from canonrep_jax.results.labels import describe, grokked, has_modes, irreps_of, mode_list
 from canonrep_jax.results.loading import Result, require_transformer
+from canonrep_jax.settings.config import Config
 
 BANDS = "mean ± 1 s.d. over seeds, within their range"
-SHARES = re.compile(r"(?!custom_).*(_acc|energy_in_subspace|canonical_energy|_sufficient)(_with(out)?_twin)?")
+SHARES = re.compile(
+    r"(?!custom_).*(_acc|energy_in_subspace|canonical_energy|_sufficient)(_with(out)?_twin|_length_\d+)?"
+)
 
 
 def band(ax: Axes, result: Result, metric: str, colour: Any, label: str | None = None, style: str = "-") -> None:
@@ -84,7 +87,7 @@ def metric_axis(ax: Axes, metric: str, values: pd.Series) -> None:
         ax.set(ylabel=plain(metric), yscale=scale)
 
 
-def _listed(results: Result | Iterable[Result]) -> list[Result]:
+def as_list(results: Result | Iterable[Result]) -> list[Result]:
     listed = list(results) if isinstance(results, Iterable) else [results]
     if not listed or not all(isinstance(each, Result) for each in listed):
         raise SettingError("results", "it must be a Result or a list of them, such as a sweep's runs.values()")
@@ -98,7 +101,7 @@ def _fork_key(results: Sequence[Result]) -> list[Line2D]:
 
 def learning_curves(results: Result | Iterable[Result], *, axes: Any = None) -> Figure:
     """Two panels, the accuracy and the loss, of one result or of several laid over each other."""
-    listed = list(map(require_transformer, _listed(results)))
+    listed = list(map(require_transformer, as_list(results)))
     title, labels = describe(listed)
     figure, (accuracy, loss) = panels(1, 2, f"{title}\n{BANDS}".strip(), axes, size=(10.8, 4))
     squared = all(result.settings["loss"] == "squared_error" for result in listed)
@@ -121,7 +124,7 @@ def learning_curves(results: Result | Iterable[Result], *, axes: Any = None) -> 
 
 def metric_curves(results: Result | Iterable[Result], metric: str, *, axes: Any = None) -> Figure:
     """One panel: any column of metrics.csv against the step, for one result or several."""
-    listed = _listed(results)
+    listed = as_list(results)
     require_metric(metric, (name for result in listed for name in result.metrics))
     title, labels = describe(listed)
     figure, (ax,) = panels(1, 1, f"{title}\n{BANDS}".strip(), axes, size=(7.5, 4.2))
@@ -154,23 +157,24 @@ def deviation(result: Result, *, axes: Any = None) -> Figure:
     else:
         subspace = "each seed's own"
     figure, axes = panels(3, 2, f"{title}\nsubspace: {subspace}; {BANDS}", axes, size=(10.8, 13))
+    noun = "pairs" if Config(**result.settings).form.is_table else "words"
     losses, excess, restricted, excluded, energy, readout = axes
     blue, red, green = COLOURS[:3]
 
-    loss_axis(losses, "cross-entropy over all pairs", {result.settings["delta"]})
+    loss_axis(losses, f"cross-entropy over all {noun}", {result.settings["delta"]})
     band(losses, result, "population_loss", blue, "of the logits z")
     band(losses, result, "projected_loss", red, "of their projection z*", "--")
     band(losses, result, "canonical_loss", green, "closed form at the held-out amplitudes")
 
-    band(excess, result, "deviation_loss", blue, "all pairs")
-    band(excess, result, "deviation_loss_train", blue, "training pairs", "--")
+    band(excess, result, "deviation_loss", blue, f"all {noun}")
+    band(excess, result, "deviation_loss_train", blue, f"training {noun}", "--")
     excess.set_ylabel("deviation loss $d_L(H)$")
 
-    for ax, name, column, whole, pairs in (
+    for ax, name, column, whole, part in (
         (restricted, "restricted", "val_restricted_loss", "val_loss", "held-out"),
         (excluded, "excluded", "excluded_loss", "train_loss", "training"),
     ):
-        ax.set(ylabel=f"cross-entropy over {pairs} pairs", yscale="log")
+        ax.set(ylabel=f"cross-entropy over {part} {noun}", yscale="log")
         band(ax, result, whole, GREY, "of the logits z")
         band(ax, result, column, blue, f"{name}: the subspace's modes")
         band(ax, result, f"learned_{column}", red, f"{name}: the seed's own active irreps", "--")

@@ -171,6 +171,19 @@ def test_kill_9_with_a_found_structure(tmp_path, monkeypatch):
     assert_same_run(out, tmp_path / "uninterrupted")
 
 
+def test_kill_9_with_samples_and_a_curriculum(tmp_path):
+    out, words = tmp_path / "run", {"task": "mul", "length": 6, "answers": "all", "frac": 0.3}
+    words |= {"samples": 300, "sparse_share": 0.5, "eval_samples": 100, "target_lam": 0.01}
+    with grok(out, checkpoint_every=70, **words) as process:
+        wait_until((out / "summary.json").exists, process)
+        wait_until(lambda: summary(out)["steps_done"] >= 140, process)
+        process.kill()
+    settings = ENDLESS | words | {"steps": saved_step(out) + 150}
+    train(tiny(out=tmp_path / "uninterrupted", **settings))
+    train(tiny(out=out, **settings))
+    assert_same_run(out, tmp_path / "uninterrupted")
+
+
 def test_a_run_answers_before_it_plots_loads_only_what_it_needs_and_shares_the_drawing(tmp_path):
     """Its callback leaves a process behind that holds the pipe to the other painter open."""
     script = f"""

@@ -102,7 +102,7 @@ def test_the_other_parts_are_measured_and_reported(monkeypatch, capsys):
     monkeypatch.setattr(sweeps, "run_command", lambda name, *_: commands.append(name) or Cost(len(commands), 1, []))
     monkeypatch.setattr(sweeps, "device_per_core", lambda *_: {"median": 1, "low": 1, "high": 1})
     monkeypatch.setattr(suite, "in_fresh_process", here)
-    parts = "--parts=step,regularizer,job,reach,sizes,sweep,throughput"
+    parts = "--parts=step,regularizer,job,reach,sizes,length,sweep,throughput"
     assert cli.run("benchmark", ["--json", "--rehearse", "--rounds=1", "--notorch_compile", parts]) == 0
     figures = json.loads(capsys.readouterr().out)
     steps = figures["step"]["steps"]
@@ -111,6 +111,9 @@ def test_the_other_parts_are_measured_and_reported(monkeypatch, capsys):
     assert ours["speedup_over_eager"]["median"] == pytest.approx(eager["ms"]["median"] / ours["ms"]["median"])
     assert (figures["job"]["steps_done"], figures["warm_job"]["steps_done"], figures["sizes"][0]["p"]) == (20, 20, 13)
     assert figures["reach"] == {"add": {"0.5": [None, None]}}
+    short, long = figures["length"].values()
+    assert long["time_ratio"]["median"] == long["ms_per_seed_step"]["median"] / short["ms_per_seed_step"]["median"]
+    assert 1.1 < long["products_ratio"] < 1.2
     assert 0.1 < figures["job"]["peak_gib"] < 20
     text = report.markdown(figures)
     assert commands == ["grok", "sweep", "grok"]

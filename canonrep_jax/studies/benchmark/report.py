@@ -51,6 +51,20 @@ def reach_table(reach: dict[str, dict[str, list[int | None]]]) -> str:
     return table(["Grokking steps", *(f"{float(frac):.0%}" for frac in fractions)], rows)
 
 
+def length_table(lengths: dict[str, dict[str, Any]]) -> str:
+    rows = [
+        [
+            length,
+            _range(x["compile_seconds"], ".1f", " s"),
+            _range(x["ms_per_seed_step"], ".3g"),
+            _range(x["time_ratio"], ".1f", "×"),
+            f"{x['products_ratio']:.1f}×",
+        ]
+        for length, x in lengths.items()
+    ]
+    return table(["Terms", "Starting", "ms per seed-step", "Growth of the time", "Growth of the products"], rows)
+
+
 def _sections(figures: dict[str, Any]) -> Iterator[str]:
     if "device" in figures:
         versions = ", ".join(f"{name} {version}" for name, version in figures["versions"].items())
@@ -107,6 +121,8 @@ def _sections(figures: dict[str, Any]) -> Iterator[str]:
                 for size in sizes
             ],
         )
+    if lengths := figures.get("length"):
+        yield length_table(lengths)
     if sweep := figures.get("sweep"):
         together, apart = sweep["seconds"], sweep["separate_seconds"]
         yield table(

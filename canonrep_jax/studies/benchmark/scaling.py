@@ -1,6 +1,7 @@
 """This project's step alone: how it grows with the job, with the runs in one call, and with XLA's options."""
 
 import dataclasses
+import math
 import resource
 import time
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,7 @@ from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.compute.timing import Series, seconds_of, spread, take_turns, units_per_turn
 from canonrep_jax.studies.benchmark.processes import peak_gib
 from canonrep_jax.training import job
+from canonrep_jax.training.packing import matrix_flops
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL
 from canonrep_jax.training.trainer import JaxTrainer
 
@@ -54,6 +56,27 @@ def measure_size(config: Config, seconds: float) -> dict[str, Any]:
         "ms_per_seed_step": step,
         "peak_gib": peak_gib(resource.getrusage(resource.RUSAGE_SELF)),
         "device_peak_gib": device_peak and device_peak / GIB,
+    }
+
+
+def by_length(configs: Sequence[Config], rounds: int, seconds: float) -> dict[str, Any]:
+    """The same job on words of several lengths. Each is compiled in every round, from nothing."""
+    compiling: dict[str, list[float]] = {str(config.length): [] for config in configs}
+    trainers = {}
+    for config in [*configs] * math.ceil(rounds / 3):
+        jax.clear_caches()
+        trainers[str(config.length)], took = started(config)
+        compiling[str(config.length)].append(took)
+    times = ms_per_seed_step(trainers, rounds, seconds)
+    shortest = str(configs[0].length)
+    return {
+        str(config.length): {
+            "compile_seconds": spread(np.array(compiling[str(config.length)])),
+            "ms_per_seed_step": spread(times[str(config.length)]),
+            "time_ratio": spread(times[str(config.length)] / times[shortest]),
+            "products_ratio": matrix_flops(config) / matrix_flops(configs[0]),
+        }
+        for config in configs
     }
 
 

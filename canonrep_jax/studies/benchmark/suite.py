@@ -26,6 +26,8 @@ class Scale:
     large_moduli: Sequence[int]
     cases: reach.Cases
     widths: Sequence[int]
+    words: Mapping[str, Any]
+    lengths: Sequence[int]
     seconds: float  # of a turn
 
 
@@ -37,6 +39,8 @@ FULL = Scale(
     large_moduli=(499, 1009),
     cases=reach.CASES,
     widths=(5, 15, 30, 60, 120),
+    words={"answers": "all", "num_seeds": 2},
+    lengths=(8, 80),
     seconds=SECONDS_PER_CALL,
 )
 SMALL_MODEL = {"p": 13, "modes": 1, "batch_size": 16, "num_seeds": 2, "d_model": 16, "d_ff": 32, "num_layers": 1}
@@ -47,6 +51,8 @@ REHEARSAL = Scale(
     large_moduli=(13,),
     cases={"add": (SMALL_MODEL | {"steps": 20}, (0.5,))},
     widths=(1, 2),
+    words=SMALL_MODEL | {"samples": 50},
+    lengths=(5, 6),
     seconds=0.01,
 )
 
@@ -87,6 +93,10 @@ class Benchmark:
     def sizes(self) -> dict[str, Any]:
         configs = [dataclasses.replace(self.config, num_seeds=seeds, p=p) for seeds, p in self.scale.sizes]
         return {"sizes": [in_fresh_process(scaling.measure_size, each, self.scale.seconds) for each in configs]}
+
+    def length(self) -> dict[str, Any]:
+        configs = [Config.from_preset("sequence", length=length, **self.scale.words) for length in self.scale.lengths]
+        return {"length": scaling.by_length(configs, self.rounds, self.scale.seconds)}
 
     def throughput(self) -> dict[str, Any]:
         return {"throughput": scaling.throughput(self.config, self.scale.widths, self.rounds, self.scale.seconds / 3)}
