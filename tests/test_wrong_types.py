@@ -18,7 +18,7 @@ PIECES = "model penalty optimizer metrics callback verbose figures"
 CALLS = [
     (cr.Config, " ".join(SETTINGS)),
     (cr.Cluster, " ".join(declared_in(cr.Cluster))),
-    (cr.grid, "frac modes table preset task train_mask init_from hyper"),
+    (cr.grid, "frac modes table data preset task train_mask init_from hyper"),
     (partial(cr.train, config=tiny()), f"config overwrite {PIECES}"),
     (partial(cr.sweep, conditions=[tiny()]), f"conditions out cluster {PIECES}"),
     (cr.load, "path"),
@@ -28,7 +28,7 @@ CALLS = [
     (partial(SUBSPACE.analyze, logits=LOGITS, position=0), "logits train_mask first_column position"),
     (partial(RUN.snapshot, seed=42, step=0), "seed step model"),
     (lambda names: RUN.snapshot(42, 0).activations(names), "names"),
-    (SWEEP.run, "lam table condition"),
+    (SWEEP.run, "lam table data condition"),
     (partial(cr.boolean.analyze, f="x0"), "f unseen radius d epsilon"),
     (cr.boolean.BooleanConfig, " ".join(declared_in(cr.boolean.BooleanConfig))),
     (

@@ -18,6 +18,7 @@ from canonrep_jax.settings.seed_task import SeedTask, seed_tasks
 from canonrep_jax.settings.situations import PENALTIES
 from canonrep_jax.settings.splits import trunk_at
 from canonrep_jax.tasks.hidden_group import Finding
+from canonrep_jax.tasks.listed_words import ListedWords
 from canonrep_jax.tasks.spec import elements_of
 
 ARCHITECTURE = ("architecture", "normalization", "d_model", "num_heads", "d_ff", "num_layers", "tied", "positions")
@@ -38,6 +39,8 @@ def check_settings(config: Config, path: Path) -> None:
     if trunk.form.is_table != config.form.is_table:
         kinds = "a table's pairs, and the fork words" if config.words else "words, and the fork a table's pairs"
         raise SettingError("init_from", f"{origin.run} has another architecture: it takes {kinds}")
+    if (was := trunk.form.vocabulary) != (now := config.form.vocabulary):
+        raise SettingError("init_from", f"{origin.run} has another architecture: it has {was} tokens, not {now}")
     for name in BEGINNING:
         if getattr(trunk, name) != getattr(config, name):
             raise SettingError(name, f"has no effect with a fork, which begins from the weights of {origin}")
@@ -82,9 +85,19 @@ def _check_function(condition: Condition, stored: Manifest) -> None:
         raise _another_function(config, "activation", f"they were trained with {trunk.activation}")
     if not _has_the_trunks_model(condition, stored):
         raise _another_function(config, "model", f"this is not {stored['custom'].get('model', 'the built-in model')}")
-    before, after = ([str(element) for element in elements_of(each.spec)] for each in (trunk, config))
-    if before != after and sorted(before) == sorted(after):
+    before, after = _tokens_by_symbol(trunk), _tokens_by_symbol(config)
+    moved = [symbol for symbol in after if before.get(symbol, after[symbol]) != after[symbol]]
+    if moved and (trunk.data or config.data):
+        raise _another_function(config, "data", f"the symbol {moved[0]!r} would be another token")
+    if moved and before.keys() == after.keys():
         raise _another_function(config, "table" if config.table else "task", "the elements are in another order")
+
+
+def _tokens_by_symbol(config: Config) -> dict[str, int]:
+    tokens = {str(element): i for i, element in enumerate(elements_of(config.spec))}
+    if isinstance(words := config.words, ListedWords):
+        tokens |= zip(words.data.rows.symbols.tolist(), words.tokens.tolist(), strict=True)
+    return tokens
 
 
 def _check_pieces(condition: Condition, stored: Manifest) -> None:
@@ -119,7 +132,8 @@ def _check_structure(of_trunk: SeedTask, own: SeedTask) -> None:
         raise _another_function(config, "structure", why)
     was_pulled = before.structured and (_is_penalized(trunk) or trunk.embed_init == "canonical")
     is_pulled = after.structured and _is_penalized(config)
-    renumbered = trunk.spec.searched != config.spec.searched and np.array_equal(before.labels, after.labels)
+    same_task = trunk.task == config.task or np.array_equal(before.labels, after.labels)
+    renumbered = trunk.spec.searched != config.spec.searched and same_task
     if not (renumbered and was_pulled and is_pulled):
         return
     if not np.allclose(_projector(of_trunk), _projector(own)):

@@ -25,6 +25,15 @@ def training_triples(config: Config, seed: int) -> Triples:
     return most_common_cells(products[:, :-1], tokens[:, 1:], products[:, 1:], config.n)
 
 
+def _has_the_same_table(config: Config, seed: int, trunk: Config, finding: Finding) -> bool:
+    """A file's rows show only some cells. There the trunk's group has to predict most of the fork's training ones."""
+    if not (config.data or trunk.data) or config.task == trunk.task:
+        return np.array_equal(labels_of(trunk.spec), labels_of(config.spec))
+    assert finding.structure
+    a, b, c = training_triples(config, seed)
+    return (finding.structure.completed()[a, b] == c).mean() > 0.5
+
+
 def _kept(config: Config, seed: int, trunks: Sequence[Finding]) -> Finding | None:
     """A fork of the same table keeps its trunk's group, since another search would number it in another way.
 
@@ -35,7 +44,7 @@ def _kept(config: Config, seed: int, trunks: Sequence[Finding]) -> Finding | Non
     trunk = trunk_at(config.init_from)
     finding = trunks[trunk.seeds.index(seed)]
     if SeedTask(trunk, seed, finding).task.structured:
-        return finding if np.array_equal(labels_of(trunk.spec), labels_of(config.spec)) else None
+        return finding if _has_the_same_table(config, seed, trunk, finding) else None
     return finding if np.array_equal(training_triples(trunk, seed), training_triples(config, seed)) else None
 
 

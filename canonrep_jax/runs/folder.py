@@ -14,6 +14,7 @@ from canonrep_jax.errors import CanonrepError, FolderBusy, SettingError
 from canonrep_jax.runs import checkpoints, manifest
 from canonrep_jax.runs.files import METRICS, SNAPSHOTS
 from canonrep_jax.runs.manifest import Manifest
+from canonrep_jax.tasks.user_data import COPY
 
 CHECKPOINTS = "checkpoints"
 EVENTS = "tensorboard"
@@ -112,9 +113,9 @@ def clear_leftovers(folder: Path) -> None:
 
 
 def contents(folder: Path) -> set[str]:
-    """The names in a folder, without clutter, and without files that were never finished."""
+    """The names in a folder, without clutter, files that were never finished, or the copies of data that come first."""
     paths = [path for path in folder.iterdir() if not path.match(HALF_WRITTEN)] if folder.exists() else []
-    return {path.name for path in paths if not path.name.startswith(LEDGER)} - CLUTTER
+    return {path.name for path in paths if not (path.name.startswith(LEDGER) or COPY.fullmatch(path.name))} - CLUTTER
 
 
 @contextmanager

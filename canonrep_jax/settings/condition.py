@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 from canonrep_jax import parsing
@@ -20,7 +21,10 @@ from canonrep_jax.settings.config import (
 )
 from canonrep_jax.settings.fields import Setting
 from canonrep_jax.settings.method_settings import MOMENTUM, OPTIMIZERS
-from canonrep_jax.tasks.spec import TABLE
+from canonrep_jax.settings.opening import Opener
+from canonrep_jax.settings.task_settings import FILES
+from canonrep_jax.tasks.spec import OWN_TASKS, refuse_another_task
+from canonrep_jax.tasks.user_data import kept_in
 
 
 def _optimizer(given: Any) -> Any:
@@ -97,42 +101,54 @@ class Condition:
     peers: int = 0  # in a sweep, the runs that share its compilation
 
     @classmethod
-    def of(cls, given: Config | Mapping[str, Any], **pieces: Any) -> Self:
-        """From a config, or from a dict of settings, in which a preset and pieces of its own may stand too."""
+    def of(cls, given: Config | Mapping[str, Any], opener: Opener | None = None, /, **pieces: Any) -> Self:
+        """From a config, or from a dict of settings, in which a preset and pieces of its own may stand too.
+
+        This is where the files that they name are opened.
+        """
         if isinstance(given, Config):
             settings, pieces = split_off_pieces(pieces)
-            config = _with_optimizer(given, settings.get("optimizer", given.optimizer))
+            config = given.opened(opener)
+            config = _with_optimizer(config, settings.get("optimizer", config.optimizer))
         else:
             settings, pieces = split_off_pieces(pieces | dict(given))
             preset = settings.pop("preset", None)
             for name in settings:
                 declaration(name)
-            if settings.get("table") is not None and not str(settings.get("task", TABLE)).startswith(TABLE):
-                raise SettingError("table", f"is a task of its own, and cannot go with the task {settings['task']}")
-            config = Config(**settings if preset is None else preset_settings(preset, settings, pieces))
+            for name in OWN_TASKS:
+                if settings.get(name) is not None and "task" in settings:
+                    refuse_another_task(name, str(settings["task"]))
+            config = Config(**settings if preset is None else preset_settings(preset, settings, pieces)).opened(opener)
         if "optimizer" in pieces:  # it takes the built-in one's place
             config = _with_optimizer(config, Config.optimizer)
         return cls(config, pieces).without_idle_preset(pieces)
 
     @classmethod
-    def sharing(cls, given: Iterable[Config | Mapping[str, Any]], **pieces: Any) -> list[Self]:
+    def sharing(cls, given: Iterable[Config | Mapping[str, Any]], out: Any = None, /, **pieces: Any) -> list[Self]:
         """Each gets those of the shared pieces that have an effect on it, as a penalty has none at a λ of 0.
 
         A piece that has an effect on no condition is a mistake, and is left in to be refused.
+        `out` is the folder of their sweep.
         """
-        listed = list(given)
-        settings = [vars(cls.of(each).config) for each in listed]
+        listed, opener = list(given), Opener(out)
+        settings = [vars(cls.of(each, opener).config) for each in listed]
         shares: list[dict[str, Any]] = [{} for _ in listed]
         for name, piece in pieces.items():
             used = [not PIECES[name].unused(each, ()) for each in settings]
             for share, on in zip(shares, used, strict=True):
                 share[name] = piece if on or not any(used) else None
-        return [cls.of(each, **share) for each, share in zip(listed, shares, strict=True)]
+        return [cls.of(each, opener, **share) for each, share in zip(listed, shares, strict=True)]
 
     def without_idle_preset(self, pieces: Collection[str]) -> Self:
         """A preset's setting that has no effect is no mistake of the user's, and goes back to its default."""
         defaults = {name: DEFAULTS[name] for name in idle_preset_settings(self.config, pieces)}
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **defaults)) if defaults else self
+
+    def with_rows_in(self, folder: Path) -> Self:
+        """It reads its data from that folder's copies, and so is small enough to send to a job."""
+        placed, config = kept_in(folder, self.settings), self.config
+        origin = config.init_from and dataclasses.replace(config.init_from, settings=placed["init_from"]["settings"])
+        return dataclasses.replace(self, config=dataclasses.replace(config, data=placed["data"], init_from=origin))
 
     @property
     def custom(self) -> dict[str, str]:
@@ -142,7 +158,7 @@ class Condition:
     def settings(self) -> dict[str, Any]:
         """As plain data."""
         given = {name: value for name, value in vars(self.config).items() if name != "out"}
-        return given | {name: given[name].stored() for name in ("table", "train_mask", "init_from") if given[name]}
+        return given | {name: given[name].stored() for name in (*FILES, "init_from") if given[name]}
 
     @property
     def compile_key(self) -> Hashable:

@@ -12,9 +12,12 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.parsing import boolean, choice, integer, positive, share
 from canonrep_jax.settings import hyper, origin
 from canonrep_jax.settings import situations as when
-from canonrep_jax.settings.fields import Setting, declared_in, read_settings, setting
+from canonrep_jax.settings.fields import INHERITED, Setting, declared_in, read_settings, setting
 from canonrep_jax.settings.method_settings import MethodSettings
-from canonrep_jax.settings.presets import PRESETS, PresetValues, evaluation_cost, with_preset
+from canonrep_jax.settings.opening import Opener
+from canonrep_jax.settings.presets import PRESETS, Preset, PresetValues, evaluation_cost, with_preset
+from canonrep_jax.settings.task_settings import unopened
+from canonrep_jax.tasks.listed_words import check_symbols
 
 MAX_WIDTH = 2**16
 ACTIVATIONS = ("gelu_tanh", "gelu", "relu", "silu", "quadratic")
@@ -30,25 +33,44 @@ schedule_setting = partial(setting, topic="How long, and what is kept", identity
 C = TypeVar("C")
 
 
-def _inheriting(config_class: type[C]) -> type[C]:
+def _completed(given: Mapping[str, Any], declared: Mapping[str, Setting]) -> dict[str, Any]:
+    """With what a fork inherits and what a preset makes of the task. Both wait until every file is opened."""
+    preset = given.get("_of_preset") or Preset()
+    settings = {name: x for name, x in given.items() if name != "_of_preset" and x is not INHERITED}
+    for name in filter(declared.__contains__, settings):
+        settings[name] = parsing.named(name, declared[name].unopened_form, settings[name])
+
+    def with_modulus(settings: dict[str, Any]) -> dict[str, Any]:
+        return {"p": None} | settings if settings.get("data") else settings  # whose largest symbol then decides it
+
+    if unopened(settings):
+        inherited = {name: INHERITED for name, x in declared.items() if x.inherited and settings.get("init_from")}
+        return with_modulus(inherited | settings) | {"_of_preset": preset}
+    if preset.to_fit:
+        defaults = {name: x.default for name, x in declared.items()}
+        settings, preset = preset.fitted(settings, defaults | with_modulus(origin.with_inherited(settings, declared)))
+    return with_modulus(origin.with_inherited(settings, declared)) | {"_of_preset": preset}
+
+
+def _completing(config_class: type[C]) -> type[C]:
     """Only the constructor can tell a setting that was not given from one that was given its default."""
     construct, declared = config_class.__init__, declared_in(cast(Any, config_class))
 
     @wraps(construct)
-    def with_trunk(self: C, **given: Any) -> None:
-        construct(self, **origin.with_inherited(given, declared))
+    def complete(self: C, **given: Any) -> None:
+        construct(self, **_completed(given, declared))
 
-    config_class.__init__ = with_trunk  # type: ignore[method-assign, assignment]
+    config_class.__init__ = complete  # type: ignore[method-assign, assignment]
     return config_class
 
 
-@_inheriting
+@_completing
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Config(MethodSettings):
     """The settings of one condition, which is trained with several seeds. The defaults are the paper's.
 
     Each takes a Python value or the text of its flag, and None is chosen automatically. With `init_from`, those that
-    are not given are the other run's.
+    are not given are the other run's. No file is read until `train` or `sweep` calls `opened`.
 
     >>> Config(task="Division", steps="3e4").task
     'div'
@@ -181,9 +203,10 @@ class Config(MethodSettings):
     _of_preset: dataclasses.InitVar[Any] = PresetValues()
     __slots__ = ("_preset_values",)
 
-    def __post_init__(self, _of_preset: Mapping[str, Any] | None) -> None:
-        if _of_preset:
-            object.__setattr__(self, "_preset_values", _of_preset)
+    def __post_init__(self, _of_preset: Preset) -> None:
+        object.__setattr__(self, "_preset_values", _of_preset)
+        if unopened(vars(self)):
+            return
         read_settings(self)
         self._check_task()
         self._check_schedules()
@@ -213,6 +236,15 @@ class Config(MethodSettings):
         ('canonical', 'random')
         """
         return cls(**preset_settings(name, settings))
+
+    def opened(self, opener: Opener | None = None) -> Self:
+        """With its files read and checked against the other settings, and for a fork with all that it inherits."""
+        opener = opener or Opener(self.out)
+        files = {name: opener.open(name, SETTINGS[name], getattr(self, name)) for name in unopened(vars(self))}
+        config = dataclasses.replace(self, **files) if files else self
+        if config.data and config.data.source:
+            check_symbols(config.spec)
+        return config
 
     @property
     def options(self) -> frozenset[str]:
@@ -255,21 +287,22 @@ def with_absent(stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def named_setting(name: str, value: Any) -> Any:
-    """One setting on its own, checked and in its normal form."""
+    """One setting on its own, checked and in its normal form. A file is read."""
     return parsing.named(name, declaration(name).normal_form, value)
 
 
 def preset_settings(name: Any, given: Mapping[str, Any], pieces: Collection[str] = ()) -> dict[str, Any]:
     """The arguments of a `Config`: a preset's settings, with the given ones on top."""
-    own = {key: named_setting(key, value) if key in SETTINGS else value for key, value in given.items()}
-    settings = with_preset(parsing.named("preset", choice(*PRESETS), name), own, SETTINGS, pieces)
-    return settings | {"_of_preset": {key: value for key, value in settings.items() if key not in own}}
+    own = {key: parsing.named(key, declaration(key).unopened_form, value) for key, value in given.items()}
+    name = parsing.named("preset", choice(*PRESETS), name)
+    settings = with_preset(name, own, SETTINGS, pieces)
+    return settings | {"_of_preset": Preset({key: x for key, x in settings.items() if key not in own}, to_fit=name)}
 
 
 def idle_preset_settings(config: Config, pieces: Collection[str]) -> list[str]:
     """Those that still have the value that a preset gave them, and have no effect."""
     settings = vars(config)
-    given = [name for name, value in cast(Any, config)._of_preset.items() if settings[name] == value]
+    given = cast(Any, config)._of_preset.still_in(settings)
     return [name for name in given if SETTINGS[name].unused(settings, pieces)]
 
 

@@ -1,12 +1,24 @@
 """How a setting is declared. Flags, help, docs, compile groups and the run folder all follow from the declaration."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Collection, Mapping
+from enum import Enum
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from canonrep_jax import parsing
 from canonrep_jax.parsing import Reader
+
+
+class Pending(Enum):
+    INHERITED = "inherited"
+
+    def __repr__(self) -> str:
+        return self.value
+
+
+INHERITED = Pending.INHERITED  # what a fork has for each setting that it was not given, until it is opened
 
 
 class Situation(NamedTuple):
@@ -38,14 +50,23 @@ class Setting:
     is_set: bool = False  # one value has commas in it already
     none_is_off: bool = False  # None is a value like any other, where otherwise it agrees with whatever a folder holds
     inherited: bool = True  # a fork that is not given it takes its trunk's
+    is_file: bool = False  # `read` opens a path
 
-    def normal_form(self, value: Any) -> Any:
+    def unopened_form(self, value: Any) -> Any:
+        """The normal form, as far as it needs no disk."""
+        if value is INHERITED:
+            return value
+        if self.is_file and isinstance(value, str | os.PathLike):
+            return self.normal_form(value, parsing.path)
+        return self.normal_form(value)
+
+    def normal_form(self, value: Any, read: Reader | None = None) -> Any:
         """None or "auto" means automatic, and is the default for a setting that a run's folder may hold as None."""
         word = value.strip().lower() if isinstance(value, str) else None
         if self.default is None and (value is None or word == "auto" or (word == "none" and self.none_is_off)):
             return None
         replaceable = any(situation.replaced for situation in self.unused_with)
-        return self.default if value is None and replaceable else self.read(value)
+        return self.default if value is None and replaceable else (read or self.read)(value)
 
     def unused(self, settings: Mapping[str, Any], pieces: Collection[str]) -> Situation | None:
         """Why it has no effect on this condition, if it has none."""
@@ -66,4 +87,4 @@ def declared_in(config_class: Any) -> dict[str, Setting]:
 def read_settings(config: Any) -> None:
     """Check each field of a frozen config, and put it in its normal form."""
     for name, declared in declared_in(config.__class__).items():
-        object.__setattr__(config, name, parsing.named(name, declared.normal_form, getattr(config, name)))
+        object.__setattr__(config, name, parsing.named(name, declared.unopened_form, getattr(config, name)))

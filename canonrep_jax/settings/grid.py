@@ -14,12 +14,12 @@ from canonrep_jax.settings import hyper
 from canonrep_jax.settings.condition import PIECES, identity_of, split_off_pieces
 from canonrep_jax.settings.config import DEFAULTS, SETTINGS, declaration
 from canonrep_jax.settings.presets import PRESETS, with_preset
+from canonrep_jax.settings.task_settings import FILES
 from canonrep_jax.tasks.array_files import is_array
 from canonrep_jax.tasks.tokens import CLOSING
 
 DEFAULT_OUT = "runs/sweep"
 MAX_CONDITIONS = 10_000
-FILES = ("table", "train_mask")  # or arrays
 SETS = [name for name, declared in SETTINGS.items() if declared.is_set]
 
 
@@ -85,7 +85,7 @@ def _items(name: str, value: Any) -> list[Any]:
 def _reader(name: str) -> Callable[[Any], Any]:
     if name in PIECES:
         return lambda piece: None if isinstance(piece, str) and piece.lower() == "auto" else PIECES[name].read(piece)
-    return parsing.choice(*PRESETS) if name == "preset" else declaration(name).normal_form
+    return parsing.choice(*PRESETS) if name == "preset" else declaration(name).unopened_form
 
 
 def values_of(name: str, value: Any) -> list[Any]:

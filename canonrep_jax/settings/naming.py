@@ -38,7 +38,7 @@ def _task_part(task: str) -> str:
 def _apart(config: Config, detail: int) -> tuple[str, dict[str, Any]]:
     """How the name begins, and the settings that follow."""
     given = {name: x for name, x in vars(config).items() if detail >= SCHEDULE or SETTINGS[name].identity}
-    given = {name: x for name, x in given.items() if name not in ("table", "init_from", "steps", "out")}
+    given = {name: x for name, x in given.items() if name not in ("table", "data", "init_from", "steps", "out")}
     if origin := config.init_from:
         trunk = vars(trunk_at(origin))
         changed = {

@@ -3,20 +3,18 @@
 import dataclasses
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from canonrep_jax import parsing
-from canonrep_jax.errors import SettingError
 from canonrep_jax.settings.fields import Setting
 from canonrep_jax.tasks.spec import FOUND, is_formula, structure_of_formula
 
-RUNS = Path("runs")  # where run folders go by default
 MANIFEST = "config.json"
-NAMES_THE_TASK = ("task", "table", "group", "structure")
+NAMES_THE_TASK = ("task", "table", "data", "group", "structure")
 NO_MANIFEST = (OSError, ValueError, LookupError, TypeError)
 
 
@@ -54,21 +52,7 @@ class Origin:
         return Origin(**stored) if stored else None
 
     def stored(self) -> dict[str, Any]:
-        return {name: value for name, value in dataclasses.asdict(self).items() if name != "named"}
-
-    def located(self, out: Path | None) -> Self:
-        """With the trunk's id and settings: from its folder or, if that is gone, from a fork of it in `out`."""
-        if self.id:
-            return self
-        with suppress(*NO_MANIFEST):
-            trunk = json.loads(Path(self.run, MANIFEST).read_bytes())
-            if "lam" in trunk["settings"]:  # which a Boolean run has not
-                return dataclasses.replace(self, id=run_id(trunk), settings=_with_ancestors(trunk["settings"]))
-        for known in _recorded_in(out):
-            if (Path(known["run"]).resolve(), known["step"]) == (Path(self.run).resolve(), self.step):
-                return type(self)(**known)
-        problem = "is not the folder of one run of a transformer" if os.path.exists(self.run) else "does not exist"  # noqa: PTH110
-        raise SettingError("init_from", f"{self.run} {problem}")
+        return {"run": self.run, "step": self.step, "id": self.id, "settings": self.settings}
 
 
 def _with_ancestors(settings: dict[str, Any]) -> dict[str, Any]:
@@ -80,14 +64,6 @@ def _with_ancestors(settings: dict[str, Any]) -> dict[str, Any]:
             if run_id(trunk) == origin["id"]:
                 return settings | {"init_from": origin | {"settings": _with_ancestors(trunk["settings"])}}
     return settings
-
-
-def _recorded_in(out: Path | None) -> Iterator[dict[str, Any]]:
-    """The origins of the run in a folder, and of the runs below it."""
-    for depth in (0, 1) if out else (1, 2):
-        for file in sorted((out or RUNS).glob("*/" * depth + MANIFEST)):
-            with suppress(*NO_MANIFEST):
-                yield dict(json.loads(file.read_bytes())["settings"]["init_from"])
 
 
 def read(value: Any) -> Origin:
@@ -102,19 +78,13 @@ def read(value: Any) -> Origin:
     return Origin(str(parsing.path(run.strip())), parsing.integer(0)(step))
 
 
-def with_located(given: Any, out: Any) -> Any:
-    """A dict of settings, in which the trunk has been looked up. Anything else stays as it is."""
-    if not isinstance(given, Mapping) or str(given.get("init_from")).strip().lower() in ("none", "auto"):
-        return given
-    folder = None if out is None else parsing.named("out", parsing.path, out)
-    return {**given, "init_from": parsing.named("init_from", read, given["init_from"]).located(folder)}
-
-
 def _kept_with_another_task(held: Mapping[str, Any], own: Mapping[str, Any]) -> set[str]:
     """A search stays in any case. A group, or a structure that was chosen, stays with a task of the same kind."""
     kept = {"structure"} if held.get("structure") == FOUND else set()
     if own.get("table"):
         return {"structure"} if held.get("table") else kept
+    if own.get("data"):
+        return {"structure", "group"} if held.get("data") else kept
     if not ("task" in own and is_formula(own["task"]) and is_formula(held["task"])):
         return kept
     if held.get("group"):
@@ -125,7 +95,6 @@ def _kept_with_another_task(held: Mapping[str, Any], own: Mapping[str, Any]) -> 
 
 def with_inherited(given: dict[str, Any], declared: Mapping[str, Setting]) -> dict[str, Any]:
     """A fork's settings: its trunk's where none are given, except for those that the given ones make untrue."""
-    given = with_located(given, given.get("out"))
     if not isinstance(origin := given.get("init_from"), Origin):
         return given
     held = {name: x for name, x in origin.settings.items() if name in declared and declared[name].inherited}
@@ -134,7 +103,7 @@ def with_inherited(given: dict[str, Any], declared: Mapping[str, Setting]) -> di
         name for name, x in own.items() if x != declared[name].normal_form(held.get(name, declared[name].default))
     }
     outdated = {"modes"} if changed & {*NAMES_THE_TASK, "p", "delta"} else set()
-    if changed & {"task", "table"}:
+    if changed & {"task", "table", "data"}:
         outdated |= set(NAMES_THE_TASK) - _kept_with_another_task(held, own)
     outdated |= {"samples"} if "frac" in own else set()
     outdated |= {"eval_samples"} if "length" in changed and 2 in (held.get("length"), own["length"]) else set()

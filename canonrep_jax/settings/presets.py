@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
+from canonrep_jax.settings import situations as when
 from canonrep_jax.settings.fields import Setting
 from canonrep_jax.settings.method_settings import BEGINNING
 from canonrep_jax.tasks.spec import TaskSpec
@@ -39,13 +40,26 @@ def evaluation_cost(inputs: int) -> int:
     return math.ceil(inputs / 40_000)
 
 
-def _fitted_to_the_task(name: str, preset: dict[str, Any], own: Mapping[str, Any], merged: Mapping[str, Any]) -> None:
-    spec = TaskSpec.of(*(merged[key] for key in TaskSpec._fields))
-    words = words_of(spec, merged["length"], merged["answers"])
-    if name == "fast" and not words:
-        preset["eval_every"] *= evaluation_cost(spec.n**2)
-    if name == "sequence" and ("frac" in own or not words or words.count < 2 * preset["samples"]):
-        del preset["samples"]
+class Preset(NamedTuple):
+    """Which of a config's values are a preset's."""
+
+    values: Mapping[str, Any] = {}
+    to_fit: str | None = None  # its name, until those of them that depend on the task are settled
+
+    def still_in(self, settings: Mapping[str, Any]) -> list[str]:
+        return [name for name, value in self.values.items() if settings.get(name) == value]
+
+    def fitted(self, given: Mapping[str, Any], merged: Mapping[str, Any]) -> tuple[dict[str, Any], "Preset"]:
+        """The `given` settings, with its own among them suited to the task that all settings, `merged`, name."""
+        values = {name: given[name] for name in self.still_in(given)}
+        own = {name: value for name, value in given.items() if name not in values}
+        spec = TaskSpec.of(*(merged[key] for key in TaskSpec._fields))
+        words = words_of(spec, merged["length"], merged["answers"])
+        if self.to_fit == "fast" and "eval_every" in values and not words:
+            values["eval_every"] *= evaluation_cost(spec.n**2)
+        if "samples" in values and (not words or words.count < 2 * values["samples"]):
+            del values["samples"]
+        return own | values, Preset(values)
 
 
 def is_control(settings: Mapping[str, Any]) -> bool:
@@ -64,12 +78,12 @@ def with_preset(
     asked = defaults | preset | own
     if is_control(asked):
         preset |= {key: defaults[key] for key in USES_THE_GROUP}  # so that no fork inherits them
-    if asked["table"] or asked["group"]:
+    if asked["table"] or asked["data"] or asked["group"]:
         preset.pop("task", None)
     if asked["init_from"]:
         preset = {key: value for key, value in preset.items() if key not in BEGINNING}
-    if name in ("fast", "sequence"):
-        _fitted_to_the_task(name, preset, own, defaults | preset | own)
+    if "frac" in own or when.PAIRS.holds(asked, pieces):
+        preset.pop("samples", None)
     merged = defaults | preset | own
     return {key: value for key, value in preset.items() if not declared[key].unused(merged, pieces)} | own
 
@@ -77,5 +91,5 @@ def with_preset(
 class PresetValues:
     """The default of a config's argument that says which of its values are a preset's. `replace` passes that on."""
 
-    def __get__(self, config: Any, _owner: type) -> Mapping[str, Any] | None:
-        return None if config is None else getattr(config, "_preset_values", {})
+    def __get__(self, config: Any, _owner: type) -> Preset | None:
+        return None if config is None else getattr(config, "_preset_values", Preset())

@@ -15,6 +15,8 @@ HIDES_EMBEDDING = "model that sows no embedding"  # and so does this
 
 
 def _is_modular(settings: Mapping[str, Any]) -> bool:
+    if settings["data"]:
+        return settings["structure"] in ("add", "mul")
     task = settings["task"]
     return (task in OPERATIONS or is_formula(task)) and not (settings["table"] or settings["group"])
 
@@ -25,26 +27,26 @@ def _has_operands(settings: Mapping[str, Any]) -> bool:
 
 
 def _has_words(settings: Mapping[str, Any]) -> bool:
-    return bool(settings["length"]) or _has_operands(settings)
+    return bool(settings["length"] or settings["data"]) or _has_operands(settings)
 
 
 def _optimizer(name: str) -> Situation:
     return Situation(f"the optimizer {name}", lambda settings, _: settings["optimizer"] == name, replaced=True)
 
 
+def _has_own_structure(settings: Mapping[str, Any]) -> bool:
+    if settings["table"] or settings["structure"] == FOUND:
+        return False
+    if settings["data"]:
+        return bool(settings["group"])
+    return not (_is_modular(settings) and is_formula(settings["task"]))
+
+
 GROUP = Situation("a group or a table", lambda settings, _: not _is_modular(settings))
-OWN_STRUCTURE = Situation(
-    "a task that has a group of its own",
-    lambda settings, _: (
-        not (
-            settings["table"]
-            or settings["structure"] == FOUND
-            or (_is_modular(settings) and is_formula(settings["task"]))
-        )
-    ),
-)
+OWN_STRUCTURE = Situation("a task that has a group of its own", lambda settings, _: _has_own_structure(settings))
 MASK = Situation("a train_mask", lambda settings, _: bool(settings["train_mask"]), replaced=True)
 SAMPLES = Situation("a number of samples", lambda settings, _: bool(settings["samples"]), replaced=True)
+DATA = Situation("data, whose rows decide the words", lambda settings, _: bool(settings["data"]))
 WORDS = Situation("words, which are no table of pairs", lambda settings, _: _has_words(settings))
 PAIRS = Situation("a table of pairs (give a length)", lambda settings, _: not _has_words(settings))
 NO_LENGTH = Situation("a task that is given no length", lambda settings, _: not settings["length"])

@@ -15,9 +15,14 @@ from canonrep_jax.tasks.splits import Split
 from canonrep_jax.tasks.words import Tokens
 
 
-@lru_cache(maxsize=64)
 def trunk_at(origin: Origin) -> Config:
     """A fork that changes nothing has its trunk's settings."""
+    return _trunk_at(origin, getattr(origin.settings.get("data"), "source", None))
+
+
+@lru_cache(maxsize=64)
+def _trunk_at(origin: Origin, _source: object) -> Config:
+    """Equal origins may have their rows in different folders, of which one is gone."""
     return Config(init_from=origin)
 
 

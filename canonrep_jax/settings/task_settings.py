@@ -1,16 +1,17 @@
 """The first settings of a `Config`: which task it is, and which of its inputs each seed trains on."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 from canonrep_jax.errors import SettingError
 from canonrep_jax.parsing import choice, integer, integer_set, share
 from canonrep_jax.settings import situations as when
-from canonrep_jax.settings.fields import setting
-from canonrep_jax.tasks import mask, table
+from canonrep_jax.settings.fields import declared_in, setting
+from canonrep_jax.tasks import data_file, mask, table
 from canonrep_jax.tasks.examples import Form
 from canonrep_jax.tasks.groups import families
 from canonrep_jax.tasks.mask_forms import PairsOfTask
@@ -29,17 +30,25 @@ from canonrep_jax.tasks.spec import (
     task_name,
 )
 from canonrep_jax.tasks.splits import SplitRule
-from canonrep_jax.tasks.words import MAX_LENGTH, MAX_SAMPLES, Words, roughly, words_of
+from canonrep_jax.tasks.words import MAX_LENGTH, MAX_SAMPLES, AnyWords, roughly, words_of
 
 EVAL_SAMPLES = 4096  # an accuracy of 99% is then known to within 0.16 points, as one standard error
 TASK_TOPIC = "The task"
 task_setting = partial(setting, topic=TASK_TOPIC)
+file_setting = partial(task_setting, none_is_off=True, is_file=True)
 split_setting = partial(setting, topic="The split and the seeds")
+
+
+def unopened(settings: Mapping[str, Any]) -> list[str]:
+    """The names of those, in their normal form, that are still only a path."""
+    files = [name for name in FILES if isinstance(settings.get(name), Path)]
+    origin = settings.get("init_from")
+    return [*files, "init_from"] if origin and not origin.id else files
 
 
 def read_task(config: Any) -> None:
     """Make the fields that name the task agree."""
-    spec = TaskSpec.of(*(getattr(config, name) for name in TaskSpec._fields))
+    spec = TaskSpec.of(*(getattr(config, name, None) for name in TaskSpec._fields))
     for name, value in spec._asdict().items():
         object.__setattr__(config, name, value)
 
@@ -69,9 +78,10 @@ class TaskSettings:
         f"the modulus, from 2 to {MAX_P}; mul and div run over its units",
         unused_with=(when.GROUP,),
     )
-    # Its products are part of the run's identity through `task`, which is named after them. The file may move.
-    table: Any = task_setting(
-        None, table.read, "a file with your own table, in place of a task", identity=False, none_is_off=True
+    # What these files hold is part of the run's identity through `task`, which is named after it. So they may move.
+    table: Any = file_setting(None, table.read, "a file with your own table, in place of a task", identity=False)
+    data: Any = file_setting(
+        None, data_file.read, "a CSV of your own sequences, with the columns input and target", identity=False
     )
     group: str | None = task_setting(
         None, group_name, "a group such as S5, in which the task is a word such as a*b*a^-1", none_is_off=True
@@ -86,13 +96,17 @@ class TaskSettings:
         none_is_off=True,
     )
     length: int | None = task_setting(
-        None, integer(2, MAX_LENGTH), "words of so many terms, whose product is the answer", none_is_off=True
+        None,
+        integer(2, MAX_LENGTH),
+        "words of so many terms, whose product is the answer",
+        unused_with=(when.DATA,),
+        none_is_off=True,
     )
     answers: str = task_setting(
         "last",
         choice("last", "all"),
         "last, or all for the running product at every position",
-        unused_with=(when.NO_LENGTH,),
+        unused_with=(when.DATA, when.NO_LENGTH),
     )
     test_lengths: Sequence[int] | None = task_setting(
         None,
@@ -100,7 +114,7 @@ class TaskSettings:
         "longer words to measure on as well, such as 16,32",
         step="static",
         identity=False,
-        unused_with=(when.NO_LENGTH,),
+        unused_with=(when.DATA, when.NO_LENGTH),
         is_set=True,
         none_is_off=True,
     )
@@ -123,7 +137,7 @@ class TaskSettings:
         share("[0, 1]"),
         "the input curriculum: the share of the training words in which some terms are the identity",
         optional=True,
-        unused_with=(when.PAIRS,),
+        unused_with=(when.DATA, when.PAIRS),
     )
     eval_samples: int | None = split_setting(
         None,
@@ -144,6 +158,7 @@ class TaskSettings:
         "a file with the pairs that all seeds train on: a mask, indices or pairs",
         unused_with=(when.WORDS,),
         none_is_off=True,
+        is_file=True,
     )
     label_noise: float = split_setting(0.0, share("[0, 1]"), "the share of the training inputs that get a wrong label")
     seed: int = split_setting(42, integer(0), "the first seed; a seed decides its split, weights, batches and dropout")
@@ -192,13 +207,15 @@ class TaskSettings:
         return SplitRule(self.frac, self.split == "unordered", self.train_mask, self.label_noise, self.samples)
 
     @property
-    def words(self) -> Words | None:
+    def words(self) -> AnyWords | None:
         """None for a table."""
         return words_of(self.spec, self.length, self.answers)
 
     @property
     def spec(self) -> TaskSpec:
-        return TaskSpec(self.task, self.p, self.table, self.group, self.structure)
+        if waiting := unopened(vars(self)):
+            raise SettingError(waiting[0], "it has not been opened yet; ask the config that `opened()` returns")
+        return TaskSpec(self.task, self.p, self.table, self.group, self.structure, self.data)
 
     @property
     def n(self) -> int:
@@ -233,3 +250,6 @@ class TaskSettings:
     @property
     def seeds(self) -> range:
         return range(self.seed, self.seed + self.num_seeds)
+
+
+FILES = tuple(name for name, declared in declared_in(TaskSettings).items() if declared.is_file)

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int, UInt64
 from canonrep_jax.errors import SettingError
 from canonrep_jax.tasks.examples import SYMBOL, Curriculum, Dataset, Examples
 from canonrep_jax.tasks.formulas.values import LEFT_OUT
-from canonrep_jax.tasks.words import Tokens, Words
+from canonrep_jax.tasks.words import AnyWords, Tokens, Words
 
 NOISE, SPARSE, HELD_OUT = 1, 2, 3  # each has a random stream of its own, and the uniform training inputs the seed's
 LEAST_WEIGHT = 1e-12  # of a training input: sums of them then stay within float32
@@ -31,7 +31,7 @@ def _keys_of_all(inputs: Sequence[Tokens]) -> Keys:
     return np.concatenate([np.zeros(0, np.uint64), *map(keys_of, inputs)])
 
 
-def first_new(words: Words, stream: Iterator[Tokens], wanted: int, seen: Sequence[Tokens]) -> Tokens:
+def first_new(words: AnyWords, stream: Iterator[Tokens], wanted: int, seen: Sequence[Tokens]) -> Tokens:
     """So many distinct inputs that have a label and have not been seen, or as many as the stream has."""
     found, known = [np.zeros((0, words.length), SYMBOL)], _keys_of_all(seen)
     while wanted and (chunk := next(stream, None)) is not None:
@@ -46,16 +46,22 @@ def first_new(words: Words, stream: Iterator[Tokens], wanted: int, seen: Sequenc
 
 
 class Sampling(NamedTuple):
-    words: Words
+    words: AnyWords
     num_train: int
     sparse_share: float
     label_noise: float
+
+    @property
+    def _generated(self) -> Words:
+        """A curriculum and longer words need more than a file's rows, and are refused with them."""
+        assert isinstance(self.words, Words)
+        return self.words
 
     def _sparse_and_uniform(self, seed: int) -> tuple[Tokens, Tokens]:
         """Where there are fewer sparse inputs than their share, more uniform ones make up the number."""
         words, sparse = self.words, np.zeros((0, self.words.length), SYMBOL)
         if self.sparse_share:
-            stream = words.sparse(np.random.RandomState([seed, SPARSE]))
+            stream = self._generated.sparse(np.random.RandomState([seed, SPARSE]))
             sparse = first_new(words, stream, round(self.sparse_share * self.num_train), [])
         uniform = first_new(words, words.uniform(np.random.RandomState(seed)), self.num_train - len(sparse), [sparse])
         if (found := len(sparse) + len(uniform)) < self.num_train:
@@ -67,7 +73,7 @@ class Sampling(NamedTuple):
         sparse, uniform = self._sparse_and_uniform(seed)
         if not self.sparse_share:
             return uniform, None
-        identities = (sparse == self.words.identity).sum(axis=1)
+        identities = (sparse == self._generated.identity).sum(axis=1)
         sizes = np.bincount(identities, minlength=self.words.length)
         shares = self.sparse_share * (sizes > 0) / max(int(np.count_nonzero(sizes)), 1)
         sizes[0], shares[0] = len(uniform), (1 - self.sparse_share) * bool(len(uniform))
@@ -105,7 +111,7 @@ class Sampling(NamedTuple):
         )
         longer = {}
         for length in test_lengths:
-            long_words = dataclasses.replace(words, length=length, answers=1)
+            long_words = dataclasses.replace(self._generated, length=length, answers=1)
             longer[length] = _all_held_out(long_words, _held_out(long_words, seed, eval_samples, seen_before(length)))
         return Dataset(tokens, labels, measured, curriculum, longer)
 
@@ -116,11 +122,11 @@ class Sampling(NamedTuple):
         return max(float(per_training_input / per_held_out_input), LEAST_WEIGHT)
 
 
-def _held_out(words: Words, seed: int, wanted: int, seen: Sequence[Tokens]) -> Tokens:
+def _held_out(words: AnyWords, seed: int, wanted: int, seen: Sequence[Tokens]) -> Tokens:
     return first_new(words, words.uniform(np.random.RandomState([seed, HELD_OUT])), wanted, seen)
 
 
-def _all_held_out(words: Words, tokens: Tokens) -> Examples:
+def _all_held_out(words: AnyWords, tokens: Tokens) -> Examples:
     labels, held_out = words.labels(tokens), np.ones(len(tokens), bool)
     return Examples(tokens=tokens, labels=labels, true_labels=labels[:, -1], trained=~held_out, held_out=held_out)
 

@@ -1,4 +1,4 @@
-"""Which task the settings `task`, `p`, `table`, `group` and `structure` mean together."""
+"""Which task the settings `task`, `p`, `table`, `data`, `group` and `structure` mean together."""
 
 import re
 from collections.abc import Sequence
@@ -26,10 +26,13 @@ from canonrep_jax.tasks.task import (
     unit_group,
     units,
 )
+from canonrep_jax.tasks.user_data import PREFIX as DATA
+from canonrep_jax.tasks.user_data import UserData
 
 DEFAULT_TASK, DEFAULT_P = "add", 113
 MAX_P = families.MAX_ORDER
 FOUND, MAX_SEARCHED = "found", 512  # the structure that each seed looks for itself, and the most classes for that
+OWN_TASKS = {"table": TABLE, "data": DATA}  # the settings that are a task of their own, and how its name begins
 SYNONYMS = {"addition": "add", "subtraction": "sub", "multiplication": "mul", "division": "div"}
 FORMULAS = {"add": "a+b", "sub": "a-b", "mul": "a*b", "div": "a/b"}
 BEGINS_WITH_OPERAND = re.compile(r"[-−+*(\[{\d\s]*[abxy]+(?![a-z:_']|[\s(]*[0-9₀-₉])")  # as the group A5 does not
@@ -47,7 +50,7 @@ def task_name(value: Any) -> str:
     ['div', 'alternating:5', 'a*b', 'a^2+b^2']
     """
     word = str(value).strip().lower()
-    if word in (*OPERATIONS, *SYNONYMS) or word.startswith(TABLE):
+    if word in (*OPERATIONS, *SYNONYMS) or word.startswith((TABLE, DATA)):
         return SYNONYMS.get(word, word)
     if not BEGINS_WITH_OPERAND.match(word):
         try:
@@ -72,8 +75,15 @@ def modulus(value: Any) -> int:
     return parsing.integer(2, MAX_P)(value)
 
 
-def title(task: str, p: Any, table: Any = None, group: Any = None) -> str:
-    return f"{task} in {group}" if group else f"{task} mod {p}" if p else str(table or task)
+def title(task: str, p: Any, file: Any = None, group: Any = None) -> str:
+    """`file` is the user's table or data."""
+    name = str(file or task)
+    return f"{name} in {group}" if group else f"{name} mod {p}" if p else name
+
+
+def refuse_another_task(setting: str, task: str) -> None:
+    if not task.startswith(OWN_TASKS[setting]):
+        raise SettingError(setting, f"is a task of its own, and cannot go with the task {task}")
 
 
 def _is_prime(p: int) -> bool:
@@ -88,23 +98,33 @@ class TaskSpec(NamedTuple):
     task: str
     p: int | None  # only for modular arithmetic
     table: UserTable | None = None
-    group: str | None = None  # only for a word
-    structure: str | None = None  # for a formula mod p, for a table if it is given, and for any task if it is FOUND
+    group: str | None = None  # only for a word, or for data
+    structure: str | None = None  # for a formula mod p, for a file if it is given, and for any task if it is FOUND
+    data: UserData | None = None
 
     @classmethod
     def of(
-        cls, task: str, p: int | None, table: UserTable | None, group: str | None = None, structure: str | None = None
+        cls,
+        task: str,
+        p: int | None,
+        table: UserTable | None,
+        group: str | None = None,
+        structure: str | None = None,
+        data: UserData | None = None,
     ) -> Self:
         """From settings that are each in their normal form. A default gives way to another setting."""
         if structure == FOUND:
             on_all_residues = "add" if is_formula(task) and not group else None
-            spec = cls.of(task, p, table, group, on_all_residues)._replace(structure=FOUND)
-            if spec.n > MAX_SEARCHED:
-                raise SettingError("structure", f"the search takes up to {MAX_SEARCHED} classes, not {spec.n:,}")
+            spec = cls.of(task, p, table, group, on_all_residues, data)._replace(structure=FOUND)
+            spec._check_search()
             return spec
+        if data:
+            return cls._of_data(task, p, table, group, structure, data)
+        if task.startswith(DATA):
+            raise SettingError("task", "give sequences of your own as --data=FILE")
         if table:
-            if task != DEFAULT_TASK and not task.startswith(TABLE):
-                raise SettingError("table", f"is a task of its own, and cannot go with the task {task}")
+            if task != DEFAULT_TASK:
+                refuse_another_task("table", task)
             task = table.task
         elif task.startswith(TABLE):
             raise SettingError("task", "give a table of your own as --table=FILE")
@@ -127,20 +147,50 @@ class TaskSpec(NamedTuple):
             raise SettingError("p" if spec.p else "structure", f"{spec.title} has a single class among its units")
         return spec
 
+    @classmethod
+    def _of_data(
+        cls, task: str, p: int | None, table: UserTable | None, group: str | None, structure: str | None, data: UserData
+    ) -> Self:
+        if table:
+            raise SettingError("data", f"is a task of its own, and cannot go with the table {table}")
+        if task != DEFAULT_TASK:
+            refuse_another_task("data", task)
+        if group and structure:
+            raise SettingError("structure", f"has no effect with {group}, whose own irreps are used")
+        if not structure:
+            if p not in (None, DEFAULT_P):
+                raise SettingError("p", f"has no effect with {data}, unless you give --structure=add or mul")
+            return cls(data.task, None, group=group, data=data)
+        spec = cls(data.task, p or data.largest + 1, structure=structure, data=data)
+        if data.largest >= MAX_P and not p:
+            raise SettingError("structure", f"{data} has the symbol {data.largest}, and a modulus is at most {MAX_P}")
+        if spec.n < 2:
+            raise SettingError("structure", f"{structure} needs residues, and {spec.title} has a single class")
+        return spec
+
+    def _check_search(self) -> None:
+        if self.n > MAX_SEARCHED:
+            raise SettingError("structure", f"the search takes up to {MAX_SEARCHED} classes, not {self.n:,}")
+        if self.data and not self.group and self.data.input_symbols > self.n:
+            counts = f"{self.data} has {self.data.input_symbols} symbols in its inputs, and {self.n} in its targets"
+            raise SettingError("structure", f"the search needs no more kinds of term than classes, but {counts}")
+
     @property
     def operands(self) -> int:
         return syntax.num_operands(self.task) if is_formula(self.task) else 2
 
     @property
     def of_pairs(self) -> Self:
-        """A formula in more operands has no table. That of the group on its classes stands in."""
-        if self.operands == 2:
+        """Data and a formula in more operands have no table. That of the group on their classes stands in."""
+        if self.operands == 2 and not (self.data and (self.group or self.p)):
             return self
-        return self._replace(task=FORMULAS["mul" if self.group or self.on_units else "add"])
+        return self._replace(task=FORMULAS["mul" if self.group or self.on_units else "add"], data=None)
 
     @property
     def is_product(self) -> bool:
         """Whether the task is a group's own operation, which extends to any number of terms."""
+        if self.data:
+            return False
         if self.table:
             return not self.table.cells
         if self.group:
@@ -164,6 +214,8 @@ class TaskSpec(NamedTuple):
     def n(self) -> int:
         if self.p or self.on_units:
             return len(self.residues)
+        if self.data and not self.group:
+            return self.data.classes
         return len(self.table.elements) if self.table else families.order(self.group or self.task)
 
     @property
@@ -173,7 +225,8 @@ class TaskSpec(NamedTuple):
     @property
     def has_group(self) -> bool:
         """Whether one is given on the classes, as the penalty and the spectra need."""
-        return not (self.searched or (self.table and self.table.cells and not self.structure))
+        comes_with_none = self.data or (self.table and self.table.cells)
+        return not self.searched and bool(self.structure or self.group or not comes_with_none)
 
     @property
     def num_pairs(self) -> int:
@@ -183,17 +236,20 @@ class TaskSpec(NamedTuple):
 
     @property
     def title(self) -> str:
-        return title(self.task, self.p, self.table, self.group)
+        return title(self.task, self.p, self.table or self.data, self.group)
 
     def require_group(self, setting: str, purpose: str, advice: str = "") -> None:
         if self.searched:
             problem = f"{purpose} needs a group that is given"
             raise SettingError(setting, f"{problem}, and with the structure {FOUND} each seed of a run has its own")
-        if self.table and not self.has_group:
-            witness = self.table.why_no_group()
-            problem = f"{purpose} needs a group on the classes, and {self.table} is no group's table ({witness})"
-            remedy = f"give --structure=add or mul if its classes are residues, or train with --structure={FOUND}"
-            raise SettingError(setting, f"{problem}; {advice}{remedy}")
+        if self.has_group:
+            return
+        remedy = f"give --structure=add or mul if its classes are residues, or train with --structure={FOUND}"
+        if self.table:
+            problem = f"{self.table} is no group's table ({self.table.why_no_group()})"
+        else:
+            problem, remedy = f"{self.data} is given none", f"name it as in --group=S5, {remedy}"
+        raise SettingError(setting, f"{purpose} needs a group on the classes, and {problem}; {advice}{remedy}")
 
     def mode_numbers(self, modes: Sequence[int | str]) -> tuple[int, ...]:
         """A cyclic group has a mode per frequency, so it need not be built for this."""
@@ -227,6 +283,8 @@ def _modulus_of(table: UserTable) -> int:
 def labels_of(spec: TaskSpec) -> Int[np.ndarray, "n n"]:
     """Without working out any irreps."""
     spec = spec.of_pairs
+    if spec.data:
+        return np.full((spec.n, spec.n), values.LEFT_OUT)
     if spec.table:
         labels, first = spec.table.labels(), int(spec.table.elements[0]) if spec.on_units else 0
     elif spec.p:
@@ -243,13 +301,15 @@ def elements_of(spec: TaskSpec) -> Shaped[np.ndarray, " n"]:
     """What each class stands for, as a residue or a name."""
     if spec.p or spec.on_units:
         return spec.residues
+    if spec.data and not spec.group:
+        return spec.data.rows.symbols[: spec.n]
     return np.array(spec.table.elements) if spec.table else families.named_group(spec.group or spec.task).elements
 
 
 @lru_cache(maxsize=4)
 def task_of(spec: TaskSpec) -> Task:
     p, table = spec.p, spec.table
-    if spec.searched:
+    if not spec.has_group:
         return task_with_no_group(labels_of.__wrapped__(spec), elements_of(spec), p)
     if p and spec.task in OPERATIONS and (not spec.on_units or _is_prime(p)):
         return modular_task(spec.task, p)
@@ -259,10 +319,8 @@ def task_of(spec: TaskSpec) -> Task:
     if spec.structure:
         indices = np.arange(spec.n)
         return Task(labels, cyclic_irreps(indices), np.array(table.elements) if table else indices, indices, modulus=p)
-    if not table:
-        return group_task(families.named_group(spec.group or spec.task), labels)
-    group = table.group()
-    return group_task(group, labels) if group else task_with_no_group(labels, np.array(table.elements))
+    group = table and table.group()
+    return group_task(group or families.named_group(spec.group or spec.task), labels)
 
 
 def left_out_note(spec: TaskSpec) -> str | None:

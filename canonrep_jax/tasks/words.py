@@ -15,6 +15,7 @@ from canonrep_jax.tasks.examples import SYMBOL, Form
 from canonrep_jax.tasks.formulas import values
 from canonrep_jax.tasks.groups import families
 from canonrep_jax.tasks.groups.group import Group
+from canonrep_jax.tasks.listed_words import ListedWords
 from canonrep_jax.tasks.spec import TaskSpec, labels_of
 
 MAX_LENGTH = 512
@@ -106,8 +107,13 @@ class Words:
             yield tokens[is_identity.any(axis=1) & ~is_identity.all(axis=1)]
 
 
-def words_of(spec: TaskSpec, length: int | None, answers: str) -> Words | None:
+AnyWords = Words | ListedWords
+
+
+def words_of(spec: TaskSpec, length: int | None, answers: str) -> AnyWords | None:
     """What the settings of these names ask for. None is the task's table."""
+    if spec.data:
+        return ListedWords(spec, spec.data)
     if length and not spec.is_product:
         problem = f"it needs a group's product, such as add, mul or S5, and {spec.title} is none"
         raise SettingError("length", f"{problem}; a formula has its operands written out, as in a-b-c")

@@ -81,10 +81,11 @@ def test_a_fork_says_when_its_optimizer_starts_afresh(step, changes, why, trunk)
 
 def test_a_fork_takes_what_it_is_not_given_unless_that_has_become_untrue():
     train(tiny(out="trunk", regularizer="features", beta2=0.9, steps=20), verbose=False)
-    config = Config(init_from="trunk@20", lam=0)
+    config = Config(init_from="trunk@20", lam=0).opened()
     assert (config.task, config.p, config.d_model, config.weight_decay, config.modes) == ("div", 13, 16, 0, (1, 2))
     assert (config.regularizer, config.steps, config.out) == ("logits", Config.steps, None)
-    assert dataclasses.replace(config, lam=1).task == "div" and Config(init_from="trunk@0", task="mul").modes is None
+    assert dataclasses.replace(config, lam=1).task == "div"
+    assert Config(init_from="trunk@0", task="mul").opened().modes is None
     for _ in range(2):  # the inherited beta2 is no mistake, neither at first nor on resuming
         fork = train(Config(init_from="trunk@0", out="fork"), optimizer=optax.adamw, verbose=False)
     assert fork.settings["beta2"] is None
@@ -131,8 +132,8 @@ def test_a_twin_that_only_the_trunk_has_trained_on_counts_as_seen():
 
 
 def test_a_fork_from_before_any_training_holds_out_all_the_rest(trunk):
-    assert split_of(Config(init_from="trunk@0", frac=0.25), 42).held_out.sum() == 108
-    assert split_of(Config(init_from="trunk@10", frac=0.25), 42).held_out.sum() == 72
+    assert split_of(Config(init_from="trunk@0", frac=0.25).opened(), 42).held_out.sum() == 108
+    assert split_of(Config(init_from="trunk@10", frac=0.25).opened(), 42).held_out.sum() == 72
 
 
 def test_a_released_fork_brings_its_ancestors_while_they_are_there():
@@ -142,7 +143,7 @@ def test_a_released_fork_brings_its_ancestors_while_they_are_there():
     stored = json.loads(Path("third/config.json").read_text())
     stored["settings"]["init_from"]["settings"]["init_from"] = None  # as version 0.1.0 wrote it
     Path("third/config.json").write_text(json.dumps(stored))
-    assert split_of(Config(init_from="third@3"), 42).held_out.sum() == 36
+    assert split_of(Config(init_from="third@3").opened(), 42).held_out.sum() == 36
 
 
 @pytest.mark.filterwarnings("ignore:invalid value")

@@ -81,6 +81,13 @@ def cells_of(text: str) -> Grid:
     return _whole_numbers([[tidy[cell] for cell in row] for row in grid])
 
 
+def tidied(symbols: Iterable[str]) -> dict[str, str]:
+    """Each as `cells_of` would give it, so that 3.0 is 3."""
+    given = list(symbols)
+    tidy = list(map(_tidy, given))
+    return dict(zip(given, _whole_numbers([tidy, tidy])[0], strict=True))
+
+
 def _tidy(cell: str) -> str:
     words = unicodedata.normalize("NFC", cell).replace("−", "-").split()
     return GUARD.sub("", " ".join(words))

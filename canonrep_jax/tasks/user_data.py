@@ -1,0 +1,174 @@
+"""A user's own sequences. The settings hold only their name, digest and sizes, and a folder keeps the rows beside."""
+
+import hashlib
+import io
+import re
+import zipfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from jaxtyping import Bool, Int, Shaped
+
+from canonrep_jax.errors import DamagedFile, SettingError
+from canonrep_jax.tasks.text.cells import is_number
+
+PREFIX = "data:"  # how the task of such sequences begins
+COLUMNS = ("input", "target")
+COPY = re.compile(r"data-[0-9a-f]{16}\.npz")  # the name of a folder's file of rows
+
+
+def as_keys(codes: Int[np.ndarray, "rows width"]) -> Shaped[np.ndarray, " rows"]:
+    """Each row as one string of bytes, for sorting and searching."""
+    return np.ascontiguousarray(codes).view(f"S{codes.shape[1] * codes.itemsize}")[:, 0]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """They are distinct, and sorted by their inputs. Each entry is the index of a symbol."""
+
+    inputs: Int[np.ndarray, "rows length"]  # big-endian, so that `as_keys` keeps their order on any machine
+    targets: Int[np.ndarray, "rows answers"]
+    symbols: Shaped[np.ndarray, " symbols"]  # those of the targets come first
+    in_inputs: Bool[np.ndarray, " symbols"]
+    first_seen: Int[np.ndarray, "symbols 3"]  # the file's line, the column and the position
+
+    @cached_property
+    def digest(self) -> str:
+        """It depends neither on the file's name or form, nor on the order of its rows."""
+        content = hashlib.sha256(repr((self.inputs.shape, self.targets.shape, self.symbols.tolist())).encode())
+        content.update(self.inputs.data)
+        content.update(self.targets.data)
+        return content.hexdigest()[:16]
+
+    def earliest(self, symbols: list[int]) -> int:
+        return min(symbols, key=lambda symbol: self.first_seen[symbol].tolist())
+
+    def place_of(self, symbol: int) -> str:
+        line, column, position = self.first_seen[symbol]
+        return f"line {line}, position {position} of the {COLUMNS[column]}"
+
+    def as_npz(self) -> bytes:
+        buffer = io.BytesIO()
+        np.savez(buffer, allow_pickle=False, **{each.name: getattr(self, each.name) for each in fields(self)})
+        return buffer.getvalue()
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    """The rows as a folder keeps them. They are read when they are first needed."""
+
+    folder: Path
+    digest: str
+
+    @property
+    def path(self) -> Path:
+        return self.folder / f"data-{self.digest}.npz"
+
+    @cached_property
+    def rows(self) -> Rows:
+        try:
+            with self.path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
+                rows = Rows(**arrays)
+        except OSError as error:
+            raise self._damaged(error.strerror or str(error)) from None
+        except (ValueError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile):
+            raise self._damaged("its arrays cannot be read") from None
+        if rows.digest != self.digest:
+            raise self._damaged("it holds other rows")
+        return rows
+
+    def _damaged(self, problem: str) -> DamagedFile:
+        return DamagedFile(self.path, f"{problem}; resume its run with --data=FILE to write it again")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A job on a cluster reads the rows itself."""
+        return {"folder": self.folder, "digest": self.digest}
+
+
+class Stored(dict[str, Any]):
+    """The setting as plain data. Where its rows are is no part of it, and so is never written."""
+
+    source: Rows | Copy | None = None
+
+
+@dataclass(frozen=True)
+class UserData:
+    file: str = field(compare=False)  # its name
+    digest: str
+    count: int = field(repr=False)  # of distinct rows
+    length: int = field(repr=False)
+    answers: int = field(repr=False)
+    classes: int = field(repr=False)  # the symbols of the targets
+    input_symbols: int = field(repr=False)
+    vocabulary: int = field(repr=False)  # those of either
+    largest: int = field(repr=False)  # of the symbols that are numbers, or 0
+    source: Rows | Copy | None = field(default=None, compare=False, repr=False)
+
+    def __str__(self) -> str:
+        return self.file
+
+    @classmethod
+    def of(cls, file: str, rows: Rows) -> Self:
+        numbers = [int(symbol) for symbol in rows.symbols.tolist() if is_number(symbol)]
+        return cls(
+            file,
+            rows.digest,
+            count=len(rows.inputs),
+            length=rows.inputs.shape[1],
+            answers=rows.targets.shape[1],
+            classes=int(rows.targets.max()) + 1,
+            input_symbols=int(rows.in_inputs.sum()),
+            vocabulary=len(rows.symbols),
+            largest=max([0, *numbers]),
+            source=rows,
+        )
+
+    @property
+    def task(self) -> str:
+        return f"{PREFIX}{self.count}-{self.digest[:8]}"
+
+    @property
+    def rows(self) -> Rows:
+        if self.source is None:
+            raise SettingError("data", f"these settings hold only a digest of {self}; give the file, or load its run")
+        return self.source.rows if isinstance(self.source, Copy) else self.source
+
+    def stored(self) -> Stored:
+        stored = Stored({name: getattr(self, name) for name in STORED})
+        stored.source = self.source
+        return stored
+
+    @classmethod
+    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+        return cls(**stored, source=getattr(stored, "source", None))
+
+
+STORED = tuple(each.name for each in fields(UserData) if each.name != "source")
+
+
+def is_stored(value: Any) -> bool:
+    return isinstance(value, Mapping) and value.keys() == set(STORED)
+
+
+def kept_in(folder: Path, settings: Any) -> Any:
+    """Stored settings, whose data and whose ancestors' data now know that this folder has their rows."""
+    if not isinstance(settings, dict):
+        return settings
+    changes: dict[str, Any] = {}
+    if is_stored(settings.get("data")):
+        changes["data"] = Stored(settings["data"])
+        changes["data"].source = Copy(folder.absolute(), settings["data"]["digest"])
+    if isinstance(origin := settings.get("init_from"), dict):
+        changes["init_from"] = origin | {"settings": kept_in(folder, origin.get("settings"))}
+    return settings | changes
+
+
+def needed_by(settings: Mapping[str, Any]) -> list[UserData]:
+    """The data in stored settings. A fork also needs its ancestors', to hold out nothing that they have trained on."""
+    own = [UserData.from_stored(settings["data"])] if settings.get("data") else []
+    earlier = needed_by(settings["init_from"]["settings"]) if settings.get("init_from") else []
+    return list(dict.fromkeys([*own, *earlier]))
