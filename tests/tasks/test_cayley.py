@@ -43,7 +43,7 @@ def test_headers_numbering_and_delimiters(symbols, sep, file):
     for header, index in itertools.product([False, True], repeat=2):
         for corner in (None, "*", SYMBOLS[symbols][0], False) if header and index else [None]:  # False: as R writes
             text = frame(symbols).to_csv(sep=sep, header=header, index=index, index_label=corner)
-            assert Config(table=file(text)).table.labels().tolist() == TABLE.tolist(), text
+            assert Config(table=file(text)).opened().table.labels().tolist() == TABLE.tolist(), text
 
 
 @pytest.mark.parametrize(
@@ -72,8 +72,8 @@ def test_other_ways_to_save_it(text, file):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_encodings_and_the_files_name_change_no_setting_but_its_own(encoding, file):
-    config = Config(table=file(frame("names").to_csv(), encoding))
-    assert config.task == Config(table=file(frame().to_csv(), name="other.txt")).task
+    config = Config(table=file(frame("names").to_csv(), encoding)).opened()
+    assert config.task == Config(table=file(frame().to_csv(), name="other.txt")).opened().task
     assert make_task(table=config.table).elements.tolist() == SYMBOLS["names"]
     assert make_task(table=config.table).labels.tolist() == TABLE.tolist()
 
@@ -98,7 +98,7 @@ def test_encodings_and_the_files_name_change_no_setting_but_its_own(encoding, fi
 )
 def test_what_is_no_group_has_no_modes_and_what_is_no_table_is_refused(text, message, file):
     with pytest.raises(CanonrepError, match=f"my table, v2.csv.*{message}"):
-        Config(table=file(text), modes=[1])
+        Config(table=file(text), modes=[1]).opened()
 
 
 def test_the_witness_agrees_with_trying_all_triples():
@@ -112,7 +112,7 @@ def test_the_witness_agrees_with_trying_all_triples():
 def test_a_table_goes_with_no_task_or_modulus(file):
     for other, message in (({"task": "div"}, "cannot go with the task div"), ({"p": 7}, "p: has no effect")):
         with pytest.raises(CanonrepError, match=message):
-            Config(table=file(frame().to_csv()), **other)
+            Config(table=file(frame().to_csv()), **other).opened()
 
 
 def test_the_folder_keeps_the_table_and_refuses_another(file, tmp_path):

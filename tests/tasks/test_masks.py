@@ -29,7 +29,7 @@ class Payload:
 
 def trained(given, task="add", p=7, **more):
     """It is the same for a config and for a task."""
-    chosen = split_of(Config(task=task, p=p, train_mask=given, **more), 0).train_mask
+    chosen = split_of(Config(task=task, p=p, train_mask=given, **more).opened(), 0).train_mask
     np.testing.assert_array_equal(mask.trained_pairs(given, make_task(task, p, **more)), chosen)
     return chosen
 
@@ -143,4 +143,4 @@ def test_pairs_and_labels_go_by_the_names_of_a_groups_elements():
 )
 def test_a_split_that_is_wrong_or_ambiguous_is_refused(given, settings, message):
     with pytest.raises(CanonrepError, match=f"^train_mask: .*{message}"):
-        Config(**{"p": 7} | settings, train_mask=given)
+        Config(**{"p": 7} | settings, train_mask=given).opened()

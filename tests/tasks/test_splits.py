@@ -18,7 +18,7 @@ def test_a_partial_table_reads_alike_in_every_form(names, headers, encoding, sep
     cells = pd.DataFrame(np.array([*names, ""])[TABLE], list(names), list(names))
     cells.to_csv(tmp_path / "t.csv", sep=sep, header=headers, index=headers, encoding=encoding, lineterminator="\r\n")
     np.testing.assert_array_equal(make_task(table=tmp_path / "t.csv").labels, TABLE)
-    assert Config(table=tmp_path / "t.csv").task == Config(table=TABLE).task == Config(table=TABLE.tolist()).task
+    assert Config(table=tmp_path / "t.csv").opened().task == Config(table=TABLE).task == Config(table=TABLE.tolist()).task
 
 
 def test_a_spreadsheets_titles_and_blank_lines_are_not_rows(tmp_path):
@@ -28,7 +28,7 @@ def test_a_spreadsheets_titles_and_blank_lines_are_not_rows(tmp_path):
     assert make_task(table=tmp_path / "t.csv").labels.tolist() == [[1, 1, 0], [-1, -1, -1], [2, -1, 0]]
     (tmp_path / "mask.csv").write_text("n/a,0,1\n1,1,0\n1,0,0\n")
     with pytest.raises(CanonrepError, match="its row 1 has n/a"):
-        Config(p=3, train_mask=tmp_path / "mask.csv")
+        Config(p=3, train_mask=tmp_path / "mask.csv").opened()
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_a_mask_reads_alike_in_every_form(tmp_path):
     pd.DataFrame(MASK).to_csv(tmp_path / "labelled, v2.csv", sep=";", encoding="utf-8-sig")
     for given in (MASK, MASK.tolist(), *tmp_path.iterdir()):
         (cell,) = grid(p=7, train_mask=str(given) if hasattr(given, "name") else given)
-        np.testing.assert_array_equal(split_of(Config(**cell), 0).train_mask, MASK, str(given))
+        np.testing.assert_array_equal(split_of(Config(**cell).opened(), 0).train_mask, MASK, str(given))
     np.testing.assert_array_equal(split_of(Config(task="div", p=7, train_mask=MASK), 0).train_mask, MASK[1:, 1:])
     assert len(grid(train_mask=[MASK, ~MASK])) == 2
 
