@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from canonrep_jax import parsing
-from canonrep_jax.cli import cache, flags
+from canonrep_jax.cli import cache, flags, study_flags
 from canonrep_jax.errors import SettingError
 from canonrep_jax.settings.fields import read_settings, setting
-from canonrep_jax.studies.publishing import check_marks, publish
+from canonrep_jax.studies.publishing import Report, check_marks
 from canonrep_jax.studies.speedrun import design
 
 
@@ -23,10 +23,10 @@ class SpeedrunConfig:
         parsing.several(parsing.choice(*design.METHODS)),
         f"which to train, of {', '.join(design.METHODS)}; other processes may take the rest (auto: all)",
     )
-    train: bool = setting(True, parsing.boolean, "train what is missing, or only rank what is in trials.csv")
+    train: bool = study_flags.train_setting("rank what is in trials.csv")
     time: bool = setting(True, parsing.boolean, "time each method's step anew; run nothing else meanwhile")
     out: Path = setting("runs/speedrun", parsing.path, "the folder for the leaderboard, with a sweep per method")
-    readme: Path | None = setting(None, parsing.path, "a document whose marked leaderboard is to be replaced")
+    readme: Path | None = study_flags.readme_setting("leaderboard is")
 
     def __post_init__(self) -> None:
         read_settings(self)
@@ -35,8 +35,7 @@ class SpeedrunConfig:
             raise SettingError("methods", "has no effect with --notrain")
 
 
-def speedrun(config: SpeedrunConfig) -> str:
-    """Returns the leaderboard."""
+def speedrun(config: SpeedrunConfig) -> Report:
     from canonrep_jax.studies.speedrun import protocol, report, trials  # and so JAX
 
     contest, methods = design.DESIGN, config.methods or design.DESIGN.methods
@@ -45,9 +44,7 @@ def speedrun(config: SpeedrunConfig) -> str:
             report.add_trials(contest, config.out, cell, trials.compete(contest, cell, config.out))
     report.read_trials(config.out)  # with none, there is nothing to time for
     times = trials.step_times(contest) if config.time else None
-    found = report.report(contest, config.out, times)
-    publish(found, config.out, config.readme)
-    return found.text.rpartition("\n\n")[0]
+    return report.report(contest, config.out, times)
 
 
 OPTIONS = [*flags.options_of(SpeedrunConfig), cache.OPTION]
@@ -55,8 +52,8 @@ OPTIONS = [*flags.options_of(SpeedrunConfig), cache.OPTION]
 
 def main(args: Sequence[str]) -> int:
     given, _ = flags.parse(args, OPTIONS)
-    cached, config = cache.wanted(given), SpeedrunConfig(**given)
+    config, cached = study_flags.read(SpeedrunConfig, given)
     if config.train or config.time:
         cache.start_jax(cached)
-    print(f"{speedrun(config)}\n\nThe leaderboard, its figure and every trial are in {config.out}")
+    study_flags.conclude(speedrun(config), config.out, config.readme, "The leaderboard, its figure and every trial")
     return 0

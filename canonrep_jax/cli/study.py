@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from canonrep_jax import parsing
-from canonrep_jax.cli import cache, flags
+from canonrep_jax.cli import cache, flags, study_flags
 from canonrep_jax.errors import CanonrepError, SettingError
 from canonrep_jax.results.loading import load_sweep
 from canonrep_jax.results.summary import ENDED
 from canonrep_jax.settings.fields import read_settings, setting
-from canonrep_jax.studies.publishing import check_marks, publish
+from canonrep_jax.studies.publishing import check_marks
 
 NAMES = ("power", "scaffold", "standard", "found")
 
@@ -26,8 +26,8 @@ class StudyConfig:
         "power (Power et al.'s tasks), scaffold (the penalty taken away), standard (the presets) or found (the search)",
     )
     out: Path | None = setting(None, parsing.path, "the sweep's folder (auto: runs/STUDY)")
-    train: bool = setting(True, parsing.boolean, "train what is missing, or only draw what is there")
-    readme: Path | None = setting(None, parsing.path, "a document whose marked table is to be replaced")
+    train: bool = study_flags.train_setting("draw what is there")
+    readme: Path | None = study_flags.readme_setting("table is")
 
     def __post_init__(self) -> None:
         read_settings(self)
@@ -41,7 +41,7 @@ OPTIONS = [*flags.options_of(StudyConfig), cache.OPTION]
 
 def main(args: Sequence[str]) -> int:
     given, _ = flags.parse(args, OPTIONS)
-    cached, config = cache.wanted(given), StudyConfig(**given)
+    config, cached = study_flags.read(StudyConfig, given)
     from canonrep_jax.studies import group_search, power, scaffold, standard  # and so matplotlib
 
     study = dict(zip(NAMES, (power, scaffold, standard, group_search), strict=True))[str(config.study)]
@@ -52,8 +52,5 @@ def main(args: Sequence[str]) -> int:
     results = load_sweep(out)
     if unfinished := set(study.FOLDERS) - set(results.summary.condition[results.summary.status.isin(ENDED)]):
         raise CanonrepError(f"{out / min(unfinished)} has not finished")
-    report = study.report(results)
-    publish(report, out, config.readme)
-    table, _, _figure = report.text.rpartition("\n\n")
-    print(f"{table}\n\nThe table and the figure are in {out}")
+    study_flags.conclude(study.report(results), out, config.readme, "The table and the figure")
     return 0

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from canonrep_jax import parsing
-from canonrep_jax.cli import cache, flags
+from canonrep_jax.cli import cache, flags, study_flags
 from canonrep_jax.errors import SettingError
 from canonrep_jax.settings.fields import setting
 from canonrep_jax.studies.boolean.settings import EXPERIMENTS, ExperimentSettings
-from canonrep_jax.studies.publishing import check_marks, publish
+from canonrep_jax.studies.publishing import check_marks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +22,7 @@ class TrainBooleanConfig(ExperimentSettings):
         None, parsing.choice(*EXPERIMENTS, synonyms={"mean-field": "mean_field"}), ", ".join(EXPERIMENTS)
     )
     out: Path | None = setting(None, parsing.path, "the folder for the figure and the runs (auto: runs/boolean/NAME)")
-    readme: Path | None = setting(None, parsing.path, "a document whose marked verdicts on NAME are to be replaced")
+    readme: Path | None = study_flags.readme_setting("verdicts on NAME are")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -35,21 +35,16 @@ class TrainBooleanConfig(ExperimentSettings):
         return self.out or Path("runs", "boolean", str(self.experiment))
 
 
-def train_boolean(config: TrainBooleanConfig) -> str:
-    """Write the figure, the measurements and the verdicts, and return the table of verdicts."""
-    from canonrep_jax.studies.boolean.report import report  # and so JAX, which a bad flag need not wait for
-
-    found = report(str(config.experiment), config, config.folder)
-    publish(found, config.folder, config.readme)
-    return found.text.rpartition("\n\n")[0]
-
-
 OPTIONS = [*sorted(flags.options_of(TrainBooleanConfig), key=lambda option: option.name != "experiment"), cache.OPTION]
 
 
 def main(args: Sequence[str]) -> int:
     given, _ = flags.parse(args, OPTIONS)
-    cached, config = cache.wanted(given), TrainBooleanConfig(**given)
+    config, cached = study_flags.read(TrainBooleanConfig, given)
     cache.start_jax(cached)
-    print(f"\n{train_boolean(config)}\n\nThe figure, the measurements and the runs are in {config.folder}")
+    from canonrep_jax.studies.boolean.report import report  # and so JAX, which a bad flag need not wait for
+
+    found = report(str(config.experiment), config, config.folder)
+    print()
+    study_flags.conclude(found, config.folder, config.readme, "The figure, the measurements and the runs")
     return 0
