@@ -23,7 +23,7 @@ CUDA_COMPILER := $(VENV)/cuda-compiler
 
 WORKERS ?= 2
 
-.PHONY: run test lint docs transformer-lens gpu gpu-rehearsal gpu-report new-venv one-cuda
+.PHONY: run test lint docs small-figures transformer-lens gpu gpu-rehearsal gpu-report new-venv one-cuda
 
 run: $(VENV)/.run
 	$(BIN)/python experiments/grok.py --task=div --frac=0.1
@@ -40,6 +40,30 @@ lint: $(VENV)/.test
 # The tables of settings and metrics, from their declarations.
 docs: $(VENV)/.run
 	$(BIN)/python -m canonrep_jax.cli.reference
+
+# Figures in 256 colours take about a third of the room. Their ledgers follow, so that their commands may replace them.
+define SHRINK
+import hashlib, pathlib
+from PIL import Image
+
+def ledger_line(file):
+    return f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n"
+
+for file in sorted(pathlib.Path("results").rglob("*.png")):
+    with Image.open(file) as image:
+        if image.mode == "P":
+            continue
+        small = image.convert("RGB").quantize(256, Image.Quantize.FASTOCTREE)
+    before = ledger_line(file)
+    small.save(file, optimize=True)
+    for ledger in file.parent.glob(".canonrep-*"):
+        ledger.write_text(ledger.read_text().replace(before, ledger_line(file)))
+    print(file)
+endef
+
+small-figures: export SHRINK := $(SHRINK)
+small-figures: $(VENV)/.run
+	@$(BIN)/python -c "$$SHRINK"
 
 # Both conversions against the real TransformerLens, which is too large an install for every test run.
 transformer-lens: $(VENV)/.test

@@ -1,11 +1,16 @@
-"""What `make` would install, given stand-ins for the driver and for the environment."""
+"""What `make` would install, given stand-ins for the driver and for the environment, and how it shrinks figures."""
 
+import io
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import ROOT
+from PIL import Image
+
+from canonrep_jax.runs import outputs
 
 NEW, OLD = "580.65.06, 9.0", "570.86.15, 9.0"
 CUDA_12, CUDA_13 = ["jax_cuda12_plugin", "nvidia_cudnn_cu12"], ["jax_cuda13_plugin", "nvidia_cudnn_cu13"]
@@ -75,3 +80,15 @@ def test_an_old_python_is_named_and_its_environment_is_set_aside(make, slurm, tm
     assert make(".venv/.for-cpu", "PYTHON=new").returncode == 0
     assert [path.name for path in (tmp_path / ".venv").iterdir()] == [".for-cpu"]
     assert len(list(tmp_path.glob(".venv-old-*/pyvenv.cfg"))) == 1
+
+
+def test_small_figures_stay_in_their_ledgers_and_a_strangers_stays_out(make, tmp_path):
+    png, results = io.BytesIO(), tmp_path / "results"
+    Image.radial_gradient("L").convert("RGB").save(png, "png")
+    outputs.write("study", results, {"a/figure.png": png.getvalue()})
+    (results / "a/mine.png").write_bytes(png.getvalue())
+    done = make("small-figures", "--old-file=.venv/.run", f"BIN={Path(sys.executable).parent}")
+    assert done.returncode == 0, done.stderr
+    files = sorted(results.glob("a/*.png"))
+    assert [Image.open(io.BytesIO(file.read_bytes())).mode for file in files] == ["P", "P"]
+    assert [outputs.wrote("study", file) for file in files] == [True, False]
