@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from canonrep_jax.boolean.condition import BooleanCondition
 from canonrep_jax.boolean.config import BooleanConfig
 from canonrep_jax.errors import AnotherRun, require_type
 from canonrep_jax.launch import progress, sweep_plan, sweep_run
-from canonrep_jax.launch.prepare import AnyCondition, Preparer
+from canonrep_jax.launch.kinds import AnyConfig, AnyPreparer, kind_of
 from canonrep_jax.launch.single_run import Callback, PreparedRun, train_alone
 from canonrep_jax.launch.worker import SweepOptions
 from canonrep_jax.results import labels
@@ -25,10 +24,8 @@ from canonrep_jax.runs.files import as_json
 from canonrep_jax.runs.loop import Poll
 from canonrep_jax.runs.recorder import RunRecorder
 from canonrep_jax.settings.cluster import Cluster
-from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.grid import DEFAULT_OUT
-from canonrep_jax.settings.naming import folder_name
 from canonrep_jax.settings.origin import RUNS, with_located
 
 
@@ -38,16 +35,16 @@ def _check_options(callback: object, **switches: object) -> None:
         require_type(name, switch, (int, np.bool_, NoneType), "True or False")
 
 
-def _request(condition: AnyCondition) -> bytes:
+def _request(condition: Any) -> bytes:
     """What has been asked for, in words that neither a new setting nor more steps of a fork's trunk would change."""
     defaults = type(condition.config)
     given = {name: x for name, x in condition.settings.items() if x != getattr(defaults, name)}
-    if origin := getattr(condition.config, "init_from", None):
-        given["init_from"] = origin.identity
+    if "init_from" in given:
+        given["init_from"] = condition.config.init_from.identity
     return as_json(given | condition.custom)
 
 
-def _prepare(preparer: Preparer, condition: AnyCondition, path: Path, overwrite: bool, poll: Poll) -> PreparedRun[Any]:
+def _prepare(preparer: AnyPreparer, condition: Any, path: Path, overwrite: bool, poll: Poll) -> PreparedRun[Any]:
     """Repeating a command that was stopped carries on, even if it is one that overwrites."""
     prepare = partial(preparer.prepare, condition, path, poll=poll)
     if not overwrite:
@@ -96,21 +93,21 @@ def train(
         CanonrepError: A setting is bad, or the run folder cannot be used or written.
         KeyboardInterrupt: On Ctrl-C or SIGTERM, after saving.
     """
-    require_type("config", config, Config | BooleanConfig, "a Config")
+    require_type("config", config, AnyConfig, "a Config")
     _check_options(callback, verbose=verbose, figures=figures, overwrite=overwrite)
     pieces = {"model": model, "penalty": penalty, "optimizer": optimizer, "metrics": metrics}
-    condition = Condition.of(config, **pieces) if isinstance(config, Config) else BooleanCondition.of(config, **pieces)
-    name = folder_name(condition) if isinstance(condition, Condition) else condition.folder_name()
-    path = Path(config.out or RUNS / name)
-    preparer = Preparer()
+    kind: Any = kind_of(config)
+    condition = kind.condition(config, **pieces)
+    path = Path(config.out or RUNS / kind.folder_name(condition))
+    preparer = kind.preparer()
     with progress.searching(verbose) as poll:
         run = _prepare(preparer, condition, path, overwrite, poll)
-    preparer.refuse_unread_hyper()
+    preparer.refuse_unused()
 
     def begin(recorder: RunRecorder) -> progress.Progress:
         if verbose:
-            print(progress.opening(run.config, run.manifest, recorder), flush=True)
-        return progress.Progress(recorder, verbose, progress.evaluation_line)
+            print(kind.opening(recorder), flush=True)
+        return progress.Progress(recorder, verbose, partial(progress.evaluation_line, kind))
 
     def announce(result: Result) -> None:
         if verbose:
@@ -118,7 +115,7 @@ def train(
 
     result = train_alone(run, begin, callback, figures, announce)
     if verbose:
-        what = "Results and plots" if figures and isinstance(config, Config) else "Results"
+        what = "Results and plots" if figures and kind.has_figures else "Results"
         print(f"{what} are in {path}", flush=True)
     return result
 
@@ -157,6 +154,6 @@ def sweep(
     _check_options(callback, verbose=verbose, figures=figures)
     pieces = {"model": model, "penalty": penalty, "optimizer": optimizer, "metrics": metrics}
     listed = [with_located(each, out) for each in sweep_plan.within_limit(conditions)]
-    boolean = [BooleanCondition.of(each, **pieces) for each in listed if isinstance(each, BooleanConfig)]
-    plan = sweep_plan.make_plan(boolean or Condition.sharing(listed, **pieces), out, cluster)
+    conditions_of = kind_of(listed[0]).conditions
+    plan = sweep_plan.make_plan(conditions_of(listed, **pieces), out, cluster)
     return sweep_run.launch(plan, cluster, SweepOptions(callback, verbose, figures))

@@ -105,7 +105,7 @@ def test_a_released_fingerprint_outlasts_new_fields_of_a_run_and_still_tells_a_c
     monkeypatch.setattr(job, "TRACED", (*job.TRACED, "delta"))
     assert resume(key, "--steps=20") == 0
     released, now = (start["fingerprints"] for start in manifest.read(tmp_path / name)["starts"])
-    assert {piece: fingerprint["program"] for piece, fingerprint in now.items()} == released
+    assert {piece: x.get("released", x["program"]) for piece, x in now.items()} == released
 
     monkeypatch.setattr(optax, used, partial(getattr(optax, used), **change))
     assert resume(key) == 2

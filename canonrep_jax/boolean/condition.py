@@ -3,17 +3,17 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from canonrep_jax.boolean import older_folders
 from canonrep_jax.boolean.analysis import Problem
-from canonrep_jax.boolean.config import BUILT_IN, DEFAULTS, SCHEDULE, STAGE_ENDS, BooleanConfig
+from canonrep_jax.boolean.config import BUILT_IN, DEFAULTS, SCHEDULE, BooleanConfig
 from canonrep_jax.boolean.polynomial import as_text
 from canonrep_jax.boolean.unseen import Equations
 from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.migrations.folders import boolean_spellings
 from canonrep_jax.runs.files import SUMMARY
 from canonrep_jax.runs.folder import as_bad_out
 from canonrep_jax.runs.reading import read_json
@@ -46,8 +46,6 @@ def _steps_done(folder: Path) -> int:
 class BooleanCondition:
     config: BooleanConfig
     pieces: Mapping[str, Any]
-    peers: int = 0
-    beside_a_curriculum: bool = False  # in a sweep, where its plain control may have the same settings
 
     @classmethod
     def of(cls, config: BooleanConfig, **pieces: Any) -> Self:
@@ -60,17 +58,6 @@ class BooleanCondition:
             if getattr(config, name) != getattr(BooleanConfig, name):
                 raise SettingError(name, "the config's has no effect with your own model")
         return cls(config, given)
-
-    def refuse_unused(self) -> None:
-        """Refuse settings that ask for something which would not happen."""
-        config = self.config
-        config.problem.refuse_nothing_unseen()
-        if config.curriculum == "mixture" and not config.sparse_samples:
-            problem = f"{config.sparse_share:g} of {config.samples} samples is none"
-            raise SettingError("sparse_share", f"a mixture curriculum begins on the sparse samples, and {problem}")
-        for name in STAGE_ENDS:
-            if getattr(config, name) and not (config.curriculum or self.beside_a_curriculum):
-                raise SettingError(name, "has no effect without a curriculum")
 
     @property
     def custom(self) -> dict[str, str]:
@@ -86,11 +73,6 @@ class BooleanCondition:
     def identity(self) -> dict[str, Any]:
         return identity_of(self.settings | self.custom)
 
-    @property
-    def compile_key(self) -> Hashable:
-        """Each trains on its own."""
-        return self
-
     def folder_name(self, parent: Path = RUNS, label: str = "") -> str:
         """A label and a hash of the run's identity, so that no other run can be in the folder.
 
@@ -99,7 +81,8 @@ class BooleanCondition:
         """
         label = label or f"boolean-d{self.config.d}-lr{self.config.lr:g}"
         chosen = {name: value for name, value in self.identity.items() if value != DEFAULTS[name]}
-        names = [f"{label}-{_digest(x)}" for x in (chosen, *older_folders.spellings(self.settings | self.custom))]
+        older = boolean_spellings(self.settings | self.custom, DEFAULTS)
+        names = [f"{label}-{_digest(x)}" for x in (chosen, *older)]
         with as_bad_out(parent):
             existing = [name for name in names if (parent / name).exists()]
         return max(existing, key=lambda name: _steps_done(parent / name), default=names[0])

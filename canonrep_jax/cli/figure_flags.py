@@ -7,6 +7,7 @@ from typing import Any
 from canonrep_jax import parsing, plots
 from canonrep_jax.cli.flags import Option
 from canonrep_jax.errors import SettingError
+from canonrep_jax.results.kinds import KINDS
 from canonrep_jax.results.labels import has_modes
 from canonrep_jax.results.loading import Result, Sweep
 from canonrep_jax.runs import folder, outputs, sweep_folder
@@ -36,8 +37,8 @@ def figures_of(loaded: Result | Sweep, format: str) -> dict[str, bytes]:
 def own_files(path: Path) -> list[str]:
     """Those that training draws in a run's or a sweep's folder. Their names are reserved there."""
     if (path / sweep_folder.FILE).exists():
-        metrics = ("", "-test_loss")  # the second for Boolean functions
-        return [sweep_folder.SUMMARY, *(f"{name}{metric}.png" for name in plots.SWEEP_FIGURES for metric in metrics)]
+        endings = [f"-{kind.sweep_metric}.png" if kind.sweep_metric else ".png" for kind in KINDS]
+        return [sweep_folder.SUMMARY, *(name + ending for name in plots.SWEEP_FIGURES for ending in endings)]
     return plots.run_figures(has_group=True) if outputs.holds_a_run(path) else []
 
 

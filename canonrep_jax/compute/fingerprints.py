@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import jax
@@ -81,14 +82,26 @@ def trace(f: Callable[..., Any], *args: Any) -> tuple[Fingerprint, Any]:
     return _described(program), shapes
 
 
+def _part(program: Any, tree: Any, outputs: list[bool]) -> tuple[Fingerprint, list[str]]:
+    """The fingerprint of what these outputs depend on, and the names of the tree's arrays that are part of it."""
+    part, used_constants, used_inputs = dce_jaxpr_consts(program.jaxpr, outputs)
+    kept = list(compress(program.consts, used_constants))
+    inputs = list(compress(to_arrays(tree), used_inputs))
+    return _described(ClosedJaxpr(part, kept), " ".join(inputs)), inputs
+
+
+def trace_used(f: Callable[[Any], Any], tree: Any) -> tuple[Fingerprint, Any]:
+    """As `trace`, but those of the tree's arrays that `f` does not use leave no mark."""
+    program, shapes = jax.make_jaxpr(f, return_shape=True)(tree)
+    fingerprint, _ = _part(program, tree, [True] * len(program.out_avals))
+    return fingerprint, shapes
+
+
 def trace_each(f: Callable[[Any], Mapping[str, Any]], tree: Any) -> Iterator[tuple[str, Fingerprint, list[str]]]:
     """For each of the arrays that `f` returns: its name, the fingerprint of its part of `f`, and the inputs of that."""
     program, shapes = jax.make_jaxpr(lambda tree: dict(f(tree)), return_shape=True)(tree)
     for name in sorted(shapes):
-        part, used_constants, used_inputs = dce_jaxpr_consts(program.jaxpr, [each == name for each in sorted(shapes)])
-        kept = [x for x, used in zip(program.consts, used_constants, strict=True) if used]
-        inputs = [x for x, used in zip(to_arrays(tree), used_inputs, strict=True) if used]
-        yield name, _described(ClosedJaxpr(part, kept), " ".join(inputs)), inputs
+        yield name, *_part(program, tree, [each == name for each in sorted(shapes)])
 
 
 def inputs_read(f: Callable[[Any], Any], tree: Any) -> Any:

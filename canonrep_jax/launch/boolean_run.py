@@ -1,29 +1,31 @@
 """From a Boolean condition to a prepared run, and to its result."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from canonrep_jax.boolean import older_folders
 from canonrep_jax.boolean.condition import BooleanCondition, identity_of
-from canonrep_jax.boolean.config import BooleanConfig
+from canonrep_jax.boolean.config import STAGE_ENDS, BooleanConfig
 from canonrep_jax.boolean.metrics import tracked
 from canonrep_jax.boolean.polynomial import key_of
 from canonrep_jax.boolean.trainer import BooleanTrainer, load_model
 from canonrep_jax.compute import hardware
 from canonrep_jax.errors import SettingError
-from canonrep_jax.launch.progress import Progress
-from canonrep_jax.launch.single_run import Callback, PreparedRun, train_alone
+from canonrep_jax.launch.progress import Progress, folder_line, seed_words
+from canonrep_jax.launch.single_run import PreparedRun, train_alone
+from canonrep_jax.results.kinds import BOOLEAN
 from canonrep_jax.results.loading import Result
 from canonrep_jax.runs import folder, manifest
 from canonrep_jax.runs.history import Arrays
+from canonrep_jax.runs.loop import Poll
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.recorder import RunRecorder, Schedule
 from canonrep_jax.runs.stopping import Goal
+from canonrep_jax.settings.cluster import Cluster
 
 
 def schedule_of(config: BooleanConfig) -> Schedule:
@@ -65,17 +67,8 @@ def group_of(condition: BooleanCondition) -> tuple[BooleanGroup, dict[str, Any]]
     return BooleanGroup(model), {"model": fingerprint}
 
 
-class PreparedBooleanRun(PreparedRun[BooleanConfig]):
-    @contextmanager
-    def recorder(self, callback: Callback | None) -> Iterator[RunRecorder]:
-        """With a history whose columns mean what those of the next evaluation will."""
-        with super().recorder(callback) as recorder:
-            recorder.history = older_folders.history(recorder.history, self.manifest["settings"])
-            yield recorder
-
-
 def refuse_another_run(condition: BooleanCondition, path: Path, stored: Manifest) -> None:
-    held = older_folders.settings(stored["settings"]) | stored["custom"]
+    held = BOOLEAN.with_defaults(stored["settings"]) | stored["custom"]
     given = condition.settings | condition.custom
     if held["task"] != given["task"]:
         manifest.refuse_differences(path, held, given, ["task"])
@@ -84,30 +77,64 @@ def refuse_another_run(condition: BooleanCondition, path: Path, stored: Manifest
     manifest.refuse_differences(path, held, given, differing)
 
 
-def prepare(
-    condition: BooleanCondition, path: Path, stored: Manifest | None, group: BooleanGroup, fingerprints: dict[str, Any]
-) -> PreparedRun[BooleanConfig]:
-    hardware.warn_if_gpu_is_unused()
-    new = manifest.create(condition.settings, condition.custom, hardware.describe_device(), fingerprints)
-    if stored:
-        refuse_another_run(condition, path, stored)
-    else:  # a run that has begun may always be carried on
-        condition.refuse_unused()
-    return PreparedBooleanRun(
-        config=condition.config,
-        path=path,
-        stored=stored,
-        manifest=manifest.carry_on(path, stored, new),
-        schedule=schedule_of(condition.config),
-        make_trainer=group,
-    )
+class Preparer:
+    """As `prepare.Preparer`, for Boolean conditions."""
+
+    def __init__(self, cluster: Cluster | None = None) -> None:
+        if cluster:
+            raise SettingError("cluster", "Boolean runs are small, and train only in this process")
+        self._group_of = cache(group_of)
+        self._new: list[BooleanConfig] = []  # a run that has begun may always be carried on
+        self._has_a_curriculum = False
+
+    def prepare(
+        self, condition: BooleanCondition, path: Path, stored: Manifest | None, poll: Poll | None = None
+    ) -> PreparedRun[BooleanConfig]:
+        config = condition.config
+        group, fingerprints = self._group_of(condition)
+        hardware.warn_if_gpu_is_unused()
+        if stored:
+            refuse_another_run(condition, path, stored)
+        else:
+            self._new.append(config)
+        self._has_a_curriculum |= bool(config.curriculum)
+        new = manifest.create(condition.settings, condition.custom, hardware.describe_device(), fingerprints)
+        record = manifest.carry_on(path, stored, new)
+        return PreparedRun(
+            config=config, path=path, stored=stored, manifest=record, schedule=schedule_of(config), make_trainer=group
+        )
+
+    def refuse_unused(self) -> None:
+        """Once all conditions are prepared, since a curriculum's plain control may have the same settings."""
+        for config in self._new:
+            config.problem.refuse_nothing_unseen()
+            if config.curriculum == "mixture" and not config.sparse_samples:
+                problem = f"{config.sparse_share:g} of {config.samples} samples is none"
+                raise SettingError("sparse_share", f"a mixture curriculum begins on the sparse samples, and {problem}")
+            for name in STAGE_ENDS:
+                if getattr(config, name) and not self._has_a_curriculum:
+                    raise SettingError(name, "has no effect without a curriculum")
+
+
+def opening(recorder: RunRecorder) -> str:
+    config, record = recorder.prepared.config, recorder.prepared.manifest
+    model = record["custom"].get("model", config.model)
+    lines = [
+        f"task     {config.f} on {config.d} variables, {seed_words(config.seeds)}",
+        f"model    {model}, by {config.optimizer} at a rate of {config.lr:g}",
+        f"device   {record['starts'][-1]['device']}",
+        folder_line(recorder),
+    ]
+    return "\n".join(lines)
 
 
 def train(parent: Path, verbose: bool, label: str, config: BooleanConfig) -> Result:
     """An experiment's condition, in a folder that begins with the label, and with one line of progress."""
     condition = BooleanCondition.of(config)
     path = parent / condition.folder_name(parent, label)
-    run = prepare(condition, path, folder.inspect(path), *group_of(condition))
+    preparer = Preparer()
+    run = preparer.prepare(condition, path, folder.inspect(path))
+    preparer.refuse_unused()
     result = train_alone(run, lambda recorder: Progress(recorder, verbose, describe=None))
     summary = result.summary
     if summary["steps_done"] > config.steps:  # the findings would be about a longer run than was asked for

@@ -1,10 +1,11 @@
 """Which folder of a sweep a condition gets."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
-from canonrep_jax.boolean.condition import BooleanCondition
 from canonrep_jax.errors import SettingError
 from canonrep_jax.runs.sweep_folder import FAILED, LOGS, Entries
 from canonrep_jax.settings.condition import Condition, identity_of
@@ -15,26 +16,28 @@ def _names(condition: Condition) -> list[str]:
     return [folder_name(condition, detail) for detail in DETAILS]
 
 
-def _own_name(out: Path | str) -> str:
+def own_name(out: Path | str) -> str:
     if len(Path(out).parts) != 1 or not str(out)[0].isalnum() or str(out) in (FAILED, LOGS):
         raise SettingError("out", f"a condition's {str(out)!r} must be a plain name, for its folder in the sweep's")
     return str(out)
 
 
-def _refuse_sharing(names: Iterable[str]) -> None:
+def refuse_sharing(names: Iterable[str]) -> None:
     if shared := [name for name, count in Counter(names).items() if count > 1]:
         raise SettingError("out", f"two conditions would share the folder {shared[0]}; give each condition its own out")
 
 
-def name_boolean_conditions(conditions: Sequence[BooleanCondition], sweep: Path) -> dict[str, BooleanCondition]:
-    """By folder name, without repeats."""
-    distinct = {}
-    for each in conditions:
-        name = _own_name(each.config.out) if each.config.out else each.folder_name(sweep)
-        distinct[name, each.config.steps, tuple(each.identity.values())] = each
-    names = [name for name, _, _ in distinct]
-    _refuse_sharing(names)
-    return dict(zip(names, distinct.values(), strict=True))
+def refuse_overlapping_seeds(identities: Iterable[Mapping[str, Any]]) -> None:
+    """--seed=1,2,3 looks like three seeds, but would train 1 to 5, 2 to 6 and 3 to 7."""
+    firsts = defaultdict(set)
+    for identity in identities:
+        others = tuple(value for name, value in identity.items() if name != "seed")
+        firsts[identity["num_seeds"], others].add(identity["seed"])
+    for (count, _), seeds in firsts.items():
+        for a, b in pairwise(sorted(seeds)):
+            if b - a < count:
+                problem = f"{a} and {b} overlap, since each is the first of {count} consecutive seeds"
+                raise SettingError("seed", f"{problem}; for several seeds give one --seed, and --num_seeds")
 
 
 def name_conditions(conditions: Sequence[Condition], entries: Entries) -> dict[str, Condition]:
@@ -46,7 +49,7 @@ def name_conditions(conditions: Sequence[Condition], entries: Entries) -> dict[s
     by_key = {(folder_name(x, STEPS), x.config.out, *map(identity_of, x.pieces.values())): x for x in conditions}
     options = {condition: _names(condition) for condition in by_key.values() if condition.config.out is None}
     counts = Counter((detail, names[detail]) for names in options.values() for detail in DETAILS)
-    chosen = {condition: _own_name(condition.config.out) for condition in by_key.values() if condition.config.out}
+    chosen = {condition: own_name(condition.config.out) for condition in by_key.values() if condition.config.out}
     earlier = {name: _names(Condition.of(entry["settings"] | entry["custom"])) for name, entry in entries.items()}
 
     for detail in reversed(DETAILS):
@@ -59,5 +62,5 @@ def name_conditions(conditions: Sequence[Condition], entries: Entries) -> dict[s
     for condition, names in options.items():
         fitting = (name for detail, name in enumerate(names) if counts[detail, name] == 1 and name not in taken)
         chosen.setdefault(condition, next(fitting, names[STEPS]))
-    _refuse_sharing(chosen.values())
+    refuse_sharing(chosen.values())
     return {chosen[condition]: condition for condition in by_key.values()}

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
-import numpy as np
 from tqdm import tqdm
 
-from canonrep_jax.boolean.config import BooleanConfig
-from canonrep_jax.results.labels import additions, mode_list, phrase
-from canonrep_jax.results.summary import as_facts
+from canonrep_jax.results.facts import additions, as_facts
+from canonrep_jax.results.kinds import Kind
+from canonrep_jax.results.labels import mode_list, phrase
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.recorder import RunRecorder
@@ -44,50 +43,67 @@ def _fork(config: Config, manifest: Manifest) -> Iterator[str]:
         yield f"         seed {config.seed} leaves out {count} pairs, which were trained on before the fork"
 
 
-def opening(config: Config | BooleanConfig, manifest: Manifest, recorder: RunRecorder) -> str:
-    custom, device = manifest["custom"], manifest["starts"][-1]["device"]
-    path, step = recorder.path, recorder.history.step
-    seeds = f"seeds {config.seed} to {config.seeds[-1]}" if config.num_seeds > 1 else f"seed {config.seed}"
-    if isinstance(config, BooleanConfig):
-        task = f"task     {config.f} on {config.d} variables, {seeds}"
-        model = f"model    {custom.get('model', config.model)}, by {config.optimizer} at a rate of {config.lr:g}"
-        return f"{task}\n{model}\ndevice   {device}\nfolder   {path}" + f", resuming from step {step}" * bool(step)
-    decay = "" if "optimizer" in custom else f", weight decay {config.weight_decay:g}"
-    kind = "" if config.regularizer == "logits" else f" ({config.regularizer})"
-    dtype = f", {dtype}" if (dtype := manifest["settings"]["dtype"]) else ""
-    dtype += "" if "model" in custom or config.backend == "torch" else f", {config.layout} layout"
-    modes = f"modes {mode_list(task_of(config.spec).irreps, config.modes)}" if config.modes else "no group, so no modes"
-    modes = "modes of the group that each seed has found" if config.spec.searched else modes
+def seed_words(seeds: range) -> str:
+    return f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
+
+
+def folder_line(recorder: RunRecorder, first_step: int = 0) -> str:
+    step = recorder.history.step
+    resuming = f", resuming from step {step}" if step > first_step else ""
+    return f"folder   {recorder.path}{resuming}"
+
+
+def _penalty_words(config: Config, manifest: Manifest) -> Iterator[str]:
+    yield f"lam {config.lam:g}" if config.regularizer == "logits" else f"lam {config.lam:g} ({config.regularizer})"
+    if "optimizer" not in manifest["custom"]:
+        yield f"weight decay {config.weight_decay:g}"
+    if config.spec.searched:
+        yield "modes of the group that each seed has found"
+    elif config.modes:
+        yield f"modes {mode_list(task_of(config.spec).irreps, config.modes)}"
+    else:
+        yield "no group, so no modes"
+
+
+def _device_words(config: Config, manifest: Manifest) -> Iterator[str]:
+    yield manifest["starts"][-1]["device"]
+    if dtype := manifest["settings"]["dtype"]:
+        yield dtype
+    if config.backend == "torch":
+        yield "PyTorch"
+        return
+    if "model" not in manifest["custom"]:
+        yield f"{config.layout} layout"
+    yield f"vmap width {config.vmap_width}"
+
+
+def opening(recorder: RunRecorder) -> str:
+    """Of a classification run."""
+    config, manifest = recorder.prepared.config, recorder.prepared.manifest
     facts = as_facts(vars(config))
     options = phrase(facts, [name for name in additions(facts) if name != "structure"])
-    resuming = step > (config.init_from.step if config.init_from else 0)
+    data = f"training on {config.num_train} of {config.spec.num_pairs} pairs"
     lines = [
-        f"task     {config.spec.title}: training on {config.num_train} of {config.spec.num_pairs} pairs, {seeds}",
-        f"penalty  lam {config.lam:g}{kind}{decay}, {modes}",
+        f"task     {config.spec.title}: {data}, {seed_words(config.seeds)}",
+        f"penalty  {', '.join(_penalty_words(config, manifest))}",
         *_found(config, recorder),
         *_fork(config, manifest),
         *([f"options  {options}"] if options else []),
-        *(f"custom   {name} {piece}" for name, piece in custom.items()),
-        f"device   {device}{dtype}, " + ("PyTorch" if config.backend == "torch" else f"vmap width {config.vmap_width}"),
-        f"folder   {path}" + (f", resuming from step {step}" if resuming else ""),
+        *(f"custom   {name} {piece}" for name, piece in manifest["custom"].items()),
+        f"device   {', '.join(_device_words(config, manifest))}",
+        folder_line(recorder, config.init_from.step if config.init_from else 0),
     ]
     return "\n".join(lines)
 
 
-def evaluation_line(step: int, row: Arrays) -> str:
+def evaluation_line(kind: Kind, step: int, row: Arrays) -> str:
     alive = row["diverged"] == 0
     parts = [f"step {step:>6}"]
-    if alive.any() and "test_loss" in row:  # of a Boolean run
-        parts += [f"{name} {np.mean(row[name][alive]):<#9.4g}" for name in ("seen_loss", "test_loss")]
-    elif alive.any():
-        mean = {name: np.mean(values[alive]) for name, values in row.items() if values.ndim == 1}
-        parts += [
-            f"train {mean['train_acc']:7.2%}",
-            f"held-out {mean['val_acc']:7.2%} (worst seed {row['val_acc'][alive].min():7.2%})",
-            f"held-out loss {mean['val_loss']:<#9.4g}",
-        ]
-        parts += [f"in subspace {share:6.1%}"] if np.isfinite(share := mean["energy_in_subspace"]) else []
-    return "  ".join(parts if alive.all() else [*parts, f"{(~alive).sum()} diverged"])
+    if alive.any():
+        parts += kind.evaluation_words({name: values[alive] for name, values in row.items()})
+    if not alive.all():
+        parts.append(f"{(~alive).sum()} diverged")
+    return "  ".join(parts)
 
 
 class Progress:

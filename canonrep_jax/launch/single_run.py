@@ -12,6 +12,7 @@ from canonrep_jax import plots
 from canonrep_jax.errors import CanonrepError, Interrupted
 from canonrep_jax.launch.progress import Progress
 from canonrep_jax.plots.painter import painter
+from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.loading import Evaluation, Result, load_run
 from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.runs import files, folder, replacing
@@ -26,7 +27,7 @@ from canonrep_jax.tasks.hidden_group import Finding
 PLOT_DEADLINE = 5.0  # seconds after a signal: no later figure is begun, so that the exit takes under ten
 
 Callback = Callable[[Evaluation], Any]
-C = TypeVar("C")  # a config: a transformer's, or a Boolean function's
+C = TypeVar("C")  # a config of either kind
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -63,6 +64,8 @@ class PreparedRun(Generic[C]):
             yield recorder
 
     def _evaluation(self, recorder: RunRecorder, step: int, row: Arrays) -> Evaluation:
+        settings = self.manifest["settings"]
+
         def present(name: str) -> Callable[[], Arrays]:
             if not recorder.weights or recorder.history.step != step:
                 raise CanonrepError(f"training has gone on since step {step}; call {name} inside the callback")
@@ -70,7 +73,7 @@ class PreparedRun(Generic[C]):
 
         def snapshot(seed: int) -> Snapshot:
             if not self.snapshot_of:
-                raise CanonrepError("a Boolean run has no snapshots")
+                raise CanonrepError(f"{kind_of(settings).noun} has no snapshots")
             return self.snapshot_of(present("snapshot")(), step, seed)
 
         def stop() -> None:
@@ -79,7 +82,6 @@ class PreparedRun(Generic[C]):
 
         seeds = self.schedule.axes["seed"]
         table = files.table(np.array([step]), seeds, {name: values[None] for name, values in row.items()})
-        settings = self.manifest["settings"]
         return Evaluation(path=self.path, settings=settings, step=step, metrics=table, _snapshot=snapshot, _stop=stop)
 
 

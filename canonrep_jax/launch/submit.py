@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -18,7 +18,8 @@ from submitit.core.utils import FailedJobError
 from canonrep_jax.compute import compilation_cache, hardware
 from canonrep_jax.errors import CanonrepError, SettingError
 from canonrep_jax.launch import sweep_progress, worker
-from canonrep_jax.launch.sweep_plan import SweepPlan, with_peers
+from canonrep_jax.launch.compile_groups import with_peers
+from canonrep_jax.launch.sweep_plan import SweepPlan
 from canonrep_jax.launch.worker import SweepOptions
 from canonrep_jax.runs import sweep_folder
 from canonrep_jax.runs.signals import deferred_signals
@@ -82,9 +83,7 @@ class Submitter:
     def __init__(self, plan: SweepPlan, cluster: Cluster, options: SweepOptions) -> None:
         """Checks what it can, and writes nothing."""
         self.plan, self.cluster, self.options = plan, cluster, options
-        self.conditions = {name: each for name, each in plan.conditions.items() if isinstance(each, Condition)}
-        if not self.conditions:
-            raise SettingError("cluster", "Boolean runs are small, and train only in this process")
+        self.conditions: Mapping[str, Condition] = plan.conditions
         self.path, self.on_slurm = plan.path.absolute(), cluster.executor == "slurm"
         self.gpus, self.cpus = cluster.job_gpus, cluster.job_cpus
         if "%" in str(self.path):

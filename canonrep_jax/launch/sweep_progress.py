@@ -53,9 +53,11 @@ def closing(plan: SweepPlan, sweep: Sweep) -> str:
 class SweepProgress:
     """A line for each condition that ends, an evaluation now and then and, on a terminal, a bar."""
 
-    def __init__(self, total: int, verbose: bool) -> None:
-        self.verbose, self.total, self.done, self.printed_at = verbose, total, 0, time.monotonic()
-        self.bar = tqdm(total=total, unit="condition", miniters=0, leave=False, disable=None if verbose else True)
+    def __init__(self, plan: SweepPlan, verbose: bool) -> None:
+        self.kind, self.verbose = plan.kind, verbose
+        self.done, self.total = 0, len(plan.waiting)
+        self.printed_at = time.monotonic()
+        self.bar = tqdm(total=self.total, unit="condition", miniters=0, leave=False, disable=None if verbose else True)
 
     def _print(self, line: str) -> None:
         self.printed_at = time.monotonic()
@@ -69,18 +71,16 @@ class SweepProgress:
 
     def evaluated(self, name: str, step: int, row: Arrays) -> None:
         if time.monotonic() - self.printed_at >= QUIET_SECONDS:
-            self._print(f"  {name}  {evaluation_line(step, row)}")
+            self._print(f"  {name}  {evaluation_line(self.kind, step, row)}")
 
     def ended(self, path: Path, error: Exception | None) -> None:
         self.done += 1
         self.bar.update(1)
-        if error:
-            news = (
-                "left to another process"
-                if isinstance(error, FolderBusy)
-                else f"failed: {sweep_folder.describe(error)}"
-            )
+        if isinstance(error, FolderBusy):
+            news = "left to another process"
+        elif error:
+            news = f"failed: {sweep_folder.describe(error)}"
         else:
             summary = progress_of(path)
-            news = f"{grokked(summary)}; stopped at step {summary['steps_done']}"
+            news = f"{grokked(summary, self.kind)}; stopped at step {summary['steps_done']}"
         self._print(f"[{self.done}/{self.total}] {path.name}: {news}")

@@ -63,7 +63,7 @@ class Worker:
     def __init__(self, plan: SweepPlan, stop: StopRequest, options: SweepOptions) -> None:
         self.plan, self.stop, self.callback = plan, stop, options.callback
         self.figures = options.figures
-        self.progress = SweepProgress(len(plan.waiting), options.verbose)
+        self.progress = SweepProgress(plan, options.verbose)
         self.open: dict[RunRecorder, ExitStack] = {}
         self.painter = ThreadPoolExecutor(1)  # so that an accelerator does not wait for matplotlib
         self.paintings: list[Future[None]] = []
@@ -135,7 +135,7 @@ class Worker:
 
     def _paint(self, name: str) -> None:
         def paint(path: Path) -> None:
-            wanted = self.figures and isinstance(self.plan.conditions[name].config, Config) and not self.stop()
+            wanted = self.figures and self.plan.kind.has_figures and not self.stop()
             if wanted and not all((path / figure).exists() for figure in plots.run_figures(has_group=True)):
                 result = load_run(path)
                 for figure in plots.run_figures(has_modes(result)):

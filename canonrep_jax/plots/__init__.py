@@ -7,6 +7,7 @@ one for each of its panels. They are imported on first use, so that training nee
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.loading import Result, Sweep
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def draw_sweep(
     """The figures that the sweep has the settings for, by their files' names."""
     from canonrep_jax.plots import style, sweep
 
-    metric = metric or ("test_loss" if "solved_step" in loaded.summary else None)  # a Boolean sweep does not grok
+    metric = metric or kind_of(loaded.summary).sweep_metric
     figures = {
         "curves": lambda: sweep.sweep_curves(loaded, metric or "val_acc"),
         "grok_step": lambda: sweep.grok_steps(loaded),

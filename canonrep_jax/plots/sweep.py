@@ -15,6 +15,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.plots.curves import BANDS, band, metric_axis, require_metric, scale_of
 from canonrep_jax.plots.style import COLOURS, GREY, legend_below, palette, panels, plain, step_axis
+from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.labels import label, phrase
 from canonrep_jax.results.loading import Sweep, load_run
 from canonrep_jax.results.medians import CONFIDENCE, by_condition
@@ -95,7 +96,7 @@ def sweep_curves(sweep: Sweep, metric: str = "val_acc", *, axes: Any = None) -> 
     table, steps, values = _conditions(sweep), [0], [pd.Series(dtype=float)]
     if metric != "val_acc" and table.steps_done.notna().any():
         require_metric(metric, sweep.metrics)
-    verb = "solved" if "solved_step" in table else "grokked"
+    verb = kind_of(table).verb
     twin = "train" + metric.removeprefix("val") if metric in ("val_acc", "val_loss", "val_mse") else None
     data = ("task", "p", "frac") if set(sweep.swept) - {"task", "p", "frac"} else ("task", "p")
     facets, colours = _split(table, sweep.swept, data if sweep.swept[1:] else ())

@@ -6,24 +6,21 @@ from typing import Any
 import pandas as pd
 from pandas.api.typing import NAType
 
+from canonrep_jax.results.facts import IN_TITLES, additions
+from canonrep_jax.results.kinds import CLASSIFICATION, Kind, kind_of
 from canonrep_jax.results.loading import Result
 from canonrep_jax.results.searches import findings_in
-from canonrep_jax.results.summary import BOOLEAN, as_facts
 from canonrep_jax.runs import manifest
 from canonrep_jax.settings import hyper
-from canonrep_jax.settings.config import DEFAULTS, IDENTITY, OPTIONS, SETTINGS, Config
+from canonrep_jax.settings.config import DEFAULTS, SETTINGS, Config
 from canonrep_jax.settings.method_settings import MOMENTUM
 from canonrep_jax.settings.seed_task import seed_tasks
 from canonrep_jax.settings.situations import OWN_OPTIMIZER
 from canonrep_jax.tasks.groups.irreps import Irreps
-from canonrep_jax.tasks.spec import FOUND, title
+from canonrep_jax.tasks.spec import FOUND
 
-HEADLINE = ("task", "frac", "lam", "weight_decay")
 TEMPLATES = {"task": "{}", "p": "p = {}", "frac": "fraction {}", "lam": "λ = {}", "weight_decay": "weight decay {}"}
 TEMPLATES |= {"group": "in {}", "init_from": "fork of {}", "embed_init": "{} start", "max_norm_of": "per {}"}
-DEPARTURES: tuple[str, ...] = ("architecture", "activation", "normalization", "loss")
-DEPARTURES += ("split", "train_mask", "label_noise", "lam_from", "lam_until", "cosine_steps")
-DEPARTURES += ("embed_init", "optimizer", "init_scale", "max_norm_of")
 OFF_AT_NONE = [name for name, declared in SETTINGS.items() if declared.none_is_off]
 ENDINGS = {
     "grokked": "every seed that did not diverge has grokked",
@@ -33,25 +30,6 @@ ENDINGS = {
     "stopped": "your callback has stopped it",
     "interrupted": "it was interrupted",
 }
-
-
-def additions(facts: Mapping[str, Any]) -> list[str]:
-    """The settings that a title mentions only where they depart from the paper."""
-    departing = [name for name in (*OPTIONS, *DEPARTURES) if facts.get(name) not in (DEFAULTS[name], None)]
-    departing += ["structure"] * (facts.get("structure") == FOUND)
-    return departing + [name for name in facts if name.startswith(hyper.PREFIX)]
-
-
-def _facts(result: Result) -> dict[str, Any]:
-    if result.settings["task"] == BOOLEAN:
-        own = result.settings | result.custom
-        return {name: x for name, x in own.items() if name not in ("f", "steps")} | {"task": own["f"]}
-    settings = as_facts(result.settings)
-    facts = {name: settings.get(name) for name in (*HEADLINE, *IDENTITY, *additions(settings))}
-    facts["task"] = title(settings["task"], facts.pop("p"), settings["table"], facts.pop("group"))
-    if "optimizer" in result.custom:  # which may ignore it
-        facts["weight_decay"] = None
-    return facts | {name: piece for name, piece in result.custom.items() if name != "metrics"}
 
 
 def show(value: Any) -> str:
@@ -88,7 +66,7 @@ def _follows_from_optimizer(name: str, facts: Sequence[Mapping[str, Any]]) -> bo
 
 def describe(results: Sequence[Result]) -> tuple[str, list[str]]:
     """A title of what the results share, and for each a label of how it differs from the others."""
-    facts = [_facts(result) for result in results]
+    facts = [kind_of(result.settings).facts(result.settings, result.custom) for result in results]
     names = list(dict.fromkeys(name for one in facts for name in one))
     differing = [name for name in names if any(one.get(name) != facts[0].get(name) for one in facts)]
     if "task" in differing:  # V* follows from it
@@ -98,7 +76,7 @@ def describe(results: Sequence[Result]) -> tuple[str, list[str]]:
     if 0 < sum(one.get("structure") == FOUND for one in facts) < len(facts):  # only it says where the modes are from
         differing = [*(name for name in differing if name not in ("modes", "structure")), "structure"]
     shared = [
-        name for name in (*HEADLINE, *additions(facts[0]), "init_from", *results[0].custom) if name not in differing
+        name for name in (*IN_TITLES, *additions(facts[0]), "init_from", *results[0].custom) if name not in differing
     ]
     labels = [phrase(one, differing) for one in facts]
     if len(set(labels)) < len(labels):
@@ -124,27 +102,22 @@ def mode_list(irreps: Irreps, modes: Sequence[int]) -> str:
     return ", ".join(str(k) if irreps.cyclic else f"{k} ({irreps.names[k]})" for k in modes)
 
 
-def grokked(summary: Mapping[str, Any]) -> str:
-    """How many seeds grokked, and how many diverged."""
-    goal, verb = ("solved_step", "reached the goal") if "solved_step" in summary else ("grok_step", "grokked")
-    count = {name: sum(step is not None for step in summary[name]) for name in (goal, "diverged_step")}
-    text = f"{count[goal]} of {len(summary['seeds'])} seeds {verb}"
-    text += f", {missing} found no group" if (missing := summary.get("found_group", []).count(None)) else ""
-    return text + (f", {count['diverged_step']} diverged" if count["diverged_step"] else "")
+def grokked(summary: Mapping[str, Any], kind: Kind = CLASSIFICATION) -> str:
+    """How many seeds reached their goal, and how many diverged."""
+    reached, diverged = (sum(step is not None for step in summary[name]) for name in (kind.goal_step, "diverged_step"))
+    parts = [f"{reached} of {len(summary['seeds'])} seeds {kind.reached}"]
+    if missing := summary.get("found_group", []).count(None):
+        parts.append(f"{missing} found no group")
+    if diverged:
+        parts.append(f"{diverged} diverged")
+    return ", ".join(parts)
 
 
-def seed_line(summary: dict[str, Any], i: int) -> str:
-    grok, diverged = summary.get("grok_step", [None] * (i + 1))[i], summary["diverged_step"][i]
-    events = [] if grok is None else [f"grokked at step {grok}"]
-    if diverged is not None:
+def seed_line(result: Result, i: int) -> str:
+    summary = result.summary
+    events = kind_of(result.settings).seed_events(summary, i)
+    if (diverged := summary["diverged_step"][i]) is not None:
         events.append(f"diverged by step {diverged}")
-    elif "solved_step" in summary:
-        loss = summary["final"]["test_loss"][i]
-        events.append("no point to test on" if loss is None else f"test loss {loss:.3g}")
-    else:
-        events = events or [f"did not grok within {summary['steps_done']} steps"]
-        accuracy = summary["final"]["val_acc"][i]
-        events.append("no pair is held out" if accuracy is None else f"held-out accuracy {accuracy:.2%}")
     if "found_group" in summary and not summary["found_group"][i]:
         events.insert(0, "found no group and had no penalty")
     return f"  seed {summary['seeds'][i]}: {', '.join(events)}"
@@ -157,9 +130,8 @@ def standing(result: Result) -> str:
         ending = "every seed has grokked"
     verb = "Stopped" if summary["stop_reason"] in ENDINGS else "Saved"
     head = f"{verb} at step {summary['steps_done']}, after {summary['wall_seconds']:.0f} s: {ending}."
-    seeds = [seed_line(summary, i) for i in range(len(summary["seeds"]))]
+    lines = [head, *(seed_line(result, i) for i in range(len(summary["seeds"])))]
     at_once = summary["stop_reason"] == "grokked" and result.metrics.step.nunique() == 1
-    hint = (
-        ["The trunk had grokked already; --nostop_early trains on."] if at_once and result.settings["init_from"] else []
-    )
-    return "\n".join([head, *seeds, *hint])
+    if at_once and result.settings["init_from"]:
+        lines.append("The trunk had grokked already; --nostop_early trains on.")
+    return "\n".join(lines)

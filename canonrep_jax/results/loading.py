@@ -1,5 +1,6 @@
 """Results as users read them: a run folder, a sweep's folder, and an evaluation that has just been made."""
 
+import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -10,17 +11,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 
 from canonrep_jax import parsing
-from canonrep_jax.boolean import older_folders
 from canonrep_jax.errors import CanonrepError, DamagedFile
+from canonrep_jax.migrations.folders import restated_columns
 from canonrep_jax.results import summary as sweep_summary
+from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.medians import by_condition
-from canonrep_jax.results.summary import BOOLEAN
 from canonrep_jax.runs import folder as run_folder
 from canonrep_jax.runs import manifest, sweep_folder
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.runs.tables import read_tables
-from canonrep_jax.settings.condition import without_replaced
-from canonrep_jax.settings.config import with_absent
 
 if TYPE_CHECKING:
     from canonrep_jax.results.snapshot import Snapshot
@@ -128,26 +127,21 @@ def load_run(path: str | os.PathLike[str]) -> Result:
         raise CanonrepError(f"{folder} is a sweep; name the run folders in it")
     stored = manifest.read(folder)
     summary, spectrum, metrics = read_tables(folder)
-    if stored["settings"]["task"] == BOOLEAN:
-        settings = older_folders.settings(stored["settings"])
-        summary, metrics = older_folders.summary(summary, settings), older_folders.metrics(metrics, settings)
-    else:
-        settings = without_replaced(with_absent(stored["settings"]), stored["custom"])
+    settings = kind_of(stored["settings"]).settings(stored["settings"], stored["custom"])
     return Result(
         path=folder,
         settings=settings,
         custom=stored["custom"],
-        summary=summary,
-        metrics=metrics,
+        summary=sweep_summary.restated(summary, settings),
+        metrics=metrics.assign(**restated_columns(metrics, settings, math.nan)),
         spectrum=spectrum,
     )
 
 
 def require_transformer(result: Result) -> Result:
-    if result.settings["task"] == BOOLEAN:
-        raise CanonrepError(
-            f"{result.path} holds a Boolean run; it has no snapshots, and only its metrics can be drawn"
-        )
+    kind = kind_of(result.settings)
+    if not kind.has_figures:
+        raise CanonrepError(f"{result.path} holds {kind.noun}; it has no snapshots, and only its metrics can be drawn")
     return result
 
 

@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from canonrep_jax.results.kinds import kind_of
+
 CONFIDENCE = 0.9  # five seeds can reach this, and cannot reach 0.95
 
 
@@ -37,9 +39,10 @@ def interval_text(low: float, high: float) -> str:
 
 def by_condition(summary: pd.DataFrame) -> pd.DataFrame:
     """A row per condition: its settings, its counts of seeds, and the `median` step from `low` to `high`."""
-    groups = summary.rename(columns={"solved_step": "grok_step"}).groupby("condition", sort=False)  # a Boolean run's
-    counts = {"seeds": groups.size(), "grokked": groups.grok_step.count(), "diverged": groups.diverged_step.count()}
+    groups = summary.groupby("condition", sort=False)
+    goal_steps = groups[kind_of(summary).goal_step]
+    counts = {"seeds": groups.size(), "grokked": goal_steps.count(), "diverged": groups.diverged_step.count()}
     first = summary.drop_duplicates("condition").set_index("condition", drop=False).rename_axis(None)
     last = first.steps_done.fillna(0)
-    low, high = np.reshape([median_interval(steps, last[name]) for name, steps in groups.grok_step], (-1, 2)).T
-    return first.assign(**counts, median=groups.grok_step.apply(median_step), low=low, high=high)
+    low, high = np.reshape([median_interval(steps, last[name]) for name, steps in goal_steps], (-1, 2)).T
+    return first.assign(**counts, median=goal_steps.apply(median_step), low=low, high=high)

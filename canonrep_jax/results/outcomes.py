@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax.results import markdown
+from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.labels import label
 from canonrep_jax.results.medians import CONFIDENCE, by_condition, interval_text
 
@@ -44,8 +45,7 @@ def report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
         ]
         for _, row in conditions.iterrows()
     ]
-    words = ("Seeds solved", "Median step") if "solved_step" in summary else ("Seeds grokked", "Median grokking step")
-    header = [*names, "Status", "Steps", *words, f"{CONFIDENCE:.0%} interval"]
+    header = [*names, "Status", "Steps", *kind_of(summary).headings, f"{CONFIDENCE:.0%} interval"]
     table = markdown.table(header, rows)
     errors = [f"{name} failed: {error}" for name, error in conditions.error.dropna().items()]
     counts = ", ".join(f"{n} {STATUSES.get(status, status)}" for status, n in conditions.status.value_counts().items())

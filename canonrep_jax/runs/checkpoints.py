@@ -13,9 +13,11 @@ import numpy as np
 
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.runs.history import Arrays
+from canonrep_jax.runs.manifest import FORMAT_VERSION
 
 KEEP = 2
 PREFIX = "save"
+FORMAT = "format_version"  # each has its own, since a start rewrites config.json before it saves one
 PLAIN = re.compile(r"[\w./ +-]+")
 
 
@@ -66,6 +68,7 @@ def remove(directory: Path) -> None:
 
 
 def save(directory: Path, arrays: Arrays) -> None:
+    arrays = arrays | {FORMAT: np.array(FORMAT_VERSION)}
     try:
         with _manager(directory) as manager:
             manager.save((manager.latest_step() or 0) + 1, args=_orbax().args.StandardSave(arrays), force=True)

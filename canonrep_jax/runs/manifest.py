@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from canonrep_jax.errors import AnotherRun, CanonrepError, DamagedFile, SettingError
+from canonrep_jax.migrations.folders import comparable
 from canonrep_jax.runs.reading import read_json
 from canonrep_jax.runs.sameness import Verdict, compare
 
 FILE = "config.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BEGINNING = b'{"format_version"'  # which tells a manifest that was cut short from someone else's file
 LIBRARIES = ("canonrep-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 TRACERS = ("canonrep-jax", "jax", "flax", "optax", "numpy")  # the same code may trace otherwise with other versions
@@ -90,7 +91,8 @@ def _verdicts(stored: Manifest, name: str, fingerprint: Any, device: str | None 
     for start in stored["starts"]:
         if name in start["fingerprints"]:
             traced_alike = not _other_versions(start) and device in (None, start["device"])
-            verdicts.append(compare(start["fingerprints"][name], fingerprint, traced_alike))
+            held, given = comparable(start, name, fingerprint)
+            verdicts.append(compare(held, given, traced_alike))
     return verdicts
 
 

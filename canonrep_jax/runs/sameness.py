@@ -1,7 +1,7 @@
 """Whether two fingerprints are of the same piece of a user's code.
 
 A fingerprint has a hash of the traced `program`, the `numbers` that are chosen in it, and its `results` on fixed
-inputs. `compute/fingerprints.py` and `compute/probes.py` make them. The first releases stored the hash alone.
+inputs. `compute/fingerprints.py` and `compute/probes.py` make them.
 """
 
 from collections.abc import Mapping
@@ -38,12 +38,11 @@ def _same_numbers(first: str, second: str) -> bool:
     return bool(close.any(axis=0).all() and close.any(axis=1).all())
 
 
-def compare(held: Mapping[str, Any] | str, given: Mapping[str, Any], traced_alike: bool) -> Verdict:
+def compare(held: Mapping[str, Any], given: Mapping[str, Any], traced_alike: bool) -> Verdict:
     """Where the two were `traced_alike`, by the same libraries, any difference between the programs is an edit.
 
     Otherwise the results have to agree. So do the numbers, for the sake of what no probe reaches, such as a small ε.
     """
-    held = {"program": held} if isinstance(held, str) else held
     before, after = held.get("results", {}), given.get("results", {})
     shared = before.keys() & after.keys()
     tolerance = max(held.get("tolerance", 0), given.get("tolerance", 0))

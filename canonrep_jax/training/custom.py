@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from canonrep_jax.compute.fingerprints import Fingerprint, inputs_read, trace, trace_each
+from canonrep_jax.compute.fingerprints import Fingerprint, inputs_read, trace_each, trace_used
 from canonrep_jax.measure.batch import Batch
 from canonrep_jax.models.custom import (
     APPLYING,
@@ -47,13 +47,12 @@ def load_pieces(given: Mapping[str, Any], config: Config) -> tuple[dict[str, Any
 class Inspection(NamedTuple):
     fingerprints: dict[str, Fingerprint]  # of each piece, and in the place of `metrics` of each metric
     hyper_read: set[str]
+    fields: dict[str, Any]  # the shapes of a `Batch`
     penalty_reads_subspace: bool = False
 
 
 def _fingerprint_penalty(definition: StepDefinition, fields: dict[str, Any], read: dict[str, Any]) -> Fingerprint:
-    """A fingerprint counts unread inputs too, and released folders' had no step. So that counts only if it is read."""
-    inputs = {name: x for name, x in fields.items() if name != "step" or read["step"]}
-    fingerprint, value = trace(lambda fields: definition.penalty(Batch(**fields)), inputs)
+    fingerprint, value = trace_used(lambda fields: definition.penalty(Batch(**fields)), fields)
     require("penalty", getattr(value, "shape", None) == (), "it must return one number for the whole batch")
     return fingerprint | probe_penalty(definition, fields, read)
 
@@ -102,7 +101,7 @@ def inspect_pieces(definition: StepDefinition, run: RunInputs, names: list[str])
         if "penalty" in names:
             prints["penalty"] = _fingerprint_penalty(definition, fields, read)
     if "optimizer" in names:
-        prints["optimizer"] = fingerprint_optimizer(definition, params, n)
+        prints["optimizer"] = fingerprint_optimizer(definition, params)
     with blame("metrics", "calling it on a batch"):
         values = jax.eval_shape(lambda fields: definition.metrics(Batch(**fields)), fields)
         require("metrics", isinstance(values, Mapping), "it must return a dict from names to values")
@@ -112,8 +111,6 @@ def inspect_pieces(definition: StepDefinition, run: RunInputs, names: list[str])
         refuse_combined_pairs(definition.metrics, fields)
         measured = inputs_read(lambda fields: definition.metrics(Batch(**fields)), fields)
         prints |= _fingerprint_metrics(definition, fields)
-    return Inspection(
-        prints,
-        {name for name in run.hyper if read["hyper"][name] or measured["hyper"][name]} | {*definition.optimizer_hyper},
-        "penalty" in names and any(read[name] for name in ("projected", "deviation", "projector")),
-    )
+    hyper_read = {name for name in run.hyper if read["hyper"][name] or measured["hyper"][name]}
+    reads_subspace = "penalty" in names and any(read[name] for name in ("projected", "deviation", "projector"))
+    return Inspection(prints, hyper_read | set(definition.optimizer_hyper), fields, reads_subspace)

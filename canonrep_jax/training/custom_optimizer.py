@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from canonrep_jax.compute.fingerprints import Fingerprint, trace
+from canonrep_jax.compute.fingerprints import Fingerprint, trace_used
 from canonrep_jax.models.custom import blame
 from canonrep_jax.settings.config import Config
 from canonrep_jax.training.piece_probes import probe_optimizer
@@ -60,16 +60,13 @@ def with_fixed_settings(optimizer: Callable[..., optax.GradientTransformation], 
     return fixed
 
 
-def fingerprint_optimizer(definition: StepDefinition, params: Any, n: int) -> Fingerprint:
-    """A fingerprint counts unread inputs too, and run folders hold ones that were made with these. So they stay."""
-    scalars = [jax.ShapeDtypeStruct((), dtype) for dtype in ("uint32", *["float32"] * 7, "int32")]
-    tables = [((n * n,), "int32"), ((n * n,), "int32"), ((n, n), "float32"), ((n,), "bool")]
+def fingerprint_optimizer(definition: StepDefinition, params: Any) -> Fingerprint:
+    def use(inputs: dict[str, Any]) -> Any:
+        optimizer = definition.optimizer(**inputs["numbers"])
+        return optimizer.update(inputs["grads"], optimizer.init(inputs["params"]), inputs["params"])
 
-    def use(scalars: list[jax.Array], _tables: Any, params: Any, grads: Any, hyper: Any) -> Any:
-        optimizer = definition.optimizer(learning_rate=scalars[6], weight_decay=scalars[7], **hyper)
-        return optimizer.update(grads, optimizer.init(params), params)
-
+    names = ("learning_rate", "weight_decay", *definition.optimizer_hyper)
+    numbers = dict.fromkeys(names, jax.ShapeDtypeStruct((), "float32"))
     with blame("optimizer", "one update"):
-        hyper = dict.fromkeys(definition.optimizer_hyper, scalars[1])
-        fingerprint, _ = trace(use, scalars, [jax.ShapeDtypeStruct(*table) for table in tables], params, params, hyper)
+        fingerprint, _ = trace_used(use, {"numbers": numbers, "params": params, "grads": params})
     return fingerprint | probe_optimizer(definition, params)

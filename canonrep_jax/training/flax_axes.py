@@ -5,7 +5,6 @@ output. Unless they have been told the axes, they get the matrices transposed. A
 """
 
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from functools import wraps
 from typing import Any
@@ -74,15 +73,15 @@ def _axes_taken_for_inputs(definition: StepDefinition, params: Any) -> Iterator[
             yield from equation.params["axes"]
 
 
-def with_flax_axes(definition: StepDefinition, as_released: bool = False) -> StepDefinition:
-    """For a user's optimizer on a built-in model. A run that an earlier version has begun goes on `as_released`."""
+def input_axes(definition: StepDefinition) -> set[int]:
+    """The axes of a built-in model's matrices that a user's optimizer takes for their inputs."""
     params = weight_shapes(definition.model, definition.form, definition.batch_size)
-    axes = set(_axes_taken_for_inputs(definition, params))
+    return set(_axes_taken_for_inputs(definition, params))
+
+
+def with_flax_axes(definition: StepDefinition) -> StepDefinition:
+    axes = input_axes(definition)
     if 0 not in axes:
-        return definition
-    if as_released:
-        problem = "this run goes on as it began, with an optimizer that takes the matrices' outputs for their inputs"
-        warnings.warn(f"{problem}; a new run or a fork has them right", stacklevel=1)
         return definition
     problem = "only some of it is told that this model's matrices are [outputs, inputs]"
     require("optimizer", axes == {0}, f"{problem}; give the axes everywhere, or nowhere")

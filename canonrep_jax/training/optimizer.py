@@ -103,5 +103,4 @@ class Optimizer:
 
     def __call__(self, learning_rate: ArrayLike, weight_decay: ArrayLike) -> optax.GradientTransformation:
         rate = optax.scale_by_learning_rate(lambda step: learning_rate * self.share_of_rate(step))
-        rule = optax.chain(self.direction(), optax.add_decayed_weights(weight_decay), rate)
-        return optax.chain(optax.identity(), rule)  # this nesting gives the state its names in the checkpoints
+        return optax.chain(self.direction(), optax.add_decayed_weights(weight_decay), rate)

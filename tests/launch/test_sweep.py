@@ -14,7 +14,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from canonrep_jax import CanonrepError, cli, grid, load, sweep, train
 from canonrep_jax.compute import hardware
-from canonrep_jax.launch import prepare
+from canonrep_jax.launch import compile_groups
 from canonrep_jax.runs import checkpoints, folder
 from canonrep_jax.runs.recorder import RunRecorder
 from canonrep_jax.training import programs
@@ -69,7 +69,7 @@ def test_one_compilation_no_work_on_what_has_stopped_and_a_bounded_pack(tmp_path
 
     monkeypatch.setattr(programs, "compile_in_background", lambda *a, **k: compiled.append(1) or real_compile(*a, **k))
     monkeypatch.setattr(JaxTrainer, "advance", advance)
-    monkeypatch.setattr(prepare, "recent_programs", programs.Programs)
+    monkeypatch.setattr(compile_groups, "recent_programs", programs.Programs)
     changes = [{"steps": 6}, {"task": "mul"}, {"lam": 1}, {"lr": 0.1}, {"weight_decay": 1}, {"modes": "5"}, {"seed": 0}]
     conditions = [TINY | {"steps": 2} | change for change in [*changes, {"frac": 0.2, "steps": 6}]]
     gc.collect()

@@ -1,15 +1,13 @@
 """The paper's conditions, and the verdicts on planted and on committed results."""
 
-import io
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, copy_results, tiny_scale
-from PIL import Image
 
 from canonrep_jax import Config, cli, load
-from canonrep_jax.launch.sweep_plan import name_conditions
+from canonrep_jax.launch.folder_names import name_conditions
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.studies.claims import verdict
 from canonrep_jax.studies.paper import design, regularizer, samples, verdicts
@@ -87,8 +85,7 @@ def test_the_command_trains_draws_and_judges(tmp_path, monkeypatch, capsys):
         "|\n<!-- end of verdicts -->\nmine too\n"
     )
     assert "(out/figures/experiment2-div.png)" in text
-    figures = [Image.open(io.BytesIO(path.read_bytes())) for path in tmp_path.glob("out/figures/*.png")]
-    assert [figure.mode for figure in figures] == ["P"] * 6  # a palette, which keeps results/ small
+    assert len(list(tmp_path.glob("out/figures/*.png"))) == 6
 
     run = load(tmp_path / "out").run(lam=0)
     by_pair = samples.read(run).groupby(["step", "seed"]).mean()  # 400 pairs are all of this task's

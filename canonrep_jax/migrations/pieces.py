@@ -1,0 +1,113 @@
+"""A user's own pieces in the folders of version 0.1.0, whose fingerprints are bare hashes and omit the metrics."""
+
+import warnings
+from collections.abc import Callable, Collection
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from canonrep_jax.compute.fingerprints import Fingerprint, inputs_read, trace
+from canonrep_jax.measure.batch import Batch
+from canonrep_jax.migrations.folders import RELEASED, has_bare_hash
+from canonrep_jax.runs import checkpoints, folder, manifest
+from canonrep_jax.runs.history import Arrays, History, prefixed, section
+from canonrep_jax.runs.loop import Trainer
+from canonrep_jax.runs.manifest import METRIC, Manifest
+from canonrep_jax.runs.states import state_at
+from canonrep_jax.training.custom import Inspection
+from canonrep_jax.training.flax_axes import input_axes
+from canonrep_jax.training.step import StepDefinition
+from canonrep_jax.training.trainer import FRESH
+
+COLUMNS = ("custom_{}", "custom_train_{}", "custom_val_{}")  # that a metric may have
+BATCH_FIELDS = (
+    *("tokens", "labels", "logits", "projected", "deviation", "projector"),
+    *("features", "readout", "embedding", "params", "hyper"),
+)
+
+
+def keeps_its_axes(stored: Manifest | None) -> bool:
+    """Whether the run was begun when no optimizer was given Flax's axes."""
+    return stored is not None and has_bare_hash(stored["starts"][0], "optimizer")
+
+
+def with_released_axes(definition: StepDefinition) -> StepDefinition:
+    """In the place of `with_flax_axes`, for such a run."""
+    if 0 in input_axes(definition):
+        problem = "this run goes on as it began, with an optimizer that takes the matrices' outputs for their inputs"
+        warnings.warn(f"{problem}; a new run or a fork has them right", stacklevel=1)
+    return definition
+
+
+def _penalty_hash(definition: StepDefinition, fields: dict[str, Any]) -> str:
+    """It counted every field that a batch had then, read or not. A penalty that reads a newer one has been edited."""
+
+    def use(fields: dict[str, Any]) -> Any:
+        return definition.penalty(Batch(**fields))
+
+    read = inputs_read(use, fields)
+    counted = {name: x for name, x in fields.items() if name in BATCH_FIELDS or any(jax.tree.leaves(read[name]))}
+    return trace(use, counted)[0]["program"]
+
+
+def _optimizer_hash(definition: StepDefinition, fields: dict[str, Any]) -> str:
+    """It counted all that a run's inputs were then, though an optimizer can read only two of them."""
+    n, params, array = definition.form.classes, fields["params"], jax.ShapeDtypeStruct
+    scalars = [array((), dtype) for dtype in ("uint32", *["float32"] * 7, "int32")]
+    tables = [array((n * n,), "int32"), array((n * n,), "int32"), array((n, n), "float32"), array((n,), "bool")]
+    hyper = dict.fromkeys(definition.optimizer_hyper, array((), "float32"))
+
+    def use(scalars: list[jax.Array], _tables: Any, params: Any, grads: Any, hyper: Any) -> Any:
+        optimizer = definition.optimizer(learning_rate=scalars[6], weight_decay=scalars[7], **hyper)
+        return optimizer.update(grads, optimizer.init(params), params)
+
+    return trace(use, scalars, tables, params, params, hyper)[0]["program"]
+
+
+def with_released_hashes(
+    stored: Manifest | None, definition: StepDefinition, inspection: Inspection
+) -> dict[str, Fingerprint]:
+    """The inspection's fingerprints, and in them the hashes that the folder's bare ones can be compared with."""
+    fingerprints = dict(inspection.fingerprints)
+    for piece, hash_of in {"penalty": _penalty_hash, "optimizer": _optimizer_hash}.items():
+        if stored and piece in fingerprints and has_bare_hash(stored["starts"][0], piece):
+            fingerprints[piece] = fingerprints[piece] | {RELEASED: hash_of(definition, inspection.fields)}
+    return fingerprints
+
+
+def check_metrics(
+    path: Path, stored: Manifest, fingerprints: Collection[str], make_trainer: Callable[[], Trainer]
+) -> None:
+    """A metric that has a column but no fingerprint has to give its last numbers again, from the same weights."""
+    known = {name for start in stored["starts"] for name in start["fingerprints"]}
+    names = [name for name in fingerprints if name.startswith(METRIC) and name not in known]
+    if not names or not (saved := checkpoints.restore(path / folder.CHECKPOINTS)):
+        return
+    history = History.from_arrays(section("history", saved))
+    has_weights = np.isin(history.eval_steps, [history.step, *folder.snapshot_steps(path)])
+
+    @cache
+    def evaluated(step: int) -> Arrays:
+        weights = prefixed("params", section("params", state_at(path, step, weights_suffice=True)[1]))
+        runs = range(stored["settings"]["num_seeds"])
+        beginning = {"step": np.array(step, np.int32), FRESH: np.array(True)}
+        states = [{name: x[i] for name, x in weights.items()} | beginning for i in runs]
+        trainer = make_trainer()
+        trainer.start(states, lambda _: None)
+        return trainer.evaluate(runs, lambda _: None)
+
+    def reproduced(column: str) -> bool:
+        values = history.evaluations[column]
+        rows = np.flatnonzero(has_weights & np.isfinite(values).any(axis=1))
+        again = evaluated(int(history.eval_steps[rows[-1]])).get(column) if len(rows) else None
+        return again is not None and np.allclose(again, values[rows[-1]], rtol=1e-3, atol=1e-7, equal_nan=True)
+
+    def continues_its_columns(name: str) -> bool:
+        columns = [pattern.format(name.removeprefix(METRIC)) for pattern in COLUMNS]
+        return all(reproduced(column) for column in columns if column in history.evaluations)
+
+    unknown = [name for name in names if not continues_its_columns(name)]
+    manifest.require_vouched(unknown, f"it does not give the numbers in {path} again")

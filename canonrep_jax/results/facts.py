@@ -1,0 +1,34 @@
+"""Settings as tables and titles show them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from canonrep_jax.settings import hyper
+from canonrep_jax.settings.config import DEFAULTS, OPTIONS, named_setting
+from canonrep_jax.tasks.spec import FOUND
+
+IN_TITLES = ("task", "frac", "lam", "weight_decay")
+DEPARTURES: tuple[str, ...] = ("architecture", "activation", "normalization", "loss")
+DEPARTURES += ("split", "train_mask", "label_noise", "lam_from", "lam_until", "cosine_steps")
+DEPARTURES += ("embed_init", "optimizer", "init_scale", "max_norm_of")
+
+
+def as_facts(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """A table and a mask go by their files' names, and a trunk by its folder's."""
+    facts = hyper.as_columns(settings)
+    for name in (name for name in ("table", "train_mask", "init_from") if facts.get(name) is not None):
+        value = named_setting(name, facts[name])
+        facts[name] = f"{value.name}@{value.step}" if name == "init_from" else str(value)
+    return facts
+
+
+def as_cell(value: Any) -> Any:
+    """A set has spaces, since a spreadsheet would read 1,17 as a number."""
+    return (" ".join(map(str, value)) or "none") if isinstance(value, list | tuple) else value
+
+
+def additions(facts: Mapping[str, Any]) -> list[str]:
+    """The settings that a title mentions only where they depart from the paper."""
+    departing = [name for name in (*OPTIONS, *DEPARTURES) if facts.get(name) not in (DEFAULTS[name], None)]
+    departing += ["structure"] * (facts.get("structure") == FOUND)
+    return departing + [name for name in facts if name.startswith(hyper.PREFIX)]

@@ -1,0 +1,157 @@
+"""The two kinds of run, as their folders are read and put into words. `launch/kinds.py` has how they are started."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from numbers import Integral
+from operator import itemgetter
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from canonrep_jax import parsing
+from canonrep_jax.boolean import config as boolean_config
+from canonrep_jax.errors import SettingError, require_type
+from canonrep_jax.migrations.folders import boolean_settings
+from canonrep_jax.results.facts import IN_TITLES, additions, as_cell, as_facts
+from canonrep_jax.runs.history import Arrays
+from canonrep_jax.settings import hyper
+from canonrep_jax.settings.condition import PIECES, without_replaced
+from canonrep_jax.settings.config import DEFAULTS, IDENTITY, Config, derived_defaults, named_setting, with_absent
+from canonrep_jax.settings.presets import USES_THE_GROUP, is_control
+from canonrep_jax.tasks.spec import title
+
+Settings = Mapping[str, Any]
+
+
+class Classification:
+    noun = "a classification run"
+    goal_step = "grok_step"
+    milestones = ("grok_step", "memorize_step", "diverged_step")
+    piece_columns = tuple(PIECES)  # which a sweep's summary has even where no condition has the piece
+    verb = "grokked"
+    reached = "grokked"
+    headings = ("Seeds grokked", "Median grokking step")
+    has_figures = True  # of a single run, and snapshots too
+    sweep_metric = None  # what a sweep draws in the place of its grokking steps
+
+    def with_defaults(self, given: Settings) -> dict[str, Any]:
+        return {**DEFAULTS, **given}
+
+    def settings(self, stored: Settings, custom: Settings) -> dict[str, Any]:
+        """From those that a run's folder holds."""
+        return without_replaced(with_absent(stored), custom)
+
+    def planned_settings(self, given: Settings, custom: Settings) -> dict[str, Any]:
+        """Before it has a folder, as far as they follow from those that were given."""
+        config = Config(**given)
+        automatic = {name: x for name, x in derived_defaults(config).items() if getattr(config, name) is None}
+        return without_replaced(vars(config) | automatic, custom)
+
+    def follows(self, name: str, conditions: Sequence[Settings]) -> bool:
+        """Whether a setting only varies because some tasks, some optimizers or the controls lack it."""
+        leaders: dict[str, Callable[[Settings], Hashable]] = dict.fromkeys(USES_THE_GROUP, is_control)
+        leaders |= dict.fromkeys(("p", "structure", "group"), itemgetter("task"))
+        leaders["momentum"] = itemgetter("optimizer")
+        if name not in leaders:
+            return False
+        pairs = {(leaders[name](each), each[name]) for each in conditions}
+        lacking = DEFAULTS[name] if name in USES_THE_GROUP else None
+        return len(pairs) == len(dict(pairs)) and len({value for _, value in pairs} - {lacking}) < 2
+
+    def as_in_summary(self, name: str, value: Any, summary: pd.DataFrame) -> Any:
+        """A setting's value, which may be written in any way that `Config` takes."""
+        if name in ("table", "train_mask") and isinstance(value, str | PathLike):
+            return parsing.named(name, parsing.path, value).name  # the file itself may be gone
+        if name.startswith(hyper.PREFIX) and name in summary:
+            return value and parsing.named(name, hyper.number, value)
+        if name == "optimizer":
+            value = parsing.named(name, PIECES[name].read, DEFAULTS[name] if value in (None, "auto") else value)
+            require_type(name, value, str, "text, as in the summary")
+        elif name not in (*PIECES, "condition", "first_seed"):
+            value = as_cell(as_facts({name: named_setting(name, value)})[name])
+        elif value is not None:
+            require_type(name, value, str | Integral, "text or a whole number, as in the summary")
+        return value
+
+    def facts(self, settings: Settings, custom: Settings) -> dict[str, Any]:
+        """What a title or a label may mention."""
+        shown = as_facts(settings)
+        facts = {name: shown.get(name) for name in (*IN_TITLES, *IDENTITY, *additions(shown))}
+        facts["task"] = title(shown["task"], facts.pop("p"), shown["table"], facts.pop("group"))
+        if "optimizer" in custom:  # which may ignore it
+            facts["weight_decay"] = None
+        return facts | {name: piece for name, piece in custom.items() if name != "metrics"}
+
+    def seed_events(self, summary: Settings, i: int) -> list[str]:
+        """What has become of a seed, other than diverging."""
+        step = summary["grok_step"][i]
+        events = [] if step is None else [f"grokked at step {step}"]
+        if summary["diverged_step"][i] is None:
+            events = events or [f"did not grok within {summary['steps_done']} steps"]
+            accuracy = summary["final"]["val_acc"][i]
+            events.append("no pair is held out" if accuracy is None else f"held-out accuracy {accuracy:.2%}")
+        return events
+
+    def evaluation_words(self, row: Arrays) -> list[str]:
+        """From the metrics of the seeds that have not diverged."""
+        words = [
+            f"train {row['train_acc'].mean():7.2%}",
+            f"held-out {row['val_acc'].mean():7.2%} (worst seed {row['val_acc'].min():7.2%})",
+            f"held-out loss {row['val_loss'].mean():<#9.4g}",
+        ]
+        share = row["energy_in_subspace"].mean()
+        return [*words, f"in subspace {share:6.1%}"] if np.isfinite(share) else words
+
+
+class Boolean:
+    """It has the same members as `Classification`. Its settings are plain numbers and names."""
+
+    noun = "a Boolean run"
+    goal_step = "solved_step"
+    milestones = ("solved_step", "diverged_step")
+    piece_columns = ()
+    verb = "solved"
+    reached = "reached the goal"
+    headings = ("Seeds solved", "Median step")
+    has_figures = False
+    sweep_metric = "test_loss"
+
+    def with_defaults(self, given: Settings) -> dict[str, Any]:
+        return boolean_settings(given, boolean_config.DEFAULTS)
+
+    def settings(self, stored: Settings, custom: Settings) -> dict[str, Any]:
+        return self.with_defaults(stored)
+
+    planned_settings = settings
+
+    def follows(self, name: str, conditions: Sequence[Settings]) -> bool:
+        return False
+
+    def as_in_summary(self, name: str, value: Any, summary: pd.DataFrame) -> Any:
+        if name not in summary:
+            raise SettingError(name, "there is no such setting")
+        return value
+
+    def facts(self, settings: Settings, custom: Settings) -> dict[str, Any]:
+        own = {**settings, **custom, "task": settings["f"]}
+        return {name: x for name, x in own.items() if name not in ("f", "steps")}
+
+    def seed_events(self, summary: Settings, i: int) -> list[str]:
+        if summary["diverged_step"][i] is not None:
+            return []
+        loss = summary["final"]["test_loss"][i]
+        return ["no point to test on" if loss is None else f"test loss {loss:.3g}"]
+
+    def evaluation_words(self, row: Arrays) -> list[str]:
+        return [f"{name} {row[name].mean():<#9.4g}" for name in ("seen_loss", "test_loss")]
+
+
+Kind = Classification | Boolean
+CLASSIFICATION, BOOLEAN = KINDS = (Classification(), Boolean())
+
+
+def kind_of(settings: Settings | pd.DataFrame) -> Kind:
+    """From a run's settings, or from a sweep's summary."""
+    is_boolean = settings.get("task") == boolean_config.DEFAULTS["task"]
+    return BOOLEAN if np.any(is_boolean) else CLASSIFICATION
