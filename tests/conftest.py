@@ -39,7 +39,7 @@ def compilation_cache(tmp_path_factory, worker_id):
 @pytest.fixture
 def no_programs():
     """As in a new process, the test finds no programs that others have compiled, and leaves none to them."""
-    from canonrep_jax.launch.prepare import recent_programs  # after the import hook
+    from canonrep_jax.launch.compile_groups import recent_programs  # after the import hook
     from canonrep_jax.training.programs import compile_once
 
     def forget():

@@ -8,7 +8,7 @@ from canonrep_jax.compute.memory import GIB
 from canonrep_jax.compute.timing import seconds_of, units_per_turn
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.launch import sweep_progress
-from canonrep_jax.launch.prepare import CompileGroup
+from canonrep_jax.launch.compile_groups import CompileGroup
 from canonrep_jax.launch.single_run import PreparedRun
 from canonrep_jax.launch.sweep_plan import SweepPlan
 from canonrep_jax.results import markdown

@@ -12,6 +12,7 @@ from canonrep_jax.errors import FolderBusy
 from canonrep_jax.runs import checkpoints, files, folder, manifest
 from canonrep_jax.runs.history import Arrays, History, prefixed, section
 from canonrep_jax.runs.manifest import Manifest
+from canonrep_jax.runs.states import checkpoint_of
 from canonrep_jax.runs.stopping import Goal
 
 Listener = Callable[[int, Arrays], None]  # gets each evaluation's step and row
@@ -79,7 +80,7 @@ class RunRecorder:
 
     def rewind(self) -> None:
         """Go back to the last checkpoint."""
-        saved = checkpoints.restore(self.path / folder.CHECKPOINTS)
+        saved = checkpoint_of(self.path)
         self.state = section("state", saved) if saved else None
         self.history = History.from_arrays(section("history", saved)) if saved else History()
         if self.history.step < self.schedule.steps:

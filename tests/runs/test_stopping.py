@@ -1,7 +1,7 @@
 import numpy as np
 from helpers import tiny
 
-from canonrep_jax.launch.prepare import goal_of
+from canonrep_jax.launch.schedule import goal_of
 from canonrep_jax.runs.history import History
 
 

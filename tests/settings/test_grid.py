@@ -6,7 +6,7 @@ import pytest
 from helpers import TINY
 
 from canonrep_jax import CanonrepError, Cluster, Config, grid, sweep
-from canonrep_jax.launch import sweep_plan
+from canonrep_jax.launch import folder_names, sweep_plan
 from canonrep_jax.settings.condition import Condition
 
 
@@ -50,7 +50,7 @@ def test_without_a_penalty_its_kind_makes_no_second_condition():
 
 def names(entries=(), **settings):
     conditions = [Condition.of(cell) for cell in grid(**settings)]
-    named = sweep_plan.name_conditions(conditions, dict(entries))
+    named = folder_names.name_conditions(conditions, dict(entries))
     return {name: {"settings": each.settings, "custom": each.custom} for name, each in named.items()}
 
 
