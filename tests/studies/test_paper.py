@@ -1,6 +1,5 @@
 """The paper's conditions, and the verdicts on planted and on committed results."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
