@@ -59,7 +59,8 @@ def table(results: Sequence[Result]) -> str:
 
 def runs_in(path: str) -> list[Result]:
     loaded = load(path)
-    return list(loaded.runs.values()) if isinstance(loaded, Sweep) else [require_transformer(loaded)]
+    runs = loaded.runs.values() if isinstance(loaded, Sweep) else [loaded]
+    return list(map(require_transformer, runs))
 
 
 def compare(folders: Sequence[str], config: CompareConfig) -> str:

@@ -31,7 +31,7 @@ def other_format(given: MutableMapping[str, Any]) -> str | None:
 def figures_of(loaded: Result | Sweep, format: str) -> dict[str, bytes]:
     if isinstance(loaded, Sweep):
         return dict(plots.draw_sweep(loaded, format=format))
-    return {name: plots.draw(name, loaded) for name in plots.run_figures(has_modes(loaded), format)}
+    return {name: plots.draw(name, loaded) for name in plots.run_figures(loaded.settings, has_modes(loaded), format)}
 
 
 def own_files(path: Path) -> list[str]:
@@ -39,7 +39,7 @@ def own_files(path: Path) -> list[str]:
     if (path / sweep_folder.FILE).exists():
         endings = [f"-{kind.sweep_metric}.png" if kind.sweep_metric else ".png" for kind in KINDS]
         return [sweep_folder.SUMMARY, *(name + ending for name in plots.SWEEP_FIGURES for ending in endings)]
-    return plots.run_figures(has_group=True) if outputs.holds_a_run(path) else []
+    return plots.reserved_figures(path) if outputs.holds_a_run(path) else []
 
 
 def refuse_own_files(out: Path, names: Collection[str]) -> None:

@@ -15,6 +15,7 @@ from canonrep_jax.runs.recorder import RunRecorder
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.splits import num_no_longer_held_out
 from canonrep_jax.tasks.spec import task_of
+from canonrep_jax.tasks.words import roughly
 
 
 @contextmanager
@@ -82,7 +83,8 @@ def opening(recorder: RunRecorder) -> str:
     config, manifest = recorder.prepared.config, recorder.prepared.manifest
     facts = as_facts(vars(config))
     options = phrase(facts, [name for name in additions(facts) if name != "structure"])
-    data = f"training on {config.num_train} of {config.spec.num_pairs} pairs"
+    inputs = f"words of {config.form.length} terms" if config.words else "pairs"
+    data = f"training on {config.num_train} of {roughly(config.num_inputs)} {inputs}"
     lines = [
         f"task     {config.spec.title}: {data}, {seed_words(config.seeds)}",
         f"penalty  {', '.join(_penalty_words(config, manifest))}",

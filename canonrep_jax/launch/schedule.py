@@ -36,7 +36,7 @@ def schedule_of(config: Config, findings: Sequence[Finding]) -> Schedule:
         checkpoint_every=config.checkpoint_every,
         snapshot_steps=config.snapshot_steps,
         axes={"seed": np.array(config.seeds), "mode": np.arange(1, most_irreps)},
-        figures=plots.run_figures(any(each.task.structured for each in seeds)),
+        figures=plots.run_figures(vars(config), any(each.task.structured for each in seeds)),
         goal=goal_of(config),
         facts=searching.summary_of(seeds) if findings else {},
     )

@@ -51,7 +51,7 @@ class PreparedRun(Generic[C]):
         settings, fork = self.manifest["settings"], self.fork() if self.fork else None
         with ExitStack() as resources:
             if self.overwrite:
-                figures = plots.run_figures(has_group=True)
+                figures = plots.reserved_figures(self.path)
                 resources.enter_context(replacing.claim_to_replace(self.path, figures, self.overwrite))
             else:
                 resources.enter_context(folder.claim(self.path, self.stored))

@@ -136,9 +136,9 @@ class Worker:
     def _paint(self, name: str) -> None:
         def paint(path: Path) -> None:
             wanted = self.figures and self.plan.kind.has_figures and not self.stop()
-            if wanted and not all((path / figure).exists() for figure in plots.run_figures(has_group=True)):
+            if wanted and not all((path / figure).exists() for figure in plots.reserved_figures(path)):
                 result = load_run(path)
-                for figure in plots.run_figures(has_modes(result)):
+                for figure in plots.run_figures(result.settings, has_modes(result)):
                     if not self.stop() and not (path / figure).exists():
                         folder.write(path, {figure: plots.draw(figure, result)})
 

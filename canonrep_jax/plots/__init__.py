@@ -4,22 +4,28 @@ The names below are the public interface. Each returns a `Figure` of its own, or
 one for each of its panels. They are imported on first use, so that training need not wait for matplotlib.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from canonrep_jax.errors import CanonrepError
+from canonrep_jax.results.facts import has_positions
 from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.loading import Result, Sweep
+from canonrep_jax.runs import manifest
 
 if TYPE_CHECKING:
     from canonrep_jax.plots.analysis import analysis_series, analysis_spectrum
     from canonrep_jax.plots.curves import deviation, learning_curves, metric_curves
     from canonrep_jax.plots.history import spectra_by_step, training_phases
     from canonrep_jax.plots.inside import ablation_losses, attention_maps, circles, neuron_irreps, weight_spectra
+    from canonrep_jax.plots.positions import accuracy_by_position
     from canonrep_jax.plots.spectrum import mode_spectra
     from canonrep_jax.plots.sweep import grok_steps, phase_diagram, sweep_curves
 
 __all__ = [
     "ablation_losses",
+    "accuracy_by_position",
     "analysis_series",
     "analysis_spectrum",
     "attention_maps",
@@ -38,33 +44,45 @@ __all__ = [
 ]
 
 FORMATS = ("png", "pdf", "svg")
-RUN_FIGURES = ("curves", "deviation", "spectrum")
+RUN_FIGURES = ("curves", "deviation", "spectrum", "positions")
 SWEEP_FIGURES = ("curves", "grok_step", "heatmap")  # which need no, one and two swept settings
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from canonrep_jax.plots import analysis, curves, history, inside, spectrum, sweep
+    from canonrep_jax.plots import analysis, curves, history, inside, positions, spectrum, sweep
 
-    return next(vars(each)[name] for each in (analysis, curves, history, inside, spectrum, sweep) if name in vars(each))
+    modules = (analysis, curves, history, inside, positions, spectrum, sweep)
+    return next(vars(each)[name] for each in modules if name in vars(each))
 
 
 def __dir__() -> list[str]:
     return __all__
 
 
-def run_figures(has_group: bool, format: str = "png") -> list[str]:
-    """Their files' names. Only the first needs no group on the classes."""
-    return [f"{name}.{format}" for name in (RUN_FIGURES if has_group else RUN_FIGURES[:1])]
+def run_figures(settings: Mapping[str, Any], has_group: bool, format: str = "png") -> list[str]:
+    """The files' names of those that a run with these settings has."""
+    wanted = {"curves": True, "deviation": has_group, "spectrum": has_group, "positions": has_positions(settings)}
+    return [f"{name}.{format}" for name in RUN_FIGURES if wanted[name]]
+
+
+def reserved_figures(path: Path) -> list[str]:
+    """The names in a run's folder that are training's own, whether or not it has drawn them."""
+    try:
+        settings = manifest.read(path)["settings"]
+    except CanonrepError:
+        settings = {}
+    return run_figures(settings, has_group=True)
 
 
 def draw(file: str, result: Result) -> bytes:
     """One of a run folder's figures, or else the curve of the metric that the file is named after."""
-    from canonrep_jax.plots import curves, spectrum, style
+    from canonrep_jax.plots import curves, positions, spectrum, style
 
     name, _, format = file.rpartition(".")
-    figures = dict(zip(RUN_FIGURES, (curves.learning_curves, curves.deviation, spectrum.mode_spectra), strict=False))
+    drawers = (curves.learning_curves, curves.deviation, spectrum.mode_spectra, positions.accuracy_by_position)
+    figures = dict(zip(RUN_FIGURES, drawers, strict=False))
     return style.rendered(figures[name](result) if name in figures else curves.metric_curves(result, name), format)
 
 

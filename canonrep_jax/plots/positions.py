@@ -16,6 +16,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.measure.metrics import at_length
 from canonrep_jax.plots.curves import as_list, finish, share_axis
 from canonrep_jax.plots.style import GREY, key_below, palette, panels, plain
+from canonrep_jax.results.facts import has_positions
 from canonrep_jax.results.labels import describe
 from canonrep_jax.results.loading import Result
 
@@ -51,17 +52,13 @@ def _at_the_end(ax: Axes, result: Result, colour: Any) -> None:
         ax.plot([length] * len(by_seed), by_seed, "s", color=colour, markerfacecolor="none")
 
 
-def has_positions(result: Result) -> bool:
-    return HELD_OUT in result.spectrum or bool(result.settings.get("test_lengths"))
-
-
 def accuracy_by_position(results: Result | Iterable[Result], *, axes: Any = None) -> Figure:
     """The held-out accuracy at each position at the last evaluation, and on any longer words.
 
     A single result with an answer at every position has a second panel, which follows each position through training.
     """
     listed = as_list(results)
-    if not all(map(has_positions, listed)):
+    if not all(has_positions(result.settings) for result in listed):
         raise SettingError("results", "each needs an answer at every position, or test_lengths")
     title, labels = describe(listed)
     in_time = len(listed) == 1 and HELD_OUT in listed[0].spectrum

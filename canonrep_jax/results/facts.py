@@ -7,8 +7,8 @@ from canonrep_jax.settings import hyper
 from canonrep_jax.settings.config import DEFAULTS, OPTIONS, named_setting
 from canonrep_jax.tasks.spec import FOUND
 
-IN_TITLES = ("task", "frac", "lam", "weight_decay")
-DEPARTURES: tuple[str, ...] = ("architecture", "activation", "normalization", "loss")
+IN_TITLES = ("task", "length", "frac", "samples", "lam", "weight_decay")
+DEPARTURES: tuple[str, ...] = ("answers", "architecture", "positions", "activation", "normalization", "loss")
 DEPARTURES += ("split", "train_mask", "label_noise", "lam_from", "lam_until", "cosine_steps")
 DEPARTURES += ("embed_init", "optimizer", "init_scale", "max_norm_of")
 
@@ -25,6 +25,11 @@ def as_facts(settings: Mapping[str, Any]) -> dict[str, Any]:
 def as_cell(value: Any) -> Any:
     """A set has spaces, since a spreadsheet would read 1,17 as a number."""
     return (" ".join(map(str, value)) or "none") if isinstance(value, list | tuple) else value
+
+
+def has_positions(settings: Mapping[str, Any]) -> bool:
+    """Whether the run measures its accuracy at more than one position."""
+    return settings.get("answers") == "all" or bool(settings.get("test_lengths"))
 
 
 def additions(facts: Mapping[str, Any]) -> list[str]:

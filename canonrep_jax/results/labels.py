@@ -21,6 +21,7 @@ from canonrep_jax.tasks.spec import FOUND
 
 TEMPLATES = {"task": "{}", "p": "p = {}", "frac": "fraction {}", "lam": "λ = {}", "weight_decay": "weight decay {}"}
 TEMPLATES |= {"group": "in {}", "init_from": "fork of {}", "embed_init": "{} start", "max_norm_of": "per {}"}
+TEMPLATES |= {"samples": "{} samples", "answers": "{} answers"}
 OFF_AT_NONE = [name for name, declared in SETTINGS.items() if declared.none_is_off]
 ENDINGS = {
     "grokked": "every seed that did not diverge has grokked",
@@ -71,6 +72,8 @@ def describe(results: Sequence[Result]) -> tuple[str, list[str]]:
     differing = [name for name in names if any(one.get(name) != facts[0].get(name) for one in facts)]
     if "task" in differing:  # V* follows from it
         differing = [name for name in differing if name not in ("modes", "structure")]
+    if "length" in differing:  # and so may how many inputs are measured
+        differing = [name for name in differing if name != "eval_samples"]
     if "optimizer" in differing:  # and so does which constants a run has
         differing = [name for name in differing if not _follows_from_optimizer(name, facts)]
     if 0 < sum(one.get("structure") == FOUND for one in facts) < len(facts):  # only it says where the modes are from

@@ -30,6 +30,8 @@ from canonrep_jax.training.penalties import feature_penalty
 from canonrep_jax.training.piece_probes import probe_metrics, probe_penalty
 from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of, training_examples
 
+ONE_OR_EACH = "must be one number, or one per pair or word"
+
 
 def load_pieces(given: Mapping[str, Any], config: Config) -> tuple[dict[str, Any], list[str]]:
     """The pieces as a `StepDefinition` holds them, and their names as a setting's situations know them."""
@@ -65,7 +67,7 @@ def _fingerprint_metrics(definition: StepDefinition, fields: dict[str, Any]) -> 
 
 def _check_model_fits(definition: StepDefinition, fields: dict[str, Any], n: int) -> None:
     """It has to have what the run's settings act on."""
-    for name, rows in (("features", definition.batch_size), ("readout", n), ("embedding", n)):
+    for name, rows in (("features", len(fields["labels"])), ("readout", n), ("embedding", n)):
         sown = fields[name]
         require("model", sown is None or sown.shape[:-1] == (rows,), f"its {name} must have shape ({rows}, d)")
     if definition.penalty is feature_penalty:
@@ -107,7 +109,7 @@ def inspect_pieces(definition: StepDefinition, run: RunInputs, names: list[str])
         require("metrics", isinstance(values, Mapping), "it must return a dict from names to values")
         for name, value in values.items():
             require("metrics", str(name).isidentifier(), f"the name {name!r} is not letters, digits and _")
-            require("metrics", value.shape in [(), (size,)], f"{name} must be one number, or one per pair")
+            require("metrics", value.shape in [(), fields["labels"].shape], f"{name} {ONE_OR_EACH}")
         refuse_combined_pairs(definition.metrics, fields)
         measured = inputs_read(lambda fields: definition.metrics(Batch(**fields)), fields)
         prints |= _fingerprint_metrics(definition, fields)

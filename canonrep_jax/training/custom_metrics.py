@@ -12,7 +12,7 @@ import jax
 from canonrep_jax.errors import SettingError
 from canonrep_jax.measure.batch import Batch
 
-BY_PAIR = ("tokens", "labels", "logits", "projected", "deviation", "features")  # the fields with an entry for each
+BY_PAIR = ("tokens", "labels", "position", "logits", "projected", "deviation", "features")  # with an entry for each
 PAIRS = 7919  # a prime that is no other size, so that the pairs' axis can be told by its length
 ALONG_AN_AXIS = ("sort", "rev", "cumsum", "cumprod", "cummax", "cummin", "cumlogsumexp")
 

@@ -39,12 +39,14 @@ def _on_batches(
         real = source.noise(per_pair | {name: fields[name] for name in PER_RUN})
         tokens = jnp.asarray(fixed_tokens(rows, form))
         labels = (tokens[:, 0] + tokens[:, 2 if form.is_table else -1]) % n
+        position = form.length - 1 - jnp.arange(rows) % form.answers
         real["logits"] = real["logits"].at[jnp.arange(0, rows, 2), labels[::2]].add(3)  # so that some are correct
 
         def case(inputs: tuple[jax.Array, jax.Array, dict[str, jax.Array]]) -> Any:
             scale, step, hyper = inputs
             scaled = jax.tree.map(lambda x: x * scale.astype(x.dtype), real)
-            return measure(scaled, {"tokens": tokens, "labels": labels, "step": step, "hyper": hyper})
+            others = {"tokens": tokens, "labels": labels, "position": position, "step": step, "hyper": hyper}
+            return measure(scaled, others)
 
         return jax.lax.map(case, (scales, steps, hyper))
 

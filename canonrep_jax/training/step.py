@@ -199,12 +199,13 @@ def batch_of(
     outputs: Outputs,
 ) -> Batch:
     """With a row for each of these labels."""
-    answers = labels.shape[1]
+    (batch, length), answers = tokens.shape, labels.shape[1]
     outputs = outputs.at_last(answers)
     z_star, H = decompose(outputs.logits, P)
     return Batch(
         tokens=jnp.repeat(tokens, answers, axis=0),
         labels=labels.reshape(-1),
+        position=jnp.tile(jnp.arange(length - answers, length), batch),
         projected=z_star,
         deviation=H,
         projector=P,

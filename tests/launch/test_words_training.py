@@ -121,7 +121,7 @@ def test_the_metrics_are_those_of_the_snapshots_logits(result):
         assert last[f"{part}_acc"] == pytest.approx(right[inputs, -1].mean())
     assert result.spectrum["position"].tolist() == [1, 2, 3, 4, 5, 6]
     losses = -jax.nn.log_softmax(logits[:, -1])[np.arange(len(tokens)), snapshot.labels[:, -1]]
-    assert last.val_loss == pytest.approx(losses[snapshot.held_out].mean(), rel=1e-5)
+    assert last.val_loss == pytest.approx(float(losses[snapshot.held_out].mean()), rel=1e-5)
     share = 300 / 11**6
     assert last.population_loss == pytest.approx(share * last.train_loss + (1 - share) * last.val_loss, rel=1e-5)
 
@@ -176,12 +176,12 @@ def test_the_target_is_corollary_1s_logits_and_adds_their_squared_distance(task)
 
     labels = jnp.array([[1], [2], [5]])
     logits = run.target_logits[labels[:, 0]] + 7 + 2 * irreps.basis[:, -1].astype(np.float32)
-    outputs = step.Outputs(logits, None, None, None)
+    outputs = step.Outputs(jnp.asarray(logits), None, None, None)
     batch = step.batch_of(
         jax.device_put(run), jnp.eye(group.n), {}, jnp.int32(0), jnp.zeros((3, 4), int), labels, outputs
     )
     total, info = definition.objective(jax.device_put(run), batch)
-    assert total - info.loss == pytest.approx(0.5 * 2**2, rel=1e-3)
+    assert float(total - info.loss) == pytest.approx(0.5 * 2**2, rel=1e-3)
 
 
 def test_a_model_that_knows_only_the_sign_is_right_in_the_quotient(monkeypatch):
@@ -216,8 +216,8 @@ def test_own_pieces_get_a_row_for_each_answer(tmp_path):
     assert result.snapshot(42, model=Recurrent).logits([[1, 2]]).shape == (1, 2, 11)
 
     config, definition = assemble(config, model=Recurrent(11))
-    run = inputs_of(config, 0)
-    tokens, labels, _ = step.draw(definition, jax.device_put(run), jnp.int32(0))
+    run = jax.device_put(inputs_of(config, 0))
+    tokens, labels, _ = step.draw(definition, run, jnp.int32(0))
     outputs = step.Outputs(jax.nn.one_hot(labels, 11), None, None, None)
     batch = step.batch_of(run, run.basis, {}, jnp.int32(0), tokens, labels, outputs)
     assert checks(batch)["agrees"].all() and (batch.logits.argmax(axis=1) == batch.labels).all()
