@@ -7,6 +7,7 @@ from typing import Any
 from canonrep_jax import parsing, plots
 from canonrep_jax.cli.flags import Option
 from canonrep_jax.errors import SettingError
+from canonrep_jax.results.kinds import KINDS
 from canonrep_jax.results.labels import has_modes
 from canonrep_jax.results.loading import Result, Sweep
 from canonrep_jax.runs import folder, outputs, sweep_folder
@@ -30,15 +31,15 @@ def other_format(given: MutableMapping[str, Any]) -> str | None:
 def figures_of(loaded: Result | Sweep, format: str) -> dict[str, bytes]:
     if isinstance(loaded, Sweep):
         return dict(plots.draw_sweep(loaded, format=format))
-    return {name: plots.draw(name, loaded) for name in plots.run_figures(has_modes(loaded), format)}
+    return {name: plots.draw(name, loaded) for name in plots.run_figures(loaded.settings, has_modes(loaded), format)}
 
 
 def own_files(path: Path) -> list[str]:
     """Those that training draws in a run's or a sweep's folder. Their names are reserved there."""
     if (path / sweep_folder.FILE).exists():
-        metrics = ("", "-test_loss")  # the second for Boolean functions
-        return [sweep_folder.SUMMARY, *(f"{name}{metric}.png" for name in plots.SWEEP_FIGURES for metric in metrics)]
-    return plots.run_figures(has_group=True) if outputs.holds_a_run(path) else []
+        endings = [f"-{kind.sweep_metric}.png" if kind.sweep_metric else ".png" for kind in KINDS]
+        return [sweep_folder.SUMMARY, *(name + ending for name in plots.SWEEP_FIGURES for ending in endings)]
+    return plots.reserved_figures(path) if outputs.holds_a_run(path) else []
 
 
 def refuse_own_files(out: Path, names: Collection[str]) -> None:
