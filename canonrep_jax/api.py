@@ -26,7 +26,7 @@ from canonrep_jax.runs.recorder import RunRecorder
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.grid import DEFAULT_OUT
-from canonrep_jax.settings.origin import RUNS, with_located
+from canonrep_jax.settings.origin import RUNS
 
 
 def _check_options(callback: object, **switches: object) -> None:
@@ -153,7 +153,7 @@ def sweep(
     require_type("cluster", cluster, Cluster | None, "a Cluster")
     _check_options(callback, verbose=verbose, figures=figures)
     pieces = {"model": model, "penalty": penalty, "optimizer": optimizer, "metrics": metrics}
-    listed = [with_located(each, out) for each in sweep_plan.within_limit(conditions)]
+    listed = sweep_plan.within_limit(conditions)
     conditions_of = kind_of(listed[0]).conditions
-    plan = sweep_plan.make_plan(conditions_of(listed, **pieces), out, cluster)
+    plan = sweep_plan.make_plan(conditions_of(listed, out, **pieces), out, cluster)
     return sweep_run.launch(plan, cluster, SweepOptions(callback, verbose, figures))

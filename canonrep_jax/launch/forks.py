@@ -11,13 +11,13 @@ import numpy as np
 
 from canonrep_jax.compute.trees import to_arrays, unwrap_keys
 from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.migrations.folders import run_id
 from canonrep_jax.runs import manifest
 from canonrep_jax.runs.history import Arrays, section
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.states import state_at
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import SETTINGS
-from canonrep_jax.settings.origin import run_id
 from canonrep_jax.settings.splits import trunk_at
 from canonrep_jax.training.job import input_shapes
 from canonrep_jax.training.step import StepDefinition, init

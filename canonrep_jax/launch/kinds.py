@@ -16,6 +16,7 @@ from canonrep_jax.runs.sweep_folder import Entries
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import IDENTITY, Config, with_absent
 from canonrep_jax.settings.naming import folder_name
+from canonrep_jax.tasks.user_data import Copy, needed_by
 
 
 class Classification(kinds.Classification):
@@ -39,9 +40,10 @@ class Classification(kinds.Classification):
         stored = with_absent(manifest.read(path)["settings"])
         same_goal = (config.grok_acc, config.stop_loss) == (stored["grok_acc"], stored["stop_loss"])
         unchanged = same_goal and config.tensorboard <= stored["tensorboard"]
+        has_its_rows = all(Copy(path, data.digest).is_sound for data in needed_by(stored))
         reason = summary["stop_reason"]
         ended_early = reason == "diverged" or (reason == "grokked" and config.stop_early)
-        return unchanged and (ended_early or summary["steps_done"] >= config.steps)
+        return unchanged and has_its_rows and (ended_early or summary["steps_done"] >= config.steps)
 
 
 class Boolean(kinds.Boolean):
@@ -51,7 +53,7 @@ class Boolean(kinds.Boolean):
     preparer = boolean_run.Preparer
     opening = staticmethod(boolean_run.opening)
 
-    def conditions(self, given: Sequence[BooleanConfig], **pieces: Any) -> list[BooleanCondition]:
+    def conditions(self, given: Sequence[BooleanConfig], out: Any, /, **pieces: Any) -> list[BooleanCondition]:
         return [BooleanCondition.of(config, **pieces) for config in given]
 
     def by_folder(

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Hashable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import Config
 from canonrep_jax.tasks.hidden_group import Finding
 from canonrep_jax.tasks.spec import left_out_note
+from canonrep_jax.tasks.user_data import UserData, needed_by
 from canonrep_jax.training import custom
 
 
@@ -41,6 +43,7 @@ class Preparer:
         """Without `poll` it searches for no structure, so the run is good for planning but not for training."""
         pieces, names = custom.load_pieces(condition.pieces, condition.config)
         condition = resolving.checked(condition, names, path, stored)
+        data = _data_of(condition)
         condition = resolving.resolved(condition, stored, self.cluster)
         config = condition.config
         group = self._groups.of(condition, pieces, keeps_its_axes(stored))
@@ -65,6 +68,7 @@ class Preparer:
             snapshot_of=partial(snapshot_of, config, group.definition.model, findings),
             fork=(lambda: begin().state) if beginning else None,  # read again, so that a sweep's plan holds no weights
             findings=findings,
+            data=data,
         )
         if stored and poll:
             check_metrics(path, stored, group.inspection.fingerprints, partial(group, [run]))
@@ -92,6 +96,11 @@ class Preparer:
         """Once all conditions are prepared, since a control may carry a hyperparameter that only the others read."""
         if unread := self._hyper_given - self._hyper_read:
             raise SettingError("hyper", f"no penalty, optimizer or metric of yours reads {min(unread)}")
+
+
+def _data_of(condition: Condition) -> list[UserData]:
+    """With the rows in memory, since the folder that they come from may be the one that is replaced."""
+    return [replace(data, source=data.rows) for data in needed_by(condition.settings)]
 
 
 def _warn(config: Config) -> None:

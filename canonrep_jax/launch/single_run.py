@@ -15,7 +15,7 @@ from canonrep_jax.plots.painter import painter
 from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.loading import Evaluation, Result, load_run
 from canonrep_jax.results.snapshot import Snapshot
-from canonrep_jax.runs import files, folder, replacing
+from canonrep_jax.runs import data_copies, files, folder, replacing
 from canonrep_jax.runs.events import event_files
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.runs.loop import Trainer, TrainingLoop
@@ -23,6 +23,7 @@ from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.recorder import RunRecorder, Schedule
 from canonrep_jax.runs.signals import deferred_signals
 from canonrep_jax.tasks.hidden_group import Finding
+from canonrep_jax.tasks.user_data import UserData, kept_in
 
 PLOT_DEADLINE = 5.0  # seconds after a signal: no later figure is begun, so that the exit takes under ten
 
@@ -43,6 +44,7 @@ class PreparedRun(Generic[C]):
     snapshot_of: Callable[[Arrays, int, int], Snapshot] | None = None  # from all seeds' weights, a step and a seed
     fork: Callable[[], Arrays] | None = None  # reads the state to begin from
     findings: Sequence[Finding] = ()  # by seed, with --structure=found
+    data: Sequence[UserData] = ()  # whose rows the folder keeps
     overwrite: bytes | None = None  # the request, if it is to replace the folder's run
 
     @contextmanager
@@ -55,7 +57,9 @@ class PreparedRun(Generic[C]):
                 resources.enter_context(replacing.claim_to_replace(self.path, figures, self.overwrite))
             else:
                 resources.enter_context(folder.claim(self.path, self.stored))
+            data_copies.keep(self.path, self.data)
             recorder = RunRecorder(self.path, self.schedule, self.manifest, self, fork)
+            data_copies.remove_others(self.path, self.data)
             del fork
             if settings.get("tensorboard"):
                 recorder.listeners.append(resources.enter_context(event_files(recorder)))
@@ -64,7 +68,7 @@ class PreparedRun(Generic[C]):
             yield recorder
 
     def _evaluation(self, recorder: RunRecorder, step: int, row: Arrays) -> Evaluation:
-        settings = self.manifest["settings"]
+        settings = kept_in(self.path, self.manifest["settings"])
 
         def present(name: str) -> Callable[[], Arrays]:
             if not recorder.weights or recorder.history.step != step:

@@ -6,8 +6,9 @@ import signal
 import subprocess
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -26,6 +27,7 @@ from canonrep_jax.runs.signals import deferred_signals
 from canonrep_jax.runs.sweep_folder import Entries
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.condition import Condition
+from canonrep_jax.tasks.user_data import Copy
 from canonrep_jax.training.packing import RUNS_PER_CORE, runs_that_pay
 
 JOB_NAME = "canonrep"
@@ -83,7 +85,8 @@ class Submitter:
     def __init__(self, plan: SweepPlan, cluster: Cluster, options: SweepOptions) -> None:
         """Checks what it can, and writes nothing."""
         self.plan, self.cluster, self.options = plan, cluster, options
-        self.conditions: Mapping[str, Condition] = plan.conditions
+        shared = cache(Copy)  # so that a job reads each file of rows once
+        self.conditions = {name: each.with_rows_in(plan.path, shared) for name, each in plan.conditions.items()}
         self.path, self.on_slurm = plan.path.absolute(), cluster.executor == "slurm"
         self.gpus, self.cpus = cluster.job_gpus, cluster.job_cpus
         if "%" in str(self.path):

@@ -19,7 +19,7 @@ def launch(plan: SweepPlan, cluster: Cluster | None, options: SweepOptions) -> S
         from canonrep_jax.launch.submit import Submitter  # and so submitit
 
         submitter = Submitter(plan, cluster, options)
-    with sweep_folder.locked(plan.path):
+    with sweep_folder.locked(plan.path), sweep_folder.keeping_data(plan.path, plan.entries):
         if cluster:  # first, so that nothing has changed if the cluster refuses
             say(sweep_progress.submitted(plan, *submitter.submit(sweep_folder.inspect(plan.path))))
         else:

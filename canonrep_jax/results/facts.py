@@ -5,6 +5,7 @@ from typing import Any
 
 from canonrep_jax.settings import hyper
 from canonrep_jax.settings.config import DEFAULTS, OPTIONS, named_setting
+from canonrep_jax.settings.task_settings import FILES
 from canonrep_jax.tasks.spec import FOUND
 
 IN_TITLES = ("task", "length", "frac", "samples", "lam", "weight_decay")
@@ -14,9 +15,9 @@ DEPARTURES += ("embed_init", "optimizer", "init_scale", "max_norm_of")
 
 
 def as_facts(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A table and a mask go by their files' names, and a trunk by its folder's."""
+    """A table, data and a mask go by their files' names, and a trunk by its folder's."""
     facts = hyper.as_columns(settings)
-    for name in (name for name in ("table", "train_mask", "init_from") if facts.get(name) is not None):
+    for name in (name for name in (*FILES, "init_from") if facts.get(name) is not None):
         value = named_setting(name, facts[name])
         facts[name] = f"{value.name}@{value.step}" if name == "init_from" else str(value)
     return facts
@@ -29,6 +30,8 @@ def as_cell(value: Any) -> Any:
 
 def has_positions(settings: Mapping[str, Any]) -> bool:
     """Whether the run measures its accuracy at more than one position."""
+    if data := settings.get("data"):
+        return named_setting("data", data).answers > 1
     return settings.get("answers") == "all" or bool(settings.get("test_lengths"))
 
 

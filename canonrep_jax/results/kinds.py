@@ -19,6 +19,7 @@ from canonrep_jax.settings import hyper
 from canonrep_jax.settings.condition import PIECES, without_replaced
 from canonrep_jax.settings.config import DEFAULTS, IDENTITY, Config, derived_defaults, named_setting, with_absent
 from canonrep_jax.settings.presets import USES_THE_GROUP, is_control
+from canonrep_jax.settings.task_settings import FILES
 from canonrep_jax.tasks.spec import title
 
 Settings = Mapping[str, Any]
@@ -61,7 +62,7 @@ class Classification:
 
     def as_in_summary(self, name: str, value: Any, summary: pd.DataFrame) -> Any:
         """A setting's value, which may be written in any way that `Config` takes."""
-        if name in ("table", "train_mask") and isinstance(value, str | PathLike):
+        if name in FILES and isinstance(value, str | PathLike):
             return parsing.named(name, parsing.path, value).name  # the file itself may be gone
         if name.startswith(hyper.PREFIX) and name in summary:
             return value and parsing.named(name, hyper.number, value)
@@ -78,7 +79,7 @@ class Classification:
         """What a title or a label may mention."""
         shown = as_facts(settings)
         facts = {name: shown.get(name) for name in (*IN_TITLES, *IDENTITY, *additions(shown))}
-        facts["task"] = title(shown["task"], facts.pop("p"), shown["table"], facts.pop("group"))
+        facts["task"] = title(shown["task"], facts.pop("p"), shown["table"] or shown["data"], facts.pop("group"))
         if "optimizer" in custom:  # which may ignore it
             facts["weight_decay"] = None
         return facts | {name: piece for name, piece in custom.items() if name != "metrics"}

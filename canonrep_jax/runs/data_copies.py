@@ -3,23 +3,16 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from canonrep_jax.errors import DamagedFile
 from canonrep_jax.runs import folder
 from canonrep_jax.tasks.user_data import COPY, Copy, UserData
-
-
-def is_kept(path: Path, data: UserData) -> bool:
-    try:
-        return bool(Copy(path, data.digest).rows)
-    except DamagedFile:
-        return False
 
 
 def keep(path: Path, needed: Iterable[UserData]) -> None:
     """Before a manifest names them. A copy that is damaged is written again."""
     for data in needed:
-        if not is_kept(path, data):
-            folder.write(path, {Copy(path, data.digest).path.name: data.rows.as_npz()})
+        copy = Copy(path, data.digest)
+        if not copy.is_sound:
+            folder.write(path, {copy.path.name: data.rows.as_npz()})
 
 
 def remove_others(path: Path, needed: Iterable[UserData]) -> None:

@@ -16,6 +16,7 @@ from canonrep_jax.errors import AnotherRun, CanonrepError, DamagedFile, SettingE
 from canonrep_jax.migrations.folders import comparable
 from canonrep_jax.runs.reading import read_json
 from canonrep_jax.runs.sameness import Verdict, compare
+from canonrep_jax.tasks.user_data import kept_in
 
 FILE = "config.json"
 FORMAT_VERSION = 2
@@ -47,6 +48,8 @@ def read(
         raise CanonrepError(f"{newer}; upgrade canonrep-jax")
     if missing := set(keys) - set(manifest):
         raise DamagedFile(folder / file, f"it has no {min(missing)}")
+    if "settings" in manifest:
+        manifest["settings"] = kept_in(folder, manifest["settings"])
     return manifest
 
 

@@ -1,13 +1,14 @@
 """A sweep's folder: the list of its conditions, and a note for each that has failed."""
 
 import traceback
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from canonrep_jax.errors import CanonrepError, DamagedFile
-from canonrep_jax.runs import files, folder, manifest
+from canonrep_jax.runs import data_copies, files, folder, manifest
+from canonrep_jax.tasks.user_data import UserData, needed_by
 
 FILE = "sweep.json"
 SUMMARY = "summary.csv"
@@ -53,6 +54,20 @@ def inspect(path: Path) -> Entries:
 
 def locked(path: Path) -> AbstractContextManager[None]:
     return folder.locked(path, LOCK_PATIENCE)
+
+
+def _data_of(entries: Entries) -> set[UserData]:
+    return {data for entry in entries.values() for data in needed_by(entry["settings"])}
+
+
+@contextmanager
+def keeping_data(path: Path, new: Entries) -> Iterator[None]:
+    """While these entries are enrolled. Their rows come first, since a job may start at once."""
+    try:
+        data_copies.keep(path, _data_of(new))
+        yield
+    finally:
+        data_copies.remove_others(path, _data_of(inspect(path)))
 
 
 def enrol(path: Path, new: Mapping[str, Mapping[str, Any]]) -> Entries:

@@ -1,7 +1,7 @@
 """A condition: a config, with the user's own pieces. It owns one run folder."""
 
 import dataclasses
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -24,7 +24,7 @@ from canonrep_jax.settings.method_settings import MOMENTUM, OPTIMIZERS
 from canonrep_jax.settings.opening import Opener
 from canonrep_jax.settings.task_settings import FILES
 from canonrep_jax.tasks.spec import OWN_TASKS, refuse_another_task
-from canonrep_jax.tasks.user_data import kept_in
+from canonrep_jax.tasks.user_data import Copy, kept_in
 
 
 def _optimizer(given: Any) -> Any:
@@ -144,10 +144,12 @@ class Condition:
         defaults = {name: DEFAULTS[name] for name in idle_preset_settings(self.config, pieces)}
         return dataclasses.replace(self, config=dataclasses.replace(self.config, **defaults)) if defaults else self
 
-    def with_rows_in(self, folder: Path) -> Self:
+    def with_rows_in(self, folder: Path, copy: Callable[[Path, str], Copy]) -> Self:
         """It reads its data from that folder's copies, and so is small enough to send to a job."""
-        placed, config = kept_in(folder, self.settings), self.config
-        origin = config.init_from and dataclasses.replace(config.init_from, settings=placed["init_from"]["settings"])
+        config, placed = self.config, kept_in(folder, self.settings, copy)
+        origin = config.init_from
+        if origin:
+            origin = dataclasses.replace(origin, settings=placed["init_from"]["settings"])
         return dataclasses.replace(self, config=dataclasses.replace(config, data=placed["data"], init_from=origin))
 
     @property

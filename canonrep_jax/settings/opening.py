@@ -11,11 +11,11 @@ from typing import Any
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
+from canonrep_jax.migrations.folders import run_id, with_ancestors
 from canonrep_jax.settings.fields import Setting
-from canonrep_jax.settings.origin import Origin, _with_ancestors, run_id
+from canonrep_jax.settings.origin import RUNS, Origin
 from canonrep_jax.tasks.user_data import Copy, UserData, kept_in
 
-RUNS = Path("runs")  # where run folders go by default
 MANIFEST, SWEEP = "config.json", "sweep.json"
 NO_MANIFEST = (OSError, ValueError, LookupError, TypeError, AttributeError)
 
@@ -47,7 +47,7 @@ class Opener:
         with suppress(*NO_MANIFEST):
             trunk = json.loads(Path(origin.run, MANIFEST).read_bytes())
             if "lam" in trunk["settings"]:  # which a Boolean run has not
-                settings = kept_in(Path(origin.run), _with_ancestors(trunk["settings"]))
+                settings = kept_in(Path(origin.run), with_ancestors(trunk["settings"]))
                 return dataclasses.replace(origin, id=run_id(trunk), settings=settings)
         for known in self._recorded("init_from"):
             if (Path(known["run"]).resolve(), known["step"]) == (Path(origin.run).resolve(), origin.step):
@@ -62,7 +62,7 @@ class Opener:
         if len(set(copies)) != 1:
             return None
         for data in copies:
-            if isinstance(data.source, Copy) and data.source.path.is_file():
+            if isinstance(data.source, Copy) and data.source.is_sound:
                 warnings.warn(f"{path} is gone, so its rows are taken from {data.source.folder}", stacklevel=1)
                 return data
         return None

@@ -1,10 +1,8 @@
 """Where a fork begins: a step of another run, which is called its trunk."""
 
 import dataclasses
-import json
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,9 +11,8 @@ from canonrep_jax import parsing
 from canonrep_jax.settings.fields import Setting
 from canonrep_jax.tasks.spec import FOUND, is_formula, structure_of_formula
 
-MANIFEST = "config.json"
+RUNS = Path("runs")  # where run folders go by default
 NAMES_THE_TASK = ("task", "table", "data", "group", "structure")
-NO_MANIFEST = (OSError, ValueError, LookupError, TypeError)
 
 
 def run_id(manifest: Mapping[str, Any]) -> str:
@@ -53,17 +50,6 @@ class Origin:
 
     def stored(self) -> dict[str, Any]:
         return {"run": self.run, "step": self.step, "id": self.id, "settings": self.settings}
-
-
-def _with_ancestors(settings: dict[str, Any]) -> dict[str, Any]:
-    """Version 0.1.0 recorded only a fork's own trunk. Those before it are looked up, if they are still there."""
-    origin = settings.get("init_from")
-    if origin and not origin["settings"].get("init_from"):
-        with suppress(*NO_MANIFEST):
-            trunk = json.loads(Path(origin["run"], MANIFEST).read_bytes())
-            if run_id(trunk) == origin["id"]:
-                return settings | {"init_from": origin | {"settings": _with_ancestors(trunk["settings"])}}
-    return settings
 
 
 def read(value: Any) -> Origin:

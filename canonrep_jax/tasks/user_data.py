@@ -4,7 +4,7 @@ import hashlib
 import io
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -81,6 +81,13 @@ class Copy:
             raise self._damaged("it holds other rows")
         return rows
 
+    @property
+    def is_sound(self) -> bool:
+        try:
+            return bool(self.rows)
+        except DamagedFile:
+            return False
+
     def _damaged(self, problem: str) -> DamagedFile:
         return DamagedFile(self.path, f"{problem}; resume its run with --data=FILE to write it again")
 
@@ -154,16 +161,16 @@ def is_stored(value: Any) -> bool:
     return isinstance(value, Mapping) and value.keys() == set(STORED)
 
 
-def kept_in(folder: Path, settings: Any) -> Any:
+def kept_in(folder: Path, settings: Any, copy: Callable[[Path, str], Copy] = Copy) -> Any:
     """Stored settings, whose data and whose ancestors' data now know that this folder has their rows."""
     if not isinstance(settings, dict):
         return settings
     changes: dict[str, Any] = {}
     if is_stored(settings.get("data")):
         changes["data"] = Stored(settings["data"])
-        changes["data"].source = Copy(folder.absolute(), settings["data"]["digest"])
+        changes["data"].source = copy(folder.absolute(), settings["data"]["digest"])
     if isinstance(origin := settings.get("init_from"), dict):
-        changes["init_from"] = origin | {"settings": kept_in(folder, origin.get("settings"))}
+        changes["init_from"] = origin | {"settings": kept_in(folder, origin.get("settings"), copy)}
     return settings | changes
 
 

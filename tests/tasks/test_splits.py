@@ -18,7 +18,9 @@ def test_a_partial_table_reads_alike_in_every_form(names, headers, encoding, sep
     cells = pd.DataFrame(np.array([*names, ""])[TABLE], list(names), list(names))
     cells.to_csv(tmp_path / "t.csv", sep=sep, header=headers, index=headers, encoding=encoding, lineterminator="\r\n")
     np.testing.assert_array_equal(make_task(table=tmp_path / "t.csv").labels, TABLE)
-    assert Config(table=tmp_path / "t.csv").opened().task == Config(table=TABLE).task == Config(table=TABLE.tolist()).task
+    assert (
+        Config(table=tmp_path / "t.csv").opened().task == Config(table=TABLE).task == Config(table=TABLE.tolist()).task
+    )
 
 
 def test_a_spreadsheets_titles_and_blank_lines_are_not_rows(tmp_path):
