@@ -15,6 +15,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.grid import DEFAULT_OUT, grid
+from canonrep_jax.settings.opening import Opener
 
 CLUSTER = "On a cluster"
 HOW = [
@@ -40,7 +41,8 @@ def run(
         raise SettingError(next(iter(resources)), "has no effect without --executor")
     cluster = Cluster(**resources) if resources else None
     dry = parsing.named("dry_run", parsing.boolean, how.get("dry_run", False))
-    conditions = Condition.sharing(cells, out)
+    opener = Opener(out)
+    conditions = [Condition.of(cell, opener) for cell in cells]
 
     cache.start_jax(cached)
     from canonrep_jax.launch import (  # and so JAX, which a bad flag need not wait for

@@ -18,6 +18,7 @@ from canonrep_jax.settings.opening import Opener
 from canonrep_jax.settings.presets import PRESETS, Preset, PresetValues, evaluation_cost, with_preset
 from canonrep_jax.settings.task_settings import unopened
 from canonrep_jax.tasks.listed_words import check_symbols
+from canonrep_jax.tasks.user_data import needed_by
 
 MAX_WIDTH = 2**16
 ACTIVATIONS = ("gelu_tanh", "gelu", "relu", "silu", "quadratic")
@@ -242,7 +243,9 @@ class Config(MethodSettings):
         opener = opener or Opener(self.out)
         files = {name: opener.open(name, SETTINGS[name], getattr(self, name)) for name in unopened(vars(self))}
         config = dataclasses.replace(self, **files) if files else self
-        if config.data and config.data.source:
+        for data in needed_by(config.init_from.settings) if config.init_from else ():
+            data.load()
+        if config.data and config.data.load():
             check_symbols(config.spec)
         return config
 

@@ -138,11 +138,15 @@ class UserData:
     def task(self) -> str:
         return f"{PREFIX}{self.count}-{self.digest[:8]}"
 
+    def load(self) -> Rows | None:
+        """None for settings that have come without their folder."""
+        return self.source.rows if isinstance(self.source, Copy) else self.source
+
     @property
     def rows(self) -> Rows:
-        if self.source is None:
+        if not (rows := self.load()):
             raise SettingError("data", f"these settings hold only a digest of {self}; give the file, or load its run")
-        return self.source.rows if isinstance(self.source, Copy) else self.source
+        return rows
 
     def stored(self) -> Stored:
         stored = Stored({name: getattr(self, name) for name in STORED})

@@ -62,9 +62,9 @@ def test_a_folder_resumes_and_gives_snapshots_after_it_and_the_file_have_moved()
     np.testing.assert_array_equal(snapshot.labels[held_out], snapshot.tokens[held_out].cumsum(axis=1) % 6)
     right = snapshot.logits()[held_out, -1].argmax(axis=-1) == snapshot.labels[held_out, -1]
     assert held_out.sum() == 116 and result.metrics.val_acc.iloc[-1] == pytest.approx(right.mean())
-    with pytest.raises(CanonrepError, match="another run, where --task is data:216-.*, not data:196-"):
+    with pytest.raises(CanonrepError, match=r"another run, where --task is data:216-.*, not data:196-"):
         run("moved", label_noise=0.1, data="fewer.csv")
-    with pytest.raises(CanonrepError, match="data: these settings hold only a digest of renamed.csv"):
+    with pytest.raises(CanonrepError, match=r"data: these settings hold only a digest of renamed.csv"):
         train(Config(**json.loads(json.dumps(result.settings)), out="new"))
     assert not Path("new").exists()
 
@@ -81,8 +81,8 @@ def test_changing_held_out_targets_changes_no_weight():
 
 
 def test_a_search_finds_the_group_behind_other_symbols_and_a_fork_keeps_it_only_for_the_same_group():
-    table, names = make_task("S4").labels, np.random.RandomState(0).permutation(24)
-    words = np.random.RandomState(1).randint(24, size=(400, 4))
+    table, names = make_task("C2xC6").labels, np.random.RandomState(0).permutation(12)
+    words = np.random.RandomState(1).randint(12, size=(400, 4))
 
     def write_products(name, table, words):
         products = np.stack(list(itertools.accumulate(words.T, lambda a, b: table[a, b])), axis=1)
@@ -90,11 +90,11 @@ def test_a_search_finds_the_group_behind_other_symbols_and_a_fork_keeps_it_only_
 
     write_products("trunk.csv", table, words)
     write_products("same.csv", table, words[::-1, ::-1])
-    write_products("other.csv", make_task("add", 24).labels, words)
+    write_products("other.csv", make_task("add", 12).labels, words)
     trunk = run("trunk", data="trunk.csv", structure="found", modes=None, samples=200, num_seeds=1, steps=0)
-    assert trunk.summary["found_group"] == ["symmetric:4"] and trunk.summary["renamed"] == [True]
+    assert trunk.summary["found_group"] == ["cyclic:2*cyclic:6"] and trunk.summary["renamed"] == [True]
     snapshot = trunk.snapshot(42)
-    assert snapshot.tokens.max() == 23 and np.isfinite(trunk.metrics.energy_in_subspace).all()
+    assert snapshot.tokens.max() == 11 and np.isfinite(trunk.metrics.energy_in_subspace).all()
     fork = train(Config(init_from="trunk@0", data="same.csv", steps=1, out="fork"), verbose=False)
     assert fork.summary["found_modes"] == trunk.summary["found_modes"]
     with pytest.raises(CanonrepError, match="would compute something else"):
@@ -177,7 +177,7 @@ def test_a_sweep_over_files_resumes_without_them():
         file.unlink()
     with pytest.warns(UserWarning, match="is gone"):
         results = sweep(grid(**SUMS | {"data": "sums.csv,fewer.csv"}), out="sweep", verbose=False)
-    assert results.summary.data.tolist() == ["sums.csv"] * 2 + ["fewer.csv"] * 2 and "data" in results.swept
+    assert results.summary.data.tolist() == ["sums.csv"] * 2 + ["fewer.csv"] * 2 and results.swept == ("task",)
     assert_same_run(results.run(data="fewer.csv").path, whole.path)
     assert len(copies("sweep")) == 2
 
