@@ -153,7 +153,7 @@ def sweep(
     require_type("cluster", cluster, Cluster | None, "a Cluster")
     _check_options(callback, verbose=verbose, figures=figures)
     pieces = {"model": model, "penalty": penalty, "optimizer": optimizer, "metrics": metrics}
-    listed = sweep_plan.within_limit(conditions)
+    listed: list[Any] = sweep_plan.within_limit(conditions)
     conditions_of = kind_of(listed[0]).conditions
     plan = sweep_plan.make_plan(conditions_of(listed, out, **pieces), out, cluster)
     return sweep_run.launch(plan, cluster, SweepOptions(callback, verbose, figures))

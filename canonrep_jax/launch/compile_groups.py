@@ -3,12 +3,17 @@
 import dataclasses
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
-from canonrep_jax.errors import require_extra
+import flax.linen as nn
+import jax
+import numpy as np
+
+from canonrep_jax.errors import SettingError, require_extra
 from canonrep_jax.launch.single_run import PreparedRun
 from canonrep_jax.migrations.pieces import with_released_axes
+from canonrep_jax.models.custom import APPLYING, blame
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.grid import MAX_CONDITIONS
@@ -61,6 +66,17 @@ class CompileGroup:
         return self.backend(members, self.programs)
 
 
+def _check_vocabulary(model: nn.Module, config: Config) -> None:
+    """A model is told only the number of classes. An embedding gives NaN for a token beyond its last."""
+    size = config.form.vocabulary
+    tokens = np.full((1, config.form.length), size - 1, np.int32)
+    with blame("model", APPLYING):
+        logits, _ = jax.jit(partial(model.init_with_output, train=False))(jax.random.key(0), tokens)
+    if np.isnan(logits).any():
+        problem = f"{config.data} has {size} symbols, of which {config.n} are classes"
+        raise SettingError("model", f"its logits are NaN for the token {size - 1}; {problem}, so embed {size} tokens")
+
+
 def _new_group(condition: Condition, pieces: dict[str, Any], keeps_its_axes: bool) -> CompileGroup:
     config = condition.config
     definition = job.define_step(config, pieces)
@@ -69,6 +85,8 @@ def _new_group(condition: Condition, pieces: dict[str, Any], keeps_its_axes: boo
     inspection = custom.Inspection(fingerprints={}, hyper_read=set(), fields={})
     if pieces:
         inspection = custom.inspect_pieces(definition, job.input_shapes(config), list(pieces))
+    if "model" in pieces and config.data and config.form.vocabulary > config.n:
+        _check_vocabulary(definition.model, config)
     return CompileGroup(condition, trainer_class(config.backend), definition, inspection)
 
 

@@ -1,6 +1,7 @@
 """The search for each seed's group, before a run with --structure=found begins."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +15,8 @@ from canonrep_jax.tasks.groups.recognition import name_of
 from canonrep_jax.tasks.hidden_group import Finding, Triples, most_common_cells, triples_of
 from canonrep_jax.tasks.spec import labels_of
 
+NEARLY_AS_WELL = 0.9  # the tables of two groups may share most of their cells
+
 
 def training_triples(config: Config, seed: int) -> Triples:
     """A word's neighbouring answers are a cell of the table. Where words disagree on a cell, most of them decide."""
@@ -26,12 +29,17 @@ def training_triples(config: Config, seed: int) -> Triples:
 
 
 def _has_the_same_table(config: Config, seed: int, trunk: Config, finding: Finding) -> bool:
-    """A file's rows show only some cells. There the trunk's group has to predict most of the fork's training ones."""
+    """A file's rows show only some cells. There the trunk's group has to fit the fork's as well as its own."""
     if not (config.data or trunk.data) or config.task == trunk.task:
         return np.array_equal(labels_of(trunk.spec), labels_of(config.spec))
     assert finding.structure
-    a, b, c = training_triples(config, seed)
-    return (finding.structure.completed()[a, b] == c).mean() > 0.5
+    predicted = finding.structure.completed()
+
+    def accuracy(run: Config) -> float:
+        a, b, c = training_triples(replace(run, label_noise=0), seed)
+        return (predicted[a, b] == c).mean()
+
+    return accuracy(config) >= NEARLY_AS_WELL * accuracy(trunk)
 
 
 def _kept(config: Config, seed: int, trunks: Sequence[Finding]) -> Finding | None:

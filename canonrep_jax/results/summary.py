@@ -96,7 +96,7 @@ def table(path: Path, entries: Entries, first: Sequence[str]) -> pd.DataFrame:
     rows = pd.DataFrame([row for name, entry in entries.items() for row in _rows(path, name, entry)])
     columns = dict.fromkeys(["condition", *first, *rows.columns.drop("error"), "error"])
     whole = {*kind_of(rows).milestones, "steps_done", "p", "lam_until"}.intersection(columns)
-    return rows[list(columns)].astype(dict.fromkeys(whole, "Int64"))
+    return rows[list(columns)].astype(dict.fromkeys(whole, "Int64")).copy()  # or pandas warns that it is fragmented
 
 
 def select(summary: pd.DataFrame, **settings: Any) -> pd.DataFrame:

@@ -48,7 +48,7 @@ def unopened(settings: Mapping[str, Any]) -> list[str]:
 
 def read_task(config: Any) -> None:
     """Make the fields that name the task agree."""
-    spec = TaskSpec.of(*(getattr(config, name, None) for name in TaskSpec._fields))
+    spec = TaskSpec.of(**{name: value for name, value in vars(config).items() if name in TaskSpec._fields})
     for name, value in spec._asdict().items():
         object.__setattr__(config, name, value)
 

@@ -43,7 +43,7 @@ class Words:
     def count(self) -> int:
         """Of those that have a label. Where a formula has too many to try, a sample tells their share."""
         total = self.spec.n**self.length
-        if self.spec.operands == 2 or self.spec.group:
+        if self.spec.operands == 2:
             return total
         defined, tried = _defined(self)
         return total * defined // tried
@@ -134,6 +134,9 @@ def roughly(count: int) -> str:
 @lru_cache(maxsize=64)
 def _defined(words: Words) -> tuple[int, int]:
     """How many words have a label, and how many were tried."""
+    if words.spec.group:  # where a formula that can be read is defined everywhere
+        words.labels(np.zeros((1, words.length), SYMBOL))
+        return 1, 1
     chunks = words.uniform(np.random.RandomState(0))
     if words.spec.n**words.length > MAX_SHUFFLED:
         chunks = iter([next(chunks), next(chunks), next(chunks)])

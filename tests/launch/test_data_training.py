@@ -6,6 +6,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import flax.linen as nn
 import numpy as np
 import pytest
 from helpers import MODEL, as_flags, assert_same_run, contents
@@ -112,6 +113,23 @@ def test_with_no_group_it_trains_without_the_penalty_on_any_symbols(capsys):
     snapshot = load(folder).snapshot(42)
     assert snapshot.logits().shape == (216, 2) and set(snapshot.tokens[:, 1]) == {8}
     np.testing.assert_array_equal(snapshot.labels, (snapshot.tokens[:, [0, 2, 3]] - 2).sum(axis=1) % 2)
+
+
+class Bag(nn.Module):
+    num_classes: int
+    extra: int = 0
+
+    @nn.compact
+    def __call__(self, tokens, train):
+        return nn.Dense(self.num_classes)(nn.Embed(self.num_classes + self.extra, 4)(tokens).sum(axis=1))
+
+
+def test_your_own_model_has_to_embed_the_symbols_that_are_no_classes():
+    write("parity.csv", WORDS, RUNNING[:, -1:] % 2)
+    config = Config(data="parity.csv", lam=0, steps=0, num_seeds=1, batch_size=4)
+    with pytest.raises(CanonrepError, match=r"model: .* has 6 symbols, of which 2 are classes, so embed 6 tokens"):
+        train(config, model=Bag)
+    assert np.isfinite(train(config, model=Bag(2, extra=4), verbose=False).metrics.val_loss).all()
 
 
 def test_a_fork_keeps_its_ancestors_rows_and_holds_out_none_that_they_have_trained_on():

@@ -86,7 +86,7 @@ def test_groups_and_formulas_are_told_apart(text, normal):
     ("text", "message"),
     [
         ("a+*b", "is missing, at character 3: a\\+▶\\*b"),
-        ("a+c", "c is not a, b, .* at character 3"),
+        ("a+c", "c is an operand only if b is one too, at character 3"),
         ("(a+b", "\\) is missing, at character 5"),
         ("a+y", "either a and b, or x and y, at character 3"),
         ("a+0.5", "at character 4"),

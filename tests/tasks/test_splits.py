@@ -98,4 +98,4 @@ def test_a_mask_reads_alike_in_every_form(tmp_path):
 )
 def test_a_bad_mask_is_refused(mask, message):
     with pytest.raises(CanonrepError, match=f"^train_mask: .*{message}"):
-        Config(p=7, train_mask=mask)
+        Config(p=7, train_mask=mask).opened()

@@ -56,7 +56,11 @@ class Parser(TokenStream):
         operands = [x for x in self.waiting[::-1] if x.kind in ("variable", "number", "superscript")]
         if operands[MAX_OPERANDS:]:
             self.fail(f"it has over the limit of {MAX_OPERANDS} numbers and variables", operands[MAX_OPERANDS])
-        variables = [x for x in operands if x.kind == "variable"]
+        self.variables = [x for x in operands if x.kind == "variable"]
+
+    def check_variables(self) -> None:
+        """Once all is read, since the letters of an unknown word look like operands."""
+        variables = self.variables
         if stranger := next((x for x in variables if (x.text in OPERANDS) != (variables[0].text in OPERANDS)), None):
             self.fail("call the operands either a and b, or x and y", stranger)
         names = "xyz" if variables and variables[0].text not in OPERANDS else "".join(OPERANDS)
@@ -206,6 +210,7 @@ def parse(text: str) -> Node:
         parser.unexpected(
             "this closes no bracket" if parser.next.text in CLOSING.values() else "an operator is missing"
         )
+    parser.check_variables()
     if not any(node.operator in OPERANDS for node in nodes(tree)):
         raise ValueError(f"the formula {text} depends on neither a nor b")
     return tree
