@@ -9,13 +9,11 @@ from pathlib import Path
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache, flags, study_flags
-from canonrep_jax.errors import CanonrepError, SettingError
-from canonrep_jax.results.loading import load_sweep
-from canonrep_jax.results.summary import ENDED
+from canonrep_jax.errors import SettingError
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.studies.publishing import check_marks
 
-NAMES = ("power", "scaffold", "standard", "found")
+NAMES = ("power", "scaffold", "standard", "found", "lengths")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,9 +21,10 @@ class StudyConfig:
     study: str | None = setting(
         None,
         parsing.choice(*NAMES),
-        "power (Power et al.'s tasks), scaffold (the penalty taken away), standard (the presets) or found (the search)",
+        "power (Power et al.'s tasks), scaffold (the penalty taken away), standard (the presets), found (the search) "
+        "or lengths (words)",
     )
-    out: Path | None = setting(None, parsing.path, "the sweep's folder (auto: runs/STUDY)")
+    out: Path | None = setting(None, parsing.path, "the study's folder (auto: runs/STUDY)")
     train: bool = study_flags.train_setting("draw what is there")
     readme: Path | None = study_flags.readme_setting("table is")
 
@@ -42,15 +41,12 @@ OPTIONS = [*flags.options_of(StudyConfig), cache.OPTION]
 def main(args: Sequence[str]) -> int:
     given, _ = flags.parse(args, OPTIONS)
     config, cached = study_flags.read(StudyConfig, given)
-    from canonrep_jax.studies import group_search, power, scaffold, standard  # and so matplotlib
+    from canonrep_jax.studies import group_search, lengths, power, scaffold, standard  # and so matplotlib
 
-    study = dict(zip(NAMES, (power, scaffold, standard, group_search), strict=True))[str(config.study)]
+    study = dict(zip(NAMES, (power, scaffold, standard, group_search, lengths), strict=True))[str(config.study)]
     out = config.out or Path("runs", str(config.study))
     if config.train:
         cache.start_jax(cached)
         study.run(out)
-    results = load_sweep(out)
-    if unfinished := set(study.FOLDERS) - set(results.summary.condition[results.summary.status.isin(ENDED)]):
-        raise CanonrepError(f"{out / min(unfinished)} has not finished")
-    study_flags.conclude(study.report(results), out, config.readme, "The table and the figure")
+    study_flags.conclude(study.report(out), out, config.readme, "The table and the figure")
     return 0

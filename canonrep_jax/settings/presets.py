@@ -19,7 +19,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"optimizer": "muon", "lr": 0.015, "weight_decay": 0.3, "batch_size": 256}
     | {"num_layers": 1, "d_model": 64, "d_ff": 256, "dropout": 0, "eval_every": 50},
     "sequence": {"lam": 0.01, "embed_lam": 10, "target_lam": 0.01, "embed_init": "canonical"}
-    | {"optimizer": "muon", "lr": 0.01, "weight_decay": 0.1, "batch_size": 128, "steps": 3000, "cosine_steps": 3000}
+    | {"optimizer": "muon", "lr": 0.01, "weight_decay": 0.03, "batch_size": 128, "steps": 3000, "cosine_steps": 3000}
     | {"num_layers": 2, "d_model": 64, "d_ff": 256, "dropout": 0, "samples": 20_000, "sparse_share": 0.5},
     "nanda": _PUBLISHED
     | {"architecture": "nanda", "num_layers": 1, "tied": False, "activation": "relu", "loss": "exact_cross_entropy"}

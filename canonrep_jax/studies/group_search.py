@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 import canonrep_jax
-from canonrep_jax import Config, Result, Sweep, make_task
+from canonrep_jax import Config, Result, make_task
 from canonrep_jax.compute import hardware
 from canonrep_jax.plots.curves import BANDS, band, finish, share_axis
 from canonrep_jax.plots.style import COLOURS, panels, rendered
@@ -17,7 +17,7 @@ from canonrep_jax.results import markdown
 from canonrep_jax.runs import files, folder
 from canonrep_jax.runs.reading import read_csv
 from canonrep_jax.studies.claims import of, span
-from canonrep_jax.studies.publishing import Report
+from canonrep_jax.studies.publishing import Report, finished_sweep
 from canonrep_jax.studies.search_alone import search_alone
 from canonrep_jax.studies.speedrun.design import METHODS
 
@@ -129,7 +129,8 @@ def _figure(runs: dict[str, Result]) -> Figure:
     return figure
 
 
-def report(results: Sweep) -> Report:
+def report(out: Path) -> Report:
+    results = finished_sweep(out, FOLDERS)
     searches = read_csv(results.path / SEARCHES, ["task", "usable"])
     header = ["Trained on", "First step at 99%, by seed", "Steps run", "Held-out at the end"]
     trained = markdown.table(header, [_row(name, results.runs[name]) for name in FOLDERS])

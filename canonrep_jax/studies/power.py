@@ -14,7 +14,7 @@ from canonrep_jax.results import markdown
 from canonrep_jax.results.medians import by_condition
 from canonrep_jax.results.outcomes import median_text, tally
 from canonrep_jax.studies.arms import accuracy_figure
-from canonrep_jax.studies.publishing import Report
+from canonrep_jax.studies.publishing import Report, finished_sweep
 
 MOD_97 = {
     "a + b": "add",
@@ -67,7 +67,8 @@ def _figure(results: Sweep) -> Figure:
     return accuracy_figure(cases, title, 3, (12, 11), results.metrics.step.tolist())
 
 
-def report(results: Sweep) -> Report:
+def report(out: Path) -> Report:
+    results = finished_sweep(out, FOLDERS)
     outcomes = by_condition(results.summary)
 
     def cells(name: str) -> list[str]:

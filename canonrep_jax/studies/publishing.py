@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from canonrep_jax.errors import SettingError
+from canonrep_jax.errors import CanonrepError, SettingError
 from canonrep_jax.migrations.folders import unrecorded_files
+from canonrep_jax.results.loading import Sweep, load_sweep
+from canonrep_jax.results.summary import ENDED
 from canonrep_jax.runs import folder, outputs
 
 COMMAND = "study"  # all studies share a ledger
@@ -18,6 +20,15 @@ class Report(NamedTuple):
     text: str  # Markdown, with links that are relative to the study's folder
     document: str  # the name of the text's own file
     files: Mapping[str, bytes]  # the figures and the measurements, by their paths in that folder
+
+
+def finished_sweep(out: Path, names: Collection[str]) -> Sweep:
+    """A study reports on nothing less than all its conditions."""
+    results = load_sweep(out)
+    ended = results.summary.condition[results.summary.status.isin(ENDED)]
+    if unfinished := set(names) - set(ended):
+        raise CanonrepError(f"{out / min(unfinished)} has not finished")
+    return results
 
 
 def _marked(name: str) -> re.Pattern[str]:

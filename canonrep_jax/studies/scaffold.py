@@ -7,12 +7,12 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import canonrep_jax
-from canonrep_jax import Result, Sweep
+from canonrep_jax import Result
 from canonrep_jax.plots.curves import BANDS, band, finish, mark_fork, share_axis
 from canonrep_jax.plots.style import COLOURS, panels, rendered
 from canonrep_jax.results import markdown
 from canonrep_jax.studies.claims import of, span
-from canonrep_jax.studies.publishing import Report
+from canonrep_jax.studies.publishing import Report, finished_sweep
 
 TRUNK: dict[str, Any] = {"task": "div", "frac": 0.1, "stop_early": False, "snapshot_steps": "none"}
 FORK_STEPS = (200, 400, 600, 800, 1000)
@@ -58,7 +58,8 @@ def _figure(runs: list[Result]) -> Figure:
     return figure
 
 
-def report(results: Sweep) -> Report:
+def report(out: Path) -> Report:
+    results = finished_sweep(out, FOLDERS)
     runs = [results.runs[name] for name in FOLDERS]
     header = ["Taken away", "Held-out then", "In V* then", "First step at 99%, by seed"]
     header += [f"At 99% at step {LAST_STEP}", "Held-out there", "In V* there"]

@@ -13,7 +13,7 @@ from canonrep_jax.results import markdown
 from canonrep_jax.results.labels import irreps_of
 from canonrep_jax.studies.arms import accuracy_figure
 from canonrep_jax.studies.claims import span
-from canonrep_jax.studies.publishing import Report
+from canonrep_jax.studies.publishing import Report, finished_sweep
 
 
 class Source(NamedTuple):
@@ -63,7 +63,8 @@ def _figure(results: Sweep) -> Figure:
     return accuracy_figure(cases, f"Held-out accuracy, and training accuracy (dashed)\n{BANDS}", 3, (13, 4.4))
 
 
-def report(results: Sweep) -> Report:
+def report(out: Path) -> Report:
+    results = finished_sweep(out, FOLDERS)
     rows = []
     for preset, source in SOURCES.items():
         rows.append([f"{source.title}, as published", *source.published])
