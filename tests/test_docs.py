@@ -42,12 +42,13 @@ def shrunk(monkeypatch, small_boolean_runs):
         )
         if "model" not in condition.pieces and not committed:
             sizes = {name: DATA[name] for name in ("batch_size", "num_seeds", "deterministic")}
-            if not (config.table or config.train_mask):
+            if not (config.table or config.train_mask or config.data):
                 sizes |= (
                     {"p": 13, "modes": None if config.spec.searched else "1,2"}
                     if config.p
                     else {"task": "dihedral:6", "group": None}
                 )
+            sizes |= {"samples": 500, "eval_samples": 100} if config.samples else {}
             sizes |= {"init_from": dataclasses.replace(config.init_from, step=0)} if config.init_from else {}
             sizes |= {name: x for name, x in MODEL.items() if not SETTINGS[name].unused(vars(config), ())}
             config = dataclasses.replace(config, **sizes, steps=min(config.steps, 100))

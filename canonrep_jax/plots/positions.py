@@ -44,7 +44,7 @@ def _at_the_end(ax: Axes, result: Result, colour: Any) -> None:
     if HELD_OUT in result.spectrum:
         positions, by_seed = result.spectrum["position"], result.spectrum[HELD_OUT][-1]
     else:
-        positions, by_seed = [result.settings["length"]], np.array([final["val_acc"]], float).T
+        positions, by_seed = np.array([result.settings["length"]]), np.array([final["val_acc"]], float).T
     ax.plot(positions, by_seed.T, color=colour, alpha=0.3, linewidth=0.8)
     ax.plot(positions, _alive_mean(by_seed, axis=0), color=colour, marker="o", markersize=4)
     for length in result.settings["test_lengths"] or ():
@@ -68,7 +68,7 @@ def accuracy_by_position(results: Result | Iterable[Result], *, axes: Any = None
         _at_the_end(end, result, colour)
         key += [Line2D([], [], color=colour, linewidth=5, label=plain(label))] if label else []
     if any(result.settings["test_lengths"] for result in listed):
-        square = {"linestyle": "", "marker": "s", "markerfacecolor": "none"}
+        square: dict[str, Any] = {"linestyle": "", "marker": "s", "markerfacecolor": "none"}
         key.append(Line2D([], [], color=GREY, label="each seed on longer words", **square))
     share_axis(end, "held-out accuracy at the end")
     end.set_xlabel("position")

@@ -43,7 +43,7 @@ def snapshot_of(
 
 def read_snapshot(path: Path, seed: int, step: int | None, model: Any) -> Snapshot:
     stored = manifest.read(path)
-    config = Config(**with_absent(stored["settings"]))
+    config = Config(**with_absent(stored["settings"])).opened()
     seed = _seed_in(config, seed)
     wanted = None if step is None else parsing.named("step", parsing.integer(0), step)
     step, state = state_at(path, wanted, weights_suffice=True)

@@ -40,9 +40,10 @@ def show(value: Any) -> str:
 
 
 def label(facts: Mapping[Any, Any], name: str) -> str:
-    """A setting's value. The task of a user's own table goes by the file's name."""
-    if name == "task" and isinstance(facts.get("table"), str):
-        return facts["table"]
+    """A setting's value. The task of a user's own table or data goes by the file's name."""
+    files = [facts[each] for each in ("table", "data") if isinstance(facts.get(each), str)]
+    if name == "task" and files:
+        return files[0]
     text, can_be_off = show(facts.get(name)), name.startswith(hyper.PREFIX) or name in OFF_AT_NONE
     return "none" if text == "auto" and can_be_off else text
 

@@ -164,7 +164,7 @@ class Snapshot:
         """
         split = {"frac": 0.5} if train_mask is None else {"train_mask": train_mask}
         given = {"task": task, "p": p, "table": table, "group": group, "structure": structure, **split}
-        config = Config(**given, seed=0, num_seeds=1)
+        config = Config(**given, seed=0, num_seeds=1).opened()
         model, state = conversions.from_state_dict(config, weights, activation, normalization, tokens)
         knows_split = train_mask is not None
         return Snapshot(seed=0, step=0, weights=state, _of=SeedTask(config, 0), _model=model, _knows_split=knows_split)

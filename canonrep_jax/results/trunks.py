@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from canonrep_jax.errors import CanonrepError
+from canonrep_jax.migrations.folders import run_id
 from canonrep_jax.results.loading import Result, load_run
 from canonrep_jax.runs import manifest
-from canonrep_jax.settings.origin import run_id
 
 
 def _id(path: Path) -> str:

@@ -57,8 +57,9 @@ class Opener:
         raise SettingError("init_from", f"{origin.run} {problem}")
 
     def _recorded_data(self, path: Path) -> UserData | None:
-        """A folder's copy of a file with this name, unless the name has meant several."""
-        copies = [UserData.from_stored(known) for known in self._recorded("data") if known["file"] == path.name]
+        """A folder's copy of the file that lay at this very path, unless several have."""
+        recorded = map(UserData.from_stored, self._recorded("data"))
+        copies = [data for data in recorded if Path(data.file).resolve() == path.resolve()]
         if len(set(copies)) != 1:
             return None
         for data in copies:

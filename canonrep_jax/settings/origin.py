@@ -15,12 +15,6 @@ RUNS = Path("runs")  # where run folders go by default
 NAMES_THE_TASK = ("task", "table", "data", "group", "structure")
 
 
-def run_id(manifest: Mapping[str, Any]) -> str:
-    """That of its first start. The oldest folders' starts have only a time."""
-    first = manifest["starts"][0]
-    return first.get("id") or first["time"]
-
-
 @dataclass(frozen=True)
 class Origin:
     """A fork's folder keeps all of this, so that it does not need the trunk's to resume."""

@@ -113,4 +113,4 @@ def read(value: Any) -> UserData:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return UserData.of(path.name, rows)
+    return UserData.of(str(path), rows)

@@ -104,7 +104,7 @@ class Stored(dict[str, Any]):
 
 @dataclass(frozen=True)
 class UserData:
-    file: str = field(compare=False)  # its name
+    file: str = field(compare=False)  # its path, as it was given
     digest: str
     count: int = field(repr=False)  # of distinct rows
     length: int = field(repr=False)
@@ -116,7 +116,7 @@ class UserData:
     source: Rows | Copy | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
-        return self.file
+        return Path(self.file).name
 
     @classmethod
     def of(cls, file: str, rows: Rows) -> Self:

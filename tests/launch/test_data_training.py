@@ -51,6 +51,8 @@ def test_a_folder_resumes_and_gives_snapshots_after_it_and_the_file_have_moved()
     Path("sums.csv").rename("renamed.csv")
     with pytest.warns(UserWarning, match="sums.csv is gone, so its rows are taken from .*parts"):
         run("parts", label_noise=0.1, steps=2)
+    with pytest.raises(CanonrepError, match=r"cannot read elsewhere/sums\.csv"):
+        run("parts", label_noise=0.1, steps=2, data="elsewhere/sums.csv")
     run("parts", label_noise=0.1, steps=3, data="renamed.csv")
     Path("renamed.csv").unlink()
     Path("parts").rename("moved")

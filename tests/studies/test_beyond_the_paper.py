@@ -1,10 +1,11 @@
 import json
 
+import pandas as pd
 import pytest
 from helpers import MODEL, ROOT, TINY, copy_results, skip_rendering
 
 from canonrep_jax import cli, load
-from canonrep_jax.studies import power, scaffold
+from canonrep_jax.studies import lengths, power, scaffold
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +34,23 @@ def test_the_arms_differ_only_in_lam(monkeypatch):
     assert load("runs/power").swept == ("lam",)
 
 
-@pytest.mark.parametrize("study", ["power", "scaffold", "standard", "found"])
+def test_a_ladder_ends_at_the_first_length_that_most_seeds_do_not_learn(monkeypatch):
+    monkeypatch.setattr(lengths, "GROUPS", {"S5": "S₅"})
+    monkeypatch.setattr(lengths, "ANSWERS", {"all": "all"})
+    monkeypatch.setattr(lengths, "ARMS", {"any will do": {"grok_acc": 1e-9}, "none will": {"grok_acc": 1}})
+    monkeypatch.setattr(lengths, "LADDER", (3, 4))
+    monkeypatch.setattr(lengths, "SHARED", lengths.SHARED | MODEL | {"steps": 0, "num_seeds": 1, "samples": 99})
+    assert cli.run("study", ["--study=lengths", "--notrain"]) == 1
+    assert cli.run("study", ["--study=lengths"]) == 0
+    outcomes = pd.read_csv("runs/lengths/outcomes.csv")
+    assert outcomes[["arm", "length", "seed", "positions"]].values.tolist() == [
+        ["any will do", 3, 1000, 3],
+        ["any will do", 4, 1000, 4],
+        ["none will", 3, 1000, 0],
+    ]
+
+
+@pytest.mark.parametrize("study", ["power", "scaffold", "standard", "found", "lengths"])
 def test_the_published_table_is_what_the_committed_runs_say(study, tmp_path):
     readme = copy_results(tmp_path / "results") / "README.md"
     assert cli.run("study", [f"--study={study}", f"--out=results/{study}", "--notrain", f"--readme={readme}"]) == 0

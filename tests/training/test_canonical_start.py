@@ -96,10 +96,10 @@ def test_a_presets_settings_give_way_to_the_users_pieces_and_to_a_trunk(tmp_path
     small = TINY | {"steps": 0}
     for lam in (0, 0.01):
         train(Config.from_preset("fast", **small, lam=lam, out=tmp_path / str(lam)))
-    on = Config.from_preset("fast", init_from=f"{tmp_path / '0'}@0")
-    off = Config.from_preset("fast", init_from=f"{tmp_path / '0.01'}@0", lam=0)
+    on = Config.from_preset("fast", init_from=f"{tmp_path / '0'}@0").opened()
+    off = Config.from_preset("fast", init_from=f"{tmp_path / '0.01'}@0", lam=0).opened()
     assert [(x.embed_init, x.embed_lam) for x in (on, off)] == [("random", 10), ("canonical", 0)]
-    assert Config.from_preset("classic", init_from=f"{tmp_path / '0.01'}@0").embed_lam == 0
+    assert Config.from_preset("classic", init_from=f"{tmp_path / '0.01'}@0").opened().embed_lam == 0
 
 
 def test_the_fast_preset_groks_with_plenty_of_data_and_its_control_stays_outside_the_subspace(tmp_path, optimized):

@@ -121,7 +121,7 @@ def test_a_fork_with_another_optimizer_starts_it_afresh_even_if_it_keeps_the_sam
     train(tiny(optimizer="sgd", momentum=0.9, steps=20, out=tmp_path / "trunk"))
     with pytest.warns(UserWarning, match="starts afresh.*another optimizer"):
         train(Config(init_from=f"{tmp_path / 'trunk'}@20", optimizer="lion", steps=21, out=tmp_path / "fork"))
-    assert Config(init_from=f"{tmp_path / 'trunk'}@20", optimizer="muon").momentum is None
+    assert Config(init_from=f"{tmp_path / 'trunk'}@20", optimizer="muon").opened().momentum is None
 
 
 @pytest.mark.parametrize(
