@@ -55,6 +55,7 @@ def check_beginning(condition: Condition, stored: Manifest, findings: Sequence[F
     _check_function(condition, stored)
     _check_pieces(condition, stored)
     _check_control(config)
+    _check_rate(config)
     trunk = trunk_at(config.init_from)
     of_trunk = {each.seed: each for each in seed_tasks(trunk, findings_in(stored))}
     for own in seed_tasks(config, findings):
@@ -121,6 +122,12 @@ def _check_control(config: Config) -> None:
         if (kept := getattr(config, name)) and name not in origin.named:
             problem = f"with --lam=0 the fork would still have this penalty of {origin.run}"
             raise SettingError(name, f"{problem}; give --{name}=0 for a control, or --{name}={kept:g} to keep it")
+
+
+def _check_rate(config: Config) -> None:
+    if 0 < config.cosine_steps <= config.init_from.step and "cosine_steps" not in config.init_from.named:
+        problem = f"the rate of {config.init_from.run} is zero from step {config.cosine_steps}, so nothing would train"
+        raise SettingError("cosine_steps", f"{problem}; give a later step, or 0 for a constant rate")
 
 
 def _check_structure(of_trunk: SeedTask, own: SeedTask) -> None:

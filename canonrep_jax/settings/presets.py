@@ -82,6 +82,8 @@ def with_preset(
         preset.pop("task", None)
     if asked["init_from"]:
         preset = {key: value for key, value in preset.items() if key not in BEGINNING}
+    if "cosine_steps" in preset:  # or else a longer run would stand still
+        preset["cosine_steps"] = max(preset["cosine_steps"], asked["steps"])
     if "frac" in own or when.PAIRS.holds(asked, pieces):
         preset.pop("samples", None)
     merged = defaults | preset | own

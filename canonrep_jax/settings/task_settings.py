@@ -187,7 +187,7 @@ class TaskSettings:
         everything = f"{roughly(inputs)} {noun}s"
         if not inputs:
             raise SettingError("task", f"{self.spec.title} is undefined for every {noun}")
-        if train > MAX_SAMPLES:
+        if self.words and train > MAX_SAMPLES:
             problem = f"{self.frac} of {everything} is over the limit of {MAX_SAMPLES:,}"
             raise SettingError("frac", f"{problem}; give a number in its place, such as --samples=20000")
         if not 0 < train < inputs:

@@ -192,7 +192,7 @@ class TaskSpec(NamedTuple):
         if self.data:
             return False
         if self.table:
-            return not self.table.cells
+            return not (self.table.cells or self.on_units)
         if self.group:
             return self.task == FORMULAS["mul"]
         if is_formula(self.task):

@@ -291,3 +291,10 @@ def test_the_presets_control_makes_no_use_of_the_group_and_keeps_the_data():
     assert differing == {"lam": 0, "embed_lam": 0, "target_lam": 0, "embed_init": "random"}
     for few in ({"length": 2}, {"length": 3, "frac": 0.01}, {}):
         assert Config.from_preset("sequence", **few).samples is None
+
+
+def test_no_run_and_no_fork_goes_on_at_a_rate_of_zero_unasked(tmp_path):
+    assert [Config.from_preset("sequence", steps=steps).cosine_steps for steps in (10, 9000)] == [3000, 9000]
+    train(words(warmup_steps=1, cosine_steps=2, steps=2, out=tmp_path / "trunk"), verbose=False)
+    with pytest.raises(CanonrepError, match=r"cosine_steps: the rate of .* is zero from step 2"):
+        train(Config(init_from=f"{tmp_path / 'trunk'}@2", out=tmp_path / "fork"))

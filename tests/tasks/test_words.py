@@ -154,6 +154,7 @@ def test_the_abelian_quotient_is_a_homomorphism_of_the_right_order(name, order):
         ({"task": "a/b+c", "p": 5, "samples": 100}, "samples: .* has 100 inputs"),
         ({"p": 5, "samples": 25}, "samples: .* has 25 pairs"),
         ({"task": "div", "length": 3}, "length: it needs a group's product"),
+        ({"table": np.add.outer(range(7), range(7)) % 7, "structure": "mul", "length": 3}, "length: it needs a group"),
         ({"task": "a+b+c", "length": 2}, "length: it needs a group's product"),
         ({"length": 3, "test_lengths": "3,9"}, "test_lengths: 3 is not longer"),
         ({"length": 3, "test_lengths": 600}, "test_lengths: 600 is over the limit of 512"),
@@ -172,6 +173,7 @@ def test_bad_words_are_refused_at_once(settings, words):
 
 def test_a_fraction_counts_the_inputs_that_have_a_label():
     assert Config(task="a/b+c", p=11, frac=0.5).num_train == 11 * 10 * 11 / 2
+    assert Config(p=4096, frac=0.75).num_train == 3 * 2**22  # a table is not bound by the limit on samples
     assert math.isclose(Config(task="a/b+c+d", p=101, samples=9).num_inputs, 100 * 101**3, rel_tol=2e-3)
     with pytest.raises(CanonrepError, match="needs a table of two operands"):
         make_task("a+b+c")
