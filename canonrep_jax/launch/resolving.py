@@ -38,7 +38,7 @@ def resolved(condition: Condition, stored: Manifest | None, cluster: Cluster | N
     if stored:
         preferred |= _kept(stored, backend.device())
     peers = condition.peers or config.num_seeds
-    config = job.resolve(config, preferred, peers, cluster)
+    config = job.resolve(config, preferred, peers, cluster, own_model="model" in condition.pieces)
     job.check_penalties(config, "penalty" in condition.pieces)
     return Condition(config, condition.pieces, peers)
 

@@ -54,6 +54,7 @@ class Classification:
         leaders: dict[str, Callable[[Settings], Hashable]] = dict.fromkeys(USES_THE_GROUP, is_control)
         leaders |= dict.fromkeys(("p", "structure", "group"), itemgetter("task"))
         leaders["momentum"] = itemgetter("optimizer")
+        leaders["samples"] = itemgetter("task", "p", "length")  # a preset gives none where the words are few
         if name not in leaders:
             return False
         pairs = {(leaders[name](each), each[name]) for each in conditions}

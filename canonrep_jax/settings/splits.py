@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 import numpy as np
 from jaxtyping import Int
 
-from canonrep_jax.settings.config import Config, derived_defaults
+from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.origin import Origin
 from canonrep_jax.tasks.examples import SYMBOL, Dataset
 from canonrep_jax.tasks.sampling import Sampling
@@ -80,7 +80,7 @@ def dataset_of(config: Config, seed: int, names: Int[np.ndarray, "2 n"] | None =
     """With `names`, the operands enter as other elements. Each term of a word is a right operand."""
     if not config.words:
         return split_of(config, seed).dataset(seed, names)
-    eval_samples = config.eval_samples or derived_defaults(config)["eval_samples"]
+    eval_samples = config.measured_of_each_part
     seen_before = partial(_seen_before, config, seed)
     dataset = _sampling(config).dataset(seed, eval_samples, config.test_lengths or (), seen_before)
     return dataset if names is None else dataset.renamed(names[1].astype(SYMBOL))

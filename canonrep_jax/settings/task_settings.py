@@ -144,7 +144,7 @@ class TaskSettings:
         integer(1, MAX_SAMPLES),
         f"the most held-out words to measure on, and training words (auto: {EVAL_SAMPLES:,}, or all of two terms)",
         unused_with=(when.PAIRS,),
-        auto=lambda config: config.words and (config.n**2 if config.length == 2 else EVAL_SAMPLES),
+        auto=lambda config: config.words and config.measured_of_each_part,
     )
     split: str = split_setting(
         "random",
@@ -243,9 +243,14 @@ class TaskSettings:
         return self.samples or round(Fraction(repr(self.frac)) * self.num_inputs)
 
     @property
+    def measured_of_each_part(self) -> int:
+        """`eval_samples`, or its automatic value."""
+        return self.eval_samples or (min(self.n**2, MAX_SAMPLES) if self.form.length == 2 else EVAL_SAMPLES)
+
+    @property
     def num_measured(self) -> int:
         """The inputs that an evaluation goes through, at most."""
-        return min(2 * (self.eval_samples or EVAL_SAMPLES), self.num_inputs) if self.words else self.n**2
+        return min(2 * self.measured_of_each_part, self.num_inputs) if self.words else self.n**2
 
     @property
     def seeds(self) -> range:

@@ -33,12 +33,14 @@ def _keys_of_all(inputs: Sequence[Tokens]) -> Keys:
 
 def first_new(words: AnyWords, stream: Iterator[Tokens], wanted: int, seen: Sequence[Tokens]) -> Tokens:
     """So many distinct inputs that have a label and have not been seen, or as many as the stream has."""
-    found, known = [np.zeros((0, words.length), SYMBOL)], _keys_of_all(seen)
+    found, known = [np.zeros((0, words.length), SYMBOL)], np.sort(_keys_of_all(seen))
     while wanted and (chunk := next(stream, None)) is not None:
         keys, firsts = np.unique(keys_of(chunk), return_index=True)
-        is_new = ~np.isin(keys, known) & (words.labels(chunk)[firsts, -1] != LEFT_OUT)
+        places = np.searchsorted(known, keys)
+        is_new = places == np.searchsorted(known, keys, side="right")
+        is_new &= words.labels(chunk)[firsts, -1] != LEFT_OUT
         found.append(chunk[np.sort(firsts[is_new])[:wanted]])
-        known = np.concatenate([known, keys[is_new]])
+        known = np.insert(known, places[is_new], keys[is_new])
         wanted -= len(found[-1])
         if not is_new.any() and len(firsts) < len(chunk):  # a stream that repeats itself has run dry
             break

@@ -36,6 +36,7 @@ OWN_TASKS = {"table": TABLE, "data": DATA}  # the settings that are a task of th
 SYNONYMS = {"addition": "add", "subtraction": "sub", "multiplication": "mul", "division": "div"}
 FORMULAS = {"add": "a+b", "sub": "a-b", "mul": "a*b", "div": "a/b"}
 BEGINS_WITH_OPERAND = re.compile(r"[-−+*(\[{\d\s]*[abxy]+(?![a-z:_']|[\s(]*[0-9₀-₉])")  # as the group A5 does not
+LIKE_A_FORMULA = re.compile(r"[-+^/²³]|\b[abxy]\b|^([a-h]+|[xyz]+)$")
 
 
 def is_formula(task: str) -> bool:
@@ -56,7 +57,7 @@ def task_name(value: Any) -> str:
         try:
             return families.normal_name(word)
         except LookupError:
-            if not isinstance(value, str) or ":" in word or not re.search(r"[-+^/²³]|\b[abxy]\b", word):
+            if not isinstance(value, str) or ":" in word or not LIKE_A_FORMULA.search(word):
                 names = f"{', '.join(OPERATIONS)}, a formula such as a^2+b, {families.FORMS}"
                 raise ValueError(f"{value!r} is not one of {names}") from None
     formula = syntax.spelling(syntax.parse(str(value).strip()))

@@ -29,7 +29,13 @@ from canonrep_jax.training.step import RunInputs, StepDefinition
 NEVER = 2**31 - 1  # as a step
 
 
-def resolve(config: Config, preferred: Mapping[str, Any], peers: int = 0, cluster: Cluster | None = None) -> Config:
+def resolve(
+    config: Config,
+    preferred: Mapping[str, Any],
+    peers: int = 0,
+    cluster: Cluster | None = None,
+    own_model: bool = False,
+) -> Config:
     """Fill in the automatic values (first from `preferred`, such as a folder's own), and see that the job fits.
 
     `peers` is the number of runs that share the config's compilation, if there are more than its own. With a
@@ -43,7 +49,7 @@ def resolve(config: Config, preferred: Mapping[str, Any], peers: int = 0, cluste
     automatic: dict[str, Any] = derived_defaults(config) | device | dict(preferred)
     automatic |= {"dtype": "float32"} if config.architecture in MLPS else {}
     config = dataclasses.replace(config, **{k: v for k, v in automatic.items() if getattr(config, k, 0) is None})
-    packing.check_memory(config, cluster)
+    packing.check_memory(config, cluster, own_model)
     modes = modes_of(task_of(config.spec).irreps, config.delta, config.modes) if config.spec.has_group else None
     return dataclasses.replace(config, modes=modes)
 
@@ -83,6 +89,7 @@ def define_step(config: Config, pieces: Mapping[str, Any]) -> StepDefinition:
         steps_per_block=STEPS_PER_BLOCK[config.layout or hardware.layout()],
         embed_init=config.embed_init,
         max_norm_of=config.max_norm_of,
+        training_room=config.training_room,
         test_lengths=tuple(config.test_lengths or ()),
         optimizer_hyper=hyper_taken_by(pieces["optimizer"], config) if "optimizer" in pieces else (),
     )

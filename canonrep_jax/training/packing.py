@@ -47,10 +47,15 @@ def stacks_for(config: Config, peers: int) -> RunStacks:
     return RunStacks(width, min(hardware.num_devices(), math.ceil(peers / width)), config.deterministic)
 
 
+def _bytes_of_logits(config: Config) -> int:
+    """Of one input's, with their parts and their gradients."""
+    return 4 * 12 * config.n * config.form.answers
+
+
 def _bytes_per_input(config: Config, length: int) -> int:
     """Of a transformer's activations, in a step."""
     per_token = 20 * config.d_model + 4 * config.d_ff + (4 * config.num_heads * length if config.words else 0)
-    return 4 * (length * per_token * config.num_layers + 12 * config.n * config.form.answers)
+    return 4 * length * per_token * config.num_layers + _bytes_of_logits(config)
 
 
 def _bytes_of_examples(config: Config) -> int:
@@ -61,10 +66,11 @@ def _bytes_of_examples(config: Config) -> int:
     return copies * per_example * config.training_room + (per_example + longer + 5) * config.num_measured
 
 
-def memory_needs(config: Config, capacity: int = 0, cores: int = 0) -> dict[str, float]:
+def memory_needs(config: Config, capacity: int = 0, cores: int = 0, own_model: bool = False) -> dict[str, float]:
     """A device's bytes for a built-in model, estimated, and itemized by the setting that drives each part.
 
-    The `cores` are those of another machine, if the job will run there.
+    The `cores` are those of another machine, if the job will run there. Of the activations of the user's `own_model`,
+    only its logits are known.
     """
     n, d, d_ff, layers = config.n, config.d_model, config.d_ff, config.num_layers
     pack = max(capacity, config.num_seeds)
@@ -77,6 +83,8 @@ def memory_needs(config: Config, capacity: int = 0, cores: int = 0) -> dict[str,
     per_pair = _bytes_per_input(config, _tokens(config))
     if config.architecture in MLPS:
         weights, per_pair, layers = 4 * (3 * n * d_ff + 2 * d * (n + d_ff)), 4 * (6 * d_ff + 12 * n), 1
+    if own_model:
+        per_pair, layers = _bytes_of_logits(config), 1
     # Weights, two moments and Grokfast's average, and the copies of them that a checkpoint takes.
     state = (12 if config.grokfast else 9) * weights * runs
     examples = (4 * n * n + _bytes_of_examples(config)) * runs
@@ -95,13 +103,13 @@ def _refuse_over(limit: float, whose: str, needs: dict[str, float], remedy: str 
         raise SettingError(max(needs, key=needs.__getitem__), f"{problem}; lower it, num_seeds or vmap_width{remedy}")
 
 
-def check_memory(config: Config, cluster: Cluster | None = None) -> None:
+def check_memory(config: Config, cluster: Cluster | None = None, own_model: bool = False) -> None:
     """The host holds a checkpoint's copies of the state, wherever the run trains.
 
     A Slurm job has the memory that it asks for. Its GPU is not known here, and is checked when the job starts.
     """
     slurm = cluster if cluster and cluster.executor == "slurm" else None
-    needs = memory_needs(config, cores=slurm.job_cpus if slurm else 0)
+    needs = memory_needs(config, cores=slurm.job_cpus if slurm else 0, own_model=own_model)
     _, _, (size, state) = needs.items()
     copies = {size: state * HOST_SHARE}
     if slurm:

@@ -93,6 +93,7 @@ class StepDefinition:
     steps_per_block: int = 1  # of the compiled loop
     embed_init: str = "random"
     max_norm_of: str = "matrix"
+    training_room: int = 0  # `Config.training_room`
     test_lengths: tuple[int, ...] = ()
     optimizer_hyper: tuple[str, ...] = ()  # those of the user's hyperparameters that their optimizer takes
 

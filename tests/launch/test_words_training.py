@@ -10,9 +10,12 @@ import pytest
 from helpers import MODEL, assemble, inputs_of
 
 from canonrep_jax import CanonrepError, Config, circuits, grid, load, make_task, plots, sweep, train
+from canonrep_jax.launch.sweep_plan import make_plan
+from canonrep_jax.results import summary
+from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.seed_task import SeedTask
 from canonrep_jax.tasks.words import Words
-from canonrep_jax.training import step
+from canonrep_jax.training import job, step
 from canonrep_jax.training.trainer import JaxTrainer
 
 DATA = {"p": 11, "modes": "1,3", "batch_size": 16, "num_seeds": 2, "steps": 20, "eval_every": 10}
@@ -243,14 +246,27 @@ def test_the_group_is_found_from_neighbouring_answers(tmp_path):
 
 @pytest.mark.figures
 def test_a_sweep_has_words_and_draws_their_positions(tmp_path):
-    swept = sweep(grid(**WORDS | {"lam": [0, 0.1]}), out=tmp_path, verbose=False)
-    assert swept.swept == ("lam",) and swept.summary.val_acc_length_9.notna().all()
+    swept = sweep(grid(**WORDS | {"samples": [300, 200]}), out=tmp_path, verbose=False)
+    assert swept.swept == ("samples",) and swept.summary.val_acc_length_9.notna().all()
     first, second = swept.runs.values()
     assert (first.path / "positions.png").exists()
     assert "length 6" in plots.learning_curves(first).get_suptitle()
     (ax,) = plots.accuracy_by_position([first, second]).axes
     means = [line.get_ydata() for line in ax.lines if line.get_marker() == "o"]
     np.testing.assert_allclose(means[1], second.spectrum["val_acc_by_position"][-1].mean(axis=0), rtol=1e-6)
+
+
+def test_the_samples_that_a_preset_drops_are_no_axis_of_a_sweep(tmp_path):
+    plan = make_plan(Condition.sharing(grid(preset="sequence", length=[2, 3, 4])), tmp_path)
+    assert summary.swept(plan.entries) == ("length",)
+
+
+def test_an_own_model_is_not_charged_for_a_transformers_attention(monkeypatch):
+    monkeypatch.setattr("canonrep_jax.compute.memory.memory_limit", lambda: 2**32)
+    config = Config(task="S3", length=512, answers="all", samples=2000)
+    job.resolve(config, {}, own_model=True)
+    with pytest.raises(CanonrepError, match="batch_size: the job needs"):
+        job.resolve(config, {})
 
 
 def test_what_needs_two_operands_says_so(result):

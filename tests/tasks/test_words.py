@@ -10,6 +10,7 @@ import pytest
 from sympy.combinatorics import Permutation
 
 from canonrep_jax import CanonrepError, Config, make_task
+from canonrep_jax.settings.config import derived_defaults
 from canonrep_jax.settings.splits import dataset_of, split_of
 from canonrep_jax.tasks.spec import elements_of
 
@@ -169,6 +170,15 @@ def test_the_abelian_quotient_is_a_homomorphism_of_the_right_order(name, order):
 def test_bad_words_are_refused_at_once(settings, words):
     with pytest.raises(CanonrepError, match=words):
         Config(**settings)
+
+
+def test_operands_may_stand_side_by_side():
+    assert {Config(task=word, group="S4").task for word in ("abc", "xyz", "a b c")} == {"a*b*c"}
+
+
+def test_words_of_two_terms_are_evaluated_as_seldom_as_their_table():
+    table, of_words = (derived_defaults(Config(p=1009, length=length)) for length in (None, 2))
+    assert of_words["eval_every"] == table["eval_every"] > 200
 
 
 def test_a_fraction_counts_the_inputs_that_have_a_label():
