@@ -16,6 +16,7 @@ def floats(*shape):
 FIELDS = dict.fromkeys(["logits", "projected", "deviation"], floats(16, 12)) | {
     "tokens": jax.ShapeDtypeStruct((16, 4), "int32"),
     "labels": jax.ShapeDtypeStruct((16,), "int32"),
+    "position": jax.ShapeDtypeStruct((16,), "int32"),
     "projector": floats(12, 12),
     "features": floats(16, 16),
     "readout": floats(12, 16),

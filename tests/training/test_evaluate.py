@@ -61,7 +61,7 @@ def test_every_column_of_a_known_model(cache_bytes, monkeypatch):
     energy = {k: a * a * N / 2 for k, a in ALPHA.items()}
     total, pairs, num_train = sum(energy.values()), np.random.RandomState(42).permutation(N * N), round(0.3 * N * N)
     expected = dict.fromkeys(["train_loss", "val_loss", "population_loss", "canonical_loss"], loss(ALPHA))
-    expected |= dict.fromkeys(["train_acc", "val_acc", "population_acc", "canonical_energy"], 1)
+    expected |= dict.fromkeys(["train_acc", "val_acc", "val_quotient_acc", "population_acc", "canonical_energy"], 1)
     expected |= {"num_active": 2, "diverged": 0}
     expected |= {"weight_norm": np.sqrt(4 * total / N), "custom_first": 5}
     expected |= {"custom_train_a": np.mean(pairs[:num_train] // N), "custom_val_a": np.mean(pairs[num_train:] // N)}
