@@ -152,7 +152,7 @@ def main(args: Sequence[str]) -> int:
 
     allow_local_modules(given)
     subject = of_weights(config.weights, config) if config.weights else of_run(folders[0], config)
-    subject.snapshot._of.config.form.require_table("run", "a dissection")
+    subject.snapshot._of.config.form.require_table("task", "a dissection")
     subject.snapshot._of.require_group("structure", "a dissection")
     out = config.out or subject.out
     outputs.refuse_inside_another_run(out, parsing.path(folders[0]) if folders else None)
