@@ -53,6 +53,10 @@ def read_task(config: Any) -> None:
         object.__setattr__(config, name, value)
 
 
+def _automatic_eval_samples(form: Form) -> int:
+    return min(form.classes**2, MAX_SAMPLES) if form.length == 2 else EVAL_SAMPLES
+
+
 def _test_lengths(value: Any) -> tuple[int, ...] | None:
     return tuple(map(integer(2, MAX_LENGTH), integer_set(0)(value))) or None
 
@@ -144,7 +148,7 @@ class TaskSettings:
         integer(1, MAX_SAMPLES),
         f"the most held-out words to measure on, and training words (auto: {EVAL_SAMPLES:,}, or all of two terms)",
         unused_with=(when.PAIRS,),
-        auto=lambda config: config.words and config.measured_of_each_part,
+        auto=lambda config: config.words and _automatic_eval_samples(config.form),
     )
     split: str = split_setting(
         "random",
@@ -245,7 +249,7 @@ class TaskSettings:
     @property
     def measured_of_each_part(self) -> int:
         """`eval_samples`, or its automatic value."""
-        return self.eval_samples or (min(self.n**2, MAX_SAMPLES) if self.form.length == 2 else EVAL_SAMPLES)
+        return self.eval_samples or _automatic_eval_samples(self.form)
 
     @property
     def num_measured(self) -> int:

@@ -257,8 +257,8 @@ def test_a_sweep_has_words_and_draws_their_positions(tmp_path):
 
 
 def test_the_samples_that_a_preset_drops_are_no_axis_of_a_sweep(tmp_path):
-    plan = make_plan(Condition.sharing(grid(preset="sequence", length=[2, 3, 4])), tmp_path)
-    assert summary.swept(plan.entries) == ("length",)
+    plan = make_plan(Condition.sharing(grid(preset="sequence", length=[2, 3, 4], eval_samples=[50, 900])), tmp_path)
+    assert (len(plan.entries), summary.swept(plan.entries)) == (6, ("length", "eval_samples"))
 
 
 def test_an_own_model_is_not_charged_for_a_transformers_attention(monkeypatch):
