@@ -31,6 +31,9 @@ GROUPS = {"add": "Z₁₁₃", "S5": "S₅", "A5": "A₅"}
 ANSWERS = {"last": "the last answer only", "all": "an answer at every position"}
 # The control's rate and decay are the best of five pairs on the running sum of four terms, with the seed 0.
 ARMS: dict[str, dict[str, Any]] = {"canonical": {}, "control": {"lam": 0, "weight_decay": 0.1}}
+# Beyond the equal budget: twice the steps, and the decay that did best on A₅ with the seeds 0 and 1.
+PUSHED: dict[str, Any] = {"steps": 6000, "weight_decay": 0.1}
+PUSHES = [("A5", "all", "pushed")]
 SHARED: dict[str, Any] = {"preset": "sequence", "seed": 1000, "stop_loss": 1e9, "snapshot_steps": "none"}
 
 
@@ -57,11 +60,11 @@ class Case(NamedTuple):
 
     def settings(self, length: int) -> dict[str, Any]:
         task = {"task": self.group, "answers": self.answers, "length": length}
-        return SHARED | task | ARMS[self.arm] | {"out": self.folder(length)}
+        return SHARED | task | ARMS.get(self.arm, PUSHED) | {"out": self.folder(length)}
 
 
 def _cases() -> list[Case]:
-    return list(itertools.starmap(Case, itertools.product(GROUPS, ANSWERS, ARMS)))
+    return [Case(*each) for each in (*itertools.product(GROUPS, ANSWERS, ARMS), *PUSHES)]
 
 
 def _read(out: Path) -> pd.DataFrame:

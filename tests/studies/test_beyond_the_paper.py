@@ -38,6 +38,7 @@ def test_a_ladder_ends_at_the_first_length_that_most_seeds_do_not_learn(monkeypa
     monkeypatch.setattr(lengths, "GROUPS", {"S5": "S₅"})
     monkeypatch.setattr(lengths, "ANSWERS", {"all": "all"})
     monkeypatch.setattr(lengths, "ARMS", {"any will do": {"grok_acc": 1e-9}, "none will": {"grok_acc": 1}})
+    monkeypatch.setattr(lengths, "PUSHES", [])
     monkeypatch.setattr(lengths, "LADDER", (3, 4))
     monkeypatch.setattr(lengths, "SHARED", lengths.SHARED | MODEL | {"steps": 0, "num_seeds": 1, "samples": 99})
     assert cli.run("study", ["--study=lengths", "--notrain"]) == 1
