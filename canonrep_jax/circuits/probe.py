@@ -15,9 +15,10 @@ from jaxtyping import Array, Float, Int
 from canonrep_jax.errors import CanonrepError, require_type
 from canonrep_jax.measure import analysis
 from canonrep_jax.measure.analysis import Analysis
-from canonrep_jax.models.hooked import HookedTransformer, with_hooks
+from canonrep_jax.models.hooked import HookedTransformer
 from canonrep_jax.models.hooks import PATTERN, UNITS, Site
 from canonrep_jax.models.mlp import MLP
+from canonrep_jax.models.plain import with_hooks
 from canonrep_jax.results.rows import in_batches
 from canonrep_jax.results.snapshot import WEIGHTS, Snapshot
 from canonrep_jax.tasks.examples import table_tokens

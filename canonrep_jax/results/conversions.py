@@ -8,7 +8,8 @@ import numpy as np
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, require_extra
-from canonrep_jax.models.hooked import HookedTransformer, with_hooks
+from canonrep_jax.models.hooked import HookedTransformer
+from canonrep_jax.models.plain import with_hooks
 from canonrep_jax.models.state_dicts import Vocabulary, read_state_dict
 from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.models.transformer_lens import to_transformer_lens

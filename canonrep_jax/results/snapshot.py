@@ -12,7 +12,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Bool, Float, Int
 
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
-from canonrep_jax.models.hooked import HookedTransformer, activations, with_hooks
+from canonrep_jax.models.hooked import HookedTransformer
+from canonrep_jax.models.plain import activations, with_hooks
 from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.results import conversions
 from canonrep_jax.results.rows import in_batches
