@@ -23,7 +23,13 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 GREY = "#777777"
 LOG_AXIS_FROM = 5000  # steps
 LETTER, LINE = 0.075, 0.21  # a key's width per letter and height per line, in inches
-OWN = "canonrep"  # marks a figure that was made here, and so may be resized
+
+
+class OwnFigure(Figure):
+    """One that was made here, and so may be resized. A notebook shows it as a picture, with or without pyplot."""
+
+    def _repr_png_(self) -> bytes:
+        return rendered(self, dpi=100)
 
 
 def plain(text: str) -> str:
@@ -54,8 +60,7 @@ def panels(
         if len(given) < count or not all(isinstance(ax, Axes) for ax in given):
             raise SettingError("axes", f"this figure needs {count} of matplotlib's Axes")
         return given[0].figure.figure, given[:count]
-    figure = Figure(figsize=size or (5.4 * columns, 3.5 * rows + 0.7), layout="constrained")
-    figure.set_gid(OWN)
+    figure = OwnFigure(figsize=size or (5.4 * columns, 3.5 * rows + 0.7), layout="constrained")
     if title:
         figure.suptitle(plain(title), fontsize=11, wrap=True)
     own = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
@@ -66,7 +71,7 @@ def panels(
 
 def key_below(figure: Figure, handles: Sequence[Artist], ax: Axes) -> None:
     """Under all panels, in as many columns as fit, with the figure grown to hold it. In a user's figure, in `ax`."""
-    if figure.get_gid() != OWN:
+    if not isinstance(figure, OwnFigure):
         ax.legend(handles=handles, fontsize=8)
         return
     width, height = figure.get_size_inches()
