@@ -8,11 +8,13 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from canonrep_jax.circuits import fourier, history
-from canonrep_jax.circuits.probe import Probe, attention
+from canonrep_jax.circuits.probe import Chosen, Probe, attention
 from canonrep_jax.circuits.removal import ablate
 from canonrep_jax.results.labels import mode_list
 from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.tasks.task import Task
+
+NEARLY_ALL = 0.75  # with more than this share of the irreps active, being active singles none out
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -21,6 +23,7 @@ class Dissection:
     state: str  # diverged, untrained, memorized, learning or generalized; with no split, solved or unsolved
     summary: str  # the same in a sentence or two
     active_irreps: tuple[int, ...] = ()
+    key_irreps: tuple[int, ...] = ()  # those that were looked at: the chosen ones, or else the active ones
     metrics: dict[str, float] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by the function that makes each; none is empty
     attention: Float[np.ndarray, "layer head 2 n n"] | None = None
@@ -44,9 +47,29 @@ def attention_table(maps: Float[np.ndarray, "layer head 2 n n"], task: Task) -> 
     ).reset_index()
 
 
+def _nearly_all_active(probe: Probe) -> bool:
+    return bool(probe.analysis.spectrum.active.mean() > NEARLY_ALL)
+
+
+def _about_the_irreps(probe: Probe) -> str:
+    active = probe.analysis.active_irreps
+    if _nearly_all_active(probe):
+        count = f"{len(active)} of {len(probe.analysis.spectrum)}"
+        words = f"Of its irreps, {count} count as active, so no few of them stand out as its circuit."
+        if not probe.chosen:
+            words += " No circles are drawn; to look at some irreps all the same, name them with --irreps."
+    elif active:
+        words = f"Its active irreps are {mode_list(probe.irreps, active)}."
+    else:
+        words = "It has no active irreps."
+    if probe.chosen:
+        words += f" The irreps chosen for this dissection are {mode_list(probe.irreps, probe.chosen)}."
+    return words
+
+
 def _standing(probe: Probe) -> tuple[str, str]:
     metrics, active, goal = probe.analysis.metrics, probe.analysis.active_irreps, probe._of.config.grok_acc
-    irreps = f"Its active irreps are {mode_list(probe.irreps, active)}." if active else "It has no active irreps."
+    irreps = _about_the_irreps(probe)
     if not probe._knows_split:
         state = "solved" if metrics["population_acc"] >= goal else "unsolved"
         caveat = "With no training mask every figure is over all pairs, so any of this may be only memorized."
@@ -69,22 +92,25 @@ def _joined(curves: pd.DataFrame | None, progress: pd.DataFrame) -> pd.DataFrame
     return pd.concat([curves, as_a_run_names_it]).groupby("step", as_index=False).first()
 
 
-def dissect(snapshot: Snapshot, earlier: Iterable[Snapshot] = (), curves: pd.DataFrame | None = None) -> Dissection:
+def dissect(
+    snapshot: Snapshot, earlier: Iterable[Snapshot] = (), curves: pd.DataFrame | None = None, irreps: Chosen = None
+) -> Dissection:
     """`earlier` are taken one at a time. `curves` are the seed's metrics, which place the phases more finely."""
-    probe, rows, spectra = Probe.of(snapshot), [], []
+    probe, rows, spectra = Probe.of(snapshot, irreps), [], []
     if probe.diverged:
         summary = "The model has diverged: its logits are not finite, so there is nothing to look at."
         return Dissection(task=probe.task, state="diverged", summary=summary)
-    active = probe.analysis.active_irreps
     for each in map(Probe.of, earlier):
-        rows.append(history.progress_row(each, active))
+        rows.append(history.progress_row(each, probe.key_irreps))
         spectra += [] if each.diverged else [fourier.spectra(each).assign(step=each.step)]
-    tables = {"spectra": fourier.spectra(probe), "circles": fourier.circles(probe), "neurons": fourier.neurons(probe)}
+    tables = {"spectra": fourier.spectra(probe), "neurons": fourier.neurons(probe)}
+    if probe.chosen or not _nearly_all_active(probe):
+        tables["circles"] = fourier.circles(probe)
     maps = attention(probe)
     tables |= {"attention": attention_table(maps, probe.task), "ablations": ablate(probe, tables["neurons"])}
     if rows:
         tables["spectra_by_step"] = pd.concat([*spectra, tables["spectra"].assign(step=probe.step)], ignore_index=True)
-        tables["progress"] = pd.DataFrame([*rows, history.progress_row(probe, active)])
+        tables["progress"] = pd.DataFrame([*rows, history.progress_row(probe, probe.key_irreps)])
         curves = _joined(curves, tables["progress"])
         if probe._knows_split:
             tables["phases"] = history.phases(curves, probe.task.n, probe._of.config.grok_acc)
@@ -93,7 +119,8 @@ def dissect(snapshot: Snapshot, earlier: Iterable[Snapshot] = (), curves: pd.Dat
         task=probe.task,
         state=state,
         summary=summary,
-        active_irreps=active,
+        active_irreps=probe.analysis.active_irreps,
+        key_irreps=probe.key_irreps,
         metrics=probe.analysis._reported,
         tables={name: table for name, table in tables.items() if len(table)},
         attention=maps if maps.size else None,

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from canonrep_jax.circuits.probe import Probe
+from canonrep_jax.circuits.probe import Chosen, Probe
 from canonrep_jax.measure.sums import column_energy
 from canonrep_jax.models.hooks import NEURONS
 from canonrep_jax.results.snapshot import Snapshot
@@ -19,18 +19,24 @@ def _shares(energy: np.ndarray) -> np.ndarray:
     return energy / max(energy.sum(), np.finfo(float).tiny)
 
 
-def spectra(snapshot: Snapshot) -> pd.DataFrame:
+def _energy_by_mode(weight: Float[np.ndarray, "n d"], irreps: Irreps) -> Float[np.ndarray, " nontrivial"]:
+    return irreps.sum_by_mode(column_energy(weight, irreps))[1:]
+
+
+def spectra(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
     """A row per mode: if it is `active`, its `amplitude`, and its share of the `logits`, `embedding` and `readout`.
 
-    A share is of the squared norm, after the mean over the elements is taken off.
+    A share is of the squared norm, after the mean over the elements is taken off. A further column, `chosen`, marks
+    the `irreps` if any are given.
     """
-    probe = Probe.of(snapshot)
-    irreps, table = probe.irreps, probe.analysis.spectrum.reset_index()
-    table = table.assign(irrep=irreps.names[1:], logits=_shares(table.logit_energy))
+    probe = Probe.of(snapshot, irreps)
+    table = probe.analysis.spectrum.reset_index()
+    table = table.assign(irrep=probe.irreps.names[1:], logits=_shares(table.logit_energy))
     for name in ("embedding", "readout"):
         weight = probe.sown.get(name)
-        table[name] = np.nan if weight is None else _shares(irreps.sum_by_mode(column_energy(weight, irreps))[1:])
-    return table[["mode", "irrep", "active", "amplitude", "logits", "embedding", "readout"]]
+        table[name] = np.nan if weight is None else _shares(_energy_by_mode(weight, probe.irreps))
+    table = table[["mode", "irrep", "active", "amplitude", "logits", "embedding", "readout"]]
+    return table.assign(chosen=table["mode"].isin(probe.chosen)) if probe.chosen else table
 
 
 def plane(embedding: Float[np.ndarray, "n d"], irreps: Irreps, mode: int) -> Float[np.ndarray, "n 2"]:
@@ -40,17 +46,17 @@ def plane(embedding: Float[np.ndarray, "n d"], irreps: Irreps, mode: int) -> Flo
     return np.pad(centred @ directions.T, ((0, 0), (0, 2 - len(directions))))
 
 
-def circles(snapshot: Snapshot) -> pd.DataFrame:
+def circles(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
     """A row per active irrep and element: its embedding's `x` and `y` in that irrep's plane, and χ(g) / χ(e).
 
     The irrep with the largest amplitude comes first. A frequency that the model uses puts the elements on a circle.
     """
-    probe, tables = Probe.of(snapshot), []
-    irreps, spectrum = probe.irreps, probe.analysis.spectrum
-    strongest_first = spectrum.amplitude[spectrum.active].sort_values(ascending=False).index
+    probe, tables = Probe.of(snapshot, irreps), []
+    amplitudes = probe.analysis.spectrum.amplitude
+    strongest_first = amplitudes.loc[list(probe.key_irreps)].sort_values(ascending=False).index
     for mode in strongest_first if "embedding" in probe.sown else ():
-        x, y = plane(probe.sown["embedding"], irreps, mode).T
-        columns = (mode, irreps.names[mode], probe.task.elements, x, y, irreps.characters[mode])
+        x, y = plane(probe.sown["embedding"], probe.irreps, mode).T
+        columns = (mode, probe.irreps.names[mode], probe.task.elements, x, y, probe.irreps.characters[mode])
         tables.append(pd.DataFrame(dict(zip(CIRCLE_COLUMNS, columns, strict=True))))
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=CIRCLE_COLUMNS)
 

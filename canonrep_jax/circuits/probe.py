@@ -1,6 +1,6 @@
 """A snapshot's model, run on all pairs in float32, with what it computes kept for the analyses to share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,7 +12,8 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, Int
 
-from canonrep_jax.errors import CanonrepError, require_type
+from canonrep_jax import parsing
+from canonrep_jax.errors import CanonrepError, SettingError, require_type
 from canonrep_jax.measure import analysis
 from canonrep_jax.measure.analysis import Analysis
 from canonrep_jax.models.hooked import HookedTransformer
@@ -23,7 +24,10 @@ from canonrep_jax.results.rows import in_batches
 from canonrep_jax.results.snapshot import WEIGHTS, Snapshot
 from canonrep_jax.tasks.examples import table_tokens
 from canonrep_jax.tasks.groups.irreps import Irreps
+from canonrep_jax.tasks.spec import numbers_in
 from canonrep_jax.tasks.task import Task
+
+Chosen = Iterable[int | str] | int | str | None  # irreps by number or by name, as `modes` takes them
 
 
 @partial(jax.jit, static_argnums=0)
@@ -38,19 +42,30 @@ def _sites(model: nn.Module, variables: Any, tokens: Int[Array, "batch 4"]) -> d
     return {site: x for site, x in seen.items() if site[0] in UNITS}
 
 
+def _numbers(task: Task, irreps: Chosen) -> tuple[int, ...]:
+    """Unlike the modes of a penalty, they need not tell all classes apart."""
+    try:
+        return numbers_in(task, parsing.named("irreps", parsing.mode_set, irreps))
+    except SettingError as error:
+        raise SettingError("irreps", error.args[1]) from None
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Probe(Snapshot):
     """Each analysis makes one of its snapshot, unless it is handed one."""
 
+    chosen: tuple[int, ...] = ()  # the irreps that the user asked to look at
+
     @classmethod
-    def of(cls, snapshot: Snapshot) -> "Probe":
+    def of(cls, snapshot: Snapshot, irreps: Chosen = None) -> "Probe":
         require_type("snapshot", snapshot, Snapshot, "a Snapshot")
         snapshot._of.config.form.require_table("snapshot", "looking inside a model")
         snapshot._of.require_group("snapshot", "looking inside a model")
+        chosen = () if irreps is None else _numbers(snapshot._of.task, irreps)
         if isinstance(snapshot, Probe):
-            return snapshot
+            return replace(snapshot, chosen=chosen) if chosen else snapshot
         model, weights = with_hooks(snapshot._own_model, snapshot.weights)
-        return cls(**vars(replace(snapshot, _model=model, weights=weights)))
+        return cls(**vars(replace(snapshot, _model=model, weights=weights)), chosen=chosen)
 
     @property
     def task(self) -> Task:
@@ -115,12 +130,17 @@ class Probe(Snapshot):
 
     @cached_property
     def analysis(self) -> Analysis:
-        return self.measured()
+        return self.measured(self.chosen)
+
+    @property
+    def key_irreps(self) -> tuple[int, ...]:
+        """Those that the analyses look at: the chosen ones, or else the active ones."""
+        return self.chosen or self.analysis.active_irreps
 
 
-def analyze(snapshot: Snapshot) -> Analysis:
-    """Its `active_irreps`, and every metric that needs only its logits."""
-    return Probe.of(snapshot).analysis
+def analyze(snapshot: Snapshot, *, irreps: Chosen = None) -> Analysis:
+    """Its `active_irreps`, and every metric that needs only its logits. `irreps` take the place of the subspace."""
+    return Probe.of(snapshot, irreps).analysis
 
 
 def attention(snapshot: Snapshot) -> Float[np.ndarray, "layer head 2 n n"]:

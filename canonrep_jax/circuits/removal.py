@@ -74,7 +74,7 @@ def _of_irreps(probe: Probe) -> pd.DataFrame:
 
 def _units(probe: Probe, table: pd.DataFrame) -> Iterator[tuple[Site, Parts]]:
     """Each head is a part. So are a layer's neurons of each active irrep, and all its others together."""
-    active = probe.analysis.active_irreps
+    active = probe.key_irreps
     for (kind, layer), values in probe.sites.items():
         if kind == HEADS:
             yield (kind, layer), {str(head): one for head, one in enumerate(np.eye(values.shape[3], dtype=bool))}

@@ -41,6 +41,9 @@ class DissectConfig:
     out: Path | None = setting(None, parsing.path, "the folder to write (auto: RUN/dissection, or runs/dissection)")
     json: bool = setting(False, parsing.boolean, "print every number as JSON")
     format: str | None = setting(None, figure_flags.read_format, "also write each figure as png, pdf or svg")
+    irreps: Sequence[Any] | None = setting(
+        None, parsing.mode_set, "the irreps to look at, such as 14,35,41 or standard,sign (auto: the active ones)"
+    )
 
     seed: int | None = run_setting(None, parsing.integer(0), "the seed (auto: the first)")
     step: int | None = run_setting(None, parsing.integer(0), "the snapshot (auto: the last step)")
@@ -126,7 +129,8 @@ def numbers(found: "Dissection", snapshot: "Snapshot") -> dict[str, Any]:
     head = {"seed": snapshot.seed, "step": snapshot.step, "state": found.state, "summary": found.summary}
     tables = {name: x.astype(object).where(x.notna(), None).to_dict("records") for name, x in found.tables.items()}
     maps = {} if found.attention is None else {"attention": found.attention.astype(float).round(4).tolist()}
-    return head | {"active_irreps": found.active_irreps, "metrics": found.metrics} | tables | maps
+    irreps = {"active_irreps": found.active_irreps, "key_irreps": found.key_irreps}
+    return head | irreps | {"metrics": found.metrics} | tables | maps
 
 
 def refuse_the_other_kind(given: Mapping[str, Any], folders: Sequence[str]) -> None:
@@ -157,7 +161,7 @@ def main(args: Sequence[str]) -> int:
     out = config.out or subject.out
     outputs.refuse_inside_another_run(out, parsing.path(folders[0]) if folders else None)
     earlier = (read() for read in tqdm(subject.earlier, unit="snapshot", leave=False, disable=None))
-    found = dissect(subject.snapshot, earlier, subject.curves)
+    found = dissect(subject.snapshot, earlier, subject.curves, config.irreps)
     write(found, subject, out, config.format)
     if config.json:
         print(as_json(numbers(found, subject.snapshot)).decode(), end="")

@@ -68,9 +68,10 @@ def test_a_run_gives_a_page_that_loads_nothing_and_the_numbers_that_training_mea
     out = result.path / "dissection"
     page = Page(out)
     assert "<b>$x$ & y" in page.text and not {"b", "script", "link"} & set(page.tags)
-    assert len(page.links) == 6 and all(link.startswith("data:image/png;base64,iVBOR") for link in page.links)
+    assert len(page.links) == 5 and all(link.startswith("data:image/png;base64,iVBOR") for link in page.links)
     assert pd.read_csv(out / "neurons.csv").share.tolist() == pytest.approx([x["share"] for x in found["neurons"]])
-    assert "<svg" in (out / "circles.svg").read_text()
+    assert "<svg" in (out / "spectra.svg").read_text()
+    assert "6 of 6 count as active" in page.text and not list(out.glob("circles.*"))
 
 
 def test_an_untrained_and_a_diverged_model_give_a_page_that_says_so(dissected, undrawn):
@@ -110,6 +111,14 @@ def test_weights_with_no_mask_have_no_held_out_pairs(dissected, monkeypatch):
     assert not SPLIT_WORDS.search(" ".join([json.dumps(found), Page("runs/dissection").text, *tables, *words]))
 
 
+def test_chosen_irreps_are_looked_at_though_none_is_active(dissected, undrawn):
+    train(tiny(steps=0, out="run"))
+    found = dissected("run", "--irreps=4,2")
+    assert (found["active_irreps"], found["key_irreps"]) == ([], [2, 4])
+    assert {row["mode"] for row in found["circles"]} == {2, 4}
+    assert [row["mode"] for row in found["spectra"] if row["chosen"]] == [2, 4]
+
+
 def test_writing_into_the_run_folder_replaces_none_of_its_files(dissected, undrawn):
     before = contents(train(tiny(steps=0, out="run")).path)
     dissected("run", "--out=run")
@@ -132,6 +141,7 @@ def test_of_the_users_own_model_it_shows_what_the_logits_tell(dissected, undrawn
         (["--weights=w.npz", "--seed=1"], "--seed: has no effect with --weights"),
         (["--weights=w.npz"], "--weights: w.npz: its vocabulary of 8 is too small"),
         (["--weights=w.npz", "--format=jpg"], "--format: 'jpg' is not one of png, pdf, svg"),
+        (["--weights=w.npz", "--p=7", "--irreps=1,4"], "--irreps: 4 is out of range: the modes are 1 to 3"),
         (["--weights=code.pt"], "--weights: cannot read code.pt: .* running its code"),
     ],
 )
