@@ -9,6 +9,9 @@ import numpy as np
 from PIL import Image
 
 from canonrep_jax import Config
+from canonrep_jax.compute.trees import to_arrays
+from canonrep_jax.models.custom import weight_shapes
+from canonrep_jax.results.kept_weights import snapshot_of
 from canonrep_jax.runs import checkpoints
 from canonrep_jax.settings.seed_task import SeedTask
 from canonrep_jax.training import job
@@ -37,6 +40,14 @@ def assemble(config, **pieces):
     """The resolved config and its definition."""
     config = job.resolve(config, {})
     return config, job.define_step(config, pieces)
+
+
+def random_snapshot(config, **pieces):
+    """With no training, and so nothing to compile."""
+    config, definition = assemble(config.opened(), **pieces)
+    shapes, rng = to_arrays(weight_shapes(definition.model, config.form, 2)), np.random.default_rng(0)
+    weights = {name: rng.normal(0, 0.6, (config.num_seeds, *x.shape)).astype("float32") for name, x in shapes.items()}
+    return snapshot_of(config, definition.model, [], weights, 0, config.seed)
 
 
 def inputs_of(config, seed):

@@ -18,7 +18,7 @@ from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.grid import MAX_CONDITIONS
 from canonrep_jax.settings.seed_task import seed_tasks
-from canonrep_jax.training import custom, custom_optimizer, flax_axes, job, packing
+from canonrep_jax.training import custom, custom_optimizer, diagnostics, flax_axes, job, packing
 from canonrep_jax.training.programs import Programs
 from canonrep_jax.training.step import StepDefinition
 from canonrep_jax.training.trainer import BaseTrainer, JaxTrainer
@@ -85,6 +85,8 @@ def _new_group(condition: Condition, pieces: dict[str, Any], keeps_its_axes: boo
     inspection = custom.Inspection(fingerprints={}, hyper_read=set(), fields={})
     if pieces:
         inspection = custom.inspect_pieces(definition, job.input_shapes(config), list(pieces))
+    if "model" in pieces:
+        diagnostics.check_model(definition)
     if "model" in pieces and config.data and config.form.vocabulary > config.n:
         _check_vocabulary(definition.model, config)
     return CompileGroup(condition, trainer_class(config.backend), definition, inspection)

@@ -15,6 +15,8 @@ UNITS = (HEADS, NEURONS, PATTERN)
 BLOCK = "block"
 EMBEDDED = "embedded"  # what enters the first block
 
+FEATURES = "features"  # what the readout multiplies, as [batch, width] or [batch, answer, width]
+
 Site = tuple[str, int]  # one of those, and its layer
 Hook = Callable[[Site, Array], Array]
 

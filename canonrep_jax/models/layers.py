@@ -38,6 +38,7 @@ class Layout:
 
     device: str  # "cpu" or "gpu"
     dtype: str  # of the products' operands
+    plain: bool = False  # LayerNorm's gradient is left to JAX, which then has its forward mode too
 
     @property
     def feature_axis(self) -> int:
@@ -206,7 +207,8 @@ class LayerNorm(nn.Module):
     def __call__(self, x: Activations) -> Activations:
         shape = (x.shape[self.layout.feature_axis],)
         scale, bias = self.param("scale", nn.initializers.ones, shape), self.param("bias", nn.initializers.zeros, shape)
-        return layer_norm(x, scale, bias, self.layout)
+        norm = layer_norm.fun if self.layout.plain else layer_norm
+        return norm(x, scale, bias, self.layout)
 
 
 class RMSNorm(nn.Module):

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from canonrep_jax.measure.deviation import exact_matmul
-from canonrep_jax.models.hooks import NEURONS, Hook, no_hook
+from canonrep_jax.models.hooks import FEATURES, NEURONS, Hook, no_hook
 from canonrep_jax.models.layers import ACTIVATIONS, Layout, look_up, normalize
 from canonrep_jax.models.transformer import dropout_words
 
@@ -26,7 +26,7 @@ class MLP(nn.Module):
     embed_std: float
     activation: str
     normalization: str
-    layout: str = "cpu"
+    layout: str = "cpu"  # or "gpu"; or "plain", for analysis, with no hand-written gradient
 
     def embeddings(self, width: int) -> tuple[PerElement, PerElement]:
         initial, shape = nn.initializers.normal(self.embed_std), (self.num_classes, width)
@@ -37,21 +37,20 @@ class MLP(nn.Module):
     def logits(
         self, left: PerElement, right: PerElement, readout_std: float, tokens: Array, train: bool, hook: Hook
     ) -> Float[Array, "batch n"]:
-        by_token, rate = Layout("gpu", "float32"), self.dropout if train else 0.0  # here a CPU is faster so too
+        by_token = Layout("gpu", "float32", plain=self.layout == "plain")  # a row for each input suits a CPU too
+        rate = self.dropout if train else 0.0
 
         def rows(table: PerElement, index: Array) -> Array:
             """Adding the gradient's rows up is deterministic on a CPU, and cheaper than `look_up`'s product."""
-            return (
-                table.at[index].get(mode="promise_in_bounds")
-                if self.layout == "cpu"
-                else look_up(table, index, by_token)
-            )
+            if self.layout == "gpu":
+                return look_up(table, index, by_token)
+            return table.at[index].get(mode="promise_in_bounds")
 
         x = ACTIVATIONS[self.activation](rows(left, tokens[:, 0]) + rows(right, tokens[:, 2]))
         x = hook((NEURONS, 0), x[:, None, :, None])[:, 0, :, 0]
         x = by_token.dropout(x, dropout_words(self, 1, rate)[0], rate)
         readout = self.param("readout", nn.initializers.normal(readout_std), (self.num_classes, self.d_ff))
-        features = normalize(x, self.normalization, by_token, "final_norm")
+        features = hook((FEATURES, 0), normalize(x, self.normalization, by_token, "final_norm"))
         self.sow("intermediates", "features", features)
         self.sow("intermediates", "readout", readout)
         return exact_matmul(features, readout.T)

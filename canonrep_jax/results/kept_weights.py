@@ -48,10 +48,10 @@ def read_snapshot(path: Path, seed: int, step: int | None, model: Any) -> Snapsh
     wanted = None if step is None else parsing.named("step", parsing.integer(0), step)
     step, state = state_at(path, wanted, weights_suffice=True)
     found = snapshot_of(config, None, findings_in(stored), section("params", state), step, seed)
-    return replace(found, _model=_model_of(stored, config, found.weights, model))
+    return replace(found, _model=model_of(stored, config, found.weights, model))
 
 
-def _model_of(stored: Manifest, config: Config, weights: Arrays, given: Any) -> nn.Module | None:
+def model_of(stored: Manifest, config: Config, weights: Arrays, given: Any) -> nn.Module | None:
     if "model" not in stored["custom"]:
         if given is not None:
             raise SettingError("model", "this run has a built-in model")

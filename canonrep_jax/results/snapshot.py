@@ -1,35 +1,40 @@
 """One seed at one step: its split and its weights, and what the model computes with them."""
 
+import os
+from collections import ChainMap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Bool, Float, Int
 
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
-from canonrep_jax.models.hooked import HookedTransformer
-from canonrep_jax.models.plain import activations, with_hooks
+from canonrep_jax.models.plain import activation_names, activations, forward
 from canonrep_jax.models.transformer import Transformer
-from canonrep_jax.results import conversions
+from canonrep_jax.results import conversions, saving
+from canonrep_jax.results.patching import Hooks, named_hook, require_activations
 from canonrep_jax.results.rows import in_batches
 from canonrep_jax.runs.history import Arrays
-from canonrep_jax.settings.config import Config
+from canonrep_jax.settings.config import DIAGNOSTICS, Config, named_setting
 from canonrep_jax.settings.seed_task import SeedTask
 from canonrep_jax.settings.splits import split_of
 from canonrep_jax.tasks.array_files import as_numpy
 from canonrep_jax.tasks.examples import Examples, table_tokens
 from canonrep_jax.tasks.splits import Split
+from canonrep_jax.training.diagnostics import diagnose
+from canonrep_jax.training.plain_model import PlainModel
 
 TOKENS_PER_BATCH = 2048  # of words
 WEIGHTS = ("readout", "embedding")  # which a model may sow too, with as many rows as a batch here
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Snapshot:
     """Dropout is off. Arrays over a table's pairs are indexed [a, b, ...], in natural order.
 
@@ -38,10 +43,16 @@ class Snapshot:
 
     seed: int
     step: int
-    weights: Arrays = field(repr=False)
-    _of: SeedTask = field(repr=False)
-    _model: nn.Module | None = field(repr=False)  # None: the user's own, which was not passed
-    _knows_split: bool = field(default=True, repr=False)  # someone else's weights may come without one
+    weights: Arrays
+    _of: SeedTask
+    _model: nn.Module | None  # None: the user's own, which was not passed
+    _knows_split: bool = True  # someone else's weights may come without one
+
+    def __repr__(self) -> str:
+        config, count = self._of.config, sum(x.size for x in self.weights.values())
+        model = "your own model" if self._model is None else type(self._model).__name__
+        task = f"{config.task} with {config.n} classes"
+        return f"<Snapshot of seed {self.seed} at step {self.step:,}: {model} of {count:,} weights, on {task}>"
 
     @property
     def _split(self) -> Split | None:
@@ -57,6 +68,17 @@ class Snapshot:
         if self._model is None:
             raise SettingError("model", "this run has a model of your own; pass it to snapshot(model=...)")
         return self._model
+
+    @property
+    def _plain(self) -> PlainModel:
+        return PlainModel.of(self._own_model, self._of.config)
+
+    @cached_property
+    def _training_examples(self) -> tuple[Int[np.ndarray, "training length"], Int[np.ndarray, "training answers"]]:
+        if not self._knows_split:
+            raise SettingError("train_mask", "these weights came without one, so their training pairs are not known")
+        dataset = self._of.dataset()
+        return dataset.tokens, dataset.labels
 
     @cached_property
     def _words(self) -> Examples | None:
@@ -94,35 +116,66 @@ class Snapshot:
             return self._words.held_out.copy()
         return split.held_out if (split := self._split) else None
 
+    @property
+    def params(self) -> dict[str, Any]:
+        """The weights as Flax nests them, in float32, for `apply` and `loss`."""
+        return unflatten_dict({name: jnp.asarray(x, jnp.float32) for name, x in self.weights.items()}, ".")
+
+    def apply(self, params: Any, tokens: Any, hooks: Hooks | None = None) -> Float[Array, "... n"]:
+        """The logits, as plain JAX in float32. `tokens` has the positions last, and any axes before them.
+
+        `hooks` goes by the names of `activations`, and has their shapes. An array takes the activation's place. A
+        function is called with it, and what it returns takes its place, unless that is None.
+        """
+        tokens = self._checked(tokens)
+        model, form, inputs = self._own_model, self._of.config.form, tokens.shape[:-1]
+        hook = None
+        if hooks is not None:
+            hook = named_hook(hooks, inputs, *activation_names(model, form, params, tokens.shape[-1]))
+        logits, _ = forward(model, form, params, jnp.reshape(tokens, (-1, tokens.shape[-1])), hook)
+        return logits.reshape(*inputs, *logits.shape[1:])
+
+    def loss(self, params: Any) -> Float[Array, ""]:
+        """The run's loss, as a mean over its training examples, without the penalties or dropout. It is plain JAX."""
+        tokens, labels = (jnp.asarray(x, jnp.int32) for x in self._training_examples)
+        return self._plain.loss(params, tokens, labels)
+
     def logits(self, tokens: Any = None) -> Float[np.ndarray, "... n"]:
         """For each label. Give your own `tokens`, with the positions last, to have them for other inputs."""
         model, everywhere = self._own_model, self._of.config.form.answers > 1
 
-        def compute(variables: Any, tokens: Array) -> dict[str, Any]:
-            logits: Any = model.apply(variables, tokens, train=False)
+        def compute(params: Any, tokens: Array) -> dict[str, Any]:
+            logits: Any = model.apply({"params": params}, tokens, train=False)
             return {"logits": logits[:, -1] if logits.ndim == 3 and not everywhere else logits}
 
-        return self._on(tokens, compute, self.weights)["logits"]
+        return self._on(self.tokens if tokens is None else self._checked(tokens), compute)["logits"]
 
     def activations(self, *names: str, tokens: Any = None) -> Arrays:
-        """By name: those that are asked for, or all. Your own model gives what it sows in "intermediates"."""
+        """By name: those that are asked for, or all. Your own model gives its submodules' outputs and what it sows."""
         for name in names:
             require_type("names", name, str, "text, with each name an argument of its own")
+        model, form = self._own_model, self._of.config.form
+        tokens = self.tokens if tokens is None else self._checked(tokens)
+        replaceable, sown = activation_names(model, form, self.params, tokens.shape[-1])
+        require_activations(names, [*replaceable, *sown])
 
-        model, weights = with_hooks(self._own_model, self.weights, self._of.config.form.is_table)
+        def compute(params: Any, tokens: Array) -> dict[str, Array]:
+            found = ChainMap(*reversed(activations(model, form, params, tokens)))
+            return {name: found[name] for name in names or (*replaceable, *sown)}
 
-        def compute(variables: Any, tokens: Array) -> dict[str, Array]:
-            if isinstance(model, HookedTransformer):
-                found = activations(model, variables, tokens)
-            else:
-                sown = model.apply(variables, tokens, train=False, mutable="intermediates")[1].get("intermediates", {})
-                last = {name: values[-1] for name, values in flatten_dict(sown, sep=".").items()}
-                found = {name: x for name, x in last.items() if x.shape[:1] == (len(tokens),) and name not in WEIGHTS}
-            if unknown := set(names) - set(found):
-                raise CanonrepError(f"there is no activation {min(unknown)!r}; there are {', '.join(found)}")
-            return {name: found[name] for name in names or found}
+        return self._on(tokens, compute)
 
-        return self._on(tokens, compute, weights)
+    def diagnostics(self, *names: str, **sampler: Any) -> dict[str, float]:
+        """The columns that --diagnostics gives, for those that are named or else for all.
+
+        `chains`, `steps`, `localization` and `step_size` steer the sampler of `llc`.
+        """
+        chosen = named_setting("diagnostics", names or DIAGNOSTICS)
+        return diagnose(chosen, self._plain, self.params, self.seed, lambda: self._training_examples, sampler)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one safetensors file with the weights, the task and the split, which `load` opens."""
+        saving.save(path, self._of, self.step, self.weights, self._own_model, self._knows_split)
 
     def torch_model(self) -> Any:
         """A `baseline.Transformer` with these weights, in float32 and in evaluation mode."""
@@ -170,18 +223,18 @@ class Snapshot:
         knows_split = train_mask is not None
         return Snapshot(seed=0, step=0, weights=state, _of=SeedTask(config, 0), _model=model, _knows_split=knows_split)
 
-    def _checked(self, given: Any) -> Int[np.ndarray, "*inputs length"]:
-        tokens, form = as_numpy("tokens", given), self._of.config.form
-        if not (tokens.size and tokens.ndim and np.isin(tokens, np.arange(form.vocabulary)).all()):
+    def _checked(self, given: Any) -> Int[Any, "*inputs length"]:
+        """Under a transformation of JAX, only their shape can be checked."""
+        form, traced = self._of.config.form, isinstance(given, jax.core.Tracer)
+        tokens = given if traced else as_numpy("tokens", given)
+        if not (tokens.size and tokens.ndim and (traced or np.isin(tokens, np.arange(form.vocabulary)).all())):
             raise SettingError("tokens", f"they must be an array of whole numbers from 0 to {form.vocabulary - 1}")
         has_one_length = form.is_table or ("positions" in self.weights and isinstance(self._model, Transformer))
         if has_one_length and tokens.shape[-1] != form.length:
             raise SettingError("tokens", f"this model takes {form.length} positions, not {tokens.shape[-1]}")
-        return tokens.astype(int)
+        return tokens.astype(np.int32)
 
-    def _on(self, given: Any, compute: Callable[[Any, Array], dict[str, Any]], weights: Arrays) -> Arrays:
-        """On the given tokens, or else on the snapshot's own."""
-        tokens = self.tokens if given is None else self._checked(given)
+    def _on(self, tokens: Int[np.ndarray, "*inputs length"], compute: Callable[[Any, Array], Any]) -> Arrays:
         size = self._of.task.n if self._of.config.form.is_table else max(TOKENS_PER_BATCH // tokens.shape[-1], 1)
-        variables = jax.device_put({"params": unflatten_dict(weights, ".")})
-        return in_batches(partial(jax.jit(compute), variables), tokens, size)
+        params = jax.device_put(unflatten_dict(self.weights, "."))
+        return in_batches(partial(jax.jit(compute), params), tokens, size)

@@ -30,6 +30,12 @@ Manifest = dict[str, Any]
 version = cache(metadata.version)
 
 
+def refuse_newer(path: Path, format_version: int) -> None:
+    if format_version > FORMAT_VERSION:
+        newer = f"{path} has format {format_version}, and this version reads up to {FORMAT_VERSION}"
+        raise CanonrepError(f"{newer}; upgrade canonrep-jax")
+
+
 def read(
     folder: Path, file: str = FILE, kind: str = "run", keys: Iterable[str] = ("settings", "custom", "starts")
 ) -> Manifest:
@@ -43,9 +49,7 @@ def read(
         raise (damage if BEGINNING.startswith(start[: len(BEGINNING)].rstrip(b"\0")) else foreign) from None
     except (OSError, ValueError, KeyError, TypeError):
         raise foreign from None
-    if format_version > FORMAT_VERSION:
-        newer = f"{folder} has format {format_version}, and this version reads up to {FORMAT_VERSION}"
-        raise CanonrepError(f"{newer}; upgrade canonrep-jax")
+    refuse_newer(folder, format_version)
     if missing := set(keys) - set(manifest):
         raise DamagedFile(folder / file, f"it has no {min(missing)}")
     if "settings" in manifest:

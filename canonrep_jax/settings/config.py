@@ -22,6 +22,7 @@ from canonrep_jax.tasks.user_data import needed_by
 
 MAX_WIDTH = 2**16
 ACTIVATIONS = ("gelu_tanh", "gelu", "relu", "silu", "quadratic")
+DIAGNOSTICS = ("norms", "rank", "gradient", "sharpness", "alignment", "dimension", "llc")
 
 PIECES_TOPIC = "Your own pieces, each as module:name"
 MODEL_TOPIC = "The model"  # its settings are the fields of the modules in `models.architectures`
@@ -32,6 +33,17 @@ schedule_setting = partial(setting, topic="How long, and what is kept", identity
 
 
 C = TypeVar("C")
+
+
+def _diagnostics(value: Any) -> tuple[str, ...] | None:
+    """
+    >>> _diagnostics("LLC, norm")
+    ('norms', 'llc')
+    """
+    synonyms = {"norm": "norms", "ranks": "rank", "gradients": "gradient", "gradient_norm": "gradient"}
+    read = choice(*DIAGNOSTICS, "all", synonyms=synonyms)
+    named = {read(item) for item in (parsing.comma_list(value) if isinstance(value, str) else value)}
+    return tuple(name for name in DIAGNOSTICS if {name, "all"} & named) or None
 
 
 def _completed(given: Mapping[str, Any], declared: Mapping[str, Setting]) -> dict[str, Any]:
@@ -182,6 +194,14 @@ class Config(MethodSettings):
         "the steps whose weights are kept, such as 0:5000:100, or none (auto: 0, 100, 200, 500, 1000, 2000, ...)",
         auto=lambda _: (0, *(digit * 10**power for power in range(2, 6) for digit in (1, 2, 5))),
         is_set=True,
+    )
+    diagnostics: Sequence[str] | None = schedule_setting(
+        None,
+        _diagnostics,
+        f"more to measure at each evaluation: any of {','.join(DIAGNOSTICS)}, or all",
+        step="static",
+        is_set=True,
+        none_is_off=True,
     )
     tensorboard: bool = schedule_setting(
         False, boolean, "also write the curves as TensorBoard's event files", inherited=False

@@ -165,7 +165,7 @@ def is_stored(value: Any) -> bool:
     return isinstance(value, Mapping) and value.keys() == set(STORED)
 
 
-def kept_in(folder: Path, settings: Any, copy: Callable[[Path, str], Copy] = Copy) -> Any:
+def kept_in(folder: Path, settings: Any, copy: Callable[[Path, str], Copy | Rows] = Copy) -> Any:
     """Stored settings, whose data and whose ancestors' data now know that this folder has their rows."""
     if not isinstance(settings, dict):
         return settings

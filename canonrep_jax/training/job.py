@@ -91,6 +91,7 @@ def define_step(config: Config, pieces: Mapping[str, Any]) -> StepDefinition:
         max_norm_of=config.max_norm_of,
         training_room=config.training_room,
         test_lengths=tuple(config.test_lengths or ()),
+        diagnostics=tuple(config.diagnostics or ()),
         optimizer_hyper=hyper_taken_by(pieces["optimizer"], config) if "optimizer" in pieces else (),
     )
     return dataclasses.replace(built_in, **pieces)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
+from itertools import product, starmap
 from typing import Any
 
 import jax
@@ -17,10 +18,14 @@ from canonrep_jax.compute.trees import unwrap_keys
 from canonrep_jax.measure.evaluation import Maps
 from canonrep_jax.measure.metrics import at_length
 from canonrep_jax.tasks.examples import Form
-from canonrep_jax.training import evaluate
+from canonrep_jax.training import diagnostics, evaluate
 from canonrep_jax.training.step import RunInputs, State, StepDefinition, advance, init
 
 EVALUATION = ("prepare", "apply_chunk", "first_pass", "second_pass")
+
+
+def on_sample(diagnostic: str, size: int) -> str:
+    return f"{diagnostic} on {size} examples"
 
 
 def compile_in_background(traced: jax.stages.Traced) -> Future[Any]:
@@ -79,7 +84,7 @@ class Programs:
         return evaluate.chunk_size(self._form(test_length), self.stacks.width)
 
     def traced(
-        self, run: RunInputs, sharding: Any, training: Collection[str]
+        self, run: RunInputs, sharding: Any, training: Collection[str], sample_sizes: Collection[int] = ()
     ) -> Iterator[tuple[str, jax.stages.Traced]]:
         """The evaluation's programs for runs like this one, and those of "init" and "advance" that are named.
 
@@ -123,12 +128,20 @@ class Programs:
             inputs = in_stack(evaluate.chunk_shapes(self._form(length), self.chunk_size(length)))
             yield at_length(length), stacks.jit(partial(evaluate.count_correct, definition)).trace(state.params, inputs)
 
-    def compile(self, run: RunInputs, training: Collection[str], poll: Callable[[float], None]) -> None:
+        for name, size in product(definition.diagnostics, sample_sizes):
+            sample = in_stack(diagnostics.Sample.shapes(definition.form, size))
+            yield on_sample(name, size), stacks.jit(diagnostics.of_run(definition, name)).trace(state.params, sample)
+
+    def compile(
+        self, run: RunInputs, training: Collection[str], poll: Callable[[float], None], sample_sizes: Collection[int]
+    ) -> None:
         """Get the evaluation ready for runs like this one, and those of "init" and "advance" that are named."""
-        jobs = self.jobs
+        jobs, definition = self.jobs, self.definition
         poll(0)
-        if missing := {*EVALUATION, *map(at_length, self.definition.test_lengths), *training} - set(jobs):
-            for name, traced in self.traced(run, self.stacks.sharding, missing):
+        on_longer_words = map(at_length, definition.test_lengths)
+        on_samples = starmap(on_sample, product(definition.diagnostics, sample_sizes))
+        if missing := {*EVALUATION, *on_longer_words, *on_samples, *training} - set(jobs):
+            for name, traced in self.traced(run, self.stacks.sharding, missing, sample_sizes):
                 if name in missing:
                     jobs[name] = self._start(traced)
                     poll(0)

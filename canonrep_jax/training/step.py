@@ -13,7 +13,15 @@ from jaxtyping import Array, Float, Int
 
 from canonrep_jax.compute.loops import repeat
 from canonrep_jax.measure.batch import Batch
-from canonrep_jax.measure.deviation import cross_entropy, decompose, exact_loss, projector, squared_error
+from canonrep_jax.measure.deviation import (
+    Logits,
+    PerPair,
+    cross_entropy,
+    decompose,
+    exact_loss,
+    projector,
+    squared_error,
+)
 from canonrep_jax.models.initial_weights import initial_weights
 from canonrep_jax.models.roles import SOWN
 from canonrep_jax.models.transformer import Prefixes, Transformer
@@ -28,6 +36,12 @@ MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with eac
 
 Tokens = Int[Array, "batch length"]
 Labels = Int[Array, "batch answers"]
+
+
+def reported_loss(loss: str, stablemax: bool, logits: Logits, labels: Int[Array, " batch"]) -> PerPair:
+    """The loss that a run trains on, with a cross-entropy in the form that keeps its digits when it is tiny."""
+    logits = rivals.stablemax_logits(logits) if stablemax else logits
+    return squared_error(logits, labels) if loss == "squared_error" else exact_loss(logits, labels)
 
 
 class RunInputs(NamedTuple):
@@ -95,6 +109,7 @@ class StepDefinition:
     max_norm_of: str = "matrix"
     training_room: int = 0  # `Config.training_room`
     test_lengths: tuple[int, ...] = ()
+    diagnostics: tuple[str, ...] = ()
     optimizer_hyper: tuple[str, ...] = ()  # those of the user's hyperparameters that their optimizer takes
 
     def objective(self, run: RunInputs, batch: Batch) -> tuple[Float[Array, ""], StepMetrics]:

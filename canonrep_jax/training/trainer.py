@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from canonrep_jax.compute import hardware
-from canonrep_jax.compute.stacks import RunStacks
+from canonrep_jax.compute.stacks import RunStacks, stack_trees, take
 from canonrep_jax.compute.trees import from_arrays, to_arrays, unwrap_keys, wrap_keys
 from canonrep_jax.measure.evaluation import Target
 from canonrep_jax.measure.metrics import at_length
@@ -19,10 +19,11 @@ from canonrep_jax.runs.history import Arrays, prefixed, section
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.seed_task import SeedTask, seed_tasks
 from canonrep_jax.tasks.examples import Examples
+from canonrep_jax.training.diagnostics import Sample, left_empty, warn_of_empty
 from canonrep_jax.training.evaluate import accuracy_of_stack, blank_if_diverged, evaluate_stack
 from canonrep_jax.training.job import run_inputs
 from canonrep_jax.training.packing import stacks_for
-from canonrep_jax.training.programs import EVALUATION, Programs
+from canonrep_jax.training.programs import EVALUATION, Programs, on_sample
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL, RunInputs, StepDefinition, StepMetrics
 
 FRESH = "fresh_optimizer"  # marks a fork's first state, if that has only its step and its weights
@@ -46,6 +47,7 @@ class BaseTrainer(ABC):
         self.members = members
         self.everyone = range(len(self.members))
         self.programs, self.stacks = programs, programs.stacks
+        self.warned_of: set[str] = set()
         self.steps_per_block = programs.definition.steps_per_block if "advance" in self.needs else 1
 
     @classmethod
@@ -59,7 +61,8 @@ class BaseTrainer(ABC):
         stacks, states = self.stacks, {i: state or {} for i, state in enumerate(saved)}
         incomplete = [i for i, state in states.items() if not self.is_complete(state)]
         runs = self._make_examples(poll)
-        self.programs.compile(runs[0], (*self.needs, "init") if incomplete else self.needs, poll)
+        sample_sizes = {len(sample.tokens) for sample in self.samples}
+        self.programs.compile(runs[0], (*self.needs, "init") if incomplete else self.needs, poll, sample_sizes)
         self.runs = stacks.split(runs)
         states |= {i: to_arrays(jax.device_get(self.programs["init"](runs[i]))) | states[i] for i in incomplete}
         states |= {i: self.with_fresh_optimizer(runs[i], state) for i, state in states.items() if FRESH in state}
@@ -70,12 +73,15 @@ class BaseTrainer(ABC):
     def _make_examples(self, poll: Callable[[float], None]) -> list[RunInputs]:
         """What each run trains on. The host keeps only what it is measured on."""
         runs, self.targets, self.longer = [], list[Target](), list[Mapping[int, Examples]]()
+        self.samples: list[Sample] = []
         for member in self.members:
             poll(0)
             dataset = member.dataset()
             runs.append(run_inputs(member, dataset))
             self.targets.append(Target.of(member.task.irreps, member.modes, member.config.delta, dataset.measured))
             self.longer.append(dataset.longer)
+            if self.programs.definition.diagnostics:
+                self.samples.append(Sample.of(member.seed, dataset.tokens, dataset.labels))
         return runs
 
     def is_complete(self, state: Arrays) -> bool:
@@ -98,11 +104,15 @@ class BaseTrainer(ABC):
             rows = evaluate_stack(programs, self.programs.chunk_size(), *inputs, tick)
             for column, accuracies in self._on_longer_words(stack, params[stack], tick):
                 rows = [row | {column: accuracy} for row, accuracy in zip(rows, accuracies, strict=True)]
+            for place, columns in self._diagnosed(stack, params[stack], tick):
+                rows[place] |= columns
             return list(map(blank_if_diverged, rows))
 
         with hardware.cores_for_xla():
             by_stack = dict(zip(needed, self.stacks.each(evaluate, needed), strict=True))
         rows = [by_stack[i // size][i % size] for i in runs]
+        for i, row in zip(runs, rows, strict=True):
+            self._warn_of_empty(i, row)
         row = {name: stack_padded([row[name] for row in rows]) for name in rows[0]}
         self.diverged[list(runs)] = row["diverged"] == 1
         return row
@@ -112,6 +122,25 @@ class BaseTrainer(ABC):
             examples = [each[length] for each in self.stacks.group(self.longer)[stack]]
             program, size = self.programs[at_length(length)], self.programs.chunk_size(length)
             yield at_length(length), accuracy_of_stack(program, size, params, examples, tick)
+
+    def _diagnosed(self, stack: int, params: Any, tick: Callable[[], None]) -> Iterator[tuple[int, Arrays]]:
+        """Columns for each place in the stack. Where its runs' samples differ in size, each size takes a call."""
+        samples = self.stacks.group(self.samples)[stack] if self.samples else []
+        for size, example in {len(sample.tokens): sample for sample in samples}.items():
+            places = [place for place, sample in enumerate(samples) if len(sample.tokens) == size]
+            filled = [sample if place in places else example for place, sample in enumerate(samples)]
+            for name in self.programs.definition.diagnostics:
+                tick()
+                columns = jax.device_get(self.programs[on_sample(name, size)](params, stack_trees(filled)))
+                yield from ((place, take(columns, place)) for place in places)
+
+    def _warn_of_empty(self, run: int, row: Arrays) -> None:
+        """Once for each diagnostic. A run that has diverged has nothing but empty columns, and is reported as such."""
+        for name in left_empty({} if row["diverged"] else row):
+            if name not in self.warned_of:
+                self.warned_of.add(name)
+                first = f"seed {self.members[run].seed} at step {self.steps[run]}"
+                warn_of_empty(name, f"wherever it fails, first for {first}")
 
     def weights(self, runs: range) -> Arrays:
         return to_arrays(self.stacks.join(self.params(), runs))

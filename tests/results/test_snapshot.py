@@ -1,6 +1,7 @@
 """A seed's split, weights, logits, activations and PyTorch model, read back from a run folder."""
 
 import flax.linen as nn
+import jax
 import numpy as np
 import pytest
 import torch
@@ -21,6 +22,7 @@ def assert_gives_the_metrics(snapshot, result):
     loss = np.log(np.exp(logits).sum(-1)) - np.take_along_axis(logits, snapshot.labels[..., None], -1)[..., 0]
     row = result.metrics.set_index(["seed", "step"]).loc[snapshot.seed, snapshot.step]
     assert (loss[mask].mean(), loss[~mask].mean()) == pytest.approx((row.train_loss, row.val_loss), rel=1e-5)
+    assert float(jax.jit(snapshot.loss)(snapshot.params)) == pytest.approx(row.train_loss, rel=1e-5)
 
 
 @pytest.mark.parametrize(("step", "expected"), [(20, 20), (None, 40)])

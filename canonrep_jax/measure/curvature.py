@@ -1,0 +1,90 @@
+"""The loss's Hessian and the tangent kernel. Neither is ever formed: both are measured by their products with vectors.
+
+The products use reverse-mode derivatives alone, so a model with a hand-written gradient has them too.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, Int
+from matfree import decomp, stochtrace
+
+LANCZOS_STEPS = 12  # of one round
+MOST_ROUNDS = 10
+TOLERANCE = 0.01  # on the residual, as a share of the eigenvalue
+PROBES = 24
+LARGEST_ERROR = 0.1  # of the alignment, as a share of it
+
+
+class Ritz(NamedTuple):
+    """Lanczos's estimate of the largest eigenvalue. A true one lies within `residual` of it."""
+
+    value: Any
+    vector: Any
+    residual: Any
+    rounds: Any
+
+    @property
+    def converged(self) -> Array:
+        return self.residual <= TOLERANCE * jnp.abs(self.value)
+
+
+def sharpness(loss: Callable[[Any], Array], params: Any, key: Array) -> Float[Array, ""]:
+    """The Hessian's largest eigenvalue, by Lanczos's iteration with restarts, or NaN if that does not converge."""
+    weights, unravel = ravel_pytree(params)
+    _, pull_back = jax.vjp(jax.grad(lambda w: loss(unravel(w))), weights)
+    lanczos = decomp.tridiag_sym(min(LANCZOS_STEPS, len(weights)), custom_vjp=False)
+
+    def one_round(last: Ritz) -> Ritz:
+        basis, tridiagonal, rest, _ = lanczos(lambda v: pull_back(v)[0], last.vector)
+        values, vectors = jnp.linalg.eigh(jnp.nan_to_num(tridiagonal))  # past an invariant subspace, it holds NaN
+        top = vectors[:, -1]
+        residual = jnp.linalg.norm(jnp.nan_to_num(rest)) * jnp.abs(top[-1])
+        is_finite = jnp.isfinite(tridiagonal[0, 0])
+        return Ritz(jnp.where(is_finite, values[-1], jnp.nan), jnp.nan_to_num(basis) @ top, residual, last.rounds + 1)
+
+    def goes_on(last: Ritz) -> Array:
+        return ~last.converged & (last.rounds < MOST_ROUNDS) & ~jnp.isnan(last.value)
+
+    start = Ritz(jnp.float32(0), jax.random.normal(key, weights.shape), jnp.float32(jnp.inf), 0)
+    found = jax.lax.while_loop(goes_on, one_round, start)
+    return jnp.where(found.converged, found.value, jnp.nan)
+
+
+def _centred(x: Float[Array, "batch n"]) -> Float[Array, "batch n"]:
+    """Over the classes, whose mean softmax ignores, and over the inputs."""
+    x = x - x.mean(axis=1, keepdims=True)
+    return x - x.mean(axis=0, keepdims=True)
+
+
+def alignment(
+    logits: Callable[[Any], Float[Array, "batch n"]], params: Any, labels: Int[Array, " batch"], key: Array
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """The centred alignment yᵀKy / (‖K‖ ‖y‖²) and its standard error, or NaN if that is large.
+
+    K = JJᵀ is the tangent kernel over all inputs and classes, and y holds the one-hot labels. The numerator is exact.
+    K's Frobenius norm is estimated from random probes.
+    """
+    outputs, pull_back = jax.vjp(lambda params: _centred(logits(params)), params)
+    y = _centred(jax.nn.one_hot(labels, outputs.shape[1]))
+
+    def quadratic_form(v: Float[Array, "batch n"]) -> Array:
+        return optax.tree.norm(pull_back(v), squared=True)
+
+    along_labels = quadratic_form(y) / jnp.square(y).sum()
+
+    @jax.custom_batching.sequential_vmap  # one probe at a time, to bound the memory
+    def kernel_times(v: Array, along_labels: Array) -> Array:
+        return jax.grad(quadratic_form)(v) / (2 * along_labels)
+
+    probes = stochtrace.sampler_signs(y, num=min(PROBES, y.size))(key)
+    by_row = stochtrace.leave_one_out_xsymrownorms_squared()(kernel_times, probes, along_labels)
+    squared_norms = by_row.sum(axis=(1, 2))  # an estimate for each probe that is left out
+    value = squared_norms.mean() ** -0.5
+    share = squared_norms.std() / squared_norms.mean() / (2 * len(squared_norms) ** 0.5)
+    value = jnp.where(share <= LARGEST_ERROR, value, jnp.nan)
+    return value, value * share

@@ -1,0 +1,78 @@
+"""The local learning coefficient of Lau et al. (2023), estimated by stochastic gradient Langevin dynamics (SGLD)."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float
+
+STABILITY = 0.5  # the largest step size, times the curvature of the log density in its stiffest direction
+MIXING = 0.02  # likewise in its flattest, where only the localization holds the chain
+DRIFT = 0.1  # the share by which the estimate may differ between the two halves of the draws
+
+
+class Sampler(NamedTuple):
+    chains: int = 4
+    steps: int = 600  # of each chain. The first third is its burn-in
+    localization: float = 100.0  # γ
+    step_size: float | None = None  # ε; None is the largest that the curvature allows
+
+
+def inverse_temperature(n: int) -> float:
+    """nβ, with β = 1 / log n."""
+    return n / math.log(max(n, 2))
+
+
+def step_size_for(curvature: Array, n: int, sampler: Sampler) -> Array:
+    gamma = sampler.localization
+    return jnp.minimum(STABILITY / (inverse_temperature(n) * jnp.abs(curvature) + gamma), MIXING / gamma)
+
+
+def excess_losses(
+    batch_loss: Callable[[Any, Array], Array], params: Any, n: int, step_size: Any, sampler: Sampler, key: Array
+) -> Float[Array, "chains steps"]:
+    """L(w) - L(w*) along chains that begin at w*, and sample from exp(-nβ L(w) - γ ‖w - w*‖² / 2).
+
+    `batch_loss(params, key)` is the mean over a random batch. Both terms of a difference have the same batch.
+    """
+    centre, unravel = ravel_pytree(params)
+
+    def loss(w: Array, key: Array) -> Array:
+        return batch_loss(unravel(w), key)
+
+    def chain(key: Array) -> Float[Array, " steps"]:
+        noise_key, batches_key = jax.random.split(key)
+        sgld = optax.noisy_sgd(step_size / 2, eta=4 / step_size, gamma=0, key=noise_key)  # its noise has variance ε
+
+        def step(carry: tuple[Array, Any], batch_key: Array) -> tuple[tuple[Array, Any], Array]:
+            w, state = carry
+            value, gradient = jax.value_and_grad(loss)(w, batch_key)
+            update, state = sgld.update(inverse_temperature(n) * gradient + sampler.localization * (w - centre), state)
+            return (w + update, state), value - loss(centre, batch_key)
+
+        _, excess = jax.lax.scan(step, (centre, sgld.init(centre)), jax.random.split(batches_key, sampler.steps))
+        return excess
+
+    return jax.lax.map(chain, jax.random.split(key, sampler.chains))
+
+
+def learning_coefficient(excess: Float[Array, "chains steps"], n: int) -> tuple[Float[Array, ""], Float[Array, ""]]:
+    """nβ (E[L(w)] - L(w*)) and its standard error over the chains.
+
+    Both are NaN unless the chains have settled, and above L(w*): a point that they run down from is no minimum.
+    """
+    chains, steps = excess.shape
+    _, early, late = (inverse_temperature(n) * part.mean(axis=1) for part in jnp.split(excess[:, steps % 3 :], 3, 1))
+
+    def mean_and_error(by_chain: Array) -> tuple[Array, Array]:
+        return by_chain.mean(), by_chain.std(ddof=1) / math.sqrt(chains)
+
+    value, error = mean_and_error((early + late) / 2)
+    drift, drift_error = mean_and_error(late - early)
+    settled = jnp.abs(drift) <= jnp.maximum(DRIFT * value, 3 * drift_error)
+    sound = settled & (value > 3 * error) & jnp.isfinite(value)
+    return jnp.where(sound, value, jnp.nan), jnp.where(sound, error, jnp.nan)

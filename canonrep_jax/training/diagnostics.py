@@ -1,0 +1,197 @@
+"""The measurements of --diagnostics, each a pure function of one seed's weights and training examples.
+
+None of them sees a held-out example, or shares a random key with training.
+"""
+
+import math
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Int
+
+from canonrep_jax import parsing
+from canonrep_jax.compute.trees import to_arrays
+from canonrep_jax.errors import SettingError
+from canonrep_jax.measure import geometry
+from canonrep_jax.measure.learning_coefficient import Sampler, excess_losses, learning_coefficient, step_size_for
+from canonrep_jax.models.custom import blame, weight_shapes
+from canonrep_jax.tasks.examples import Form
+from canonrep_jax.training.plain_model import PlainModel
+from canonrep_jax.training.step import StepDefinition
+
+MOST_EXAMPLES = 4096
+KERNEL_EXAMPLES = 512
+SGLD_BATCH = 128
+PARTS_OF_A_LAYER = r"\.(weight|kernel|bias|scale|embedding)$"
+OF_WEIGHTS_ALONE = ("norms", "rank")
+SAMPLER_READERS: dict[str, parsing.Reader] = {
+    "chains": parsing.integer(2),
+    "steps": parsing.integer(3),
+    "localization": parsing.positive,
+    "step_size": parsing.positive,
+}
+WHY_EMPTY = {
+    "sharpness": "Lanczos's iteration has not converged",
+    "alignment": "the estimate of the kernel's norm has not converged",
+    "dimension": "too few of the features are distinct",
+    "llc": "its chains have not settled above the loss at which they began",
+}
+
+Columns = dict[str, Array]
+
+
+class Sample(NamedTuple):
+    """The training examples that a seed is diagnosed on. They are the same at every step."""
+
+    seed: Any  # []
+    tokens: Any  # [examples, length]
+    labels: Any  # [examples, answers]
+
+    @classmethod
+    def of(
+        cls, seed: int, tokens: Int[np.ndarray, "training length"], labels: Int[np.ndarray, "training answers"]
+    ) -> "Sample":
+        """In a random order, since a curriculum's examples lie level after level."""
+        rows = np.random.default_rng(seed).choice(len(tokens), min(len(tokens), MOST_EXAMPLES), replace=False)
+        return cls(np.uint32(seed), tokens[rows].astype(np.int32), labels[rows].astype(np.int32))
+
+    @classmethod
+    def shapes(cls, form: Form, size: int) -> "Sample":
+        array = jax.ShapeDtypeStruct
+        return cls(array((), np.uint32), array((size, form.length), np.int32), array((size, form.answers), np.int32))
+
+    @property
+    def key(self) -> Array:
+        return jax.random.fold_in(jax.random.key(self.seed, impl="threefry2x32"), np.uint32(2**32 - 1))
+
+
+def _layer_of(array: str) -> str:
+    """
+    >>> _layer_of("block_0.query.bias"), _layer_of("embedding")
+    ('block_0.query', 'embedding')
+    """
+    return re.sub(r"\s", "_", re.sub(PARTS_OF_A_LAYER, "", array))
+
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """Each method is the diagnostic of its name."""
+
+    model: PlainModel
+    params: Any
+    sample: Sample
+    sampler: Sampler
+
+    def _loss(self, params: Any) -> Array:
+        return self.model.loss(params, self.sample.tokens, self.sample.labels)
+
+    def norms(self) -> Columns:
+        layers = defaultdict(list)
+        for name, weight in to_arrays(self.params).items():
+            layers[_layer_of(name)].append(weight)
+        return {f"norm_{layer}": optax.tree.norm(weights) for layer, weights in layers.items()}
+
+    def rank(self) -> Columns:
+        matrices = {name: w for name, w in to_arrays(self.params).items() if w.ndim >= 2 and not _is_bias(name)}
+        if not matrices:
+            raise ValueError("the model has no matrix")
+        return {f"rank_{_layer_of(name)}": geometry.effective_rank(jnp.asarray(w)) for name, w in matrices.items()}
+
+    def gradient(self) -> Columns:
+        return {"gradient_norm": optax.tree.norm(jax.grad(self._loss)(self.params))}
+
+    def sharpness(self) -> Columns:
+        from canonrep_jax.measure import curvature
+
+        return {"sharpness": curvature.sharpness(self._loss, self.params, self.sample.key)}
+
+    def alignment(self) -> Columns:
+        from canonrep_jax.measure import curvature
+
+        logits = partial(self.model.last_logits, tokens=self.sample.tokens[:KERNEL_EXAMPLES])
+        labels = self.sample.labels[:KERNEL_EXAMPLES, -1]
+        value, error = curvature.alignment(logits, self.params, labels, self.sample.key)
+        return {"alignment": value, "alignment_error": error}
+
+    def dimension(self) -> Columns:
+        return {"dimension": geometry.two_nn(self.model.last_features(self.params, self.sample.tokens))}
+
+    def llc(self) -> Columns:
+        _, tokens, labels = self.sample
+        n = len(tokens)
+
+        def batch_loss(params: Any, key: Array) -> Array:
+            rows = jax.random.randint(key, (SGLD_BATCH,), 0, n) if n > SGLD_BATCH else jnp.arange(n)
+            return self.model.loss(params, tokens[rows], labels[rows])
+
+        step_size = self.sampler.step_size
+        if step_size is None:
+            step_size = step_size_for(self.sharpness()["sharpness"], n, self.sampler)
+        excess = excess_losses(batch_loss, self.params, n, step_size, self.sampler, self.sample.key)
+        value, error = learning_coefficient(excess, n)
+        return {"llc": value, "llc_error": error}
+
+
+def _is_bias(array: str) -> bool:
+    """One with a row for each head has two axes."""
+    return bool(re.search(r"(^|\.)(bias|b_\w+)$", array))
+
+
+def measure(name: str, model: PlainModel, sampler: Sampler, params: Any, sample: Sample) -> Columns:
+    """One diagnostic's columns. If the model cannot give it, tracing this refuses it by name."""
+    with blame("diagnostics", f"measuring {name}"), jax.default_matmul_precision("highest"):
+        in_float32 = jax.tree.map(lambda w: w.astype(jnp.float32), params)
+        columns = getattr(Diagnostics(model, in_float32, sample, sampler), name)()
+    return {column: jnp.where(jnp.isfinite(x), x, jnp.nan) for column, x in columns.items()}
+
+
+def of_run(definition: StepDefinition, name: str) -> Callable[[Any, Sample], Columns]:
+    """A diagnostic as a run takes it, from the weights and the sample."""
+    model = PlainModel(definition.model, definition.form, definition.loss, "stablemax" in definition.options)
+    return partial(measure, name, model, Sampler())
+
+
+def check_model(definition: StepDefinition) -> None:
+    """Refuse the first diagnostic that a user's model cannot give."""
+    for name in definition.diagnostics:
+        params = weight_shapes(definition.model, definition.form, 2)
+        jax.eval_shape(of_run(definition, name), params, Sample.shapes(definition.form, SGLD_BATCH))
+
+
+def left_empty(columns: Mapping[str, Any]) -> list[str]:
+    return [name for name in WHY_EMPTY if math.isnan(columns.get(name, 0))]
+
+
+def warn_of_empty(name: str, where: str) -> None:
+    warnings.warn(f"{name} is left empty {where}: {WHY_EMPTY[name]}", stacklevel=1)
+
+
+def diagnose(
+    names: Iterable[str],
+    model: PlainModel,
+    params: Any,
+    seed: int,
+    training_examples: Callable[[], tuple[np.ndarray, np.ndarray]],
+    options: Mapping[str, Any],
+) -> dict[str, float]:
+    """Of one model. Its examples are asked for only if they are needed."""
+    if unknown := set(options) - set(SAMPLER_READERS):
+        raise SettingError(min(unknown), f"the sampler has only {', '.join(SAMPLER_READERS)}")
+    sampler = Sampler(**{name: parsing.named(name, SAMPLER_READERS[name], x) for name, x in options.items()})
+    columns: dict[str, float] = {}
+    for name in names:
+        sample = Sample(None, None, None) if name in OF_WEIGHTS_ALONE else Sample.of(seed, *training_examples())
+        measured = jax.jit(partial(measure, name, model, sampler))(params, sample)
+        columns |= {column: float(value) for column, value in measured.items()}
+    for name in left_empty(columns):
+        warn_of_empty(name, f"for seed {seed}")
+    return columns
