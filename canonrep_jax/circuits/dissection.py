@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from canonrep_jax.circuits import fourier, history
 from canonrep_jax.circuits.probe import Chosen, Probe, attention
@@ -28,14 +28,6 @@ class Dissection:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by the function that makes each; none is empty
     attention: Float[np.ndarray, "layer head 2 n n"] | None = None
     curves: pd.DataFrame | None = None  # at every evaluation, where the tables have only the snapshots
-
-
-def natural_order(task: Task) -> Int[np.ndarray, " n"]:
-    """A cyclic group's elements as the powers of its generator, along which its irreps are waves."""
-    if not task.irreps.cyclic or task.n == 2:
-        return np.arange(task.n)
-    cos, sin = task.irrep_matrices(1)[:, :, 0].T
-    return np.argsort(np.round(np.arctan2(sin, cos) / (2 * np.pi) * task.n) % task.n)
 
 
 def attention_table(maps: Float[np.ndarray, "layer head 2 n n"], task: Task) -> pd.DataFrame:

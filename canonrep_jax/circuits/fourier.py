@@ -2,17 +2,26 @@
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from canonrep_jax.circuits.probe import Chosen, Probe
 from canonrep_jax.measure.sums import column_energy
 from canonrep_jax.models.hooks import NEURONS
 from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.tasks.groups.irreps import Irreps
+from canonrep_jax.tasks.task import Task
 
 DEAD = 1e-12  # a neuron's variance, as a share of the largest in its layer
 NEURON_COLUMNS = ["layer", "neuron", "mode", "irrep", "share", "variance"]
 CIRCLE_COLUMNS = ["mode", "irrep", "element", "x", "y", "character"]
+
+
+def natural_order(task: Task) -> Int[np.ndarray, " n"]:
+    """A cyclic group's elements as the powers of its generator, along which its irreps are waves."""
+    if not task.irreps.cyclic or task.n == 2:
+        return np.arange(task.n)
+    cos, sin = task.irrep_matrices(1)[:, :, 0].T
+    return np.argsort(np.round(np.arctan2(sin, cos) / (2 * np.pi) * task.n) % task.n)
 
 
 def _shares(energy: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Ablations: how well the model does with one of its parts removed, and with that part alone."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -9,105 +9,128 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from canonrep_jax.circuits.fourier import neurons
-from canonrep_jax.circuits.probe import Probe
-from canonrep_jax.measure.deviation import Logits, exact_loss, exact_matmul, projector
+from canonrep_jax.circuits.fourier import natural_order, neurons
+from canonrep_jax.circuits.frequencies import of_frequencies, phases_of
+from canonrep_jax.circuits.probe import Chosen, Probe
+from canonrep_jax.circuits.scores import SCORES, of_subspaces, scores, summed, tie_of
+from canonrep_jax.measure.deviation import Values
 from canonrep_jax.models.hooks import HEADS, NEURONS, Site
 from canonrep_jax.results.rows import each_row
 from canonrep_jax.results.snapshot import Snapshot
 
 Parts = Mapping[str, Bool[np.ndarray, " unit"]]  # by name, the units that make up each
-Scores = Float[Array, "variant 2"]  # the summed loss, and the number of right answers
-
-
-def _scores(logits: Logits, labels: Int[Array, " batch"], whole: Logits) -> Float[Array, " 2"]:
-    """Classes that tie for the first place share the credit, so that logits with no information score as chance.
-
-    What a removal leaves may be only the rounding error of the `whole` model's logits, so those say what a tie is.
-    """
-    first = logits >= logits.max(axis=-1, keepdims=True) - 1e-6 * jnp.abs(whole).max()
-    known = jnp.maximum(labels, 0)
-    right = jnp.take_along_axis(first, known[:, None], axis=1)[:, 0] / first.sum(axis=-1)
-    return jnp.where((labels >= 0)[None], jnp.stack([exact_loss(logits, known), right]), 0).sum(axis=1)
-
-
-@jax.jit
-def _with_columns(basis: Array, kept: Bool[Array, "variant n"], logits: Logits, labels: Int[Array, " batch"]) -> Scores:
-    return jax.lax.map(lambda columns: _scores(exact_matmul(logits, projector(basis, columns)), labels, logits), kept)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _with_units(
-    model: nn.Module, site: Site, variables: Any, mean: Array, kept: Bool[Array, "variant unit"], *batch: Array
-) -> Scores:
-    """What comes before the site does not depend on the variant, so `vmap` computes it once."""
+    model: nn.Module, site: Site, variables: Any, mean: Array, parts: Bool[Array, "part unit"], *batch: Array
+) -> Float[Array, "part 4"]:
+    """What comes before the site does not depend on the part, so `vmap` computes it once."""
     tokens, labels = batch
-    whole = jnp.asarray(model.apply(variables, tokens, train=False))
+    tie = tie_of(jnp.asarray(model.apply(variables, tokens, train=False)))
 
-    def variant(units: Bool[Array, " unit"]) -> Array:
+    def keeping(units: Bool[Array, " unit"]) -> Float[Array, " 2"]:
         def hook(here: Site, x: Array) -> Array:
             return jnp.where(units[None, None, :, None], x, mean[None]) if here == site else x
 
-        return _scores(jnp.asarray(model.apply(variables, tokens, train=False, hook=hook)), labels, whole)
+        logits = jnp.asarray(model.apply(variables, tokens, train=False, hook=hook))
+        return summed(scores(logits, labels, tie), labels)
 
-    return jax.vmap(variant)(kept)
+    removed, alone = jnp.split(jax.vmap(keeping)(jnp.concatenate([~parts, parts])), 2)
+    return jnp.hstack([removed, alone])
 
 
-def _table(probe: Probe, parts: Parts, row: Callable[[Array, int], Scores]) -> pd.DataFrame:
-    alone = np.array(list(parts.values()))
-    kept = jnp.asarray(np.concatenate([~alone, alone]))
-    total = np.array(list(each_row(probe.task.n, partial(row, kept))), np.float64).sum(axis=0)
-    means = np.hstack(np.split(total, 2)) / np.count_nonzero(probe.labels >= 0)
-    return pd.DataFrame(means, columns=["removed_loss", "removed_acc", "alone_loss", "alone_acc"]).assign(part=[*parts])
+def _means(probe: Probe, of_row: Callable[[int], Float[Values, "part 4"]]) -> Float[np.ndarray, "part 4"]:
+    """Over all pairs. The table is taken a row at a time, which bounds the memory."""
+    total = sum(np.asarray(row, np.float64) for row in each_row(probe.task.n, of_row))
+    return np.asarray(total) / np.count_nonzero(probe.labels >= 0)
+
+
+def _of_columns(probe: Probe, columns: Bool[np.ndarray, "part n"]) -> Float[np.ndarray, "part 4"]:
+    """Each part has the same number of the basis's columns, and its cost grows with that number."""
+    logits, labels = probe.logits(), probe.labels
+    bases = jnp.asarray(np.stack([probe.irreps.basis[:, each] for each in columns]), jnp.float32)
+    return _means(probe, lambda a: of_subspaces(bases, logits[a], labels[a]))
+
+
+def _of_several(probe: Probe, modes: Iterable[int]) -> Float[np.ndarray, "1 4"]:
+    """Removing some irreps is keeping the others alone, so the narrower of the two subspaces is worked out."""
+    constant = probe.irreps.mask([0])  # which changes no score, and keeps both from being empty
+    inside = probe.irreps.mask(modes) | constant
+    outside = ~inside | constant
+    if inside.sum() <= outside.sum():
+        return _of_columns(probe, inside[None])
+    return np.roll(_of_columns(probe, outside[None]), 2, axis=1)
+
+
+def _of_each_frequency(probe: Probe) -> Float[np.ndarray, "frequency 4"]:
+    order = natural_order(probe.task)
+    labels = np.where(probe.labels >= 0, np.argsort(order)[probe.labels], -1)
+    logits, phases = probe.logits(), phases_of(probe.task.n)
+    return _means(probe, lambda a: of_frequencies(phases, logits[a].take(order, axis=1), labels[a]))
+
+
+def _of_each_irrep(probe: Probe) -> Float[np.ndarray, "nontrivial 4"]:
+    if probe.irreps.cyclic:
+        return _of_each_frequency(probe)
+    dims = probe.irreps.dims[1:]
+    found = np.empty((len(dims), len(SCORES)))
+    for dim in np.unique(dims):
+        modes = np.flatnonzero(dims == dim) + 1
+        found[modes - 1] = _of_columns(probe, modes[:, None] == probe.irreps.column_mode)
+    return found
 
 
 def _of_irreps(probe: Probe) -> pd.DataFrame:
-    irreps, logits, labels = probe.irreps, probe.logits(), probe.labels
-    parts = {"all": np.ones(irreps.n, bool), "active": irreps.mask(probe.analysis.active_irreps)}
-    parts |= {name: irreps.mask([mode]) for mode, name in enumerate(irreps.names) if mode}
-    basis, varying = jnp.asarray(irreps.basis, jnp.float32), jnp.asarray(irreps.column_mode > 0)[None]
-    table = _table(probe, parts, lambda kept, a: _with_columns(basis, kept & varying, logits[a], labels[a]))
-    return table.assign(kind="irrep", active=[True, True, *probe.analysis.spectrum.active])
+    spectrum = probe.analysis.spectrum
+    found = [_of_several(probe, spectrum.index), _of_several(probe, probe.key_irreps), _of_each_irrep(probe)]
+    parts = ["all", "chosen" if probe.chosen else "active", *probe.irreps.names[1:]]
+    key_is_active = bool(spectrum.active.loc[list(probe.key_irreps)].all())
+    table = pd.DataFrame(np.concatenate(found), columns=SCORES)
+    table = table.assign(kind="irrep", part=parts, active=[True, key_is_active, *spectrum.active])
+    return table.assign(chosen=[True, True, *spectrum.index.isin(probe.chosen)])
 
 
 def _units(probe: Probe, table: pd.DataFrame) -> Iterator[tuple[Site, Parts]]:
-    """Each head is a part. So are a layer's neurons of each active irrep, and all its others together."""
-    active = probe.key_irreps
+    """Each head is a part. So are a layer's neurons of each key irrep, and all its others together."""
     for (kind, layer), values in probe.sites.items():
         if kind == HEADS:
             yield (kind, layer), {str(head): one for head, one in enumerate(np.eye(values.shape[3], dtype=bool))}
         elif kind == NEURONS:
             modes = table["mode"][table.layer == layer].to_numpy()
-            clusters = {probe.irreps.names[mode]: modes == mode for mode in active} | {
-                "others": ~np.isin(modes, active)
-            }
+            clusters = {probe.irreps.names[mode]: modes == mode for mode in probe.key_irreps}
+            clusters["others"] = ~np.isin(modes, probe.key_irreps)
             yield (kind, layer), {name: members for name, members in clusters.items() if members.any()}
 
 
 def _of_units(probe: Probe, site: Site, parts: Parts) -> pd.DataFrame:
     mean = probe.by_operands(probe.sites[site]).mean(axis=(0, 1), dtype=np.float64)
+    members = np.array(list(parts.values()))
     tokens, labels = probe.tokens, probe.labels
-    row = partial(_with_units, probe._model, site, probe.variables, jnp.asarray(mean, jnp.float32))
-    table = _table(probe, parts, lambda kept, a: row(kept, tokens[a], labels[a]))
+    of_row = partial(_with_units, probe._model, site, probe.variables, jnp.asarray(mean, jnp.float32), members)
+    table = pd.DataFrame(_means(probe, lambda a: of_row(tokens[a], labels[a])), columns=SCORES)
     kind = "head" if site[0] == HEADS else "neurons"
-    return table.assign(kind=kind, layer=site[1], size=[units.sum() for units in parts.values()])
+    return table.assign(kind=kind, layer=site[1], part=list(parts), size=members.sum(axis=1))
 
 
 def ablate(probe: Probe, its_neurons: pd.DataFrame) -> pd.DataFrame:
     units = (_of_units(probe, *each) for each in _units(probe, its_neurons))
     table = pd.concat([_of_irreps(probe), *units], ignore_index=True)
-    columns = ["kind", "layer", "part", "size", "active", "removed_loss", "removed_acc", "alone_loss", "alone_acc"]
-    return table.reindex(columns=columns).astype({"layer": "Int64", "size": "Int64", "active": "boolean"})
+    marks = ["active", "chosen"] if probe.chosen else ["active"]
+    table = table.reindex(columns=["kind", "layer", "part", "size", *marks, *SCORES])
+    return table.astype({"layer": "Int64", "size": "Int64"} | dict.fromkeys(marks, "boolean"))
 
 
-def ablations(snapshot: Snapshot) -> pd.DataFrame:
+def ablations(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
     """A row per part: the cross-entropy and the accuracy over all pairs with it `removed_`, and with it `alone_`.
 
     An irrep is removed by projecting it out of the logits. The part "all" kept alone is therefore the whole model, and
     "active" is all active irreps together. A head, or the neurons that share a dominant irrep, are removed by putting
     their mean over all pairs in their place. Keeping them alone does that to the other heads or neurons of their layer.
+
+    With `irreps`, the part "chosen" takes the place of "active", and the neurons are grouped by those irreps.
     """
-    probe = Probe.of(snapshot)
+    probe = Probe.of(snapshot, irreps)
     return ablate(probe, neurons(probe))

@@ -6,7 +6,8 @@ from html import escape
 
 from matplotlib.figure import Figure
 
-from canonrep_jax.circuits.dissection import Dissection, natural_order
+from canonrep_jax.circuits.dissection import Dissection
+from canonrep_jax.circuits.fourier import natural_order
 from canonrep_jax.plots import history, inside
 from canonrep_jax.plots.style import rendered
 

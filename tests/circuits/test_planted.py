@@ -8,8 +8,7 @@ import pytest
 from planted import P, gromov, state_dict
 
 from canonrep_jax import CanonrepError, Snapshot, circuits, make_task, plots
-from canonrep_jax.circuits.dissection import natural_order
-from canonrep_jax.circuits.fourier import explained_variance
+from canonrep_jax.circuits.fourier import explained_variance, natural_order
 
 
 def test_gromovs_closed_form_solves_the_task_and_each_neuron_has_its_planted_frequency():

@@ -1,0 +1,149 @@
+"""The ablation of every frequency of a cyclic group at once, in time n log n for each pair.
+
+Frequency k adds a wave Re(c exp(2πikt / n)) to a pair's logit of the class t. Scoring each of the n / 2 waves class by
+class would take time n² for each pair. But a wave of small amplitude |c| has a loss that a short series gives to the
+precision of float32, and it can change the first place only among the few classes that are near the top. The other
+waves are scored class by class. They are few at any n, since Σ|c|² is at most twice the variance of the logits.
+"""
+
+import math
+from functools import reduce
+
+import jax
+import numpy as np
+from jaxtyping import Array, Complex, Float, Int
+from scipy import fft
+
+from canonrep_jax.circuits.scores import Tie, removed_and_alone, tie_of
+from canonrep_jax.measure.deviation import Labels, Logits, at_label, centre, is_label
+
+WEAK = 2.0  # the largest amplitude for the series, whose terms cancel to lose a factor of up to exp(2 WEAK)
+HARMONICS = 12  # the terms of the series that float32 can see, up to that amplitude
+NEGLIGIBLE = -40.0  # a logit this far under the top adds nothing, and lower ones give slow subnormal numbers
+
+Waves = Complex[np.ndarray, "batch frequency"]  # c, for each k from 1 to n / 2
+PerWave = Float[np.ndarray, "batch frequency"]
+Phases = Complex[np.ndarray, "n frequency"]  # exp(2πikt / n)
+
+
+def _frequencies(n: int) -> Int[np.ndarray, " frequency"]:
+    return np.arange(1, n // 2 + 1)
+
+
+def phases_of(n: int) -> Phases:
+    return np.exp(2j * np.pi * np.outer(np.arange(n), _frequencies(n)) / n).astype(np.complex64)
+
+
+def _waves(logits: Logits) -> Waves:
+    n = logits.shape[-1]
+    scale = np.where(2 * _frequencies(n) == n, 1 / n, 2 / n)
+    return fft.rfft(logits)[:, 1:] * scale.astype(np.float32)
+
+
+def _bessel(amplitudes: PerWave) -> list[PerWave]:
+    """Iⱼ(r) / (r / 2)ʲ for each harmonic j: the last two by their power series, and the rest by their recurrence."""
+    q = np.square(amplitudes / 2)
+    last_two = (HARMONICS - 1, HARMONICS - 2)
+    found = [np.polyval([1 / math.factorial(m) / math.factorial(m + j) for m in (4, 3, 2, 1, 0)], q) for j in last_two]
+    found = [each.astype(np.float32) for each in found]
+    for j in range(HARMONICS - 2, 0, -1):
+        found.append(j * found[-1] + q * found[-2])
+    return found[::-1]
+
+
+def _loss_without(logits: Logits, waves: Waves, bessel: list[PerWave], phases: Phases, labels: Labels) -> PerWave:
+    """The Jacobi-Anger expansion is exp(r cos θ) = I₀(r) + 2 Σ Iⱼ(r) cos jθ.
+
+    It turns the sum over the wrong classes into one over the harmonics jk of exp(logits), and one Fourier transform
+    gives those for every k.
+    """
+    n = len(phases)
+    wrong = np.where(is_label(logits, labels), -np.inf, logits)
+    top = wrong.max(axis=-1, keepdims=True)
+    spectrum = fft.fft(np.exp(np.maximum(wrong - top, NEGLIGIBLE))).conj()
+    half, series = -waves / 2, np.zeros_like(waves)
+    for j in range(HARMONICS - 1, 0, -1):  # Horner's rule
+        series += bessel[j] * spectrum.take(j * _frequencies(n) % n, axis=1)
+        series *= half
+    total = bessel[0] * spectrum[:, :1].real + 2 * series.real
+    right = at_label(logits, labels)[:, None] - (waves * phases[labels]).real
+    return np.logaddexp(np.log(total) + (top - right), 0, dtype=np.float64)
+
+
+def _loss_alone(waves: Waves, bessel: list[PerWave], phases: Phases, labels: Labels) -> PerWave:
+    """In the same expansion, a harmonic jk adds up to zero over the classes unless it is a multiple of n."""
+    n = len(phases)
+    mean = bessel[0].copy()
+    for j in range(1, HARMONICS):
+        left = j * _frequencies(n) % n == 0
+        mean[:, left] += 2 * bessel[j][:, left] * ((waves[:, left] / 2) ** j).real
+    return np.log(n * mean) - (waves * phases[labels]).real
+
+
+def _credit_without(logits: Logits, waves: Waves, phases: Phases, labels: Labels, tie: Tie) -> PerWave:
+    """A wave moves a class by at most its amplitude, so only those within twice that of the top can come first."""
+    reach = 2 * np.abs(waves).max(axis=-1, keepdims=True) + tie
+    is_rival = logits >= logits.max(axis=-1, keepdims=True) - reach
+    credit = np.zeros(waves.shape, np.float32)
+    pairs = np.flatnonzero(is_rival[np.arange(len(labels)), labels])
+    if not len(pairs):
+        return credit
+    by_rank = np.argsort(-logits[pairs], axis=-1).T
+    rivals = by_rank[: is_rival[pairs].sum(axis=-1).max()]
+
+    def left_at(classes: Labels) -> PerWave:
+        return logits[pairs, classes, None] - (waves[pairs] * phases[classes]).real
+
+    first_place = reduce(np.maximum, map(left_at, rivals)) - tie
+    sharing = sum(left_at(classes) >= first_place for classes in rivals)
+    credit[pairs] = (left_at(labels[pairs]) >= first_place) / sharing
+    return credit
+
+
+def _credit_alone(waves: Waves, phases: Phases, labels: Labels, tie: Tie) -> PerWave:
+    """A wave puts the classes at evenly spaced angles, and those in an arc round its peak share the first place.
+
+    Distances from the peak are counted in those spacings. At the angle θ, the wave has fallen by 2|c| sin²(θ / 2).
+    """
+    n = len(phases)
+    classes_per_angle = np.gcd(_frequencies(n), n).astype(np.float32)
+    angles = n / classes_per_angle
+    half_spacing = np.pi / angles
+    label = np.angle(waves * phases[labels]) / (2 * half_spacing)
+    nearest = np.abs(label - label.round())
+    with np.errstate(all="ignore"):  # the arc of a flat wave is the whole circle
+        fall = np.sin(nearest * half_spacing) ** 2 + tie / (2 * np.abs(waves))
+        arc = np.where(fall < 1, np.arcsin(np.sqrt(fall)) / half_spacing, angles)
+    angles_in_arc = np.clip(np.floor(arc - label) + np.floor(arc + label) + 1, 1, angles)
+    return (np.abs(label) <= np.maximum(arc, nearest)) / (angles_in_arc * classes_per_angle)
+
+
+@jax.jit
+def _class_by_class(
+    logits: Logits, waves: Complex[Array, " batch"], phases: Complex[Array, "batch n"], labels: Labels, tie: Tie
+) -> Float[Array, "batch 4"]:
+    return removed_and_alone(logits, (waves[:, None] * phases).real, labels, tie)
+
+
+def of_frequencies(phases: Phases, logits: Logits, labels: Labels) -> Float[np.ndarray, "frequency 4"]:
+    """The summed `SCORES` of each frequency. The classes are in the order of the powers of a generator."""
+    tie = tie_of(logits)
+    centred, labels = centre(logits)[labels >= 0], labels[labels >= 0]
+    if not len(labels):
+        return np.zeros((phases.shape[1], 4))
+    waves = _waves(centred)
+    strong = np.abs(waves) > WEAK
+    weak = np.where(strong, 0, waves)
+    bessel = _bessel(np.abs(weak))
+    of_weak = [
+        _loss_without(centred, weak, bessel, phases, labels),
+        _credit_without(centred, weak, phases, labels, tie),
+        _loss_alone(weak, bessel, phases, labels),
+        _credit_alone(weak, phases, labels, tie),
+    ]
+    found = np.stack(of_weak, axis=-1)
+    places = np.argwhere(strong)
+    for first in range(0, len(places), len(phases)):  # n at a time, the last ones filled up with the first
+        pair, k = places.take(range(first, first + len(phases)), axis=0, mode="wrap").T
+        found[pair, k] = _class_by_class(centred[pair], waves[pair, k], phases.T[k], labels[pair], tie)
+    return found.sum(axis=0)
