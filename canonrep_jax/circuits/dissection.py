@@ -23,11 +23,15 @@ class Dissection:
     state: str  # diverged, untrained, memorized, learning or generalized; with no split, solved or unsolved
     summary: str  # the same in a sentence or two
     active_irreps: tuple[int, ...] = ()
-    key_irreps: tuple[int, ...] = ()  # those that were looked at: the chosen ones, or else the active ones
+    chosen: tuple[int, ...] = ()  # the irreps that the user asked to look at
     metrics: dict[str, float] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)  # by the function that makes each; none is empty
     attention: Float[np.ndarray, "layer head 2 n n"] | None = None
     curves: pd.DataFrame | None = None  # at every evaluation, where the tables have only the snapshots
+
+    @property
+    def key_irreps(self) -> tuple[int, ...]:
+        return self.chosen or self.active_irreps
 
 
 def attention_table(maps: Float[np.ndarray, "layer head 2 n n"], task: Task) -> pd.DataFrame:
@@ -40,16 +44,17 @@ def attention_table(maps: Float[np.ndarray, "layer head 2 n n"], task: Task) -> 
 
 
 def _nearly_all_active(probe: Probe) -> bool:
-    return bool(probe.analysis.spectrum.active.mean() > NEARLY_ALL)
+    active = probe.analysis.spectrum.active
+    return len(active) > 1 and bool(active.mean() > NEARLY_ALL)
 
 
 def _about_the_irreps(probe: Probe) -> str:
     active = probe.analysis.active_irreps
     if _nearly_all_active(probe):
         count = f"{len(active)} of {len(probe.analysis.spectrum)}"
-        words = f"Of its irreps, {count} count as active, so no few of them stand out as its circuit."
+        words = f"No few irreps stand out as its circuit: {count} count as active."
         if not probe.chosen:
-            words += " No circles are drawn; to look at some irreps all the same, name them with --irreps."
+            words += " So no circles are drawn. To look at some irreps all the same, name them with --irreps."
     elif active:
         words = f"Its active irreps are {mode_list(probe.irreps, active)}."
     else:
@@ -78,10 +83,16 @@ def _standing(probe: Probe) -> tuple[str, str]:
     return state, f"The model {words}: it answers {accuracy}. {irreps}"
 
 
-def _joined(curves: pd.DataFrame | None, progress: pd.DataFrame) -> pd.DataFrame:
-    """A row per step. What the run has measured comes first, and the snapshots fill its gaps."""
-    as_a_run_names_it = progress.rename(columns={name: f"learned_{name}" for name in history.OF_KEY_IRREPS})
-    return pd.concat([curves, as_a_run_names_it]).groupby("step", as_index=False).first()
+def _joined(curves: pd.DataFrame | None, progress: pd.DataFrame, chosen: bool) -> pd.DataFrame:
+    """A row per step. What the run has measured comes first, and the snapshots fill its gaps.
+
+    A run has measured its active irreps, so of chosen ones only the snapshots can tell.
+    """
+    as_a_run_names_them = {name: f"learned_{name}" for name in history.OF_KEY_IRREPS}
+    if chosen and curves is not None:
+        curves = curves.drop(columns=list(as_a_run_names_them.values()), errors="ignore")
+    both = pd.concat([curves, progress.rename(columns=as_a_run_names_them)])
+    return both.groupby("step", as_index=False).first()
 
 
 def dissect(
@@ -103,7 +114,7 @@ def dissect(
     if rows:
         tables["spectra_by_step"] = pd.concat([*spectra, tables["spectra"].assign(step=probe.step)], ignore_index=True)
         tables["progress"] = pd.DataFrame([*rows, history.progress_row(probe, probe.key_irreps)])
-        curves = _joined(curves, tables["progress"])
+        curves = _joined(curves, tables["progress"], bool(probe.chosen))
         if probe._knows_split:
             tables["phases"] = history.phases(curves, probe.task.n, probe._of.config.grok_acc)
     state, summary = _standing(probe)
@@ -112,7 +123,7 @@ def dissect(
         state=state,
         summary=summary,
         active_irreps=probe.analysis.active_irreps,
-        key_irreps=probe.key_irreps,
+        chosen=probe.chosen,
         metrics=probe.analysis._reported,
         tables={name: table for name, table in tables.items() if len(table)},
         attention=maps if maps.size else None,

@@ -13,7 +13,7 @@ from canonrep_jax.tasks.task import Task
 
 DEAD = 1e-12  # a neuron's variance, as a share of the largest in its layer
 NEURON_COLUMNS = ["layer", "neuron", "mode", "irrep", "share", "variance"]
-CIRCLE_COLUMNS = ["mode", "irrep", "element", "x", "y", "character"]
+CIRCLE_COLUMNS = ["mode", "irrep", "element", "x", "y", "character", "share"]
 
 
 def natural_order(task: Task) -> Int[np.ndarray, " n"]:
@@ -58,14 +58,16 @@ def plane(embedding: Float[np.ndarray, "n d"], irreps: Irreps, mode: int) -> Flo
 def circles(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
     """A row per active irrep and element: its embedding's `x` and `y` in that irrep's plane, and χ(g) / χ(e).
 
-    The irrep with the largest amplitude comes first. A frequency that the model uses puts the elements on a circle.
+    The irrep with the largest amplitude comes first. A frequency that the model uses puts the elements on a circle, and
+    the `share` of their variance in the plane that is the irrep's is then near 1. `irreps` replace the active ones.
     """
     probe, tables = Probe.of(snapshot, irreps), []
     amplitudes = probe.analysis.spectrum.amplitude
     strongest_first = amplitudes.loc[list(probe.key_irreps)].sort_values(ascending=False).index
     for mode in strongest_first if "embedding" in probe.sown else ():
-        x, y = plane(probe.sown["embedding"], probe.irreps, mode).T
-        columns = (mode, probe.irreps.names[mode], probe.task.elements, x, y, probe.irreps.characters[mode])
+        points = plane(probe.sown["embedding"], probe.irreps, mode)
+        share = _shares(_energy_by_mode(points, probe.irreps))[mode - 1]
+        columns = (mode, probe.irreps.names[mode], probe.task.elements, *points.T, probe.irreps.characters[mode], share)
         tables.append(pd.DataFrame(dict(zip(CIRCLE_COLUMNS, columns, strict=True))))
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=CIRCLE_COLUMNS)
 
@@ -85,20 +87,26 @@ def explained_variance(activations: Float[np.ndarray, "n n unit"], irreps: Irrep
     return explained.T
 
 
-def neurons(snapshot: Snapshot) -> pd.DataFrame:
+def neurons(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
     """A row per neuron, after the activation: its dominant `mode`, and the `share` of its `variance` that it explains.
 
     The variance is over all pairs, and is added up over the positions that the logits depend on. A neuron that does not
-    vary has the mode 0, and no share.
+    vary has the mode 0, and no share. With `irreps`, `chosen` says whether the dominant one is among them, and
+    `chosen_share` is what they explain together.
     """
-    probe, tables = Probe.of(snapshot), []
+    probe, tables = Probe.of(snapshot, irreps), []
     for (kind, layer), values in probe.sites.items():
         if kind == NEURONS:
             by_position = (explained_variance(x, probe.irreps) for x in np.moveaxis(values[..., 0], 2, 0))
-            variance, *explained = np.sum(list(by_position), axis=0)
+            by_mode = np.sum(list(by_position), axis=0)
+            variance, explained = by_mode[0], by_mode[1:]
             alive = variance > DEAD * variance.max()
             mode = np.where(alive, np.argmax(explained, axis=0) + 1, 0)
-            share = np.max(explained, axis=0) / np.where(alive, variance, np.nan)
+            shares = by_mode / np.where(alive, variance, np.nan)
+            share = shares[1:].max(axis=0)
             columns = (layer, np.arange(len(mode)), mode, np.array(probe.irreps.names)[mode], share, variance)
-            tables.append(pd.DataFrame(dict(zip(NEURON_COLUMNS, columns, strict=True))))
+            table = pd.DataFrame(dict(zip(NEURON_COLUMNS, columns, strict=True)))
+            if chosen := list(probe.chosen):
+                table = table.assign(chosen=np.isin(mode, chosen), chosen_share=shares[chosen].sum(axis=0))
+            tables.append(table)
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=NEURON_COLUMNS)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax import parsing
-from canonrep_jax.circuits.probe import Probe
+from canonrep_jax.circuits.probe import Chosen, Probe
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.settings.config import Config, named_setting
@@ -26,18 +26,19 @@ def progress_row(probe: Probe, key_irreps: tuple[int, ...]) -> dict[str, float]:
     return {"step": probe.step} | {name: metrics.get(name, np.nan) for name in columns}
 
 
-def progress(snapshots: Iterable[Snapshot]) -> pd.DataFrame:
+def progress(snapshots: Iterable[Snapshot], *, irreps: Chosen = None) -> pd.DataFrame:
     """A row per snapshot. The restricted and the excluded losses are for the irreps that are active in the latest.
 
     So `val_restricted_loss` shows that circuit growing before the held-out loss does. They are NaN if the latest has no
-    active irreps. Snapshots with no training mask give only what is measured over all pairs.
+    active irreps, unless `irreps` names others. Snapshots with no training mask give only what is over all pairs.
     """
     require_type("snapshots", snapshots, Iterable, "a list of Snapshots")
     listed = list(snapshots)
     if not listed or not all(isinstance(each, Snapshot) for each in listed):
         raise SettingError("snapshots", "it must be a list of one or more Snapshots")
     listed.sort(key=lambda each: each.step)
-    key_irreps = () if (last := Probe.of(listed[-1])).diverged else last.analysis.active_irreps
+    last = Probe.of(listed[-1], irreps)
+    key_irreps = last.chosen if last.diverged else last.key_irreps
     return pd.DataFrame([progress_row(Probe.of(each), key_irreps) for each in (*listed[:-1], last)])
 
 

@@ -7,9 +7,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
-from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Float, Int
 
 from canonrep_jax import parsing
@@ -19,7 +17,7 @@ from canonrep_jax.measure.analysis import Analysis
 from canonrep_jax.models.hooked import HookedTransformer
 from canonrep_jax.models.hooks import PATTERN, UNITS, Site
 from canonrep_jax.models.mlp import MLP
-from canonrep_jax.models.plain import with_hooks
+from canonrep_jax.models.plain import forward, with_hooks
 from canonrep_jax.results.rows import in_batches
 from canonrep_jax.results.snapshot import WEIGHTS, Snapshot
 from canonrep_jax.tasks.examples import table_tokens
@@ -50,7 +48,7 @@ def _numbers(task: Task, irreps: Chosen) -> tuple[int, ...]:
         raise SettingError("irreps", error.args[1]) from None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Probe(Snapshot):
     """Each analysis makes one of its snapshot, unless it is handed one."""
 
@@ -80,12 +78,12 @@ class Probe(Snapshot):
 
     @property
     def has_hooks(self) -> bool:
-        """The user's own model has none, so only its logits and the weights that it sows can be looked at."""
+        """The user's own model marks no heads or neurons, so only its logits and its sown weights are looked at."""
         return isinstance(self._model, HookedTransformer | MLP)
 
     @cached_property
     def variables(self) -> Any:
-        return jax.device_put({"params": unflatten_dict(self.weights, ".")})
+        return {"params": self.params}
 
     @cached_property
     def _all_logits(self) -> Float[np.ndarray, "n n n"]:
@@ -116,13 +114,8 @@ class Probe(Snapshot):
     @cached_property
     def sown(self) -> dict[str, Float[np.ndarray, "n d"]]:
         """The embedding and the readout, as far as the model shows them."""
-
-        def apply(variables: Any) -> dict[str, Array]:
-            tokens = jnp.asarray(self.tokens[0, :1])
-            _, state = self._own_model.apply(variables, tokens, train=False, mutable="intermediates")
-            return {k: x[-1] for k, x in state.get("intermediates", {}).items() if k in WEIGHTS}
-
-        return {name: np.asarray(x, np.float64) for name, x in jax.jit(apply)(self.variables).items()}
+        _, sown = jax.jit(partial(forward, self._own_model, self._of.config.form))(self.params, self.tokens[0, :1])
+        return {name: np.asarray(sown[name], np.float64) for name in WEIGHTS if name in sown}
 
     def measured(self, modes: Sequence[int] = ()) -> Analysis:
         """Relative to these modes, or else to the run's subspace."""

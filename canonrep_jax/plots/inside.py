@@ -20,6 +20,7 @@ BLUE, RED = COLOURS[:2]
 MAX_CIRCLES = 12
 MAX_HEADS = 16
 MAX_PARTS = 12  # of a kind and layer, in the figure of ablations
+BLOB = 0.95  # of the variance in an irrep's plane; wide random embeddings have 90% of it in that irrep
 WEIGHTS = {"embedding": "embeddings", "readout": "readout", "logits": "logits"}
 
 
@@ -32,22 +33,36 @@ def irrep_axis(axis: Any, names: pd.Series) -> None:
     axis.set_label_text("frequency $k$" if frequencies else "irrep")
 
 
+def _key(table: pd.DataFrame) -> str:
+    """The column that marks the irreps to look at."""
+    return "chosen" if "chosen" in table else "active"
+
+
 def weight_spectra(spectra: pd.DataFrame, *, axes: Any = None) -> Figure:
     """From `circuits.spectra`: a panel each for the embeddings, the readout and the logits."""
     require_table("spectra", spectra, "mode", "irrep", "active", *WEIGHTS)
     figure, own = panels(1, len(WEIGHTS), "", axes, size=(12, 3.3))
+    key = _key(spectra)
     for ax, (column, title) in zip(own, WEIGHTS.items(), strict=True):
-        ax.bar(spectra["mode"], spectra[column].fillna(0), color=np.where(spectra.active, BLUE, GREY))
+        ax.bar(spectra["mode"], spectra[column].fillna(0), color=np.where(spectra[key], BLUE, GREY))
         ax.set_title(title + " (the model does not sow it)" * bool(spectra[column].isna().all()), fontsize=10)
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         irrep_axis(ax.xaxis, spectra.set_index("mode").irrep)
     own[0].set_ylabel("share of the squared norm")
-    key_below(figure, [Patch(color=BLUE, label="active irreps"), Patch(color=GREY, label="others")], own[0])
+    key_below(figure, [Patch(color=BLUE, label=f"{key} irreps"), Patch(color=GREY, label="others")], own[0])
     return figure
 
 
+def _plane_title(irrep: str, points: pd.DataFrame) -> str:
+    name = f"k = {irrep}" if irrep.isdigit() else f"irrep {irrep}"
+    if "share" not in points:
+        return name
+    share = points.share.iloc[0]
+    return f"{name}: a blob, {share:.0%}" if share < BLOB else f"{name}: {share:.0%}"
+
+
 def circles(table: pd.DataFrame, *, axes: Any = None) -> Figure:
-    """From `circuits.circles`: a panel for each of the first twelve irreps."""
+    """From `circuits.circles`: a panel for each of the first twelve irreps, with its share of that plane."""
     require_table("table", table, "irrep", "x", "y", "character")
     planes = list(table.groupby("irrep", sort=False))
     shown, title = planes[:MAX_CIRCLES], f"the first {MAX_CIRCLES} of {len(planes)}" * (len(planes) > MAX_CIRCLES)
@@ -60,14 +75,14 @@ def circles(table: pd.DataFrame, *, axes: Any = None) -> Figure:
         dots = ax.scatter(points.x, points.y, c=points.character, cmap="viridis", vmin=-1, vmax=1, s=10, linewidths=0)
         reach = 1.1 * max(points[["x", "y"]].abs().max().max(), 1e-30)
         ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal", xticks=[], yticks=[])
-        ax.set_title(f"k = {name}" if str(name).isdigit() else f"irrep {name}", fontsize=10)
+        ax.set_title(_plane_title(str(name), points), fontsize=10)
         ax.spines[:].set(visible=True, color="#CCCCCC")
     figure.colorbar(dots, ax=own, label="χ(g) / χ(e)", shrink=0.8, pad=0.02, ticks=[-1, 0, 1])
     return figure
 
 
 def neuron_irreps(neurons: pd.DataFrame, *, axes: Any = None) -> Figure:
-    """From `circuits.neurons`: a panel per layer, with a dot for each neuron that varies."""
+    """From `circuits.neurons`: a panel per layer, with a dot for each neuron that varies. Unchosen ones are grey."""
     require_table("neurons", neurons, "layer", "mode", "irrep", "share", "variance")
     layers = list(neurons.groupby("layer"))
     columns = min(len(layers), 2)
@@ -76,7 +91,8 @@ def neuron_irreps(neurons: pd.DataFrame, *, axes: Any = None) -> Figure:
         alive = every[every["mode"] > 0]
         spread = np.random.RandomState(0).uniform(-0.3, 0.3, len(alive))
         sizes = 3 + 22 * np.sqrt(alive.variance / alive.variance.max())
-        ax.scatter(alive["mode"] + spread, alive.share, sizes, BLUE, alpha=0.45, linewidths=0)
+        colours = np.where(alive.chosen, BLUE, GREY) if "chosen" in alive else BLUE
+        ax.scatter(alive["mode"] + spread, alive.share, sizes, colours, alpha=0.45, linewidths=0)
         counts = f"{(alive.share > 0.85).sum()} of {len(every)} neurons over 85%"
         ax.set_title(
             f"layer {layer}: {counts}" + f", {len(every) - len(alive)} constant" * (len(alive) < len(every)),
@@ -115,20 +131,21 @@ def attention_maps(
 
 def _part_label(row: Any) -> str:
     if row.kind == "irrep":
-        return {"active": "all active irreps"}.get(row.part, f"irrep {row.part}")
+        return f"all {row.part} irreps" if row.part in ("active", "chosen") else f"irrep {row.part}"
     if row.kind == "head":
         return f"layer {row.layer}, head {row.part}"
     return f"layer {row.layer}, {row.size} " + ("other neurons" if row.part == "others" else f"neurons of {row.part}")
 
 
 def _parts_shown(ablations: pd.DataFrame) -> pd.DataFrame:
-    """Of the irreps, the active ones and the one other whose removal hurts most."""
-    inactive = ablations[ablations.active.eq(False).fillna(False)].nlargest(1, "removed_loss")
-    rest = ablations[ablations.active.fillna(True) & (ablations.part != "all")]
+    """Of the irreps, the active or chosen ones, and the one other whose removal hurts most."""
+    marked = ablations[_key(ablations)].fillna(True).astype(bool)
+    worst_other = ablations[~marked].nlargest(1, "removed_loss")
+    rest = ablations[marked & (ablations.part != "all")]
     largest = rest.sort_values("removed_loss").groupby(["kind", "layer"], dropna=False).tail(MAX_PARTS).sort_index()
     labelled = [
         part.assign(label=[_part_label(row) + note for row in part.itertuples()])
-        for part, note in ((largest, ""), (inactive, ", the worst inactive"))
+        for part, note in ((largest, ""), (worst_other, ", the worst other"))
     ]
     both = pd.concat([part for part in labelled if len(part)])
     return both.loc[sorted(both.index, key=lambda i: both.kind[i] != "irrep")]

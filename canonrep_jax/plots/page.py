@@ -18,10 +18,11 @@ SECTIONS = {
         "same irreps in all three panels. One that only memorizes has bars as tall as each irrep's dimension.",
     ),
     "circles": (
-        "The embeddings in each active irrep's plane",
+        "The embeddings in each {key} irrep's plane",
         "Each dot is one element's embedding, seen along the two directions that hold most of the irrep, and coloured "
         "by the irrep's character. A frequency gives a circle, round which the colours run once up and once down. A "
-        "larger irrep gives a shadow of its orbit, and one of dimension 1 gives two clumps.",
+        "larger irrep gives a shadow of its orbit, and one of dimension 1 gives two clumps. Above each panel is the "
+        "irrep's share of the variance in it. Under 95% it is marked as a blob, since noise alone can give 90%.",
     ),
     "neurons": (
         "Each neuron's dominant irrep",
@@ -42,7 +43,7 @@ SECTIONS = {
     ),
     "phases": (
         "The three phases",
-        "The held-out restricted loss keeps only the irreps that are active at the end, and the excluded loss removes "
+        "The held-out restricted loss keeps only the {key} irreps of the last snapshot, and the excluded loss removes "
         "them from the training pairs. While the circuit forms, the first falls and the second rises, though the whole "
         "held-out loss is still worse than a guess. Cleaning up then takes the held-out accuracy to its goal.",
     ),
@@ -62,9 +63,11 @@ METRICS = {
     "val_loss": "Held-out loss",
     "population_acc": "Accuracy over all pairs",
     "population_loss": "Loss over all pairs",
-    "learned_val_restricted_loss": "Held-out restricted loss",
-    "learned_restricted_loss": "Restricted loss over all pairs",
-    "learned_excluded_loss": "Excluded loss",
+}
+OF_KEY_IRREPS = {
+    "val_restricted_loss": "Held-out restricted loss",
+    "restricted_loss": "Restricted loss over all pairs",
+    "excluded_loss": "Excluded loss",
 }
 PAGE = """<!DOCTYPE html>
 <html lang="en">
@@ -109,20 +112,22 @@ def figures(found: Dissection) -> Iterator[tuple[str, Figure]]:
         yield "spectra_by_step", history.spectra_by_step(tables["spectra_by_step"])
 
 
-def _section(words: tuple[str, str], figure: Figure) -> str:
-    heading, how_to_read = map(escape, words)
+def _section(words: tuple[str, str], figure: Figure, key: str) -> str:
+    heading, how_to_read = (escape(text.format(key=key)) for text in words)
     picture = base64.b64encode(rendered(figure, dpi=100)).decode()
     return f'<h2>{heading}</h2>\n<p>{how_to_read}</p>\n<img alt="{heading}" src="data:image/png;base64,{picture}">'
 
 
 def page(found: Dissection, drawn: Mapping[str, Figure], title: str, source: str) -> bytes:
-    numbers = {name: x for name in METRICS if (x := found.metrics.get(name)) is not None and x == x}
-    cells = {METRICS[name]: format(x, ".2%" if name.endswith("acc") else ".3g") for name, x in numbers.items()}
+    key, prefix = ("chosen", "") if found.chosen else ("active", "learned_")
+    labels = METRICS | {prefix + name: label for name, label in OF_KEY_IRREPS.items()}
+    numbers = {name: x for name in labels if (x := found.metrics.get(name)) is not None and x == x}
+    cells = {labels[name]: format(x, ".2%" if name.endswith("acc") else ".3g") for name, x in numbers.items()}
     words = SECTIONS if "phases" in found.tables else SECTIONS | {"phases": WITH_NO_PHASES}
     return PAGE.format(
         title=escape(title),
         source=escape(source),
         summary=escape(found.summary),
         metrics="".join(f"<div><dt>{name}</dt><dd>{text}</dd></div>" for name, text in cells.items()),
-        sections="\n".join(_section(words[name], figure) for name, figure in drawn.items()),
+        sections="\n".join(_section(words[name], figure, key) for name, figure in drawn.items()),
     ).encode(errors="replace")
