@@ -8,6 +8,7 @@ from helpers import TINY
 from canonrep_jax import CanonrepError, Cluster, Config, grid, sweep
 from canonrep_jax.launch import folder_names, sweep_plan
 from canonrep_jax.settings.condition import Condition
+from canonrep_jax.settings.naming import folder_name
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,31 @@ def test_adding_a_value_renames_no_folder():
     schedules = names(eval_every="10,20", steps=20)
     assert list(names(schedules, eval_every="10,20", steps=40)) == list(schedules)
     assert len(names(names(eval_every=10), eval_every="10,auto")) == 2
+
+
+def test_a_long_name_shows_a_late_setting_in_which_the_conditions_differ():
+    long = {"preset": "gromov", "p": 23, "frac": 0.5}
+    named = names(**long, d_ff="8,16", optimizer=f"auto,{'my_package.' * 12}ideas:lion")
+    assert [("d_ff8-" in name, "d_ff16-" in name, "ideas_lion-" in name) for name in named] == [
+        (True, False, False),
+        (True, False, True),
+        (False, True, False),
+        (False, True, True),
+    ]
+    assert max(map(len, named)) <= 100
+
+
+def test_a_long_name_stays_as_it_was_first_cut():
+    long = {"preset": "gromov", "p": 23, "frac": 0.5}
+    alone = names(**long, d_ff=8)
+    (name,) = alone
+    assert name == folder_name(Condition.of(long | {"d_ff": 8})) and "d_ff" not in name
+    both = names(alone, **long, d_ff="8,16")
+    assert name in both and sum("d_ff16" in each for each in both) == 1
+    assert set(both) < set(names(both, **long, d_ff="8,16", init_scale="1,2"))
+    assert list(names(both, **long, d_ff=16, steps=7)) == list(both)[1:]
+    conditions = [Condition.of(cell) for cell in grid(**long, d_ff="8,16")]
+    assert name in folder_names.name_conditions(conditions, {}, folders=[name])
 
 
 def test_two_spellings_of_one_run_are_one_condition():
