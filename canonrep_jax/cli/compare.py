@@ -4,9 +4,11 @@ Lay the learning curves of run folders over each other, and tabulate their grokk
 drawn as branches of their trunk.
 """
 
+import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -14,10 +16,11 @@ from canonrep_jax import parsing
 from canonrep_jax.cli import figure_flags, flags
 from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.plots import FORMATS
-from canonrep_jax.plots.curves import learning_curves, metric_curves
+from canonrep_jax.plots.curves import learning_curves, metric_curves, require_labels, title_and_labels
 from canonrep_jax.plots.style import rendered
 from canonrep_jax.results import markdown
-from canonrep_jax.results.labels import describe, grokked
+from canonrep_jax.results.kinds import ends_above
+from canonrep_jax.results.labels import grokked
 from canonrep_jax.results.loading import Result, Sweep, load, require_transformer
 from canonrep_jax.results.medians import CONFIDENCE, interval_text, median_interval, median_step
 from canonrep_jax.results.trunks import with_trunks
@@ -25,11 +28,22 @@ from canonrep_jax.runs import outputs
 from canonrep_jax.settings.fields import read_settings, setting
 
 
+def _read_labels(value: Any) -> tuple[str, ...]:
+    """As a row of a CSV, so a label with a comma goes in double quotes."""
+    items = next(csv.reader(value.splitlines(), skipinitialspace=True), []) if isinstance(value, str) else value
+    return tuple(str(item).strip() for item in items)
+
+
 @dataclass(frozen=True, kw_only=True)
 class CompareConfig:
     out: Path | None = setting(None, parsing.path, "the picture to write (auto: compare.png)")
     format: str | None = setting(None, figure_flags.read_format, "png, or pdf or svg for a paper (auto: as --out ends)")
-    metric: str | None = setting(None, str, "draw this column of metrics.csv, in place of the accuracy and the loss")
+    metric: Sequence[str] | None = setting(
+        None, parsing.several(str), "draw these columns of metrics.csv, in place of the accuracy and the loss"
+    )
+    labels: Sequence[str] | None = setting(
+        None, _read_labels, "a name for each run, in their order (auto: the settings in which they differ)"
+    )
 
     def __post_init__(self) -> None:
         read_settings(self)
@@ -42,18 +56,31 @@ class CompareConfig:
         return self.out or Path(f"compare.{self.format or 'png'}")
 
 
-def table(results: Sequence[Result]) -> str:
-    """Markdown, with a row per result. A seed that has not grokked shows how long it was given."""
-    title, labels = describe(results)
-    rows = []
-    for result, label in zip(results, labels, strict=True):
-        done, seconds = result.summary["steps_done"], result.summary["wall_seconds"]
-        steps = ", ".join(f">{done}" if step is None else str(step) for step in result.summary["grok_step"])
-        by_seed = pd.Series(result.summary["grok_step"], dtype=float)
-        median, interval = median_step(by_seed), interval_text(*median_interval(by_seed, done))
-        middle = (f"{median:.0f}" if median <= done else f">{done}") + f" ({interval})" * bool(interval)
-        rows.append([label or title, grokked(result.summary), steps, middle, done, f"{seconds:.0f} s"])
-    header = ["Run", "Outcome", "Grokking step by seed", f"Median ({CONFIDENCE:.0%} interval)", "Steps", "Wall time"]
+def _stable_step(result: Result, i: int) -> str:
+    if (step := result.summary["stable_step"][i]) is not None:
+        return str(step)
+    if result.summary["grok_step"][i] is None:
+        return "none"
+    return "not watched" if ends_above(result, i) else "fell back"
+
+
+def _row(result: Result) -> list[object]:
+    """A seed that has not grokked shows how long it was given."""
+    summary, done = result.summary, result.summary["steps_done"]
+    steps = ", ".join(f">{done}" if step is None else str(step) for step in summary["grok_step"])
+    by_seed = pd.Series(summary["grok_step"], dtype=float)
+    median, interval = median_step(by_seed), interval_text(*median_interval(by_seed, done))
+    middle = (f"{median:.0f}" if median <= done else f">{done}") + f" ({interval})" * bool(interval)
+    stable = ", ".join(_stable_step(result, i) for i in range(len(by_seed)))
+    return [grokked(summary), steps, middle, stable, done, f"{summary['wall_seconds']:.0f} s"]
+
+
+def table(results: Sequence[Result], labels: Sequence[str] | None = None) -> str:
+    """Markdown, with a row per result."""
+    title, labels = title_and_labels(results, labels)
+    rows = [[label or title, *_row(result)] for result, label in zip(results, labels, strict=True)]
+    median = f"Median ({CONFIDENCE:.0%} interval)"
+    header = ["Run", "Outcome", "Grokking step by seed", median, "Stable step by seed", "Steps", "Wall time"]
     return markdown.table(header, rows)
 
 
@@ -65,11 +92,18 @@ def runs_in(path: str) -> list[Result]:
 
 def compare(folders: Sequence[str], config: CompareConfig) -> str:
     """Write the picture, and return the table."""
-    results = with_trunks([run for path in folders for run in runs_in(path)])
-    figure, file = metric_curves(results, config.metric) if config.metric else learning_curves(results), config.picture
+    named = [run for path in folders for run in runs_in(path)]
+    results, labels, file = with_trunks(named), None, config.picture
+    if config.labels is not None:
+        trunks = [trunk.path.name for trunk in results[: -len(named)]]
+        labels = [*trunks, *require_labels(config.labels, len(named))]
+    if config.metric:
+        figure = metric_curves(results, config.metric, labels=labels)
+    else:
+        figure = learning_curves(results, labels=labels)
     figure_flags.refuse_own_files(file.parent, [file.name])
     outputs.write("compare", file.parent, {file.name: rendered(figure, file.suffix[1:].lower())})
-    return table(results)
+    return table(results, labels)
 
 
 OPTIONS = flags.options_of(CompareConfig)

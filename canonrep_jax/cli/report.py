@@ -1,6 +1,7 @@
 """canonrep report FOLDER [flags]
 
-Print how a run or a sweep stands, and draw its plots anew. It may still be training.
+Print how a run or a sweep stands, and draw its plots anew. It may still be training. For a sweep over the
+fraction, or over the number of samples, it also writes the critical fraction as a table and a figure.
 """
 
 from collections.abc import Sequence
@@ -10,11 +11,13 @@ from pathlib import Path
 from canonrep_jax import parsing, plots
 from canonrep_jax.cli import figure_flags, flags
 from canonrep_jax.errors import SettingError, UsageError
-from canonrep_jax.results import labels, outcomes
+from canonrep_jax.results import critical, labels, outcomes
 from canonrep_jax.results.loading import Result, Sweep, load, require_transformer
 from canonrep_jax.runs import files
 from canonrep_jax.runs.sweep_folder import SUMMARY
 from canonrep_jax.settings.fields import read_settings, setting
+
+CRITICAL = "critical_fraction"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +39,16 @@ class ReportConfig:
         read_settings(self)
 
 
+def _critical_files(sweep: Sweep, format: str) -> dict[str, bytes]:
+    """The table and the figure of the critical fractions, if the sweep has any."""
+    if not critical.amount_of(sweep.summary, sweep.swept):
+        return {}
+    from canonrep_jax.plots.style import rendered  # and so matplotlib
+
+    figure = rendered(plots.critical_fractions(sweep), format)
+    return {f"{CRITICAL}.csv": files.as_csv(sweep.critical_fractions), f"{CRITICAL}.{format}": figure}
+
+
 def report(loaded: Result | Sweep, config: ReportConfig) -> str:
     """Write the plots, and a sweep's summary.csv. Returns what to tell the user."""
     swept, axes = loaded.swept if isinstance(loaded, Sweep) else (), config.heatmap or ()
@@ -50,6 +63,7 @@ def report(loaded: Result | Sweep, config: ReportConfig) -> str:
                 written |= plots.draw_sweep(loaded, axes, config.format, metric)
         except SettingError as error:
             raise SettingError("heatmap", error.args[1]) if error.args[0] in ("x", "y") else error from None
+        written |= {} if config.metric else _critical_files(loaded, config.format)
     elif config.metric:
         written = {(file := f"{name}.{config.format}"): plots.draw(file, loaded) for name in config.metric}
         text = f"{loaded.path} is at step {loaded.summary['steps_done']}."

@@ -16,12 +16,14 @@ from canonrep_jax.runs import manifest
 
 if TYPE_CHECKING:
     from canonrep_jax.plots.analysis import analysis_series, analysis_spectrum
+    from canonrep_jax.plots.critical import critical_fractions
     from canonrep_jax.plots.curves import deviation, learning_curves, metric_curves
+    from canonrep_jax.plots.heatmap import phase_diagram
     from canonrep_jax.plots.history import spectra_by_step, training_phases
     from canonrep_jax.plots.inside import ablation_losses, attention_maps, circles, neuron_irreps, weight_spectra
     from canonrep_jax.plots.positions import accuracy_by_position
     from canonrep_jax.plots.spectrum import mode_spectra
-    from canonrep_jax.plots.sweep import grok_steps, phase_diagram, sweep_curves
+    from canonrep_jax.plots.sweep import grok_steps, sweep_curves
 
 __all__ = [
     "ablation_losses",
@@ -30,6 +32,7 @@ __all__ = [
     "analysis_spectrum",
     "attention_maps",
     "circles",
+    "critical_fractions",
     "deviation",
     "grok_steps",
     "learning_curves",
@@ -51,9 +54,9 @@ SWEEP_FIGURES = ("curves", "grok_step", "heatmap")  # which need no, one and two
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from canonrep_jax.plots import analysis, curves, history, inside, positions, spectrum, sweep
+    from canonrep_jax.plots import analysis, critical, curves, heatmap, history, inside, positions, spectrum, sweep
 
-    modules = (analysis, curves, history, inside, positions, spectrum, sweep)
+    modules = (analysis, critical, curves, heatmap, history, inside, positions, spectrum, sweep)
     return next(vars(each)[name] for each in modules if name in vars(each))
 
 
@@ -91,12 +94,13 @@ def draw_sweep(
 ) -> Iterator[tuple[str, bytes]]:
     """The figures that the sweep has the settings for, by their files' names."""
     from canonrep_jax.plots import style, sweep
+    from canonrep_jax.plots.heatmap import phase_diagram
 
     metric = metric or kind_of(loaded.summary).sweep_metric
     figures = {
         "curves": lambda: sweep.sweep_curves(loaded, metric or "val_acc"),
         "grok_step": lambda: sweep.grok_steps(loaded),
-        "heatmap": lambda: sweep.phase_diagram(loaded, *heatmap, metric=metric or "grok_step"),
+        "heatmap": lambda: phase_diagram(loaded, *heatmap, metric=metric or "grok_step"),
     }
     for name in SWEEP_FIGURES[: len(loaded.swept) + 1]:
         if not metric:

@@ -1,8 +1,10 @@
-"""Metrics against the step, as mean ± 1 s.d. over the seeds that have not diverged."""
+"""Metrics against the step, as mean ± 1 s.d. over the seeds that have a value."""
 
 import difflib
+import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -24,16 +26,36 @@ SHARES = re.compile(
 )
 
 
+def bands_words(seeds: Iterable[int]) -> str:
+    """What the curves of runs with these numbers of seeds are."""
+    return BANDS if max(seeds) > 1 else "one seed"
+
+
+def _bands_of(results: Sequence[Result]) -> str:
+    return bands_words(len(result.summary["seeds"]) for result in results)
+
+
 def band(ax: Axes, result: Result, metric: str, colour: Any, label: str | None = None, style: str = "-") -> None:
-    """One curve, with a dot where it ends. The band stops at the lowest and the highest seed, so at 0 and 100%."""
+    """One curve, with a dot where it ends. The band stops at the lowest and the highest seed, so at 0 and 100%.
+
+    Across evaluations at which no seed has a value, the curve is only a faint dotted line between two dots.
+    """
     table = result.metrics.reindex(columns=["step", metric])  # a folder may be older than a metric
-    stats = table.groupby("step")[metric].agg(["mean", "std", "min", "max"]).dropna(subset="mean")
-    if stats.empty:
+    values = table[metric].where(np.isfinite(table[metric].astype(float)))
+    stats = values.groupby(table.step).agg(["mean", "std", "min", "max"])
+    known = stats["mean"].dropna()
+    if known.empty:
         return
+    stats = stats.loc[known.index[0] : known.index[-1]]
     mean, spread = stats["mean"], stats["std"].fillna(0)
-    ax.plot(mean, color=colour, linestyle=style, label=label, marker="o", markersize=4, markevery=[-1])
     low, high = np.maximum(mean - spread, stats["min"]), np.minimum(mean + spread, stats["max"])
+    ax.plot(mean, color=colour, linestyle=style, label=label, marker="o", markersize=4, markevery=[-1])
     ax.fill_between(stats.index, low, high, color=colour, alpha=0.18, linewidth=0)
+    if mean.isna().any() or len(mean) == 1:
+        alone = mean.notna() & mean.shift(1).isna() & mean.shift(-1).isna()  # which have no line and no band
+        ax.plot(known, color=colour, linestyle=":", linewidth=0.8, alpha=0.6)
+        ax.plot(mean[alone], "o", color=colour, markersize=2.5)
+        ax.vlines(stats.index[alone], low[alone], high[alone], color=colour, alpha=0.3)
 
 
 def mark_fork(ax: Axes, result: Result, metric: str, colour: Any) -> None:
@@ -64,12 +86,35 @@ def finish(axes: Sequence[Axes], results: Sequence[Result], key: Callable[[Axes]
 
 def require_metric(metric: Any, known: Iterable[str]) -> str:
     names = [name for name in known if name not in ("seed", "step")]
-    if metric not in names:
+    if not isinstance(metric, str) or metric not in names:
         close = difflib.get_close_matches(str(metric), names, n=1)
         raise SettingError(
             "metric", f"there is no {metric}; " + (f"did you mean {close[0]}?" if close else "see metrics.csv")
         )
     return metric
+
+
+def require_metrics(metrics: Any, known: Iterable[str]) -> list[str]:
+    """One name, or a list of them."""
+    several = isinstance(metrics, Iterable) and not isinstance(metrics, str | bytes | Mapping)
+    if not (listed := list(metrics) if several else [metrics]):
+        raise SettingError("metric", "the list is empty")
+    return [require_metric(metric, known) for metric in listed]
+
+
+def require_labels(labels: Any, count: int) -> list[str]:
+    """One for each curve. A number, such as the value of a setting, will do."""
+    given = [labels] if isinstance(labels, str) else labels
+    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, bytes | Mapping | Set) else []
+    if len(listed) != count or not all(isinstance(label, str | Real) for label in listed):
+        raise SettingError("labels", f"it must be a list with a text for each run, and there are {count}")
+    return list(map(str, listed))
+
+
+def title_and_labels(results: Sequence[Result], labels: Any) -> tuple[str, list[str]]:
+    """What the results share, and the user's labels or else how each differs."""
+    title, differences = describe(results)
+    return title, differences if labels is None else require_labels(labels, len(results))
 
 
 def scale_of(metric: str, values: pd.Series) -> str:
@@ -85,6 +130,8 @@ def metric_axis(ax: Axes, metric: str, values: pd.Series) -> None:
         share_axis(ax, plain(metric))
     else:
         ax.set(ylabel=plain(metric), yscale=scale)
+    if values.isna().all():
+        ax.text(0.5, 0.5, "no evaluation has a value", color=GREY, ha="center", transform=ax.transAxes)
 
 
 def as_list(results: Result | Iterable[Result]) -> list[Result]:
@@ -99,11 +146,13 @@ def _fork_key(results: Sequence[Result]) -> list[Line2D]:
     return [circle] if any(result.settings.get("init_from") for result in results) else []
 
 
-def learning_curves(results: Result | Iterable[Result], *, axes: Any = None) -> Figure:
+def learning_curves(
+    results: Result | Iterable[Result], *, labels: Sequence[str] | None = None, axes: Any = None
+) -> Figure:
     """Two panels, the accuracy and the loss, of one result or of several laid over each other."""
     listed = list(map(require_transformer, as_list(results)))
-    title, labels = describe(listed)
-    figure, (accuracy, loss) = panels(1, 2, f"{title}\n{BANDS}".strip(), axes, size=(10.8, 4))
+    title, labels = title_and_labels(listed, labels)
+    figure, (accuracy, loss) = panels(1, 2, f"{title}\n{_bands_of(listed)}".strip(), axes, size=(10.8, 4))
     squared = all(result.settings["loss"] == "squared_error" for result in listed)
     share_axis(accuracy, "accuracy")
     deltas = set() if squared else {result.settings["delta"] for result in listed}
@@ -114,7 +163,7 @@ def learning_curves(results: Result | Iterable[Result], *, axes: Any = None) -> 
             band(ax, result, f"train_{quantity}", colour, style="--")
             band(ax, result, f"val_{quantity}", colour)
             mark_fork(ax, result, f"val_{quantity}", colour)
-        words = plain(f"{label}: {grokked(result.summary)}".lstrip(": "))
+        words = plain(": ".join(filter(None, [label, grokked(result.summary)])))
         key.append(Line2D([], [], color=colour, linewidth=5, label=words))
     finish([accuracy, loss], listed, key=None)
     key += [Line2D([], [], color=GREY, label="held-out"), Line2D([], [], color=GREY, linestyle="--", label="training")]
@@ -122,23 +171,34 @@ def learning_curves(results: Result | Iterable[Result], *, axes: Any = None) -> 
     return figure
 
 
-def metric_curves(results: Result | Iterable[Result], metric: str, *, axes: Any = None) -> Figure:
-    """One panel: any column of metrics.csv against the step, for one result or several."""
+def metric_curves(
+    results: Result | Iterable[Result],
+    metric: str | Sequence[str],
+    *,
+    labels: Sequence[str] | None = None,
+    axes: Any = None,
+) -> Figure:
+    """Any columns of metrics.csv against the step, with a panel for each and a colour for each result."""
     listed = as_list(results)
-    require_metric(metric, (name for result in listed for name in result.metrics))
-    title, labels = describe(listed)
-    figure, (ax,) = panels(1, 1, f"{title}\n{BANDS}".strip(), axes, size=(7.5, 4.2))
-    having = [result.metrics[metric] for result in listed if metric in result.metrics]
-    metric_axis(ax, metric, pd.concat(having))
-    key = []
-    for result, label, colour in zip(listed, labels, palette(len(listed)), strict=True):
-        band(ax, result, metric, colour)
-        if metric in result.metrics:
-            mark_fork(ax, result, metric, colour)
-        key += [Line2D([], [], color=colour, linewidth=5, label=plain(label))] if label else []
-    finish([ax], listed, key=None)
+    history = pd.concat([result.metrics for result in listed])
+    metrics = require_metrics(metric, history)
+    title, names = title_and_labels(listed, labels)
+    columns = 2 if len(metrics) == 4 else min(len(metrics), 3)
+    rows = math.ceil(len(metrics) / columns)
+    size = (max(4.6 * columns, 7.5), 3.2 * rows + 1)
+    figure, own = panels(rows, columns, f"{title}\n{_bands_of(listed)}".strip(), axes, size, len(metrics))
+    colours = palette(len(listed))
+    for ax, name in zip(own, metrics, strict=True):
+        metric_axis(ax, name, history[name])
+        for result, colour in zip(listed, colours, strict=True):
+            band(ax, result, name, colour)
+            if name in result.metrics:
+                mark_fork(ax, result, name, colour)
+    finish(own, listed, key=None)
+    named = [(name, colour) for name, colour in zip(names, colours, strict=True) if name]
+    key = [Line2D([], [], color=colour, linewidth=5, label=plain(name)) for name, colour in named]
     if key := key + _fork_key(listed):
-        key_below(figure, key, ax)
+        key_below(figure, key, own[0])
     return figure
 
 
@@ -156,7 +216,7 @@ def deviation(result: Result, *, axes: Any = None) -> Figure:
         subspace = f"modes {mode_list(irreps_of(result), modes)}" if len(modes) <= 12 else f"{len(modes)} modes"
     else:
         subspace = "each seed's own"
-    figure, axes = panels(3, 2, f"{title}\nsubspace: {subspace}; {BANDS}", axes, size=(10.8, 13))
+    figure, axes = panels(3, 2, f"{title}\nsubspace: {subspace}; {_bands_of([result])}", axes, size=(10.8, 13))
     noun = "pairs" if Config(**result.settings).form.is_table else "words"
     losses, excess, restricted, excluded, energy, readout = axes
     blue, red, green = COLOURS[:3]

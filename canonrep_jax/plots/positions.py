@@ -1,6 +1,6 @@
 """How far into a word a model's answers are right."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,9 @@ from matplotlib.ticker import MaxNLocator
 
 from canonrep_jax.errors import SettingError
 from canonrep_jax.measure.metrics import at_length
-from canonrep_jax.plots.curves import as_list, finish, share_axis
+from canonrep_jax.plots.curves import as_list, finish, share_axis, title_and_labels
 from canonrep_jax.plots.style import GREY, key_below, palette, panels, plain
 from canonrep_jax.results.facts import has_positions
-from canonrep_jax.results.labels import describe
 from canonrep_jax.results.loading import Result
 
 HELD_OUT = "val_acc_by_position"
@@ -52,7 +51,9 @@ def _at_the_end(ax: Axes, result: Result, colour: Any) -> None:
         ax.plot([length] * len(by_seed), by_seed, "s", color=colour, markerfacecolor="none")
 
 
-def accuracy_by_position(results: Result | Iterable[Result], *, axes: Any = None) -> Figure:
+def accuracy_by_position(
+    results: Result | Iterable[Result], *, labels: Sequence[str] | None = None, axes: Any = None
+) -> Figure:
     """The held-out accuracy at each position at the last evaluation, and on any longer words.
 
     A single result with an answer at every position has a second panel, which follows each position through training.
@@ -60,10 +61,11 @@ def accuracy_by_position(results: Result | Iterable[Result], *, axes: Any = None
     listed = as_list(results)
     if not all(has_positions(result.settings) for result in listed):
         raise SettingError("results", "each needs an answer at every position, or test_lengths")
-    title, labels = describe(listed)
+    title, labels = title_and_labels(listed, labels)
     in_time = len(listed) == 1 and HELD_OUT in listed[0].spectrum
     figure, (end, *others) = panels(1, 1 + in_time, title, axes, size=(10.8 if in_time else 7.5, 4))
-    key = [Line2D([], [], color=GREY, marker="o", markersize=4, label="mean, and each seed")]
+    several = any(result.summary["seeds"][1:] for result in listed)
+    key = [Line2D([], [], color=GREY, marker="o", markersize=4, label="mean, and each seed" if several else "one seed")]
     for result, label, colour in zip(listed, labels, palette(len(listed)), strict=True):
         _at_the_end(end, result, colour)
         key += [Line2D([], [], color=colour, linewidth=5, label=plain(label))] if label else []

@@ -14,25 +14,63 @@ from canonrep_jax.boolean import config as boolean_config
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.migrations.folders import boolean_settings
 from canonrep_jax.results.facts import IN_TITLES, additions, as_cell, as_facts
+from canonrep_jax.results.run import Run
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.settings import hyper
 from canonrep_jax.settings.condition import PIECES, without_replaced
-from canonrep_jax.settings.config import DEFAULTS, IDENTITY, Config, derived_defaults, named_setting, with_absent
+from canonrep_jax.settings.config import (
+    DEFAULTS,
+    IDENTITY,
+    SETTINGS,
+    Config,
+    derived_defaults,
+    named_setting,
+    with_absent,
+)
+from canonrep_jax.settings.method_settings import OPTIMIZERS
 from canonrep_jax.settings.presets import USES_THE_GROUP, is_control
+from canonrep_jax.settings.situations import OWN_MODEL, OWN_OPTIMIZER, OWN_PENALTY
 from canonrep_jax.settings.task_settings import FILES
 from canonrep_jax.tasks.spec import title
 
 Settings = Mapping[str, Any]
 
 
+def _is_replaced(name: str, condition: Settings) -> bool:
+    """Whether one of the user's pieces does this setting's job."""
+    own = {OWN_MODEL: condition["model"], OWN_PENALTY: condition["penalty"]}
+    own[OWN_OPTIMIZER] = condition["optimizer"] not in OPTIMIZERS
+    return name in SETTINGS and any(own.get(situation) for situation in SETTINGS[name].unused_with)
+
+
+def ends_above(run: Run, i: int) -> bool:
+    """Whether a seed's last held-out accuracy counts as grokked."""
+    accuracy = run.summary["final"]["val_acc"][i]
+    return accuracy is not None and accuracy >= run.settings["grok_acc"]
+
+
+def _afterwards(run: Run, i: int) -> str:
+    """What a seed has done since it grokked."""
+    summary = run.summary
+    first, stable = summary["grok_step"][i], summary["stable_step"][i]
+    if stable is not None:
+        return " and stayed" if stable == first else f", fell back, and stayed from step {stable}"
+    if not ends_above(run, i):
+        return " and fell back"
+    if first == summary["steps_done"]:
+        return " and was not watched afterwards"
+    return ", fell back, and was not watched after its return"
+
+
 class Classification:
     noun = "a classification run"
     goal_step = "grok_step"
-    milestones = ("grok_step", "memorize_step", "diverged_step")
+    milestones = ("grok_step", "stable_step", "memorize_step", "diverged_step")
     piece_columns = tuple(PIECES)  # which a sweep's summary has even where no condition has the piece
     verb = "grokked"
     reached = "grokked"
     headings = ("Seeds grokked", "Median grokking step")
+    has_phases = True
     has_figures = True  # of a single run, and snapshots too
     sweep_metric = None  # what a sweep draws in the place of its grokking steps
 
@@ -50,7 +88,10 @@ class Classification:
         return without_replaced(vars(config) | automatic, custom)
 
     def follows(self, name: str, conditions: Sequence[Settings]) -> bool:
-        """Whether a setting only varies because some tasks, some optimizers or the controls lack it."""
+        """Whether a setting only varies because some tasks, some optimizers, the controls or own pieces lack it."""
+        having = [each for each in conditions if not _is_replaced(name, each)]
+        if name not in PIECES and len({each.get(name) for each in having}) < 2:
+            return True
         leaders: dict[str, Callable[[Settings], Hashable]] = dict.fromkeys(USES_THE_GROUP, is_control)
         leaders |= dict.fromkeys(("p", "structure", "group"), itemgetter("task"))
         leaders["momentum"] = itemgetter("optimizer")
@@ -81,14 +122,13 @@ class Classification:
         shown = as_facts(settings)
         facts = {name: shown.get(name) for name in (*IN_TITLES, *IDENTITY, *additions(shown))}
         facts["task"] = title(shown["task"], facts.pop("p"), shown["table"] or shown["data"], facts.pop("group"))
-        if "optimizer" in custom:  # which may ignore it
-            facts["weight_decay"] = None
         return facts | {name: piece for name, piece in custom.items() if name != "metrics"}
 
-    def seed_events(self, summary: Settings, i: int) -> list[str]:
+    def seed_events(self, run: Run, i: int) -> list[str]:
         """What has become of a seed, other than diverging."""
+        summary = run.summary
         step = summary["grok_step"][i]
-        events = [] if step is None else [f"grokked at step {step}"]
+        events = [] if step is None else [f"grokked at step {step}{_afterwards(run, i)}"]
         if summary["diverged_step"][i] is None:
             events = events or [f"did not grok within {summary['steps_done']} steps"]
             accuracy = summary["final"]["val_acc"][i]
@@ -116,6 +156,7 @@ class Boolean:
     verb = "solved"
     reached = "reached the goal"
     headings = ("Seeds solved", "Median step")
+    has_phases = False
     has_figures = False
     sweep_metric = "test_loss"
 
@@ -139,10 +180,10 @@ class Boolean:
         own = {**settings, **custom, "task": settings["f"]}
         return {name: x for name, x in own.items() if name not in ("f", "steps")}
 
-    def seed_events(self, summary: Settings, i: int) -> list[str]:
-        if summary["diverged_step"][i] is not None:
+    def seed_events(self, run: Run, i: int) -> list[str]:
+        if run.summary["diverged_step"][i] is not None:
             return []
-        loss = summary["final"]["test_loss"][i]
+        loss = run.summary["final"]["test_loss"][i]
         return ["no point to test on" if loss is None else f"test loss {loss:.3g}"]
 
     def evaluation_words(self, row: Arrays) -> list[str]:

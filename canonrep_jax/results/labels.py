@@ -1,28 +1,31 @@
 """Words for a result: what it is, how it stands, and what sets it apart from others."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from pandas.api.typing import NAType
 
+from canonrep_jax.results.differences import differing, edited_pieces, varying
 from canonrep_jax.results.facts import IN_TITLES, additions
 from canonrep_jax.results.kinds import CLASSIFICATION, Kind, kind_of
-from canonrep_jax.results.loading import Result
+from canonrep_jax.results.run import Run
 from canonrep_jax.results.searches import findings_in
 from canonrep_jax.runs import manifest
 from canonrep_jax.settings import hyper
-from canonrep_jax.settings.config import DEFAULTS, SETTINGS, Config
-from canonrep_jax.settings.method_settings import MOMENTUM
+from canonrep_jax.settings.condition import PIECES
+from canonrep_jax.settings.config import SETTINGS, Config
 from canonrep_jax.settings.seed_task import seed_tasks
-from canonrep_jax.settings.situations import OWN_OPTIMIZER
 from canonrep_jax.tasks.groups.irreps import Irreps
-from canonrep_jax.tasks.spec import FOUND
 
 TEMPLATES = {"task": "{}", "p": "p = {}", "frac": "fraction {}", "lam": "λ = {}", "weight_decay": "weight decay {}"}
 TEMPLATES |= {"group": "in {}", "init_from": "fork of {}", "embed_init": "{} start", "max_norm_of": "per {}"}
 TEMPLATES |= {"samples": "{} samples", "answers": "{} answers"}
 OFF_AT_NONE = [name for name, declared in SETTINGS.items() if declared.none_is_off]
+SCHEDULE = ("steps", "stop_early", "stop_loss", "grok_acc", "eval_every")  # named only where nothing else differs
+OWN, BUILT_IN = "own", "built-in"  # in the place of a piece's name
+NAMELESS = re.compile(r"GradientTransformation\w*$|<lambda>$|^functools:partial$")
 ENDINGS = {
     "grokked": "every seed that did not diverge has grokked",
     "solved": "every seed that did not diverge has reached the goal",
@@ -39,66 +42,97 @@ def show(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
+def piece_name(import_path: str) -> str:
+    """A piece as its author would call it.
+
+    >>> [piece_name(x) for x in ("idea:MLP", "__main__:make.<locals>.lion", "optax._src.alias:sgd", "idea:<lambda>")]
+    ['idea:MLP', 'lion', 'optax:sgd', 'own']
+    """
+    if NAMELESS.search(import_path):
+        return OWN
+    return re.sub(r"^__main__:|\._[\w.]+(?=:)|[\w.]+<locals>\.", "", import_path)
+
+
 def label(facts: Mapping[Any, Any], name: str) -> str:
     """A setting's value. The task of a user's own table or data goes by the file's name."""
     files = [facts[each] for each in ("table", "data") if isinstance(facts.get(each), str)]
     if name == "task" and files:
         return files[0]
+    if name in PIECES and isinstance(facts.get(name), str):
+        return piece_name(facts[name])
+    if name in ("model", "penalty"):
+        return "none" if name == "penalty" and facts.get("lam") == 0 else BUILT_IN
     text, can_be_off = show(facts.get(name)), name.startswith(hyper.PREFIX) or name in OFF_AT_NONE
     return "none" if text == "auto" and can_be_off else text
 
 
-def phrase(facts: Mapping[Any, Any], names: Sequence[str]) -> str:
+def _words(facts: Mapping[Any, Any], name: str) -> str:
     """A switch that is on goes by its name alone."""
-    shown = {name: label(facts, name) for name in names}
-    return ", ".join(
-        name if text == "True" else TEMPLATES.get(name, name.removeprefix(hyper.PREFIX) + " {}").format(text)
-        for name, text in shown.items()
-        if show(facts.get(name)) != "auto"
-    )
+    text = label(facts, name)
+    if text == "True":
+        return name
+    if name in PIECES and text in (OWN, BUILT_IN):
+        return f"{text} {name}"
+    return TEMPLATES.get(name, name.removeprefix(hyper.PREFIX) + " {}").format(text)
 
 
-def _follows_from_optimizer(name: str, facts: Sequence[Mapping[str, Any]]) -> bool:
-    """Whether it is a constant of the built-in optimizers that each run either lacks or has left at its default."""
-    if name == "optimizer" or name not in SETTINGS or OWN_OPTIMIZER not in SETTINGS[name].unused_with:
-        return False
-    defaults = [MOMENTUM.get(one["optimizer"]) if name == "momentum" else DEFAULTS[name] for one in facts]
-    return all(one[name] in (None, default) for one, default in zip(facts, defaults, strict=True))
+def phrase(facts: Mapping[Any, Any], names: Sequence[str]) -> str:
+    """Those of the settings that have a value."""
+    return ", ".join(_words(facts, name) for name in names if show(facts.get(name)) != "auto")
 
 
-def describe(results: Sequence[Result]) -> tuple[str, list[str]]:
-    """A title of what the results share, and for each a label of how it differs from the others."""
-    facts = [kind_of(result.settings).facts(result.settings, result.custom) for result in results]
-    names = list(dict.fromkeys(name for one in facts for name in one))
-    differing = [name for name in names if any(one.get(name) != facts[0].get(name) for one in facts)]
-    if "task" in differing:  # V* follows from it
-        differing = [name for name in differing if name not in ("modes", "structure")]
-    if "length" in differing:  # and so may how many inputs are measured
-        differing = [name for name in differing if name != "eval_samples"]
-    if "optimizer" in differing:  # and so does which constants a run has
-        differing = [name for name in differing if not _follows_from_optimizer(name, facts)]
-    if 0 < sum(one.get("structure") == FOUND for one in facts) < len(facts):  # only it says where the modes are from
-        differing = [*(name for name in differing if name not in ("modes", "structure")), "structure"]
-    shared = [
-        name for name in (*IN_TITLES, *additions(facts[0]), "init_from", *results[0].custom) if name not in differing
-    ]
-    labels = [phrase(one, differing) for one in facts]
-    if len(set(labels)) < len(labels):
-        labels = [f"{text} ({r.path.name})" if text else r.path.name for text, r in zip(labels, results, strict=True)]
-    return phrase(facts[0], shared), labels
+def _lacking(name: str) -> str:
+    is_automatic = name in SETTINGS and name not in OFF_AT_NONE
+    return f"{name} auto" if is_automatic else f"no {name.removeprefix(hyper.PREFIX)}"
 
 
-def irreps_of(result: Result, index: int = 0) -> Irreps:
+def contrast(facts: Mapping[Any, Any], names: Sequence[str]) -> str:
+    """As `phrase`, for settings in which a run differs from others. Lacking one may be just what sets it apart."""
+    named = [name for name in names if show(facts.get(name)) != "auto" or label(facts, name) == BUILT_IN]
+    if named:
+        return ", ".join(_words(facts, name) for name in named)
+    return ", ".join(map(_lacking, names))
+
+
+def _with_places(labels: Sequence[str], runs: Sequence[Run]) -> list[str]:
+    """Each label with its folder's name, or with its whole path if names repeat."""
+    places = [run.path.name for run in runs]
+    if len(set(places)) < len(places):
+        places = [str(run.path) for run in runs]
+    return [f"{text} ({place})" if text else place for text, place in zip(labels, places, strict=True)]
+
+
+def describe(runs: Sequence[Run]) -> tuple[str, list[str]]:
+    """A title of what the runs share, and for each a label of how it differs from the others."""
+    facts = [kind_of(run.settings).facts(run.settings, run.custom) for run in runs]
+    edited = edited_pieces(runs, facts) if runs[1:] else []
+    names = list(dict.fromkeys([*differing(facts), *edited]))
+    labels = [contrast(one, names) for one in facts]
+    if not edited and len(set(labels)) < len(labels):
+        schedules = [one | {x: run.settings.get(x) for x in SCHEDULE} for one, run in zip(facts, runs, strict=True)]
+        names += [name for name in varying(schedules) if name in SCHEDULE and name not in names]
+        labels = [contrast(one, names) for one in schedules]
+    if edited or len(set(labels)) < len(labels):
+        labels = _with_places(labels, runs)
+
+    unshared = {*varying(facts), *edited}
+    if any("optimizer" in run.custom for run in runs):  # which may ignore it
+        unshared.add("weight_decay")
+    titled = dict.fromkeys([*IN_TITLES, *additions(facts[0]), "init_from", *runs[0].custom])
+    return phrase(facts[0], [name for name in titled if name not in unshared and name != "metrics"]), labels
+
+
+def irreps_of(result: Run, index: int = 0) -> Irreps:
     """Those of the seed at that index, if each has found its own."""
     findings = findings_in(manifest.read(result.path))
     return seed_tasks(Config(**result.settings), findings)[index].task.irreps
 
 
-def modes_by_seed(result: Result) -> list[Sequence[int]]:
+def modes_by_seed(result: Run) -> list[Sequence[int]]:
     return result.summary.get("found_modes") or [result.settings["modes"] or ()] * len(result.summary["seeds"])
 
 
-def has_modes(result: Result) -> bool:
+def has_modes(result: Run) -> bool:
     return any(modes_by_seed(result))
 
 
@@ -117,9 +151,9 @@ def grokked(summary: Mapping[str, Any], kind: Kind = CLASSIFICATION) -> str:
     return ", ".join(parts)
 
 
-def seed_line(result: Result, i: int) -> str:
+def seed_line(result: Run, i: int) -> str:
     summary = result.summary
-    events = kind_of(result.settings).seed_events(summary, i)
+    events = kind_of(result.settings).seed_events(result, i)
     if (diverged := summary["diverged_step"][i]) is not None:
         events.append(f"diverged by step {diverged}")
     if "found_group" in summary and not summary["found_group"][i]:
@@ -127,14 +161,17 @@ def seed_line(result: Result, i: int) -> str:
     return f"  seed {summary['seeds'][i]}: {', '.join(events)}"
 
 
-def standing(result: Result) -> str:
+def standing(result: Run, most_seeds: int | None = None) -> str:
     summary = result.summary
     ending = ENDINGS.get(summary["stop_reason"], "it is still training, or was killed")
     if summary["stop_reason"] == "grokked" and all(step is None for step in summary["diverged_step"]):
         ending = "every seed has grokked"
     verb = "Stopped" if summary["stop_reason"] in ENDINGS else "Saved"
     head = f"{verb} at step {summary['steps_done']}, after {summary['wall_seconds']:.0f} s: {ending}."
-    lines = [head, *(seed_line(result, i) for i in range(len(summary["seeds"])))]
+    seeds = range(len(summary["seeds"]))
+    lines = [head, *(seed_line(result, i) for i in seeds[:most_seeds])]
+    if most_seeds and seeds[most_seeds:]:
+        lines.append(f"  and {len(seeds) - most_seeds} more seeds")
     at_once = summary["stop_reason"] == "grokked" and result.metrics.step.nunique() == 1
     if at_once and result.settings["init_from"]:
         lines.append("The trunk had grokked already; --nostop_early trains on.")

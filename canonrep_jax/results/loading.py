@@ -13,12 +13,12 @@ import pandas as pd
 from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, DamagedFile
 from canonrep_jax.migrations.folders import restated_columns
+from canonrep_jax.results import critical, outcomes, overview
 from canonrep_jax.results import summary as sweep_summary
 from canonrep_jax.results.kinds import kind_of
-from canonrep_jax.results.medians import by_condition
+from canonrep_jax.results.run import Run
 from canonrep_jax.runs import folder as run_folder
 from canonrep_jax.runs import manifest, sweep_folder
-from canonrep_jax.runs.history import Arrays
 from canonrep_jax.runs.tables import read_tables
 
 if TYPE_CHECKING:
@@ -56,16 +56,15 @@ class Evaluation:
         return vars(self) | {"_snapshot": None, "_stop": None}
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Result:
-    """A run folder's contents."""
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result(Run):
+    """A run folder's contents: its `path`, `settings`, `custom`, `summary`, `metrics` and `spectrum`."""
 
-    path: Path
-    settings: dict[str, Any] = field(repr=False)  # with every automatic value filled in
-    custom: dict[str, str] = field(repr=False)  # the import paths of the user's own pieces
-    summary: dict[str, Any] = field(repr=False)
-    metrics: pd.DataFrame = field(repr=False)  # a row per evaluation and seed
-    spectrum: Arrays = field(repr=False)  # each [step, seed, mode], and those three axes
+    def __repr__(self) -> str:
+        return f"<Result {self.path}: {overview.of_run(self)}>"
+
+    def _repr_markdown_(self) -> str:
+        return overview.run_page(self)
 
     @property
     def snapshot_steps(self) -> list[int]:
@@ -85,7 +84,13 @@ class Sweep:
 
     path: Path
     swept: tuple[str, ...]  # the settings that tell its conditions apart
-    summary: pd.DataFrame = field(repr=False)  # a row per condition and seed
+    summary: pd.DataFrame  # a row per condition and seed
+
+    def __repr__(self) -> str:
+        return f"<Sweep {self.path}: {overview.of_sweep(self.summary, self.swept)}>"
+
+    def _repr_markdown_(self) -> str:
+        return overview.sweep_page(self.path, self.summary, self.swept)
 
     @cached_property
     def runs(self) -> dict[str, Result]:
@@ -107,10 +112,25 @@ class Sweep:
     def medians(self) -> pd.DataFrame:
         """A row per condition: its `median` grokking step, and a 90% interval from `low` to `high`.
 
-        A seed that has not grokked counts as later than any that has, so these may be infinite.
+        A seed that has not grokked counts as later than any that has, so these may be infinite. So may
+        `stable_median`, the median step from which a seed stays above the threshold. `phase` is the median seed's.
         """
-        columns = dict.fromkeys(["condition", *self.swept, "steps_done", "seeds", "grokked", "median", "low", "high"])
-        return by_condition(self.summary)[list(columns)].reset_index(drop=True)
+        conditions = outcomes.with_phases(self.summary)
+        columns = ["condition", *self.swept, "steps_done", "seeds", "grokked", "median", "low", "high"]
+        return conditions.filter(dict.fromkeys([*columns, "stable_median", "phase"])).reset_index(drop=True)
+
+    @cached_property
+    def critical_fractions(self) -> pd.DataFrame:
+        """The least `frac`, or number of `samples`, at which most seeds grok: a row for each choice of the rest.
+
+        It lies over `below` and up to `critical`, which are neighbours in the grid, and its 90% interval lies over
+        `low` and up to `high`. Where the grid gives no bound, these are 0 or infinite. Each seed that has not grokked
+        had at least so many `steps`, unless it `diverged`. `not_monotone` counts the seeds that grok at one fraction
+        and not at a larger one, and `left_out` the conditions that have not ended.
+        """
+        amount = critical.required_amount(self.summary, self.swept)
+        table = critical.critical_table(self.summary, self.swept, amount)
+        return table[[*critical.other_settings(self.swept), *critical.COLUMNS]]
 
     def run(self, **settings: Any) -> Result:
         """The one condition with these settings."""
@@ -132,7 +152,7 @@ def load_run(path: str | os.PathLike[str]) -> Result:
         path=folder,
         settings=settings,
         custom=stored["custom"],
-        summary=sweep_summary.restated(summary, settings),
+        summary=sweep_summary.restated(summary, settings, lambda: metrics),
         metrics=metrics.assign(**restated_columns(metrics, settings, math.nan)),
         spectrum=spectrum,
     )

@@ -1,7 +1,10 @@
 """The median grokking step. A seed that has not grokked is censored: its step is later than the run's last."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from canonrep_jax.results.kinds import kind_of
 
@@ -17,6 +20,13 @@ def median_step(steps: pd.Series) -> float:
     return float(np.median(steps.astype(float).fillna(np.inf)))
 
 
+def is_significant(dissenting: ArrayLike, seeds: int) -> Any:
+    """The sign test: whether so few seeds on one side of a value show that the median is on the other side."""
+    from scipy.special import bdtr  # a single run need not wait for SciPy
+
+    return 2 * bdtr(dissenting, int(seeds), 0.5) <= 1 - CONFIDENCE
+
+
 def median_interval(steps: pd.Series, last_step: float) -> tuple[float, float]:
     """The k-th earliest and the k-th latest seed, for the largest k that covers the true median often enough.
 
@@ -26,10 +36,8 @@ def median_interval(steps: pd.Series, last_step: float) -> tuple[float, float]:
     >>> median_interval(pd.Series([200, 400, 400, 600, None]), 1000)
     (200.0, inf)
     """
-    from scipy.special import bdtr  # a single run need not wait for SciPy
-
     ordered, n = np.sort(steps.astype(float).fillna(np.inf)), len(steps)
-    k = np.count_nonzero(2 * bdtr(np.arange(n), n, 0.5) <= 1 - CONFIDENCE)
+    k = np.count_nonzero(is_significant(np.arange(n), n))
     return (float(min(ordered[k - 1], last_step)), float(ordered[-k])) if k else (0.0, np.inf)
 
 

@@ -1,16 +1,19 @@
-"""A sweep's grokking steps in words."""
+"""A sweep's outcomes in words."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
-from canonrep_jax.results import markdown
-from canonrep_jax.results.kinds import kind_of
+from canonrep_jax.results import critical, markdown
+from canonrep_jax.results.kinds import Kind, kind_of
 from canonrep_jax.results.labels import label
 from canonrep_jax.results.medians import CONFIDENCE, by_condition, interval_text
+from canonrep_jax.results.phases import phases_by_condition
 
 STATUSES = {"steps": "step limit"}
+INTERVAL = f"{CONFIDENCE:.0%} interval"
+CRITICAL = {"frac": "critical fraction", "samples": "critical number of samples"}
 
 
 def tally(row: pd.Series) -> str:
@@ -32,24 +35,93 @@ def shown_settings(summary: pd.DataFrame, names: Sequence[str]) -> list[str]:
     return [*names, "weight_decay"] if follows else list(names)
 
 
-def report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
-    """A Markdown table, then the errors and a count of the statuses."""
-    conditions, names = by_condition(summary), shown_settings(summary, swept) or ["condition"]
+def stable_text(row: pd.Series) -> str:
+    """The median stable step, and the seeds that have grokked and have none."""
+    median = f"{row.stable_median:.0f}" if np.isfinite(row.stable_median) else ""
+    counts = {"not watched": row.unwatched, "fell back": row.fallen}
+    lacking = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
+    return f"{median} ({lacking})" if median and lacking else median or lacking
+
+
+def with_phases(summary: pd.DataFrame) -> pd.DataFrame:
+    """`by_condition`, with each condition's phase and stable step where its kind of run has them."""
+    conditions = by_condition(summary)
+    return conditions.assign(**phases_by_condition(summary)) if kind_of(summary).has_phases else conditions
+
+
+def status_counts(summary: pd.DataFrame) -> str:
+    counts = summary.drop_duplicates("condition").status.value_counts()
+    return ", ".join(f"{count} {STATUSES.get(status, status)}" for status, count in counts.items())
+
+
+def _cells(row: pd.Series, kind: Kind) -> dict[str, object]:
+    started = not pd.isna(row.steps_done)
+    seeds, median = kind.headings
+    cells = {
+        "Status": STATUSES.get(row.status, row.status),
+        "Steps": row.steps_done if started else "",
+        seeds: tally(row) if started else "",
+        median: median_text(row),
+        INTERVAL: interval_text(row.low, row.high),
+    }
+    if kind.has_phases:
+        cells |= {"Median stable step": stable_text(row), "Phase": row.phase if started else ""}
+    return cells
+
+
+def conditions_table(summary: pd.DataFrame, swept: Sequence[str]) -> str:
+    names, kind = shown_settings(summary, swept) or ["condition"], kind_of(summary)
+    rows = [
+        {name: label(row, name) for name in names} | _cells(row, kind) for _, row in with_phases(summary).iterrows()
+    ]
+    return markdown.table(list(rows[0]), [list(row.values()) for row in rows])
+
+
+def _range_text(low: float, high: float) -> str:
+    """From above `low` up to `high`, either of which may be no bound."""
+    if np.isinf(high):
+        return f"over {low:.7g}" if low else ""
+    return f"over {low:.7g}, up to {high:.7g}" if low else f"{high:.7g} or less"
+
+
+def critical_text(row: pd.Series) -> str:
+    return _range_text(row.below, row.critical) or "unknown"
+
+
+def _caveats(row: pd.Series) -> str:
+    """What a reader has to know about a critical fraction."""
+    notes = ["not bracketed"] if row.below == 0 or np.isinf(row.critical) else []
+    counts = {"not monotone": row.not_monotone, "diverged": row.diverged}
+    notes += [f"{count} seed{'s' * (count > 1)} {words}" for words, count in counts.items() if count]
+    if row.left_out:
+        notes.append(f"{row.left_out} unfinished left out")
+    return ", ".join(notes)
+
+
+def critical_report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
+    """A Markdown table of the critical fractions, or nothing if the fraction is not swept."""
+    if not (amount := critical.amount_of(summary, swept)):
+        return ""
+    names = shown_settings(summary, critical.other_settings(swept))
     rows = [
         [
             *(label(row, name) for name in names),
-            STATUSES.get(row.status, row.status),
-            *(["", ""] if pd.isna(row.steps_done) else [row.steps_done, tally(row)]),
-            median_text(row),
-            interval_text(row.low, row.high),
+            critical_text(row),
+            _range_text(row.low, row.high),
+            "" if pd.isna(row.steps) else row.steps,
+            _caveats(row),
         ]
-        for _, row in conditions.iterrows()
+        for _, row in critical.critical_table(summary, swept, amount).iterrows()
     ]
-    header = [*names, "Status", "Steps", *kind_of(summary).headings, f"{CONFIDENCE:.0%} interval"]
-    table = markdown.table(header, rows)
-    errors = [f"{name} failed: {error}" for name, error in conditions.error.dropna().items()]
-    counts = ", ".join(f"{n} {STATUSES.get(status, status)}" for status, n in conditions.status.value_counts().items())
+    return markdown.table([*names, CRITICAL[amount].capitalize(), INTERVAL, "Within steps", "Notes"], rows)
+
+
+def report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
+    """Markdown tables of the conditions and of any critical fractions, then the errors and a count of the statuses."""
+    failures = summary.drop_duplicates("condition").set_index("condition").error.dropna()
+    errors = [f"{name} failed: {error}" for name, error in failures.items()]
     if "found_group" in summary:
         missing = summary[summary.found_group == "none"].groupby("condition", sort=False).seed
         errors += [f"{name} has no group, and so no penalty, for the seeds {list(seeds)}" for name, seeds in missing]
-    return "\n".join([table, "", *map(markdown.text, errors), f"Conditions: {counts}."])
+    ending = "\n".join([*map(markdown.text, errors), f"Conditions: {status_counts(summary)}."])
+    return "\n\n".join(filter(None, [conditions_table(summary, swept), critical_report(summary, swept), ending]))

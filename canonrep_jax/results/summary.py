@@ -1,7 +1,7 @@
 """A sweep as a table with a row per condition and seed, made from what its folders hold at this moment."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,12 @@ from canonrep_jax.errors import CanonrepError
 from canonrep_jax.migrations.folders import restated_columns
 from canonrep_jax.results.facts import as_cell, as_facts
 from canonrep_jax.results.kinds import kind_of
+from canonrep_jax.results.phases import seed_phases
 from canonrep_jax.runs import files, manifest, sweep_folder
 from canonrep_jax.runs.reading import read_json
+from canonrep_jax.runs.stopping import stable_step
 from canonrep_jax.runs.sweep_folder import Entries
-from canonrep_jax.runs.tables import check_tables
+from canonrep_jax.runs.tables import check_tables, read_tables
 from canonrep_jax.settings import hyper
 from canonrep_jax.settings.condition import PIECES
 from canonrep_jax.settings.config import SETTINGS, named_setting
@@ -62,10 +64,26 @@ def progress_of(path: Path) -> dict[str, Any]:
         return {}
 
 
-def restated(summary: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A run's summary.json, with its last metrics meaning what they do today."""
+def _stable_steps(summary: Mapping[str, Any], metrics: pd.DataFrame, threshold: float) -> list[int | None]:
+    """The metrics may be newer than the summary, and are rounded, so only the steps that it vouches for count."""
+    by_seed = metrics.pivot(index="step", columns="seed", values="val_acc")
+    steps = by_seed.index.to_numpy()
+    found = []
+    for seed, first in zip(summary["seeds"], summary["grok_step"], strict=True):
+        since = (steps >= (math.inf if first is None else first)) & (steps <= summary["steps_done"])
+        found.append(stable_step(steps[since], by_seed[seed].to_numpy()[since] >= threshold))
+    return found
+
+
+def restated(
+    summary: Mapping[str, Any], settings: Mapping[str, Any], read_metrics: Callable[[], pd.DataFrame]
+) -> dict[str, Any]:
+    """A run's summary.json as it would be written today, with each milestone and with today's last metrics."""
     unknown = [None] * len(summary["seeds"])
-    return {**summary, "final": summary["final"] | restated_columns(summary["final"], settings, unknown)}
+    today = {**summary, "final": summary["final"] | restated_columns(summary["final"], settings, unknown)}
+    if "grok_step" in summary and "stable_step" not in summary:
+        today["stable_step"] = _stable_steps(summary, read_metrics(), settings["grok_acc"])
+    return today
 
 
 def _rows(path: Path, name: str, entry: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
@@ -81,7 +99,7 @@ def _rows(path: Path, name: str, entry: Mapping[str, Any]) -> Iterator[dict[str,
     settings = kind.planned_settings(entry["settings"], custom)
     if stored:
         settings |= kind.settings(stored, custom)
-        done = restated(done, settings)
+        done = restated(done, settings, lambda: read_tables(path / name)[-1])
     shared = {"status": "failed" if error else done.get("stop_reason", "pending"), "steps_done": done.get("steps_done")}
     columns = _columns(settings, custom)
     for i, seed in enumerate(done.get("seeds", range(settings["seed"], settings["seed"] + settings["num_seeds"]))):
@@ -96,7 +114,10 @@ def table(path: Path, entries: Entries, first: Sequence[str]) -> pd.DataFrame:
     rows = pd.DataFrame([row for name, entry in entries.items() for row in _rows(path, name, entry)])
     columns = dict.fromkeys(["condition", *first, *rows.columns.drop("error"), "error"])
     whole = {*kind_of(rows).milestones, "steps_done", "p", "lam_until"}.intersection(columns)
-    return rows[list(columns)].astype(dict.fromkeys(whole, "Int64")).copy()  # or pandas warns that it is fragmented
+    rows = rows[list(columns)].astype(dict.fromkeys(whole, "Int64")).copy()  # or pandas warns that it is fragmented
+    if kind_of(rows).has_phases:
+        rows.insert(rows.columns.get_loc("diverged_step") + 1, "phase", seed_phases(rows))
+    return rows
 
 
 def select(summary: pd.DataFrame, **settings: Any) -> pd.DataFrame:

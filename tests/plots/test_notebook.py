@@ -15,15 +15,19 @@ def outputs_of(*cells):
     return [[output["data"] for output in cell.outputs if "data" in output] for cell in notebook.cells]
 
 
-def test_a_figure_shows_once_with_no_magic_before_and_after_pyplot_is_used():
+def test_results_show_and_so_does_a_figure_once_before_and_after_pyplot_is_used():
     draw = "plots.metric_curves(result, 'val_acc')"
-    _, before, kept, own, after = outputs_of(
+    _, before, kept, own, after, result, sweep = outputs_of(
         "from canonrep_jax import load, plots; result = load('tests/data/release-2/fast')",
         draw,
         f"figure = {draw}",
         "import matplotlib.pyplot as plt; _ = plots.metric_curves(result, 'val_acc', axes=plt.gca())",
         draw,
+        "result",
+        "load('tests/data/release-2/optimizers')",
     )
+    assert "- seed 43: did not grok within 20 steps" in result[0]["text/markdown"]
+    assert "| optax:adamw | step limit |" in sweep[0]["text/markdown"]
     assert kept == []
     for (shown,) in (before, own, after):
         picture = Image.open(io.BytesIO(base64.b64decode(shown["image/png"])))

@@ -1,19 +1,17 @@
 """Reports of a sweep whose outcomes are planted."""
 
 import dataclasses
-import json
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT
 from matplotlib.figure import Figure
+from planted_sweeps import grokking_at, plant_sweep
 
-from canonrep_jax import CanonrepError, Config, cli, load, plots
+from canonrep_jax import CanonrepError, cli, load, plots
 from canonrep_jax.results.medians import median_interval
 from canonrep_jax.results.outcomes import shown_settings
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.settings.config import derived_defaults
 
 # By fraction and λ: why it stopped, where, and each seed's grokking step.
 OUTCOMES = {
@@ -27,26 +25,14 @@ OUTCOMES = {
 
 @pytest.fixture
 def planted(tmp_path):
-    entries = {}
+    conditions = {}
     for (frac, lam), outcome in OUTCOMES.items():
-        condition, path = Condition.of(Config(frac=frac, lam=lam, grok_acc=0.95)), tmp_path / f"{frac} {lam}"
-        entries[path.name] = {"settings": condition.settings, "custom": {}}
+        planted = [{"frac": frac, "lam": lam, "grok_acc": 0.95}]
         if outcome:
             reason, done, steps = outcome
-            path.mkdir()
-            settings = condition.settings | derived_defaults(condition.config)
-            record = {"format_version": 1, "settings": settings, "custom": {}, "starts": [{"id": path.name}]}
-            milestones = {"grok_step": steps, "memorize_step": [100] * 5, "diverged_step": [None] * 5}
-            summary = {"seeds": [42, 43, 44, 45, 46], "steps_done": done, "stop_reason": reason, "final": {}}
-            summary |= {"wall_seconds": 1}
-            (path / "config.json").write_text(json.dumps(record))
-            (path / "summary.json").write_text(json.dumps(summary | milestones))
-            times, seeds = range(0, done + 1, 100), summary["seeds"]
-            rows = [(t, 42 + i, 1, float(t >= (step or np.inf))) for t in times for i, step in enumerate(steps)]
-            pd.DataFrame(rows, columns=["step", "seed", "train_acc", "val_acc"]).to_csv(path / "metrics.csv")
-            np.savez(path / "spectrum.npz", step=times, seed=seeds, mode=[1])
-    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 1, "conditions": entries}))
-    return load(tmp_path)
+            planted += [grokking_at(steps, done), 1.0, reason]
+        conditions[f"{frac} {lam}"] = planted
+    return plant_sweep(tmp_path, conditions)
 
 
 def texts(ax):
@@ -61,8 +47,8 @@ def test_a_seed_that_has_not_grokked_counts_and_gets_no_step(planted):
     medians = [line.get_ydata() for line in ax.lines if line.get_marker() == "_"]
     np.testing.assert_array_equal(medians, [[np.nan] * 3, [500, 200, np.nan]])
     assert 1000 not in np.concatenate([np.array(line.get_ydata(), float) for line in ax.lines])
-    cells = ["not by 1000\n2 of 5", "500\n3 of 5", "not by 600\n0 of 5", "200\n5 of 5", "pending"]
-    assert texts(plots.phase_diagram(planted).axes[0]) == cells
+    cells = ["memorizing\n0% at 1000\n2 of 5", "500\n3 of 5", "memorizing\n0% at 600\n0 of 5\n(running)"]
+    assert texts(plots.phase_diagram(planted).axes[0]) == [*cells, "200\n5 of 5", "pending"]
 
 
 def test_the_restricted_panel_has_the_held_out_loss_or_says_that_the_run_lacks_it():
@@ -91,7 +77,7 @@ def test_the_command_draws_a_sweep_that_is_still_running(planted, capsys):
     out = " ".join(capsys.readouterr().out.split())
     assert "| 0.1 | 0.1 | 0 | step limit | 1000 | 3 of 5 | 500 |" in out
     assert "Conditions: 2 step limit, 1 running, 1 grokked, 1 pending." in out
-    assert {path.name for path in planted.path.glob("*.png")} == {"curves.png", "grok_step.png", "heatmap.png"}
+    assert {path.stem for path in planted.path.glob("*.png")} == {"curves", "grok_step", "heatmap", "critical_fraction"}
     assert cli.run("report", [str(planted.path), "--heatmap=lam,lr"]) == 2
     assert "sweeps frac, lam" in capsys.readouterr().err
 

@@ -22,3 +22,7 @@ def test_milestones_and_the_early_stop():
         history.add_evaluation(row([acc, 0.5], [1, 1]), provisional=False)
     got = goal_of(config).summarize(history)
     assert (got["grok_step"], got["memorize_step"], got["active_irreps"]) == ([20, None], [0, None], [[], [1]])
+    assert got["stable_step"] == [None, None]  # the first seed has only just come back
+    history.step = 80
+    history.add_evaluation(row([0.9, 0.5], [1, 1]), provisional=False)
+    assert goal_of(config).summarize(history)["stable_step"] == [60, None]
