@@ -21,7 +21,7 @@ from canonrep_jax.plots.style import rendered
 from canonrep_jax.results import markdown
 from canonrep_jax.results.kinds import ends_above
 from canonrep_jax.results.labels import grokked
-from canonrep_jax.results.loading import Result, Sweep, load, require_transformer
+from canonrep_jax.results.loading import Result, Sweep, load_folder, require_transformer
 from canonrep_jax.results.medians import CONFIDENCE, interval_text, median_interval, median_step
 from canonrep_jax.results.trunks import with_trunks
 from canonrep_jax.runs import outputs
@@ -85,7 +85,7 @@ def table(results: Sequence[Result], labels: Sequence[str] | None = None) -> str
 
 
 def runs_in(path: str) -> list[Result]:
-    loaded = load(path)
+    loaded = load_folder(path)
     runs = loaded.runs.values() if isinstance(loaded, Sweep) else [loaded]
     return list(map(require_transformer, runs))
 

@@ -12,7 +12,7 @@ from canonrep_jax import parsing, plots
 from canonrep_jax.cli import figure_flags, flags
 from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.results import critical, labels, outcomes
-from canonrep_jax.results.loading import Result, Sweep, load, require_transformer
+from canonrep_jax.results.loading import Result, Sweep, load_folder, require_transformer
 from canonrep_jax.runs import files
 from canonrep_jax.runs.sweep_folder import SUMMARY
 from canonrep_jax.settings.fields import read_settings, setting
@@ -81,5 +81,5 @@ def main(args: Sequence[str]) -> int:
     if len(folders) != 1 or not folders[0].strip():
         raise UsageError("name one folder, of a run or of a sweep; quote a name that has spaces")
     config = ReportConfig(**given)
-    print(report(load(folders[0]), config))
+    print(report(load_folder(folders[0]), config))
     return 0

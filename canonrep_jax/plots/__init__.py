@@ -85,7 +85,7 @@ def draw(file: str, result: Result) -> bytes:
 
     name, _, format = file.rpartition(".")
     drawers = (curves.learning_curves, curves.deviation, spectrum.mode_spectra, positions.accuracy_by_position)
-    figures = dict(zip(RUN_FIGURES, drawers, strict=False))
+    figures: dict[str, Any] = dict(zip(RUN_FIGURES, drawers, strict=False))
     return style.rendered(figures[name](result) if name in figures else curves.metric_curves(result, name), format)
 
 

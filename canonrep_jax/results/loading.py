@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 
 from canonrep_jax import parsing
-from canonrep_jax.errors import CanonrepError, DamagedFile
+from canonrep_jax.errors import CanonrepError, DamagedFile, SettingError
 from canonrep_jax.migrations.folders import restated_columns
 from canonrep_jax.results import critical, outcomes, overview
 from canonrep_jax.results import summary as sweep_summary
@@ -171,7 +171,24 @@ def load_sweep(path: Path) -> Sweep:
     return Sweep(path=path, swept=swept, summary=sweep_summary.table(path, entries, swept))
 
 
-def load(path: str | os.PathLike[str]) -> Result | Sweep:
-    """Read a run folder or a sweep's folder as of its last checkpoints. It may still be training."""
+def load_folder(path: str | os.PathLike[str]) -> Result | Sweep:
     folder = parsing.named("path", parsing.path, path)
     return load_sweep(folder) if (folder / sweep_folder.FILE).exists() else load_run(folder)
+
+
+def load(path: str | os.PathLike[str], model: Any = None) -> "Result | Sweep | Snapshot":
+    """Read a run folder or a sweep's folder as of its last checkpoints, or the file that `Snapshot.save` wrote.
+
+    A folder may still be training. Pass your own `model` if the snapshot has one.
+    """
+    place = parsing.named("path", parsing.path, path)
+    is_named_so = place.suffix.lower() == ".safetensors"
+    if place.is_file() or (is_named_so and not place.is_dir()):
+        from canonrep_jax.results import snapshot_files  # and so JAX, which tables do not need
+
+        if is_named_so or snapshot_files.is_snapshot_file(place):
+            return snapshot_files.read_snapshot_file(place, model)
+    loaded = load_folder(place)
+    if model is not None:
+        raise SettingError("model", "a folder opens without it; pass it to the result's snapshot(seed, model=...)")
+    return loaded

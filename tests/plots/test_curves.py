@@ -62,7 +62,9 @@ def test_a_legend_names_the_decay_that_an_own_optimizer_is_given(run):
 def test_two_ready_made_optimizers_are_told_apart_and_one_is_shared(run, tmp_path):
     def begun(name, optimizer, lam):
         """With the fingerprint that training would store."""
-        condition = Condition.of(Config(architecture="gromov", p=5, d_ff=4, lam=lam), optimizer=optimizer)
+        condition = Condition.of(
+            Config(architecture="gromov", p=13, modes=[1, 2], d_ff=4, lam=lam), optimizer=optimizer
+        )
         record = Preparer().prepare(condition, tmp_path / name, None).manifest
         (tmp_path / name).mkdir()
         (tmp_path / name / "config.json").write_text(json.dumps(record))
