@@ -1,0 +1,13 @@
+import jax
+import numpy as np
+
+import canonrep_jax  # noqa: F401  (importing it is what tells XLA)
+
+
+def test_the_compiled_jacobian_of_a_layernorm_is_right(optimized):
+    def jacobian_times(x, scale, cotangents):
+        return jax.vmap(jax.vjp(lambda x: jax.nn.standardize(x) * scale[None], x)[1])(cotangents)[0]
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.normal(size=shape).astype("float32") for shape in ((72, 64), (64,), (64, 72, 64))]
+    np.testing.assert_allclose(jax.jit(jacobian_times)(*arrays), jacobian_times(*arrays), atol=1e-4)
