@@ -17,7 +17,7 @@ LANCZOS_STEPS = 12  # of one round
 MOST_ROUNDS = 10
 TOLERANCE = 0.01  # on the residual, as a share of the eigenvalue
 PROBES = 24
-LARGEST_ERROR = 0.1  # of the alignment, as a share of it
+LARGEST_SPREAD = 0.25  # between the estimates of ‖K‖², as a share of it. The alignment is then good to about 5%
 
 
 class Ritz(NamedTuple):
@@ -45,7 +45,7 @@ def sharpness(loss: Callable[[Any], Array], params: Any, key: Array) -> Float[Ar
         top = vectors[:, -1]
         residual = jnp.linalg.norm(jnp.nan_to_num(rest)) * jnp.abs(top[-1])
         is_finite = jnp.isfinite(tridiagonal[0, 0])
-        return Ritz(jnp.where(is_finite, values[-1], jnp.nan), jnp.nan_to_num(basis) @ top, residual, last.rounds + 1)
+        return Ritz(jnp.where(is_finite, values[-1], jnp.nan), top @ jnp.nan_to_num(basis), residual, last.rounds + 1)
 
     def goes_on(last: Ritz) -> Array:
         return ~last.converged & (last.rounds < MOST_ROUNDS) & ~jnp.isnan(last.value)
@@ -63,8 +63,8 @@ def _centred(x: Float[Array, "batch n"]) -> Float[Array, "batch n"]:
 
 def alignment(
     logits: Callable[[Any], Float[Array, "batch n"]], params: Any, labels: Int[Array, " batch"], key: Array
-) -> tuple[Float[Array, ""], Float[Array, ""]]:
-    """The centred alignment yᵀKy / (‖K‖ ‖y‖²) and its standard error, or NaN if that is large.
+) -> Float[Array, ""]:
+    """The centred alignment yᵀKy / (‖K‖ ‖y‖²), or NaN if its estimates disagree.
 
     K = JJᵀ is the tangent kernel over all inputs and classes, and y holds the one-hot labels. The numerator is exact.
     K's Frobenius norm is estimated from random probes.
@@ -82,9 +82,8 @@ def alignment(
         return jax.grad(quadratic_form)(v) / (2 * along_labels)
 
     probes = stochtrace.sampler_signs(y, num=min(PROBES, y.size))(key)
-    by_row = stochtrace.leave_one_out_xsymrownorms_squared()(kernel_times, probes, along_labels)
+    with jax.numpy_rank_promotion("allow"):  # which matfree relies on
+        by_row = stochtrace.leave_one_out_xsymrownorms_squared()(kernel_times, probes, along_labels)
     squared_norms = by_row.sum(axis=(1, 2))  # an estimate for each probe that is left out
-    value = squared_norms.mean() ** -0.5
-    share = squared_norms.std() / squared_norms.mean() / (2 * len(squared_norms) ** 0.5)
-    value = jnp.where(share <= LARGEST_ERROR, value, jnp.nan)
-    return value, value * share
+    spread = squared_norms.std() / squared_norms.mean()
+    return jnp.where(spread <= LARGEST_SPREAD, squared_norms.mean() ** -0.5, jnp.nan)

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float
 
-STABILITY = 0.5  # the largest step size, times the curvature of the log density in its stiffest direction
+STABILITY = 1.0  # the largest step size, times the curvature of the log density in its stiffest direction
 MIXING = 0.02  # likewise in its flattest, where only the localization holds the chain
 DRIFT = 0.1  # the share by which the estimate may differ between the two halves of the draws
 
@@ -38,23 +37,25 @@ def excess_losses(
     """L(w) - L(w*) along chains that begin at w*, and sample from exp(-nβ L(w) - γ ‖w - w*‖² / 2).
 
     `batch_loss(params, key)` is the mean over a random batch. Both terms of a difference have the same batch.
+    Each step's noise is the mean of two draws, one of them shared with the step before (Leimkuhler and Matthews 2013).
+    That is exact for a quadratic loss, where fresh noise would overestimate by a tenth or more at these step sizes.
     """
     centre, unravel = ravel_pytree(params)
 
     def loss(w: Array, key: Array) -> Array:
         return batch_loss(unravel(w), key)
 
+    def step(carry: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], Array]:
+        w, last_noise = carry
+        batch_key, noise_key = jax.random.split(key)
+        value, gradient = jax.value_and_grad(loss)(w, batch_key)
+        force = inverse_temperature(n) * gradient + sampler.localization * (w - centre)
+        noise = jnp.sqrt(step_size) * jax.random.normal(noise_key, w.shape)
+        w = w - step_size / 2 * force + (noise + last_noise) / 2
+        return (w, noise), value - loss(centre, batch_key)
+
     def chain(key: Array) -> Float[Array, " steps"]:
-        noise_key, batches_key = jax.random.split(key)
-        sgld = optax.noisy_sgd(step_size / 2, eta=4 / step_size, gamma=0, key=noise_key)  # its noise has variance ε
-
-        def step(carry: tuple[Array, Any], batch_key: Array) -> tuple[tuple[Array, Any], Array]:
-            w, state = carry
-            value, gradient = jax.value_and_grad(loss)(w, batch_key)
-            update, state = sgld.update(inverse_temperature(n) * gradient + sampler.localization * (w - centre), state)
-            return (w + update, state), value - loss(centre, batch_key)
-
-        _, excess = jax.lax.scan(step, (centre, sgld.init(centre)), jax.random.split(batches_key, sampler.steps))
+        _, excess = jax.lax.scan(step, (centre, jnp.zeros_like(centre)), jax.random.split(key, sampler.steps))
         return excess
 
     return jax.lax.map(chain, jax.random.split(key, sampler.chains))

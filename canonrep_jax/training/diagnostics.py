@@ -119,8 +119,7 @@ class Diagnostics:
 
         logits = partial(self.model.last_logits, tokens=self.sample.tokens[:KERNEL_EXAMPLES])
         labels = self.sample.labels[:KERNEL_EXAMPLES, -1]
-        value, error = curvature.alignment(logits, self.params, labels, self.sample.key)
-        return {"alignment": value, "alignment_error": error}
+        return {"alignment": curvature.alignment(logits, self.params, labels, self.sample.key)}
 
     def dimension(self) -> Columns:
         return {"dimension": geometry.two_nn(self.model.last_features(self.params, self.sample.tokens))}
