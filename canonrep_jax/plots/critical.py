@@ -58,7 +58,7 @@ def _key(table: pd.DataFrame, row: pd.Series, colours: list[str]) -> str:
     if not pd.isna(row.steps):
         words += f" (within {row.steps} steps)"
     if row.not_monotone:
-        words += f"; {row.not_monotone} not monotone"
+        words += f"; {row.not_monotone} of the seeds not monotone"
     return ": ".join(filter(None, [key_label(table, row, colours), words]))
 
 
@@ -68,7 +68,8 @@ def critical_fractions(sweep: Sweep, *, axes: Any = None) -> Figure:
     amount = critical.required_amount(sweep.summary, sweep.swept)
     table = critical.critical_table(sweep.summary, sweep.swept, amount)
     series = critical.series(sweep.summary, sweep.swept, amount)
-    facets, colours = facets_and_colours(table, critical.other_settings(sweep.swept), ("task", "p"))
+    names = [name for name in critical.other_settings(sweep.swept) if table[name].nunique(dropna=False) > 1]
+    facets, colours = facets_and_colours(table, names, ("task", "p"))
     palette = colours_by_condition(table, colours)
     most = max(map(len, groups_of(table, facets)))
 

@@ -128,7 +128,7 @@ def phase_diagram(
     values, texts, norm, what = _step_cells(sweep, table) if of_phases else _metric_cells(sweep, table, metric)
     colours = STEP_COLOURS if of_phases else colormaps["viridis_r"]
     colours = colours.with_extremes(bad="white" if of_phases else "#EEEEEE")
-    size = min(9, 44 / len(x_labels), (42 if of_phases else 70) / len(y_labels))
+    size = min(9, 36 / len(x_labels), (42 if of_phases else 70) / len(y_labels))
     seeds = sweep.summary.groupby("condition")
     if of_phases and (seeds.phase.nunique() > 1).any():
         what += "\nthe colour is the median seed's phase, and a strip shows seeds that differ"

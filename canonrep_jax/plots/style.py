@@ -23,6 +23,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 GREY = "#777777"
 LOG_AXIS_FROM = 5000  # steps
 LETTER, LINE = 0.075, 0.21  # a key's width per letter and height per line, in inches
+PANEL_LETTERS = 72  # which fit in a line of the key under one panel
 
 
 class OwnFigure(Figure):
@@ -86,8 +87,11 @@ def key_below(figure: Figure, handles: Sequence[Artist], ax: Axes) -> None:
 
 def legend_below(ax: Axes) -> None:
     """Under its own panel, where it hides nothing."""
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(fontsize=8, handlelength=3, loc="upper center", bbox_to_anchor=(0.5, -0.2), frameon=False)
+    handles, labels = ax.get_legend_handles_labels()
+    if handles:
+        wrapped = [textwrap.fill(label, PANEL_LETTERS, break_long_words=False) for label in labels]
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2)}
+        ax.legend(handles, wrapped, fontsize=8, handlelength=3, frameon=False, **place)
 
 
 def step_axis(ax: Axes, steps: Sequence[int] | np.ndarray, linear: bool = False) -> None:

@@ -82,8 +82,12 @@ def sweep_curves(
                 _condition_curves(ax, runs[row.condition], name, palette[row.condition])
         ax.grid(alpha=0.25, linewidth=0.5)
         legend_below(ax)
-        step_axis(ax, history.step.unique())  # these two are the same in all panels, so that they compare
-        metric_axis(ax, name, history.get(name, pd.Series(dtype=float)))
+        step_axis(ax, history.step.unique())  # both axes are the same in all panels, so that they compare
+        values = history.get(name, pd.Series(dtype=float))
+        metric_axis(ax, name, values)
+        finite = values[np.isfinite(values)]
+        ax.update_datalim([(0, finite.min()), (0, finite.max())], updatex=False)
+        ax.autoscale_view(scalex=False)
         ax.set_ylabel("accuracy" if name == "val_acc" else ax.get_ylabel())
     return figure
 
@@ -93,6 +97,12 @@ def _interval(ax: Axes, at: float, row: pd.Series, top: float, colour: Any) -> N
     if row.low > 0 and row.low < top:
         ax.vlines(at, row.low, min(row.high, top), color=colour, linewidth=1, alpha=0.7)
         ax.scatter([at] * bool(np.isinf(row.high)), [top] * bool(np.isinf(row.high)), 16, [colour], marker="^")
+
+
+def _censored_text(row: pd.Series, crowded: bool) -> str:
+    if pd.isna(row.steps_done):
+        return row.status
+    return f"{row.grokked} of {row.seeds}" + ("" if crowded else f"\nby {row.steps_done}")
 
 
 def grok_steps(sweep: Sweep, *, axes: Any = None) -> Figure:
@@ -123,8 +133,7 @@ def grok_steps(sweep: Sweep, *, axes: Any = None) -> Figure:
                 if name in unsteady.index:
                     ax.plot(at + shift, row.stable_median, "D", color=colour, markerfacecolor="white", markersize=5)
                 if row.grokked < row.seeds:
-                    by = "" if pd.isna(row.steps_done) else f"\nby {row.steps_done}"
-                    text = f"{row.grokked} of {row.seeds}{by}" if by else row.status
+                    text = _censored_text(row, crowded=len(lines) * len(labels) > 12)
                     style = {"color": colour, "rotation": 90, "ha": "center", "va": "bottom", "fontsize": 7}
                     ax.text(at + shift, 0.73, text, transform=ax.get_xaxis_transform(), **style)
             words = key_label(table, line.iloc[0], colours) or None

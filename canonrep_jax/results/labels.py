@@ -16,6 +16,7 @@ from canonrep_jax.runs import manifest
 from canonrep_jax.settings import hyper
 from canonrep_jax.settings.condition import PIECES
 from canonrep_jax.settings.config import SETTINGS, Config
+from canonrep_jax.settings.method_settings import OPTIMIZERS
 from canonrep_jax.settings.seed_task import seed_tasks
 from canonrep_jax.tasks.groups.irreps import Irreps
 
@@ -25,7 +26,9 @@ TEMPLATES |= {"samples": "{} samples", "answers": "{} answers"}
 OFF_AT_NONE = [name for name, declared in SETTINGS.items() if declared.none_is_off]
 SCHEDULE = ("steps", "stop_early", "stop_loss", "grok_acc", "eval_every")  # named only where nothing else differs
 OWN, BUILT_IN = "own", "built-in"  # in the place of a piece's name
-NAMELESS = re.compile(r"GradientTransformation\w*$|<lambda>$|^functools:partial$")
+READY_MADE = re.compile(
+    r"optax\..*:GradientTransformation\w*"
+)  # an optimizer's class, which is all that it is known by
 ENDINGS = {
     "grokked": "every seed that did not diverge has grokked",
     "solved": "every seed that did not diverge has reached the goal",
@@ -45,12 +48,13 @@ def show(value: Any) -> str:
 def piece_name(import_path: str) -> str:
     """A piece as its author would call it.
 
-    >>> [piece_name(x) for x in ("idea:MLP", "__main__:make.<locals>.lion", "optax._src.alias:sgd", "idea:<lambda>")]
-    ['idea:MLP', 'lion', 'optax:sgd', 'own']
+    >>> [piece_name(x) for x in ("idea:MLP", "__main__:make.<locals>.soap", "optax._src.alias:sgd", "__main__:lion")]
+    ['idea:MLP', 'soap', 'optax:sgd', 'lion (own)']
     """
-    if NAMELESS.search(import_path):
+    if READY_MADE.fullmatch(import_path):
         return OWN
-    return re.sub(r"^__main__:|\._[\w.]+(?=:)|[\w.]+<locals>\.", "", import_path)
+    name = re.sub(r"^__main__:|\._[\w.]+(?=:)|[\w.]+<locals>\.", "", import_path)
+    return f"{name} ({OWN})" if name != import_path and name in OPTIMIZERS else name
 
 
 def label(facts: Mapping[Any, Any], name: str) -> str:

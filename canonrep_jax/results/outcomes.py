@@ -102,6 +102,7 @@ def critical_report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
     """A Markdown table of the critical fractions, or nothing if the fraction is not swept."""
     if not (amount := critical.amount_of(summary, swept)):
         return ""
+    table = critical.critical_table(summary, swept, amount)
     names = shown_settings(summary, critical.other_settings(swept))
     rows = [
         [
@@ -111,7 +112,7 @@ def critical_report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
             "" if pd.isna(row.steps) else row.steps,
             _caveats(row),
         ]
-        for _, row in critical.critical_table(summary, swept, amount).iterrows()
+        for _, row in table.iterrows()
     ]
     return markdown.table([*names, CRITICAL[amount].capitalize(), INTERVAL, "Within steps", "Notes"], rows)
 

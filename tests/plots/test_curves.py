@@ -39,10 +39,10 @@ def key_of(figure):
 @pytest.mark.parametrize(
     ("custom", "settings", "labels"),
     [
-        ({"optimizer": "__main__:lion"}, {}, ["optimizer adamw", "optimizer lion"]),
+        ({"optimizer": "__main__:soap"}, {}, ["optimizer adamw", "optimizer soap"]),
         ({"optimizer": "optax._src.base:GradientTransformation"}, {"lr": None}, ["optimizer adamw", "own optimizer"]),
         ({"model": "idea:MLP"}, {}, ["built-in model", "model idea:MLP"]),
-        ({"penalty": "__main__:<lambda>"}, {}, ["built-in penalty", "own penalty"]),
+        ({"penalty": "__main__:sparse"}, {}, ["built-in penalty", "penalty sparse"]),
         ({}, {"d_model": 16, "embed_std": 0.25}, ["d_model 128", "d_model 16"]),
         ({}, {"embed_std": 0.25}, ["embed_std 0.0883883", "embed_std 0.25"]),
         ({}, {"lam_until": 50}, ["no lam_until", "lam_until 50"]),
