@@ -27,6 +27,8 @@ from canonrep_jax.results.trunks import with_trunks
 from canonrep_jax.runs import outputs
 from canonrep_jax.settings.fields import read_settings, setting
 
+STABLE = "Stable step by seed"
+
 
 def _read_labels(value: Any) -> tuple[str, ...]:
     """As a row of a CSV, so a label with a comma goes in double quotes."""
@@ -64,24 +66,29 @@ def _stable_step(result: Result, i: int) -> str:
     return "not watched" if ends_above(result, i) else "fell back"
 
 
-def _row(result: Result) -> list[object]:
+def _row(result: Result) -> dict[str, object]:
     """A seed that has not grokked shows how long it was given."""
     summary, done = result.summary, result.summary["steps_done"]
-    steps = ", ".join(f">{done}" if step is None else str(step) for step in summary["grok_step"])
     by_seed = pd.Series(summary["grok_step"], dtype=float)
     median, interval = median_step(by_seed), interval_text(*median_interval(by_seed, done))
     middle = (f"{median:.0f}" if median <= done else f">{done}") + f" ({interval})" * bool(interval)
-    stable = ", ".join(_stable_step(result, i) for i in range(len(by_seed)))
-    return [grokked(summary), steps, middle, stable, done, f"{summary['wall_seconds']:.0f} s"]
+    return {
+        "Outcome": grokked(summary),
+        "Grokking step by seed": ", ".join(f">{done}" if step is None else str(step) for step in summary["grok_step"]),
+        f"Median ({CONFIDENCE:.0%} interval)": middle,
+        STABLE: ", ".join(_stable_step(result, i) for i in range(len(by_seed))),
+        "Steps": done,
+        "Wall time": f"{summary['wall_seconds']:.0f} s",
+    }
 
 
 def table(results: Sequence[Result], labels: Sequence[str] | None = None) -> str:
-    """Markdown, with a row per result."""
+    """Markdown, with a row per result. It has stable steps only if some seed has grokked."""
     title, labels = title_and_labels(results, labels)
-    rows = [[label or title, *_row(result)] for result, label in zip(results, labels, strict=True)]
-    median = f"Median ({CONFIDENCE:.0%} interval)"
-    header = ["Run", "Outcome", "Grokking step by seed", median, "Stable step by seed", "Steps", "Wall time"]
-    return markdown.table(header, rows)
+    rows = [{"Run": label or title} | _row(result) for result, label in zip(results, labels, strict=True)]
+    any_grokked = any(step is not None for result in results for step in result.summary["grok_step"])
+    header = [name for name in rows[0] if name != STABLE or any_grokked]
+    return markdown.table(header, [[row[name] for name in header] for row in rows])
 
 
 def runs_in(path: str) -> list[Result]:
