@@ -94,12 +94,12 @@ def require_metric(metric: Any, known: Iterable[str]) -> str:
     return metric
 
 
-def require_metrics(metrics: Any, known: Iterable[str]) -> list[str]:
-    """One name, or a list of them."""
+def require_metrics(metrics: Any, known: Iterable[str] | None) -> list[str]:
+    """One name, or a list of them. Before anything is measured, none is `known` to be wrong."""
     several = isinstance(metrics, Iterable) and not isinstance(metrics, str | bytes | Mapping)
     if not (listed := list(metrics) if several else [metrics]):
         raise SettingError("metric", "the list is empty")
-    return [require_metric(metric, known) for metric in listed]
+    return [require_metric(metric, [str(metric)] if known is None else known) for metric in listed]
 
 
 def require_labels(labels: Any, count: int) -> list[str]:

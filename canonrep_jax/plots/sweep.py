@@ -64,7 +64,7 @@ def sweep_curves(
     table = conditions_of(sweep)
     runs = {name: load_run(sweep.path / name) for name in table.condition[table.steps_done.notna()]}
     history = pd.concat([run.metrics for run in runs.values()] or [pd.DataFrame({"step": [0]})])
-    metrics = require_metrics(metric, history if runs else ["val_acc"])
+    metrics = require_metrics(metric, history if runs else None)
     data = ("task", "p", "frac") if set(sweep.swept) - {"task", "p", "frac"} else ("task", "p")
     facets, colours = facets_and_colours(table, sweep.swept, data if sweep.swept[1:] else ())
     palette, verb = colours_by_condition(table, colours), kind_of(table).verb

@@ -125,6 +125,7 @@ def test_for_words_it_is_a_number_of_samples(tmp_path):
 def test_a_sweep_that_has_not_begun_knows_nothing_and_one_over_other_settings_is_refused(tmp_path):
     pending = plant_sweep(tmp_path, {str(frac): ({"frac": frac},) for frac in (0.1, 0.2)})
     assert "| unknown " in pending._repr_markdown_() and not plots.critical_fractions(pending).axes[0].collections
+    assert plots.sweep_curves(pending, "val_loss").axes[0].get_ylabel() == "val_loss"
     other = plant_sweep(tmp_path, {str(lam): ({"lam": lam},) for lam in (0, 1)})
     assert "Critical" not in other._repr_markdown_()
     with pytest.raises(CanonrepError, match=r"differ only in frac.*sweeps lam"):
