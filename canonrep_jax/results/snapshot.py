@@ -18,6 +18,7 @@ from canonrep_jax.errors import CanonrepError, SettingError, require_type
 from canonrep_jax.models.plain import activation_names, activations, forward
 from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.results import conversions, saving
+from canonrep_jax.results.diagnosing import diagnose
 from canonrep_jax.results.patching import Hooks, named_hook, require_activations
 from canonrep_jax.results.rows import in_batches
 from canonrep_jax.runs.history import Arrays
@@ -27,7 +28,6 @@ from canonrep_jax.settings.splits import split_of
 from canonrep_jax.tasks.array_files import as_numpy
 from canonrep_jax.tasks.examples import Examples, table_tokens
 from canonrep_jax.tasks.splits import Split
-from canonrep_jax.training.diagnostics import diagnose
 from canonrep_jax.training.plain_model import PlainModel
 
 TOKENS_PER_BATCH = 2048  # of words

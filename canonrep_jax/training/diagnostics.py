@@ -7,7 +7,7 @@ import math
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,9 +18,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Int
 
-from canonrep_jax import parsing
 from canonrep_jax.compute.trees import to_arrays
-from canonrep_jax.errors import SettingError
 from canonrep_jax.measure import geometry
 from canonrep_jax.measure.learning_coefficient import Sampler, excess_losses, learning_coefficient, step_size_for
 from canonrep_jax.models.custom import blame, weight_shapes
@@ -32,13 +30,6 @@ MOST_EXAMPLES = 4096
 KERNEL_EXAMPLES = 512
 SGLD_BATCH = 128
 PARTS_OF_A_LAYER = r"\.(weight|kernel|bias|scale|embedding)$"
-OF_WEIGHTS_ALONE = ("norms", "rank")
-SAMPLER_READERS: dict[str, parsing.Reader] = {
-    "chains": parsing.integer(2),
-    "steps": parsing.integer(3),
-    "localization": parsing.positive,
-    "step_size": parsing.positive,
-}
 WHY_EMPTY = {
     "sharpness": "Lanczos's iteration has not converged",
     "alignment": "the estimate of the kernel's norm has not converged",
@@ -172,25 +163,3 @@ def left_empty(columns: Mapping[str, Any]) -> list[str]:
 
 def warn_of_empty(name: str, where: str) -> None:
     warnings.warn(f"{name} is left empty {where}: {WHY_EMPTY[name]}", stacklevel=1)
-
-
-def diagnose(
-    names: Iterable[str],
-    model: PlainModel,
-    params: Any,
-    seed: int,
-    training_examples: Callable[[], tuple[np.ndarray, np.ndarray]],
-    options: Mapping[str, Any],
-) -> dict[str, float]:
-    """Of one model. Its examples are asked for only if they are needed."""
-    if unknown := set(options) - set(SAMPLER_READERS):
-        raise SettingError(min(unknown), f"the sampler has only {', '.join(SAMPLER_READERS)}")
-    sampler = Sampler(**{name: parsing.named(name, SAMPLER_READERS[name], x) for name, x in options.items()})
-    columns: dict[str, float] = {}
-    for name in names:
-        sample = Sample(None, None, None) if name in OF_WEIGHTS_ALONE else Sample.of(seed, *training_examples())
-        measured = jax.jit(partial(measure, name, model, sampler))(params, sample)
-        columns |= {column: float(value) for column, value in measured.items()}
-    for name in left_empty(columns):
-        warn_of_empty(name, f"for seed {seed}")
-    return columns

@@ -56,6 +56,14 @@ def compile_once(computation: Computation) -> Future[Any]:
     return compile_in_background(computation.traced)
 
 
+def compile_if_new(traced: jax.stages.Traced, options: Hashable = None) -> Future[Any]:
+    """A program that computes the same as a recent one, with the same `options`, shares its compilation."""
+    if "callback" in str(traced.jaxpr):  # two callbacks into Python print alike, whatever they do
+        return compile_in_background(traced)
+    identity = (fingerprint(traced.jaxpr), jax.tree.structure((traced.args_info, traced.out_info)), options)
+    return compile_once(Computation(identity, traced))
+
+
 def shapes_of(tree: Any, leading: tuple[int, ...], sharding: Any) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype, sharding=sharding), tree)
 
@@ -153,8 +161,4 @@ class Programs:
             raise error
 
     def _start(self, traced: jax.stages.Traced) -> Future[Any]:
-        # Two callbacks into Python print alike, whatever they do.
-        if not self.own_code or "callback" in str(traced.jaxpr):
-            return compile_in_background(traced)
-        identity = (fingerprint(traced.jaxpr), jax.tree.structure((traced.args_info, traced.out_info)), self.stacks)
-        return compile_once(Computation(identity, traced))
+        return compile_if_new(traced, self.stacks) if self.own_code else compile_in_background(traced)
