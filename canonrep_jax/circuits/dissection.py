@@ -53,8 +53,6 @@ def _about_the_irreps(probe: Probe) -> str:
     if _nearly_all_active(probe):
         count = f"{len(active)} of {len(probe.analysis.spectrum)}"
         words = f"No few irreps stand out as its circuit: {count} count as active."
-        if not probe.chosen:
-            words += " So no circles are drawn. To look at some irreps all the same, name them with --irreps."
     elif active:
         words = f"Its active irreps are {mode_list(probe.irreps, active)}."
     else:
@@ -62,6 +60,21 @@ def _about_the_irreps(probe: Probe) -> str:
     if probe.chosen:
         words += f" The irreps chosen for this dissection are {mode_list(probe.irreps, probe.chosen)}."
     return words
+
+
+def _circles(probe: Probe) -> tuple[pd.DataFrame, str]:
+    """Those that show something, or that were asked for, and a sentence on the rest."""
+    table = fourier.circles(probe)
+    if probe.chosen or table.empty:
+        return table, ""
+    remedy = "To look at some irreps all the same, name them with --irreps."
+    if _nearly_all_active(probe):
+        return table[:0], f" No circles are drawn. {remedy}"
+    is_blob = table.share < fourier.BLOB
+    if not is_blob.any():
+        return table, ""
+    blobs = mode_list(probe.irreps, sorted(set(table["mode"][is_blob])))
+    return table[~is_blob], f" For {blobs}, the embeddings form only a blob, which is not drawn. {remedy}"
 
 
 def _standing(probe: Probe) -> tuple[str, str]:
@@ -106,9 +119,8 @@ def dissect(
     for each in map(Probe.of, earlier):
         rows.append(history.progress_row(each, probe.key_irreps))
         spectra += [] if each.diverged else [fourier.spectra(each).assign(step=each.step)]
-    tables = {"spectra": fourier.spectra(probe), "neurons": fourier.neurons(probe)}
-    if probe.chosen or not _nearly_all_active(probe):
-        tables["circles"] = fourier.circles(probe)
+    circles, not_drawn = _circles(probe)
+    tables = {"spectra": fourier.spectra(probe), "circles": circles, "neurons": fourier.neurons(probe)}
     maps = attention(probe)
     tables |= {"attention": attention_table(maps, probe.task), "ablations": ablate(probe, tables["neurons"])}
     if rows:
@@ -121,7 +133,7 @@ def dissect(
     return Dissection(
         task=probe.task,
         state=state,
-        summary=summary,
+        summary=summary + not_drawn,
         active_irreps=probe.analysis.active_irreps,
         chosen=probe.chosen,
         metrics=probe.analysis._reported,

@@ -12,6 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter
 
+from canonrep_jax.circuits.fourier import BLOB
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.plots.curves import share_axis
 from canonrep_jax.plots.style import COLOURS, GREY, key_below, panels, require_table
@@ -20,7 +21,6 @@ BLUE, RED = COLOURS[:2]
 MAX_CIRCLES = 12
 MAX_HEADS = 16
 MAX_PARTS = 12  # of a kind and layer, in the figure of ablations
-BLOB = 0.95  # of the variance in an irrep's plane; wide random embeddings have 90% of it in that irrep
 WEIGHTS = {"embedding": "embeddings", "readout": "readout", "logits": "logits"}
 
 
@@ -134,7 +134,9 @@ def _part_label(row: Any) -> str:
         return f"all {row.part} irreps" if row.part in ("active", "chosen") else f"irrep {row.part}"
     if row.kind == "head":
         return f"layer {row.layer}, head {row.part}"
-    return f"layer {row.layer}, {row.size} " + ("other neurons" if row.part == "others" else f"neurons of {row.part}")
+    neurons = "neuron" if row.size == 1 else "neurons"
+    which = f"other {neurons}" if row.part == "others" else f"{neurons} of {row.part}"
+    return f"layer {row.layer}, {row.size} {which}"
 
 
 def _parts_shown(ablations: pd.DataFrame) -> pd.DataFrame:

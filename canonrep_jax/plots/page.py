@@ -22,7 +22,7 @@ SECTIONS = {
         "Each dot is one element's embedding, seen along the two directions that hold most of the irrep, and coloured "
         "by the irrep's character. A frequency gives a circle, round which the colours run once up and once down. A "
         "larger irrep gives a shadow of its orbit, and one of dimension 1 gives two clumps. Above each panel is the "
-        "irrep's share of the variance in it. Under 95% it is marked as a blob, since noise alone can give 90%.",
+        "irrep's share of the variance in it. Under 95% it counts as a blob, since noise alone can give 90%.",
     ),
     "neurons": (
         "Each neuron's dominant irrep",

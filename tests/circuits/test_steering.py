@@ -37,6 +37,16 @@ def test_the_plane_of_an_irrep_that_the_embeddings_lack_is_marked_as_a_blob(snap
     assert titles[0] == "k = 7: 100%" and titles[1].startswith("k = 5: a blob")
 
 
+def test_an_active_irrep_whose_embeddings_are_a_blob_is_named_and_not_drawn(snapshot):
+    weights = {name: np.pad(x, ((0, 0), (0, 1))) for name, x in snapshot.weights.items()}
+    waves = np.cos(2 * np.pi * np.outer(np.arange(P), [3, 5]) / P)
+    weights["left"][:, -1] = 30 * waves.sum(axis=1)  # a neuron that nothing reads, and that mixes 3 with 5
+    wider = dataclasses.replace(snapshot, weights=weights, _model=snapshot._model.clone(d_ff=51))
+    found = dissect(wider)
+    assert found.active_irreps == (3, 7) and set(found.tables["circles"]["mode"]) == {7}
+    assert "For 3, the embeddings form only a blob" in found.summary
+
+
 def test_progress_the_phases_and_the_page_follow_the_chosen_irreps(snapshot):
     early = gromov([3], step=10)[0]
     table = circuits.progress([early, snapshot], irreps=[7])
