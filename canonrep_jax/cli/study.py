@@ -13,7 +13,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.studies.publishing import check_marks
 
-NAMES = ("power", "scaffold", "standard", "found", "lengths")
+NAMES = ("power", "scaffold", "standard", "found", "lengths", "signs")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +21,8 @@ class StudyConfig:
     study: str | None = setting(
         None,
         parsing.choice(*NAMES),
-        "power (Power et al.'s tasks), scaffold (the penalty taken away), standard (the presets), found (the search) "
-        "or lengths (words)",
+        "power (Power et al.'s tasks), scaffold (the penalty taken away), standard (the presets), found (the search), "
+        "lengths (words) or signs (the diagnostics)",
     )
     out: Path | None = setting(None, parsing.path, "the study's folder (auto: runs/STUDY)")
     train: bool = study_flags.train_setting("draw what is there")
@@ -41,9 +41,17 @@ OPTIONS = [*flags.options_of(StudyConfig), cache.OPTION]
 def main(args: Sequence[str]) -> int:
     given, _ = flags.parse(args, OPTIONS)
     config, cached = study_flags.read(StudyConfig, given)
-    from canonrep_jax.studies import group_search, lengths, power, scaffold, standard  # and so matplotlib
+    from canonrep_jax.studies import (
+        group_search,
+        lengths,
+        power,
+        scaffold,
+        standard,
+        warning_signs,
+    )  # and so matplotlib
 
-    study = dict(zip(NAMES, (power, scaffold, standard, group_search, lengths), strict=True))[str(config.study)]
+    studies = (power, scaffold, standard, group_search, lengths, warning_signs)
+    study = studies[NAMES.index(str(config.study))]
     out = config.out or Path("runs", str(config.study))
     if config.train:
         cache.start_jax(cached)

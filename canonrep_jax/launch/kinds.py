@@ -33,7 +33,8 @@ class Classification(kinds.Classification):
 
     def by_folder(self, conditions: Sequence[Condition], sweep: Path, entries: Entries) -> dict[str, Condition]:
         folder_names.refuse_overlapping_seeds(map(self.identity, conditions))
-        return with_peers(folder_names.name_conditions(conditions, entries))
+        folders = [path.name for path in sweep.glob("*/")]
+        return with_peers(folder_names.name_conditions(conditions, entries, folders))
 
     def is_finished(self, config: Config, path: Path, summary: Mapping[str, Any]) -> bool:
         """Of a run that has ended: whether these settings would end it there too."""
