@@ -15,6 +15,7 @@ from tqdm import tqdm
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import figure_flags, flags
+from canonrep_jax.cli.advice import as_flags
 from canonrep_jax.cli.file_steps import by_step, files
 from canonrep_jax.errors import SettingError
 from canonrep_jax.measure.subspace import Subspace, canonical_subspace, make_task
@@ -91,8 +92,8 @@ def analyze(config: AnalyzeConfig, subspace: Subspace, paths: dict[int, Path]) -
             analyses[step] = subspace.analyze(logits, config.train_mask, **layout)
         except SettingError as error:
             name, problem = error.args
-            as_flags = problem.replace("position=", "--position=").replace("check_layout=False", "--nocheck_layout")
-            raise SettingError(name, f"{config.train_mask if name == 'train_mask' else path}: {as_flags}") from None
+            file = config.train_mask if name == "train_mask" else path
+            raise SettingError(name, f"{file}: {as_flags(problem, AnalyzeConfig)}") from None
     return analyses
 
 

@@ -1,13 +1,14 @@
 """canonrep dissect RUN [flags]
-canonrep dissect --weights=FILE --task=add --p=113 --train_mask=MASK [flags]
+canonrep dissect --weights=FILE --task=add --p=113 [--train_mask=MASK] [flags]
 
-Show how a model computes its answer: one seed of a run, or someone else's TransformerLens state dict. It writes one
-HTML page with the figures, and their numbers as CSV.
+Show how a model computes its answer: one seed of a run, a saved snapshot in its place, or someone else's checkpoint.
+It writes one HTML page with the figures, and their numbers as CSV.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,6 +17,7 @@ from tqdm import tqdm
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache, figure_flags, flags
+from canonrep_jax.cli.advice import as_flags
 from canonrep_jax.cli.file_steps import by_step, files
 from canonrep_jax.cli.grok import allow_local_modules
 from canonrep_jax.errors import SettingError, UsageError
@@ -32,7 +34,9 @@ if TYPE_CHECKING:
 
 PAGE = "dissection.html"
 OF_A_RUN, OF_WEIGHTS = "For a run folder", "For someone else's weights"
-TASK = ("task", "p", "table", "group", "structure", "train_mask")
+TASK = ("task", "p", "table", "group", "structure")
+READING = ("train_mask", "activation", "normalization", "tokens", "config", "check_layout")
+FITS = "(auto: from its config, or else what fits)"
 run_setting, weights_setting = partial(setting, topic=OF_A_RUN), partial(setting, topic=OF_WEIGHTS)
 
 
@@ -44,28 +48,37 @@ class DissectConfig:
     irreps: Sequence[Any] | None = setting(
         None, parsing.mode_set, "the irreps to look at, such as 14,35,41 or standard,sign (auto: the active ones)"
     )
+    step: int | None = setting(None, parsing.integer(0), "the snapshot (auto: the last step)")
+    snapshots: bool = setting(True, parsing.boolean, "also follow the model across the earlier snapshots")
 
     seed: int | None = run_setting(None, parsing.integer(0), "the seed (auto: the first)")
-    step: int | None = run_setting(None, parsing.integer(0), "the snapshot (auto: the last step)")
-    snapshots: bool = run_setting(True, parsing.boolean, "also follow the model across the earlier snapshots")
     model: str | None = run_setting(None, str, "the run's own model, if it has one, as module:name")
 
     weights: Sequence[Path] | None = weights_setting(
         None, files, "a .pt, .safetensors or .npz file; or a comma list or a pattern, with the steps in their names"
     )
     task: str = like_setting("task", OF_WEIGHTS)
-    p: int | None = like_setting("p", OF_WEIGHTS)
+    p: int | None = weights_setting(None, SETTINGS["p"].read, "the modulus (auto: the file's own, or else 113)")
     table: Any = like_setting("table", OF_WEIGHTS)
     group: str | None = like_setting("group", OF_WEIGHTS)
     structure: str | None = like_setting("structure", OF_WEIGHTS)
     train_mask: Any = weights_setting(
-        None, SETTINGS["train_mask"].read, "a file with the training pairs: a mask, indices or pairs"
+        None,
+        SETTINGS["train_mask"].read,
+        "a file with the training pairs: a mask, indices or pairs (auto: the file's own)",
     )
-    activation: str = weights_setting("relu", SETTINGS["activation"].read, ", ".join(ACTIVATIONS))
+    activation: str | None = weights_setting(None, SETTINGS["activation"].read, f"{', '.join(ACTIVATIONS)} {FITS}")
     normalization: str | None = weights_setting(
-        None, SETTINGS["normalization"].read, "layernorm or rmsnorm, if it has been folded away (auto: from the arrays)"
+        None, SETTINGS["normalization"].read, f"layernorm, rmsnorm or none, where it has no arrays {FITS}"
     )
-    tokens: str | None = weights_setting(None, str, "its sequence, such as a,b,113 (auto: by its number of positions)")
+    tokens: str | None = weights_setting(None, str, "its sequence, such as a,b,113 (auto: what fits)")
+    config: Path | None = weights_setting(
+        None, parsing.path, "a JSON file with TransformerLens's options (auto: the file's own)"
+    )
+    key: str | None = weights_setting(None, str, "the name of the model, in a file of several")
+    check_layout: bool = weights_setting(
+        True, parsing.boolean, "try other readings, and refuse a model that seems to answer another task"
+    )
 
     def __post_init__(self) -> None:
         read_settings(self)
@@ -80,6 +93,7 @@ class Subject(NamedTuple):
     title: str
     source: str
     out: Path
+    may_be_misread: bool = False
 
 
 def of_run(path: str, config: DissectConfig) -> Subject:
@@ -95,21 +109,88 @@ def of_run(path: str, config: DissectConfig) -> Subject:
     return Subject(last, earlier, curves, describe([result])[0], source, result.path / "dissection")
 
 
+def of_saved(path: Path, config: DissectConfig) -> Subject:
+    from canonrep_jax.results.snapshot_files import read_snapshot_file
+
+    snapshot = read_snapshot_file(path, config.model)
+    for name in ("seed", "step"):
+        if getattr(config, name) not in (None, getattr(snapshot, name)):
+            raise SettingError(name, f"{path} holds only the {name} {getattr(snapshot, name)}")
+    source = f"The snapshot in {path}: seed {snapshot.seed}, at step {snapshot.step}."
+    return Subject(snapshot, [], None, snapshot._of.config.spec.title, source, Path("runs", "dissection"))
+
+
+@contextmanager
+def about(path: Path) -> Iterator[None]:
+    """An error names the file, and any setting as its flag."""
+    try:
+        yield
+    except SettingError as error:
+        name, problem = error.args
+        file = f"{path}: " if name == "weights" and str(path) not in problem else ""
+        words = [as_flags(part, DissectConfig) for part in problem.split(str(path))]
+        raise SettingError(name, file + str(path).join(words)) from None
+
+
 def of_weights(paths: Sequence[Path], config: DissectConfig) -> Subject:
+    """Several files, or the history in one. The latest model decides how all are read."""
+    from canonrep_jax.models.checkpoint_files import Checkpoint, read_checkpoint
+    from canonrep_jax.results import foreign
     from canonrep_jax.results.snapshot import Snapshot
 
-    def read(step: int, path: Path) -> Snapshot:
-        options = {name: getattr(config, name) for name in (*TASK, "activation", "normalization", "tokens")}
-        try:
-            return dataclasses.replace(Snapshot.from_transformer_lens(path, **options), step=step)
-        except SettingError as error:
-            name, problem = error.args
-            raise SettingError(name, f"{path}: " * (name == "weights" and str(path) not in problem) + problem) from None
+    @lru_cache(maxsize=1)
+    def checkpoint_in(path: Path) -> Checkpoint:
+        with about(path):
+            return read_checkpoint(path, config.key)
 
-    steps = by_step(paths)
-    *earlier, last = (partial(read, *each) for each in steps.items())
-    snapshot, source = last(), f"The weights in {steps[max(steps)]}, with the activation {config.activation}."
-    return Subject(snapshot, earlier, None, snapshot._of.config.spec.title, source, Path("runs", "dissection"))
+    files = by_step(paths, inside=lambda path: checkpoint_in(path).last_step)
+    latest = files[max(files)]
+    history = checkpoint_in(latest).states
+    is_one_history = len(files) == 1 and len(history) > 1
+    files = {step or 0: latest for step in history} if is_one_history else files
+    options = {name: getattr(config, name) for name in READING}
+    given = foreign.Given(task={name: getattr(config, name) for name in TASK}, **options)
+    with about(latest):
+        reading = foreign.interpret(checkpoint_in(latest), given)
+
+    def read(step: int) -> Snapshot:
+        checkpoint = checkpoint_in(files[step])
+        with about(files[step]):
+            return Snapshot._of_foreign(
+                reading, checkpoint.states[step if is_one_history else checkpoint.last_step], step
+            )
+
+    last = max(files) if config.step is None else config.step
+    if last not in files:
+        raise SettingError(
+            "step", f"there is no checkpoint at {last}; the nearest is at {min(files, key=lambda x: abs(x - last))}"
+        )
+    earlier = [partial(read, step) for step in files if step < last and config.snapshots]
+    at_step = f" at step {last}" if last or len(files) > 1 else ""
+    source = f"The weights in {files[last]}{at_step}, with the activation {reading.reading['activation']}."
+    source = " ".join([source, *(as_flags(note, DissectConfig) for note in reading.notes)])
+    return Subject(
+        read(last), earlier, None, reading.config.spec.title, source, Path("runs", "dissection"), reading.doubtful
+    )
+
+
+def subject_of(folders: Sequence[str], config: DissectConfig) -> Subject:
+    from canonrep_jax.results.saving import is_snapshot_file
+
+    if not config.weights:
+        path = parsing.path(folders[0])
+        return of_saved(path, config) if is_snapshot_file(path) else of_run(folders[0], config)
+    if is_snapshot_file(config.weights[0]):
+        raise UsageError(f"{config.weights[0]} is a saved snapshot, which knows its task; name it without --weights")
+    return of_weights(config.weights, config)
+
+
+def without_a_verdict(found: "Dissection") -> "Dissection":
+    """Someone else's model that answers little may be misread, and so is not called untrained."""
+    if found.state != "untrained":
+        return found
+    _, _, figures = found.summary.partition(": ")
+    return dataclasses.replace(found, state="unsolved", summary=f"As the model is read, {figures}")
 
 
 def write(found: "Dissection", subject: Subject, out: Path, format: str | None) -> None:
@@ -125,8 +206,9 @@ def write(found: "Dissection", subject: Subject, out: Path, format: str | None) 
     outputs.remove("dissect", earlier)  # an earlier model's would look like this one's
 
 
-def numbers(found: "Dissection", snapshot: "Snapshot") -> dict[str, Any]:
-    head = {"seed": snapshot.seed, "step": snapshot.step, "state": found.state, "summary": found.summary}
+def numbers(found: "Dissection", subject: Subject) -> dict[str, Any]:
+    head = {"seed": subject.snapshot.seed, "step": subject.snapshot.step, "source": subject.source}
+    head |= {"state": found.state, "summary": found.summary}
     tables = {name: x.astype(object).where(x.notna(), None).to_dict("records") for name, x in found.tables.items()}
     maps = {} if found.attention is None else {"attention": found.attention.astype(float).round(4).tolist()}
     irreps = {"active_irreps": found.active_irreps, "key_irreps": found.key_irreps}
@@ -155,16 +237,17 @@ def main(args: Sequence[str]) -> int:
     from canonrep_jax.circuits.dissection import dissect  # and so JAX, which a bad flag need not wait for
 
     allow_local_modules(given)
-    subject = of_weights(config.weights, config) if config.weights else of_run(folders[0], config)
+    subject = subject_of(folders, config)
     subject.snapshot._of.config.form.require_table("task", "a dissection")
     subject.snapshot._of.require_group("structure", "a dissection")
     out = config.out or subject.out
     outputs.refuse_inside_another_run(out, parsing.path(folders[0]) if folders else None)
     earlier = (read() for read in tqdm(subject.earlier, unit="snapshot", leave=False, disable=None))
     found = dissect(subject.snapshot, earlier, subject.curves, config.irreps)
+    found = without_a_verdict(found) if subject.may_be_misread else found
     write(found, subject, out, config.format)
     if config.json:
-        print(as_json(numbers(found, subject.snapshot)).decode(), end="")
+        print(as_json(numbers(found, subject)).decode(), end="")
     else:
         print(
             f"{subject.source}\n{found.summary}\n\nOpen {out / PAGE}"

@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -52,13 +52,16 @@ def _steps(names: Sequence[str], number: re.Pattern[str]) -> list[int] | None:
     return list(map(int, steps)) if len(set(steps)) == len(names) and all(x == int(x) for x in steps) else None
 
 
-def by_step(paths: Sequence[Path]) -> dict[int, Path]:
-    """In the order of their steps. A single file whose name has none is at step 0."""
+def by_step(paths: Sequence[Path], inside: Callable[[Path], int | None] = lambda _: None) -> dict[int, Path]:
+    """In the order of their steps, which are in their names or else `inside` them. A single file may have none."""
     names = [str(path.with_suffix("")) for path in paths]
     thousands = any(re.search(r"\d[_,]0\d\d(?!\d)|(step|epoch|iter)\D{0,3}\d+[_,]\d{3}(?!\d)", x, re.I) for x in names)
     for number in (GROUPED, PLAIN) if thousands else (PLAIN, GROUPED):
         if steps := _steps(names, number):
             return dict(sorted(zip(steps, paths, strict=True)))
+    own = {step: path for path in paths if (step := inside(path)) is not None}
+    if len(own) == len(paths):
+        return dict(sorted(own.items()))
     if paths[1:]:
         remedy = "name them alike but for the step, as in step_100 and step_200, or give one at a time"
         raise UsageError(f"these files' names do not give each a step: {', '.join(map(str, paths))}; {remedy}")

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 from canonrep_jax.errors import SettingError
 from canonrep_jax.measure.logit_layout import POSITION_HINT, LogitLayout
 from canonrep_jax.tasks.array_files import as_numpy
+from canonrep_jax.tasks.groups import answers
 
 SAMPLE = 4096  # pairs that are looked at, at most
 SPECIAL_TOKENS = 8  # that a vocabulary is likely to have, at most
@@ -78,5 +79,7 @@ def in_a_table(
         yield f"most answers would be right with a first_column of {likely}"
     elif _clearly_more(scores[best], own, n):
         yield f"{best}: read that way, {scores[best].mean():.0%} of the answers are right, and not {own.mean():.0%}"
+    elif (other := answers.other_group(lambda a: table[a - n, -n:, kept].argmax(axis=-1), labels)) is not None:
+        yield f"{answers.describe(other, labels)}; {answers.HOW_TO_GIVE}"
     elif train_mask is not None and _clearly_more(own[train_mask[b, a]], own[train_mask[a, b]], n):
         yield "the operands seem to be swapped in the logits or in train_mask: the transposed mask fits far better"

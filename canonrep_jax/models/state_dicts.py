@@ -1,14 +1,12 @@
-"""Someone else's TransformerLens state dict, checked, and cut down to what a task uses."""
+"""Someone else's state dict, checked, and in one of two layouts: TransformerLens's, or Chughtai et al.'s MLP."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
-from jaxtyping import Int
 
 from canonrep_jax.errors import SettingError
-from canonrep_jax.models.hooked import HookedTransformer
 
 EMBEDDING, POSITIONS, READOUT, BIAS = "embed.W_E", "pos_embed.W_pos", "unembed.W_U", "unembed.b_U"
 OUTSIDE = {EMBEDDING: "vocabulary d_model", POSITIONS: "n_ctx d_model", READOUT: "d_model outputs", BIAS: "outputs"}
@@ -18,99 +16,114 @@ MLP = {"mlp.W_in": "d_model d_mlp", "mlp.b_in": "d_mlp", "mlp.W_out": "d_mlp d_m
 NORM_ARRAYS = {"layernorm": "wb", "rmsnorm": "w", "none": ""}
 BUFFERS = (".attn.mask", ".attn.IGNORE")
 
+LEFT = "W_x"
+CHUGHTAI = {LEFT: "vocabulary d_model", "W_y": "vocabulary d_model", "W": "2·d_model d_mlp", "W_U": "d_mlp outputs"}
+
+THROUGH_LOGITS = "to measure any model, save its logits for all pairs and give them to analyze.py --logits"
+
 State = dict[str, np.ndarray]
 
 
-class Vocabulary(NamedTuple):
-    """What the task says of the tokens."""
-
-    n: int
-    residues: Int[np.ndarray, " n"]  # of the classes, or else their indices
-    modulus: int  # or else n
+def unsupported(problem: str) -> SettingError:
+    return SettingError("weights", f"{problem}; {THROUGH_LOGITS}")
 
 
-def _refuse(problem: str) -> SettingError:
-    return SettingError("weights", problem)
+def is_mlp(state: State) -> bool:
+    return LEFT in state
 
 
-def _unwrapped(arrays: Mapping[str, np.ndarray]) -> State:
-    """A checkpoint often holds the state dict under a name such as "model", beside the optimizer's."""
-    prefixes = sorted({found[1] for name in arrays if (found := re.fullmatch(r"(|.*\.)embed\.W_E", name))})
-    if not prefixes:
-        raise _refuse(f"it has no array {EMBEDDING}, as a TransformerLens state dict has")
-    if prefixes[1:]:
-        raise _refuse(f"it holds {len(prefixes)} models, such as {prefixes[0]} and {prefixes[1]}; save one on its own")
-    return {name.removeprefix(prefixes[0]): x for name, x in arrays.items() if name.startswith(prefixes[0])}
+def has_neurons(state: State) -> bool:
+    return is_mlp(state) or any(".mlp." in name for name in state)
 
 
-def _expected(state: State, layers: int, normalization: str) -> dict[str, str]:
-    has_mlp = any(".mlp." in name for name in state)
-    norms = [f"ln{i}.{x}" for i in ((1, 2) if has_mlp else (1,)) for x in NORM_ARRAYS[normalization]]
-    block = ATTENTION | (MLP if has_mlp else {}) | dict.fromkeys(norms, "d_model")
-    blocks = {f"blocks.{layer}.{name}": axes for layer in range(layers) for name, axes in block.items()}
-    return OUTSIDE | blocks | {f"ln_final.{x}": "d_model" for x in NORM_ARRAYS[normalization]}
+def num_layers(state: State) -> int:
+    return max(len({found[1] for name in state if (found := re.match(r"blocks\.(\d+)\.", name))}), 1)
 
 
-def _check(state: State, expected: Mapping[str, str]) -> None:
-    if others := [name for name in state if name not in expected and not name.endswith(BUFFERS)]:
-        raise _refuse(f"{others[0]} belongs to a kind of layer that is not supported")
+def vocabulary_sizes(state: State) -> tuple[int, int]:
+    """Of the inputs, and of the outputs."""
+    embedding, readout = (LEFT, "W_U") if is_mlp(state) else (EMBEDDING, READOUT)
+    return len(state[embedding]), state[readout].shape[1]
+
+
+def stored_normalization(state: State) -> str:
+    """As far as it has left arrays."""
+    letters = {name[-1] for name in state if re.search(r"\bln(1|2|_final)\.[wb]$", name)}
+    return "layernorm" if "b" in letters else "rmsnorm" if letters else "none"
+
+
+def _from_nanda(state: State) -> State:
+    """Nanda et al. keep their matrices as [outputs, inputs], but for the readout, and all heads in one W_O."""
+    turned = dict(state)
+    for name, x in state.items():
+        if x.ndim > 1 and re.search(r"(^embed\.W_E|\.W_[QKV]|\.W_in|\.W_out)$", name):
+            turned[name] = x.swapaxes(-1, -2)
+        if name.endswith(".W_O") and x.ndim == 2:
+            heads = len(state.get(name.replace("W_O", "W_Q"), x))
+            turned[name] = x.T if x.shape[1] % heads else x.T.reshape(heads, -1, len(x))
+    return turned
+
+
+def _expected(state: State, final_rms: bool) -> dict[str, str]:
+    """Each array's axes. A model may do without a kind of bias, but then in all of its layers."""
+    if is_mlp(state):
+        return CHUGHTAI
+    letters = NORM_ARRAYS[stored_normalization(state)]
+    block = ATTENTION | {f"ln1.{x}": "d_model" for x in letters}
+    if has_neurons(state):
+        block |= MLP | {f"ln2.{x}": "d_model" for x in letters}
+    blocks = {f"blocks.{layer}.{name}": axes for layer in range(num_layers(state)) for name, axes in block.items()}
+    every = OUTSIDE | blocks | {f"ln_final.{x}": "d_model" for x in (letters[:1] if final_rms else letters)}
+    biases = {name.partition(".b_")[2] for name in state} | {""}
+    return {name: axes for name, axes in every.items() if name.partition(".b_")[2] in biases}
+
+
+def _is_alias(name: str, array: np.ndarray, known: State) -> bool:
+    """Whether it is a second name for a known array. Two constant ones, such as new norms, are equal by chance."""
+    constant = (array == array.flat[0]).all() if array.size else True
+    if constant and ".b_" not in name:
+        return False
+    return any(np.array_equal(array, x) or np.array_equal(array.T, x) for x in known.values())
+
+
+def _check_shapes(state: State, expected: Mapping[str, str]) -> None:
     sizes: dict[str, int] = {}
     for name, axes in expected.items():
         if name not in state:
-            raise _refuse(f"the array {name} is missing")
+            raise unsupported(f"the array {name} is missing")
+        if "d_model" in sizes:
+            sizes["2·d_model"] = 2 * sizes["d_model"]
         shape = state[name].shape
         wanted = tuple(sizes.setdefault(axis, size) for axis, size in zip(axes.split(), shape, strict=False))
         if shape != wanted or len(shape) != len(axes.split()):
             known = ", ".join(f"{axis} = {sizes[axis]}" if axis in sizes else axis for axis in axes.split())
-            raise _refuse(f"{name} has the shape {shape}, where ({known}) belongs")
-    for name, mask in state.items():
-        if name.endswith(".mask") and mask.size and not np.array_equal(mask, np.tri(len(mask))):
-            raise _refuse(f"{name} is not causal, and local attention is not supported")
+            raise unsupported(f"{name} has the shape {shape}, where ({known}) belongs")
 
 
-def _numbering(
-    state: State, task: Vocabulary, tokens: Sequence[int | str] | None
-) -> tuple[np.ndarray, list[int | str]]:
-    """The elements' tokens, and the sequence. A residue is its own token, if the vocabulary has room for that."""
-    size, length = len(state[EMBEDDING]), len(state[POSITIONS])
-    if tokens is None and not 2 <= length <= 4:
-        raise SettingError("tokens", f"the model has {length} positions; give its sequence, such as a,b,{task.modulus}")
-    if tokens is not None and len(tokens) > length:
-        raise SettingError("tokens", f"these are {len(tokens)}, and the model has {length} positions")
-    given = {token for token in tokens or () if isinstance(token, int)}
-    others = length - 2 if tokens is None else len(given)
-    by_residue = size >= task.modulus + others and not (task.n < task.modulus and task.n in given)
-    first = task.modulus if by_residue else task.n
-    if size < (needed := max(first + others, max(given, default=0) + 1)):
-        raise _refuse(f"its vocabulary of {size} is too small for the task, which needs {needed} tokens")
-    usual: list[list[int | str]] = [["a", "b"], ["a", "b", first], ["a", first, "b", first + 1]]
-    return task.residues if by_residue else np.arange(task.n), list(tokens or usual[length - 2])
+def checked(arrays: State, final_rms: bool = False) -> State:
+    """The weights alone, in float32. Any array that is not known would change the function, and so is refused."""
+    is_nandas = all(x.ndim == 2 for name, x in arrays.items() if name.endswith(".attn.W_O"))
+    state = _from_nanda(arrays) if is_nandas and not is_mlp(arrays) else arrays
+    expected = _expected(state, final_rms)
+    known = {name: state[name] for name in expected if name in state}
+    as_saved = {name: arrays[name] for name in known}
+    for name, array in arrays.items():
+        if name not in known and not name.endswith(BUFFERS) and not _is_alias(name, array, as_saved):
+            raise unsupported(f"{name} belongs to a kind of layer that is not supported")
+    _check_shapes(known, expected)
+    return {name: np.array(x, np.float32, order="C") for name, x in known.items()}
 
 
-def read_state_dict(
-    arrays: Mapping[str, np.ndarray],
-    task: Vocabulary,
-    activation: str,
-    normalization: str | None = None,
-    tokens: Sequence[int | str] | None = None,
-) -> tuple[HookedTransformer, State]:
-    """The model, and its arrays with the elements as the tokens and the classes 0 to n - 1."""
-    state = _unwrapped(arrays)
-    numbers = {found[1] for name in state if (found := re.match(r"blocks\.(\d+)\.", name))}
-    norms = {name[-1] for name in state if re.search(r"\bln(1|2|_final)\.[wb]$", name)}
-    stored = "layernorm" if "b" in norms else "rmsnorm" if norms else "none"
-    expected = _expected(state, layers := max(len(numbers), 1), stored)
-    _check(state, expected)
-    if normalization and norms and normalization != stored:
-        raise SettingError("normalization", f"the model has the arrays of {stored}")
+def _window(name: str, mask: np.ndarray) -> int:
+    window = int(np.count_nonzero(mask[-1]))
+    if not np.array_equal(mask, np.tri(len(mask)) - np.tri(len(mask), k=-window)):
+        raise unsupported(f"{name} is not causal, and no window of local attention either")
+    return window if window < len(mask) else 0
 
-    elements, sequence = _numbering(state, task, tokens)
-    if (outputs := len(state[BIAS])) < task.n:
-        raise _refuse(f"its output vocabulary of {outputs} is too small for the task's {task.n} classes")
-    classes = elements if outputs > elements.max() else np.arange(task.n)
-    others = list(dict.fromkeys(token for token in sequence if isinstance(token, int)))
-    state[EMBEDDING] = state[EMBEDDING][[*elements, *others]]
-    state[READOUT], state[BIAS] = state[READOUT][:, classes], state[BIAS][classes]
-    renumbered = tuple(task.n + others.index(token) if isinstance(token, int) else token for token in sequence)
-    model = HookedTransformer(task.n, renumbered, layers, activation, normalization or stored)
-    return model, {name: np.array(state[name], np.float32) for name in expected}
+
+def shown_by_masks(arrays: State) -> dict[str, Any]:
+    """The windows of local attention. From TransformerLens 3.5 on the masks are empty, and show nothing."""
+    names = [f"blocks.{layer}.attn.mask" for layer in range(num_layers(arrays))]
+    masks = {name: arrays[name] for name in names if name in arrays and arrays[name].size}
+    windows = tuple(_window(name, masks[name]) if name in masks else 0 for name in names)
+    return {"windows": windows if any(windows) else ()} if masks else {}

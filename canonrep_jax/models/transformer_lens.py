@@ -1,4 +1,4 @@
-"""A `HookedTransformer` of ours as TransformerLens's own."""
+"""TransformerLens's config as the fields of our `HookedTransformer`, and the reverse."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,26 +7,97 @@ import numpy as np
 
 from canonrep_jax.errors import CanonrepError, require_extra
 from canonrep_jax.models.hooked import HookedTransformer
-from canonrep_jax.models.layers import NORM_EPSILON
+from canonrep_jax.models.state_dicts import EMBEDDING, POSITIONS, unsupported
 
-ACTIVATIONS = {"gelu_tanh": "gelu_new", "gelu": "gelu", "relu": "relu", "silu": "silu"}
-NORMALIZATIONS = {"layernorm": "LN", "rmsnorm": "RMS"}
+# Our values, by theirs. Each field is given by the first of its keys that a config has; act_type is Nanda et al.'s.
+ACTIVATIONS = {"gelu_new": "gelu_tanh", "gelu": "gelu", "relu": "relu", "silu": "silu"}
+OTHER_ACTIVATIONS = dict.fromkeys(["gelu_tanh", "gelu_fast", "gelu_pytorch_tanh"], "gelu_tanh")
+OTHER_ACTIVATIONS |= {"swish": "silu", "quadratic": "quadratic", "square": "quadratic"}
+NORMALIZATIONS = {"ln": "layernorm", "lnpre": "layernorm", "rms": "rmsnorm", "rmspre": "rmsnorm", "none": "none"}
+BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
+CHOICES: dict[str, tuple[str, Mapping[str, Any]]] = {
+    "act_fn": ("activation", ACTIVATIONS | OTHER_ACTIVATIONS),
+    "act_type": ("activation", ACTIVATIONS | OTHER_ACTIVATIONS),
+    "activation": ("activation", ACTIVATIONS | OTHER_ACTIVATIONS),
+    "normalization_type": ("normalization", NORMALIZATIONS),
+    "positional_embedding_type": ("positions", {name: name for name in ("standard", "shortformer", "alibi")}),
+    "attention_dir": ("causal", {"causal": True, "bidirectional": False}),
+    "parallel_attn_mlp": ("parallel", BOOLEANS),
+    "scale_attn_by_inverse_layer_idx": ("divide_by_layer", BOOLEANS),
+    "final_rms": ("final_rms", BOOLEANS),
+}
+# They change the function and leave no array. Each is off if it is None, false or negative.
+NOT_SUPPORTED = ("attn_scores_soft_cap", "output_logits_soft_cap", "clip_qkv", "use_logn_attn")
+CONFIG_KEYS = {*CHOICES, *NOT_SUPPORTED, "use_local_attn", "use_attn_scale", "attn_scale", "eps", "p"}
+
+
+def _positive(config: Mapping[str, Any], key: str) -> Any:
+    value = config.get(key)
+    return value if isinstance(value, int | float) and value > 0 else None
+
+
+def _windows(config: Mapping[str, Any], layers: int) -> tuple[int, ...]:
+    if not config["use_local_attn"]:
+        return ()
+    kinds, size = config.get("attn_types"), _positive(config, "window_size")
+    if not size or not isinstance(kinds, list) or len(kinds) < layers:
+        raise unsupported("its config has use_local_attn, which needs a window_size and attn_types for every layer")
+    return tuple(int(size) if kind == "local" else 0 for kind in kinds[:layers])
+
+
+def fields_of(config: Mapping[str, Any], layers: int, has_neurons: bool) -> dict[str, Any]:
+    """Only those that the config speaks of. What we cannot compute is refused."""
+    fields: dict[str, Any] = {}
+    for key, (field, values) in CHOICES.items():
+        if key not in config or (field == "activation" and not (has_neurons and isinstance(config[key], str))):
+            continue
+        if str(config[key]).lower() not in values:
+            raise unsupported(f"its config has {key} = {config[key]}, which is not supported")
+        fields.setdefault(field, values[str(config[key]).lower()])
+    for key in NOT_SUPPORTED:
+        if _positive(config, key):
+            raise unsupported(f"its config has {key} = {config[key]}, which is not supported")
+    if "use_local_attn" in config:
+        fields["windows"] = _windows(config, layers)
+    if "use_attn_scale" in config or "attn_scale" in config:
+        fields["score_divisor"] = _positive(config, "attn_scale") if config.get("use_attn_scale", True) else 1.0
+    if _positive(config, "eps"):
+        fields["epsilon"] = float(config["eps"])
+    return fields
 
 
 def config_of(model: HookedTransformer, state: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """The arguments of its `HookedTransformerConfig`."""
-    if model.activation not in ACTIVATIONS:
+    activations = {ours: theirs for theirs, ours in ACTIVATIONS.items()}
+    if model.activation not in activations:
         raise CanonrepError(f"TransformerLens has no {model.activation} activation")
     heads, d_model, d_head = state["blocks.0.attn.W_Q"].shape
-    mlp, norm = state.get("blocks.0.mlp.b_in"), NORMALIZATIONS.get(model.normalization)
-    sizes = {"n_layers": model.num_layers, "n_heads": heads, "d_model": d_model, "d_head": d_head}
-    sizes |= {"n_ctx": len(state["pos_embed.W_pos"]), "d_vocab": len(state["embed.W_E"])}
-    return (
-        sizes
-        | {"d_vocab_out": model.num_classes, "eps": NORM_EPSILON, "device": "cpu", "init_weights": False}
-        | {"normalization_type": norm and norm + "Pre" * ("ln_final.w" not in state)}
-        | ({"attn_only": True} if mlp is None else {"d_mlp": len(mlp), "act_fn": ACTIVATIONS[model.activation]})
-    )
+    norm = {"layernorm": "LN", "rmsnorm": "RMS"}.get(model.normalization)
+    config = {
+        "n_layers": model.num_layers,
+        "n_heads": heads,
+        "d_model": d_model,
+        "d_head": d_head,
+        "n_ctx": len(state.get(POSITIONS, model.sequence)),
+        "d_vocab": len(state[EMBEDDING]),
+        "d_vocab_out": model.num_classes,
+        "normalization_type": norm and norm + "Pre" * ("ln_final.w" not in state),
+        "final_rms": model.final_rms,
+        "eps": model.epsilon,
+        "positional_embedding_type": model.positions,
+        "attention_dir": "causal" if model.causal else "bidirectional",
+        "parallel_attn_mlp": model.parallel,
+        "attn_scale": model.score_divisor or -1.0,
+        "scale_attn_by_inverse_layer_idx": model.divide_by_layer,
+        "device": "cpu",
+        "init_weights": False,
+    }
+    if any(model.windows):
+        kinds = ["local" if window else "global" for window in model.windows]
+        config |= {"use_local_attn": True, "window_size": max(model.windows), "attn_types": kinds}
+    if "blocks.0.mlp.W_in" not in state:
+        return config | {"attn_only": True}
+    return config | {"d_mlp": state["blocks.0.mlp.W_in"].shape[1], "act_fn": activations[model.activation]}
 
 
 def to_transformer_lens(model: HookedTransformer, state: Mapping[str, np.ndarray]) -> Any:
@@ -38,5 +109,6 @@ def to_transformer_lens(model: HookedTransformer, state: Mapping[str, np.ndarray
     if not hasattr(transformer_lens, "HookedTransformer"):
         raise CanonrepError("TransformerLens 4 has no HookedTransformer; install this package's transformer-lens extra")
     theirs = transformer_lens.HookedTransformer(transformer_lens.HookedTransformerConfig(**config))
-    theirs.load_state_dict(dict(theirs.named_buffers()) | {name: torch.tensor(x) for name, x in state.items()})
+    zeros = {name: torch.zeros_like(x) for name, x in theirs.named_parameters()}  # for the biases that ours has not
+    theirs.load_state_dict(dict(theirs.named_buffers()) | zeros | {name: torch.tensor(x) for name, x in state.items()})
     return theirs.eval()

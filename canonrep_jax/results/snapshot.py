@@ -1,9 +1,10 @@
 """One seed at one step: its split and its weights, and what the model computes with them."""
 
 import os
+import warnings
 from collections import ChainMap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,9 +16,10 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Bool, Float, Int
 
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
+from canonrep_jax.models.checkpoint_files import read_checkpoint
 from canonrep_jax.models.plain import activation_names, activations, forward
 from canonrep_jax.models.transformer import Transformer
-from canonrep_jax.results import conversions, saving
+from canonrep_jax.results import conversions, foreign, saving
 from canonrep_jax.results.diagnosing import diagnose
 from canonrep_jax.results.patching import Hooks, named_hook, require_activations
 from canonrep_jax.results.rows import in_batches
@@ -44,6 +46,7 @@ class Snapshot:
     seed: int
     step: int
     weights: Arrays
+    earlier: tuple["Snapshot", ...] = ()  # the other checkpoints, if someone else's file holds a whole history
     _of: SeedTask
     _model: nn.Module | None  # None: the user's own, which was not passed
     _knows_split: bool = True  # someone else's weights may come without one
@@ -196,32 +199,58 @@ class Snapshot:
         cls,
         weights: Any,
         task: str = Config.task,
-        p: int | None = Config.p,
+        p: int | None = None,
         *,
         table: Any = None,
         group: str | None = None,
         structure: str | None = None,
         train_mask: Any = None,
-        activation: str = "relu",
+        activation: str | None = None,
         normalization: str | None = None,
         tokens: str | Sequence[int | str] | None = None,
+        config: Any = None,
+        key: str | None = None,
+        check_layout: bool = True,
     ) -> "Snapshot":
-        """Someone else's transformer. TransformerLens need not be installed, and no pickled code is run.
+        """Someone else's model: TransformerLens's or Nanda et al.'s transformer, or Chughtai et al.'s MLP.
+
+        TransformerLens need not be installed, and no pickled code is run. What neither the file nor you say is found by
+        trying which reading fits the task, and a warning tells of it. Of a whole history, this is the last model, and
+        the others are its `earlier`.
 
         Args:
-            weights: A state dict, or a .pt, .safetensors or .npz file of one. The sizes are read off its arrays.
-            task, p, table, group, structure, train_mask: As for `Config`. Without a mask, what needs the split is NaN.
-            activation: The MLPs', which the arrays do not tell.
-            normalization: Only for a model whose LayerNorms have been folded away, and so have no arrays.
-            tokens: Its sequence, such as "a,b,113". By default it is a, b or a, b, = or a, op, b, =, by its number of
-                positions, with op and = numbered after the elements.
+            weights: A .pt, .safetensors or .npz file; a state dict, or a checkpoint's dict round it; or the module.
+            task, p, table, group, structure: As for `Config`. By default p is the file's own, or else 113.
+            train_mask: By default it is the file's own split. With none, what needs the split is NaN.
+            activation: The MLPs'.
+            normalization: Only for a model whose norms have been folded away, and so have no arrays.
+            tokens: Its sequence, such as "a,b,113".
+            config: TransformerLens's options, as its config, a dict or a JSON file, if the checkpoint has none.
+            key: The name of the model, in a file of several.
+            check_layout: Whether to try other readings, and to refuse a model that seems to answer another task.
         """
-        split = {"frac": 0.5} if train_mask is None else {"train_mask": train_mask}
-        given = {"task": task, "p": p, "table": table, "group": group, "structure": structure, **split}
-        config = Config(**given, seed=0, num_seeds=1).opened()
-        model, state = conversions.from_state_dict(config, weights, activation, normalization, tokens)
-        knows_split = train_mask is not None
-        return Snapshot(seed=0, step=0, weights=state, _of=SeedTask(config, 0), _model=model, _knows_split=knows_split)
+        given = foreign.Given(
+            task={"task": task, "p": p, "table": table, "group": group, "structure": structure},
+            train_mask=train_mask,
+            activation=activation,
+            normalization=normalization,
+            tokens=tokens,
+            config=config,
+            check_layout=check_layout,
+        )
+        require_type("key", key, str | None, "text")
+        checkpoint = read_checkpoint(weights, key)
+        read = foreign.interpret(checkpoint, given)
+        if read.notes:
+            warnings.warn(" ".join(read.notes), stacklevel=2)
+        *earlier, last = (Snapshot._of_foreign(read, state, step or 0) for step, state in checkpoint.states.items())
+        return replace(last, earlier=tuple(earlier))
+
+    @staticmethod
+    def _of_foreign(read: foreign.Foreign, arrays: Arrays, step: int) -> "Snapshot":
+        model, weights = read.model(arrays)
+        of = SeedTask(read.config, 0)
+        return Snapshot(seed=0, step=step, weights=weights, _of=of, _model=model, _knows_split=read.knows_split)
 
     def _checked(self, given: Any) -> Int[Any, "*inputs length"]:
         """Under a transformation of JAX, only their shape can be checked."""

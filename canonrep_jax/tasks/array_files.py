@@ -11,9 +11,11 @@ from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, SettingError, require_extra
 from canonrep_jax.tasks import stand_ins
 
+OF_TORCH = (".pt", ".pth", ".bin", ".ckpt", ".tar")
+
 
 def holds_arrays(path: Path) -> bool:
-    return path.suffix.lower() in (".npy", ".npz", ".pt", ".pth", ".bin", ".safetensors")
+    return path.suffix.lower() in (".npy", ".npz", *OF_TORCH, ".safetensors")
 
 
 def is_array(value: Any) -> bool:
@@ -32,12 +34,10 @@ def as_numpy(name: str, array: Any) -> np.ndarray:
     return array
 
 
-def _read(setting: str, path: Path, among_objects: bool) -> Any:
-    if path.suffix.lower() in (".pt", ".pth", ".bin"):
+def _read(setting: str, path: Path) -> Any:
+    if path.suffix.lower() in OF_TORCH:
         require_extra(setting, "torch")
-        import torch
-
-        return stand_ins.load(path) if among_objects else torch.load(path, map_location="cpu", weights_only=True)
+        return stand_ins.load(path)
     if path.suffix.lower() == ".safetensors":
         from safetensors.numpy import load_file
 
@@ -49,15 +49,12 @@ def _read(setting: str, path: Path, among_objects: bool) -> Any:
     return np.lib.format.open_memmap(path, "r")  # which may be larger than the memory
 
 
-def read_content(setting: str, path: Path, among_objects: bool = False) -> Any:
-    """An array, or dicts of them. `setting` is what an error is blamed on.
-
-    A checkpoint that holds objects is refused, unless `among_objects` says to pass over them.
-    """
+def read_content(setting: str, path: Path) -> Any:
+    """An array, or dicts and lists of them. `setting` is what an error is blamed on."""
     import flax  # noqa: F401  (it teaches NumPy bfloat16)
 
     try:
-        return _read(setting, path, among_objects)
+        return _read(setting, path)
     except CanonrepError:
         raise
     except OSError as error:
@@ -80,17 +77,9 @@ def by_name(content: Any) -> dict[str, Any]:
     return {".".join(map(str, name)): value for name, value in flatten_dict(dict(content)).items()}
 
 
-def named_arrays(content: Any) -> dict[str, Any]:
-    return {name: value for name, value in by_name(content).items() if getattr(value, "ndim", 0)}
-
-
-def read_arrays(setting: str, path: Path) -> dict[str, Any]:
-    return named_arrays(read_content(setting, path))
-
-
 def read_array(setting: str, path: Path, names: Sequence[str], only_these: bool = False) -> Any:
     """The array with the first of these names, or else the file's only one."""
-    arrays = read_arrays(setting, path)
+    arrays = {name: x for name, x in by_name(read_content(setting, path)).items() if getattr(x, "ndim", 0)}
     if name := next((name for name in names if name in arrays), None):
         return arrays[name]
     if len(arrays) == 1 and not only_these:

@@ -83,15 +83,27 @@ def _total(training: Any, arrays: Mapping[str, Any]) -> int:
     return len(indices) if parts[1:] and np.array_equal(indices, np.arange(len(indices))) else 0
 
 
-def _from_content(content: Any) -> TrainMask:
-    """From an array, or from among the many of a checkpoint."""
+def _arrays(content: Any) -> dict[str, Any]:
     named = array_files.by_name(content)
-    arrays = {name: x for name, x in named.items() if array_files.is_array(x) and getattr(x, "ndim", None) != 0}
+    return {name: x for name, x in named.items() if array_files.is_array(x) and getattr(x, "ndim", None) != 0}
+
+
+def in_checkpoint(content: Any) -> TrainMask | None:
+    """The split, if one of its arrays is named as one."""
+    arrays = _arrays(content)
     for pattern in TRAINING:
         if len(names := [name for name in arrays if re.fullmatch(pattern, name, re.I)]) > 1:
             raise ValueError(f"it has both {names[0]} and {names[1]}; save one of them alone")
         if names:
             return _from_array(arrays[names[0]], _total(arrays[names[0]], arrays))
+    return None
+
+
+def _from_content(content: Any) -> TrainMask:
+    """From an array, or from among the many of a checkpoint."""
+    if named := in_checkpoint(content):
+        return named
+    arrays = _arrays(content)
     if len(arrays) == 1 and not re.match(rf"{HELD_OUT}(?![a-z])", next(iter(arrays)), re.I):
         return _from_array(*arrays.values())
     held = ", ".join(list(arrays)[:20]) or "none"
@@ -119,7 +131,7 @@ def _from_text(text: str) -> TrainMask:
 
 def _from_file(path: Path) -> TrainMask:
     if array_files.holds_arrays(path):
-        return _from_content(array_files.read_content("train_mask", path, among_objects=True))
+        return _from_content(array_files.read_content("train_mask", path))
     return _from_text(cells.text_in(path))
 
 

@@ -11,9 +11,10 @@ import safetensors.numpy
 import torch
 from figure_words import SPLIT_WORDS, words_of_figures
 from helpers import DATA, contents, skip_rendering, tiny
+from others_models import TwoEmbeddings, lens_weights, memorizer, nanda_weights
 from planted import state_dict
 
-from canonrep_jax import Config, Snapshot, cli, train
+from canonrep_jax import Config, Snapshot, cli, make_task, train
 from canonrep_jax.circuits.probe import Probe
 
 
@@ -96,6 +97,42 @@ def test_weights_in_each_format_report_what_their_run_does(dissected, undrawn):
         for name in ("active_irreps", "spectra", "neurons", "attention", "ablations"):
             assert found[name] == expected[name], name
     assert [row["step"] for row in found["progress"]] == [1, 20]
+    snapshot.save("saved.safetensors")
+    assert dissected("saved.safetensors")["ablations"] == expected["ablations"]
+    assert (
+        cli.run("dissect", ["--weights=saved.safetensors"])
+        == cli.run("dissect", ["saved.safetensors", "--seed=1"])
+        == 2
+    )
+
+
+def test_a_history_in_one_file_gives_the_time_axis_and_the_split_and_is_read_as_its_last_model_is(dissected, undrawn):
+    mask = np.random.default_rng(0).random((7, 7)) < 0.7
+    states = [lens_weights(d=64), memorizer(make_task("add", 7).labels, mask, act_fn="silu")]
+    split = {"train_indices": np.flatnonzero(mask), "test_indices": np.flatnonzero(~mask)}
+    torch.save({"model": states[1], "checkpoints": states, "checkpoint_epochs": [99, 199]} | split, "run.pth")
+    found = dissected("--weights=run.pth", "--p=7")
+    assert [row["step"] for row in found["progress"]] == [99, 199] and found["metrics"]["train_acc"] == 1
+    assert "fits best with the activation silu" in Page("runs/dissection").text
+    first = dissected("--weights=run.pth", "--p=7", "--step=99")
+    assert first["metrics"]["train_loss"] == pytest.approx(found["progress"][0]["train_loss"])
+    assert "with the activation silu" in first["source"] and cli.run(
+        "dissect", ["--weights=run.pth", "--p=7", "--step=5"]
+    )
+
+
+def test_files_whose_names_have_no_steps_go_by_their_own(dissected, undrawn):
+    for name, epoch in (("100.pth", 100), ("final.pth", 150)):
+        torch.save({"model": nanda_weights(seed=epoch), "epoch": epoch}, name)
+    assert [row["step"] for row in dissected("--weights=*.pth", "--p=7")["progress"]] == [100, 150]
+
+
+def test_someone_elses_model_that_answers_little_is_not_called_untrained(dissected, undrawn):
+    torch.save(TwoEmbeddings().state_dict(), "mlp.pt")
+    np.save("mask.npy", np.eye(7, dtype=bool))
+    found = dissected("--weights=mlp.pt", "--p=7", "--train_mask=mask.npy")
+    assert found["state"] == "unsolved" and len(found["neurons"]) == 10
+    assert "untrained" not in found["summary"] and "--activation" in Page("runs/dissection").text
 
 
 def test_weights_with_no_mask_have_no_held_out_pairs(dissected, monkeypatch):
@@ -142,6 +179,7 @@ def test_of_the_users_own_model_it_shows_what_the_logits_tell(dissected, undrawn
         (["--weights=w.npz"], "--weights: w.npz: its vocabulary of 8 is too small"),
         (["--weights=w.npz", "--format=jpg"], "--format: 'jpg' is not one of png, pdf, svg"),
         (["--weights=w.npz", "--p=7", "--irreps=1,4"], "--irreps: 4 is out of range: the modes are 1 to 3"),
+        (["--weights=w.npz", "--p=7", "--config=w.npz"], "--config: it has none of TransformerLens's options"),
         (["--weights=code.pt"], "--weights: cannot read code.pt: .* running its code"),
     ],
 )

@@ -68,6 +68,20 @@ def test_a_likely_mistake_is_refused_unless_that_is_overruled(task, mistake, wor
     assert subspace(task).analyze(logits, MASK, check_layout=False).metrics["val_loss"] > 1
 
 
+@pytest.mark.parametrize(
+    ("group", "words"),
+    [("S4", "the order of the elements differs"), ("D12", "a table of dihedral:12")],
+)
+def test_the_table_of_a_group_in_another_order_is_named(group, words):
+    order, random = np.random.default_rng(0).permutation(24), np.random.default_rng(1)
+    table = np.argsort(order)[make_task(group).labels[np.ix_(order, order)]]
+    logits = 4.5 * np.eye(24)[table] + random.normal(size=(24, 24, 24))
+    assert (logits.argmax(axis=-1) != table).any()
+    with pytest.raises(CanonrepError, match=f"{words}.*table=FILE"):
+        canonical_subspace(make_task("S4")).analyze(logits)
+    assert canonical_subspace(make_task(table=table)).analyze(logits).metrics["population_acc"] > 0.9
+
+
 def test_swapped_operands_of_a_commutative_task_show_in_the_mask():
     with pytest.raises(CanonrepError, match="the transposed mask fits"):
         subspace("add").analyze(logits_of("add", MASK), MASK.T)

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 import torch
 from helpers import tiny
+from others_models import OPTIONS
 from planted import gromov, state_dict
 
 from canonrep_jax import CanonrepError, Snapshot, train
 
+pytestmark = pytest.mark.filterwarnings("ignore:No reading that was tried")
 read = Snapshot.from_transformer_lens
 
 
@@ -61,6 +63,53 @@ def test_theirs_gives_the_same_logits_here_and_back(config, sequence, tmp_path):
     np.testing.assert_allclose(their_logits(snapshot.to_transformer_lens(), range(11), sequence), expected, atol=1e-4)
 
 
+def their_model(**config):
+    from transformer_lens import HookedTransformer, HookedTransformerConfig
+
+    sizes = {"n_layers": 2, "d_model": 16, "n_heads": 3, "d_head": 5, "n_ctx": 3, "d_vocab": 8, "act_fn": "relu"}
+    model = HookedTransformer(HookedTransformerConfig(**sizes | config, seed=0, device="cpu"))
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.4)
+    return model
+
+
+@pytest.mark.transformer_lens
+@pytest.mark.parametrize("option", OPTIONS)
+def test_each_option_of_its_config_gives_the_same_logits_here_and_back(option, tmp_path):
+    model, sequence = their_model(**OPTIONS[option]), ["a", "b", 7]
+    expected = their_logits(model, range(7), sequence)[..., :7]
+    assert not np.allclose(their_logits(their_model(), range(7), sequence)[..., :7], expected, atol=1e-4, rtol=0)
+    torch.save({"model": model.state_dict(), "config": model.cfg}, tmp_path / "checkpoint.pth")
+    torch.save(model, tmp_path / "module.pt")
+    for saved in (tmp_path / "checkpoint.pth", tmp_path / "module.pt", model):
+        np.testing.assert_allclose(read(saved, p=7).logits(), expected, atol=1e-4, rtol=1e-5)
+    back = read(model.state_dict(), p=7, config=model.cfg).to_transformer_lens()
+    np.testing.assert_allclose(their_logits(back, range(7), sequence), expected, atol=1e-4, rtol=1e-5)
+
+
+@pytest.mark.transformer_lens
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"positional_embedding_type": "rotary", "d_head": 4},
+        {"gated_mlp": True},
+        {"act_fn": "solu"},
+        {"act_fn": "solu_ln"},
+        {"post_embedding_ln": True},
+        {"use_qk_norm": True},
+        {"n_key_value_heads": 1},
+        {"num_experts": 2, "experts_per_token": 1},
+        {"normalization_type": "RMS", "use_normalization_before_and_after": True},
+        {"attn_scores_soft_cap": 2.0},
+        {"output_logits_soft_cap": 2.0},
+    ],
+    ids=str,
+)
+def test_its_other_options_are_refused(config):
+    with pytest.raises(CanonrepError, match=r"not supported.*analyze.py --logits"):
+        read(their_model(**config), p=7)
+
+
 def test_the_elements_of_mul_are_their_residues_if_there_is_room_and_else_count_from_zero():
     weights = state_dict(8, 3, norm="wb")
     expected = read(weights, "add", 7).logits()[1:, 1:, 1:]
@@ -72,10 +121,10 @@ def test_the_elements_of_mul_are_their_residues_if_there_is_room_and_else_count_
 
 def test_another_sequence_and_a_checkpoint_round_the_state_dict():
     weights = state_dict(9, 4)
-    usual = read(weights, p=7).logits()
+    usual = read(weights, p=7)
+    assert usual.train_mask is None
     checkpoint = {"model": {name: torch.tensor(x) for name, x in weights.items()}, "losses": torch.ones(3), "epoch": 5}
-    np.testing.assert_array_equal(read(checkpoint, p=7, tokens="b, 7, a, 8").logits(), usual.swapaxes(0, 1))
-    assert read(weights, p=7).train_mask is None
+    np.testing.assert_array_equal(read(checkpoint, p=7, tokens="b, 7, a, 8").logits(), usual.logits().swapaxes(0, 1))
 
 
 @pytest.mark.parametrize(
@@ -86,7 +135,15 @@ def test_another_sequence_and_a_checkpoint_round_the_state_dict():
         ({"embed.W_E": None}, {}, r"no array embed.W_E"),
         ({"blocks.0.mlp.W_gate": np.ones((8, 12))}, {}, r"blocks.0.mlp.W_gate belongs to a kind of layer"),
         ({"blocks.0.attn.rotary_sin": np.ones((3, 2))}, {}, r"blocks.0.attn.rotary_sin belongs to a kind of layer"),
-        ({"blocks.0.attn.mask": np.eye(3)}, {}, r"blocks.0.attn.mask is not causal"),
+        ({"blocks.0.attn.mask": np.ones((3, 3))}, {}, r"blocks.0.attn.mask is not causal"),
+        ({"embed.ln.w": np.ones(8), "ln_final.w": np.ones(8)}, {}, r"embed.ln.w belongs to a kind of layer"),
+        ({}, {"config": {"positional_embedding_type": "rotary"}}, r"positional_embedding_type = rotary, which is not"),
+        ({}, {"config": {"act_fn": "solu"}}, r"act_fn = solu, which is not supported"),
+        ({}, {"config": {"attn_scores_soft_cap": 30.0}}, r"attn_scores_soft_cap = 30.0, which is not supported"),
+        ({}, {"config": {"use_local_attn": True}}, r"needs a window_size and attn_types"),
+        ({}, {"config": {"lr": 0.1}}, r"config: it has none of TransformerLens's options"),
+        ({}, {"config": "missing.json"}, r"config: cannot read missing.json"),
+        ({}, {"key": "ema"}, r"key: there is no model called ema"),
         ({"blocks.0.attn.W_O": np.ones((8, 6))}, {}, r"W_O has the shape \(8, 6\), where \(n_heads = 2, "),
         ({"unembed.W_U": np.ones((8, 5)), "unembed.b_U": np.ones(5)}, {}, r"output vocabulary of 5 is too small"),
         ({"pos_embed.W_pos": np.ones((64, 8))}, {}, r"tokens: the model has 64 positions"),
