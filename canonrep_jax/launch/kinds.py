@@ -9,6 +9,7 @@ from canonrep_jax.boolean.config import BooleanConfig
 from canonrep_jax.launch import boolean_run, folder_names, progress
 from canonrep_jax.launch.compile_groups import with_peers
 from canonrep_jax.launch.prepare import Preparer
+from canonrep_jax.launch.single_run import measures_more
 from canonrep_jax.migrations.folders import needs_measuring
 from canonrep_jax.results import kinds
 from canonrep_jax.runs import manifest
@@ -40,7 +41,8 @@ class Classification(kinds.Classification):
         """Of a run that has ended: whether these settings would end it there too."""
         stored = with_absent(manifest.read(path)["settings"])
         same_goal = (config.grok_acc, config.stop_loss) == (stored["grok_acc"], stored["stop_loss"])
-        unchanged = same_goal and config.tensorboard <= stored["tensorboard"]
+        writes_more = config.tensorboard > stored["tensorboard"] or measures_more(vars(config), stored)
+        unchanged = same_goal and not writes_more
         has_its_rows = all(Copy(path, data.digest).is_sound for data in needed_by(stored))
         reason = summary["stop_reason"]
         ended_early = reason == "diverged" or (reason == "grokked" and config.stop_early)

@@ -1,7 +1,7 @@
 """A run folder that is ready to be trained in, whatever is trained there, and training one such on its own."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -29,6 +29,11 @@ PLOT_DEADLINE = 5.0  # seconds after a signal: no later figure is begun, so that
 
 Callback = Callable[[Evaluation], Any]
 C = TypeVar("C")  # a config of either kind
+
+
+def measures_more(settings: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
+    """Whether a diagnostic has been switched on since the folder's last start."""
+    return bool(set(settings.get("diagnostics") or ()) - set(stored.get("diagnostics") or ()))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -59,6 +64,7 @@ class PreparedRun(Generic[C]):
                 resources.enter_context(folder.claim(self.path, self.stored))
             data_copies.keep(self.path, self.data)
             recorder = RunRecorder(self.path, self.schedule, self.manifest, self, fork)
+            recorder.evaluate_again = bool(self.stored and measures_more(settings, self.stored["settings"]))
             data_copies.remove_others(self.path, self.data)
             del fork
             if settings.get("tensorboard"):

@@ -61,6 +61,16 @@ def _centred(x: Float[Array, "batch n"]) -> Float[Array, "batch n"]:
     return x - x.mean(axis=0, keepdims=True)
 
 
+def _quadratic_form(v: Float[Array, "batch n"], pull_back: Callable[[Array], Any]) -> Float[Array, ""]:
+    """vᵀKv = ‖Jᵀv‖²"""
+    return optax.tree.norm(pull_back(v), squared=True)
+
+
+@jax.custom_batching.sequential_vmap  # one probe at a time, to bound the memory
+def _kernel_times(v: Float[Array, "batch n"], pull_back: Callable[[Array], Any], unit: Array) -> Array:
+    return jax.grad(_quadratic_form)(v, pull_back) / (2 * unit)
+
+
 def alignment(
     logits: Callable[[Any], Float[Array, "batch n"]], params: Any, labels: Int[Array, " batch"], key: Array
 ) -> Float[Array, ""]:
@@ -71,19 +81,10 @@ def alignment(
     """
     outputs, pull_back = jax.vjp(lambda params: _centred(logits(params)), params)
     y = _centred(jax.nn.one_hot(labels, outputs.shape[1]))
-
-    def quadratic_form(v: Float[Array, "batch n"]) -> Array:
-        return optax.tree.norm(pull_back(v), squared=True)
-
-    along_labels = quadratic_form(y) / jnp.square(y).sum()
-
-    @jax.custom_batching.sequential_vmap  # one probe at a time, to bound the memory
-    def kernel_times(v: Array, along_labels: Array) -> Array:
-        return jax.grad(quadratic_form)(v) / (2 * along_labels)
-
+    along_labels = _quadratic_form(y, pull_back) / jnp.square(y).sum()
     probes = stochtrace.sampler_signs(y, num=min(PROBES, y.size))(key)
     with jax.numpy_rank_promotion("allow"):  # which matfree relies on
-        by_row = stochtrace.leave_one_out_xsymrownorms_squared()(kernel_times, probes, along_labels)
+        by_row = stochtrace.leave_one_out_xsymrownorms_squared()(_kernel_times, probes, pull_back, along_labels)
     squared_norms = by_row.sum(axis=(1, 2))  # an estimate for each probe that is left out
     spread = squared_norms.std() / squared_norms.mean()
     return jnp.where(spread <= LARGEST_SPREAD, squared_norms.mean() ** -0.5, jnp.nan)

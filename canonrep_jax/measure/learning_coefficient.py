@@ -37,7 +37,7 @@ def excess_losses(
     """L(w) - L(w*) along chains that begin at w*, and sample from exp(-nβ L(w) - γ ‖w - w*‖² / 2).
 
     `batch_loss(params, key)` is the mean over a random batch. Both terms of a difference have the same batch.
-    Each step's noise is the mean of two draws, one of them shared with the step before (Leimkuhler and Matthews 2013).
+    Each step's noise is the mean of two draws, one of them shared with the step before.
     That is exact for a quadratic loss, where fresh noise would overestimate by a tenth or more at these step sizes.
     """
     centre, unravel = ravel_pytree(params)

@@ -17,8 +17,8 @@ from canonrep_jax.results import critical, outcomes, overview
 from canonrep_jax.results import summary as sweep_summary
 from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.run import Run
+from canonrep_jax.runs import checkpoints, manifest, sweep_folder
 from canonrep_jax.runs import folder as run_folder
-from canonrep_jax.runs import manifest, sweep_folder
 from canonrep_jax.runs.tables import read_tables
 
 if TYPE_CHECKING:
@@ -68,8 +68,10 @@ class Result(Run):
 
     @property
     def snapshot_steps(self) -> list[int]:
-        """The steps whose weights are kept, besides the last."""
-        return run_folder.snapshot_steps(self.path)
+        """The steps whose weights are kept. The last step is one of them, unless its checkpoint has been deleted."""
+        has_weights = checkpoints.saved_in(self.path / run_folder.CHECKPOINTS) and kind_of(self.settings).has_figures
+        last = [self.summary["steps_done"]] if has_weights else []
+        return sorted({*run_folder.snapshot_steps(self.path), *last})
 
     def snapshot(self, seed: int, step: int | None = None, *, model: Any = None) -> "Snapshot":
         """One seed at one of `snapshot_steps`, or at its last checkpoint. Pass your own `model` if it has one."""

@@ -42,8 +42,8 @@ def named_hook(hooks: Hooks, inputs: tuple[int, ...], replaceable: list[str], so
     def hook(name: str, rows: Array) -> Array:
         if name not in hooks:
             return rows
-        x, given = rows.reshape(*inputs, *rows.shape[1:]), hooks[name]
-        given = given(x) if callable(given) else given
+        x, own = rows.reshape(*inputs, *rows.shape[1:]), hooks[name]
+        given = own(x) if callable(own) else own
         return rows if given is None else _in_place_of(name, x, given).reshape(math.prod(inputs), *rows.shape[1:])
 
     return hook

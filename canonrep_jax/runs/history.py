@@ -83,6 +83,11 @@ class History:
         self._batches.append(batches)
 
     def add_evaluation(self, row: Arrays, provisional: bool) -> None:
+        """A second one at the same step only adds the columns that the first has left empty."""
+        if self.just_evaluated:
+            first = {name: x.copy() for name, x in self.last_evaluation().items() if not np.isnan(x).all()}
+            row, provisional = row | first, self.provisional
+            self._drop_last()
         self._eval_steps.append(self.step)
         self._evaluations.append({name: values[None] for name, values in row.items()})
         self.provisional = provisional
@@ -90,9 +95,12 @@ class History:
     def drop_provisional(self) -> None:
         """A run that is carried on gets the rows that it would have had without the stop."""
         if self.provisional:
-            self._eval_steps.pop()
-            self._evaluations.length -= 1
+            self._drop_last()
             self.provisional = False
+
+    def _drop_last(self) -> None:
+        self._eval_steps.pop()
+        self._evaluations.length -= 1
 
     @contextmanager
     def timing(self, activity: str, share: float = 1.0) -> Iterator[None]:

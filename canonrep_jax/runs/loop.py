@@ -168,6 +168,8 @@ class TrainingLoop:
                 with recorder.history.timing("saving"):
                     recorder.state = trainer.state(runs)
                 with recorder.guarded():
+                    if recorder.reason and not recorder.error and recorder.schedule.snapshot_steps:
+                        recorder.snapshot(trainer.weights(runs))  # which outlives the checkpoint if the run goes on
                     recorder.save()
                 recorder.state = None
         if by_the_clock:

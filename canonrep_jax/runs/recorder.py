@@ -70,6 +70,7 @@ class RunRecorder:
         self.error: Exception | None = None
         self.weights: Callable[[], Arrays] | None = None  # for listeners, while they are called
         self.stopped = False  # by one of them
+        self.evaluate_again = False  # at the step where it stands, since more is measured now
         self.checkpoint_pace, self.table_pace = Pace(), Pace()
         self.rewind()
         self.record = files.as_json(record)
@@ -106,7 +107,9 @@ class RunRecorder:
         return min(event for event in events if event > step) - step
 
     def evaluation_due(self) -> bool:
-        return (self._on_schedule() or self.history.step >= self.schedule.steps) and not self.history.just_evaluated
+        if self.history.just_evaluated:
+            return self.evaluate_again
+        return self._on_schedule() or self.history.step >= self.schedule.steps
 
     def _on_schedule(self) -> bool:
         return self.history.step % self.schedule.eval_every == 0 or not self.history.evaluations
@@ -119,7 +122,7 @@ class RunRecorder:
 
     def stop_reason(self) -> str | None:
         history = self.history
-        if not history.just_evaluated:
+        if not history.just_evaluated or self.evaluate_again:
             return None
         return self.schedule.goal.stop_reason(history.last_evaluation()) or (
             "steps" if history.step >= self.schedule.steps else "stopped" if self.stopped else None
@@ -127,6 +130,7 @@ class RunRecorder:
 
     def add_steps(self, count: int, batches: Arrays) -> None:
         self.history.add_steps(count, batches)
+        self.evaluate_again = False
         self.unsaved = True
 
     def add_evaluation(self, row: Arrays, weights: Callable[[], Arrays]) -> None:
@@ -134,6 +138,7 @@ class RunRecorder:
         spectra = {name for name, x in row.items() if x.ndim > 1 and not name.endswith(files.BY_POSITION)}
         row = {name: x[:, :modes] if name in spectra else x for name, x in row.items() if modes or name not in spectra}
         self.history.add_evaluation(row, provisional=not self._on_schedule())
+        self.evaluate_again = False
         self.unsaved, self.weights = True, cache(weights)
         try:
             for listener in self.listeners:

@@ -35,15 +35,15 @@ schedule_setting = partial(setting, topic="How long, and what is kept", identity
 C = TypeVar("C")
 
 
-def _diagnostics(value: Any) -> tuple[str, ...] | None:
+def _diagnostics(value: Any) -> tuple[str, ...]:
     """
     >>> _diagnostics("LLC, norm")
     ('norms', 'llc')
     """
     synonyms = {"norm": "norms", "ranks": "rank", "gradients": "gradient", "gradient_norm": "gradient"}
-    read = choice(*DIAGNOSTICS, "all", synonyms=synonyms)
+    read = choice(*DIAGNOSTICS, "all", "none", synonyms=synonyms)
     named = {read(item) for item in (parsing.comma_list(value) if isinstance(value, str) else value)}
-    return tuple(name for name in DIAGNOSTICS if {name, "all"} & named) or None
+    return tuple(name for name in DIAGNOSTICS if {name, "all"} & named)
 
 
 def _completed(given: Mapping[str, Any], declared: Mapping[str, Setting]) -> dict[str, Any]:
@@ -198,10 +198,9 @@ class Config(MethodSettings):
     diagnostics: Sequence[str] | None = schedule_setting(
         None,
         _diagnostics,
-        f"more to measure at each evaluation: any of {','.join(DIAGNOSTICS)}, or all",
+        f"more to measure at each evaluation: any of {','.join(DIAGNOSTICS)}, all or none (auto: as the folder did)",
         step="static",
         is_set=True,
-        none_is_off=True,
     )
     tensorboard: bool = schedule_setting(
         False, boolean, "also write the curves as TensorBoard's event files", inherited=False

@@ -19,6 +19,7 @@ import optax
 from jaxtyping import Array, Int
 
 from canonrep_jax.compute.trees import to_arrays
+from canonrep_jax.errors import SettingError
 from canonrep_jax.measure import geometry
 from canonrep_jax.measure.learning_coefficient import Sampler, excess_losses, learning_coefficient, step_size_for
 from canonrep_jax.models.custom import blame, weight_shapes
@@ -94,7 +95,7 @@ class Diagnostics:
     def rank(self) -> Columns:
         matrices = {name: w for name, w in to_arrays(self.params).items() if w.ndim >= 2 and not _is_bias(name)}
         if not matrices:
-            raise ValueError("the model has no matrix")
+            raise SettingError("diagnostics", "cannot measure rank: the model has no matrix")
         return {f"rank_{_layer_of(name)}": geometry.effective_rank(jnp.asarray(w)) for name, w in matrices.items()}
 
     def gradient(self) -> Columns:
@@ -123,7 +124,7 @@ class Diagnostics:
             rows = jax.random.randint(key, (SGLD_BATCH,), 0, n) if n > SGLD_BATCH else jnp.arange(n)
             return self.model.loss(params, tokens[rows], labels[rows])
 
-        step_size = self.sampler.step_size
+        step_size: Any = self.sampler.step_size
         if step_size is None:
             step_size = step_size_for(self.sharpness()["sharpness"], n, self.sampler)
         excess = excess_losses(batch_loss, self.params, n, step_size, self.sampler, self.sample.key)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from canonrep_jax.errors import SettingError
 from canonrep_jax.models.plain import forward
 from canonrep_jax.settings.config import Config
 from canonrep_jax.tasks.examples import Form
@@ -54,7 +55,7 @@ class PlainModel:
         def compute(tokens: Tokens) -> Array:
             _, sown = forward(self.module, self.form, params, tokens)
             if "features" not in sown:
-                raise ValueError('the model sows no "features"')
+                raise SettingError("diagnostics", 'cannot measure dimension: the model sows no "features"')
             features = sown["features"].astype(jnp.float32)
             return features[:, -1] if features.ndim == 3 else features
 

@@ -44,7 +44,7 @@ def test_it_deletes_the_run_and_what_describes_it_and_nothing_else(path, tmp_pat
     assert cli.run("grok", [*as_flags(TINY), f"--out={path}", "--overwrite"]) == 0
     fresh = train(tiny(out=tmp_path / "fresh")).path
     assert_same_run(path, fresh)
-    assert load(path).snapshot_steps == [0] and {(path / name).read_text() for name in mine} == {"mine"}
+    assert load(path).snapshot_steps == [0, 40] and {(path / name).read_text() for name in mine} == {"mine"}
     left, own = ({x.relative_to(each).as_posix() for x in contents(each)} for each in (path, fresh))
     assert {name for name in left - own if not name.startswith("checkpoints/save_")} == set(mine)
 

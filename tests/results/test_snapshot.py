@@ -30,7 +30,7 @@ def test_the_split_and_the_logits_give_the_metrics(result, step, expected):
     (result.path / "checkpoints/save_9.orbax-checkpoint-tmp").mkdir(exist_ok=True)  # as while another process saves
     before = contents(result.path), set(result.path.rglob("*"))
     snapshot = result.snapshot(43, step)
-    assert (result.snapshot_steps, snapshot.step) == ([0, 20], expected)
+    assert (result.snapshot_steps, snapshot.step) == ([0, 20, 40], expected)
     assert snapshot.labels[6 - 1, 3 - 1] == 2 - 1
     assert_gives_the_metrics(snapshot, result)
     assert (contents(result.path), set(result.path.rglob("*"))) == before
