@@ -23,7 +23,6 @@ CHANCE = 1e-6  # a reading fits if guessing would get as many answers right less
 A_SIGN = 1e-2  # the same for one that is worth following
 COMMON_SCALE = 8  # the standard deviation to which logits are brought, so that large ones have no advantage
 LEAST_GAIN = 0.15  # a model that was trained with ReLU may have a loss that is a tenth lower with GELU
-OUTLYING = 5  # times the median loss
 
 Pairs = Int[np.ndarray, " pairs"]  # each as a·n + b
 
@@ -52,6 +51,15 @@ def _capped_losses(z: Float[np.ndarray, "pairs n"], labels: Int[np.ndarray, " pa
     return np.minimum(np.log1p(np.exp(np.minimum(above_label, 50)).sum(axis=1)), math.log(z.shape[1]))
 
 
+def _is_clearly_lower(
+    losses: Float[np.ndarray, " pairs"], others: Float[np.ndarray, " pairs"], least: float = 0
+) -> bool:
+    """By half, or else by two standard errors and by `least`."""
+    gains = others - losses
+    error = gains.std() / math.sqrt(len(gains))
+    return bool(gains.mean() > min(others.mean() / 2, max(least, 2 * error)))
+
+
 class Fit(NamedTuple):
     """Of one reading, for each pair."""
 
@@ -64,11 +72,13 @@ class Fit(NamedTuple):
         return bool(self.losses.mean() < other.losses.mean() and self.scaled_losses.mean() < other.scaled_losses.mean())
 
     def clearly_beats(self, other: "Fit") -> bool:
-        """By half of the loss, or else by two standard errors and a good share of the way from a guess's or to zero."""
-        gains, loss = other.losses - self.losses, other.losses.mean()
-        error = gains.std() / math.sqrt(len(gains))
-        least = LEAST_GAIN * min(loss, self.guess - self.losses.mean())
-        return bool(gains.mean() > min(loss / 2, max(least, 2 * error)))
+        """By a good share of the way from a guess's loss, or of the way to none."""
+        least = LEAST_GAIN * min(other.losses.mean(), self.guess - self.losses.mean())
+        return _is_clearly_lower(self.losses, other.losses, least)
+
+    def displaces(self, usual: "Fit") -> bool:
+        """The usual reading is the likeliest, so it has to lose clearly at the common scale too."""
+        return self.clearly_beats(usual) and _is_clearly_lower(self.scaled_losses, usual.scaled_losses)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,23 +129,9 @@ class Trial:
         ends = [self._climb(each, choices) for each in (usual, start)]
         best = ends[1] if self.fit(ends[1]).beats(self.fit(ends[0])) else ends[0]
         for name in choices:
-            if not self.fit(best).clearly_beats(self.fit(plainer := best | {name: usual[name]})):
+            if not self.fit(best).displaces(self.fit(plainer := best | {name: usual[name]})):
                 best = plainer
         return best if self.is_above_chance(best) else usual
-
-    def on_likely_training_pairs(self, choices: Choices) -> "Trial":
-        """With no split, luck on the held-out pairs would decide between close readings.
-
-        So this keeps the pairs that all of those answer rightly, and with no outlying loss.
-        """
-        best = self.best(choices)
-        fits = [self.fit(each) for each in (best, *self.rivals(best, choices))]
-        right, losses = np.all([x.right for x in fits], axis=0), np.max([x.losses for x in fits], axis=0)
-        if not (fits[1:] and self.is_above_chance(best) and 2 * right.sum() > fits[0].right.sum()):
-            return self
-        among = np.zeros(self.labels.shape, bool)
-        among.flat[self.pairs[right & (losses <= OUTLYING * np.median(losses[right]))]] = True
-        return Trial(self.state, self.labels, among)
 
     def rivals(self, reading: Reading, choices: Choices) -> list[Reading]:
         """Other functions that fit about as well."""

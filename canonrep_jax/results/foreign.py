@@ -162,7 +162,8 @@ def _on_the_reading(trial: Trial, reading: Reading, choices: Choices) -> list[st
     if rivals := [readings.differences(each, reading).popitem() for each in trial.rivals(reading, choices)]:
         names, words = zip(*rivals[:MOST_RIVALS], strict=True)
         settings = " and ".join(dict.fromkeys(f"{SETTLED_BY.get(name, 'config')}=" for name in names))
-        notes.append(f"It fits about as well with {', or '.join(words)}; to settle that, give {settings}.")
+        or_split = ", or its training pairs as train_mask=" if trial.among is None else ""
+        notes.append(f"It fits about as well with {', or '.join(words)}; to settle that, give {settings}{or_split}.")
     return notes
 
 
@@ -180,8 +181,6 @@ def _fitted(state: State, config: Config, choices: Choices) -> Foreign:
     knows_split, fits = bool(config.train_mask), trial.is_above_chance(reading)
     doubtful = bool(trial.fit(reading).right.mean() < 0.5 and (knows_split or not fits))
     if fits:
-        trial = trial if knows_split else trial.on_likely_training_pairs(choices)
-        reading = trial.best(choices)
         notes += _on_the_reading(trial, reading, choices)
     return Foreign(config, knows_split, reading, (*notes, DOUBT) if doubtful else tuple(notes), doubtful)
 
