@@ -13,6 +13,8 @@ from jaxtyping import Array, Float, Int
 from canonrep_jax.models.hooks import BLOCK, EMBEDDED, FEATURES, HEADS, NEURONS, PATTERN, Hook, no_hook
 from canonrep_jax.models.layers import ACTIVATIONS, NORM_EPSILON
 
+FEW_POSITIONS = 4  # so few are quicker written out by pairs, which takes memory for each pair's whole vector
+
 Stream = Float[Array, "batch position d"]
 
 
@@ -79,7 +81,10 @@ class HookedTransformer(nn.Module):
         keys = np.arange(k.shape[1])
         behind = keys[-queries:, None] - keys[None, :]
         divisor = (self.score_divisor or math.sqrt(d_head)) * (layer + 1 if self.divide_by_layer else 1)
-        scores = (q[:, :, None] * k[:, None]).sum(axis=-1).swapaxes(2, 3) / divisor
+        if len(keys) <= FEW_POSITIONS:
+            scores = (q[:, :, None] * k[:, None]).sum(axis=-1).swapaxes(2, 3) / divisor
+        else:
+            scores = self.einsum("bqhe,bkhe->bqhk", q, k) / divisor
         if self.positions == "alibi":
             scores = scores + alibi(behind, heads)[None]
         if self.causal:
@@ -88,6 +93,13 @@ class HookedTransformer(nn.Module):
             scores = self.xp.where(visible[None, :, None, :], scores, -np.inf)
         weights = self.xp.exp(scores - scores.max(axis=-1, keepdims=True))
         return weights / weights.sum(axis=-1, keepdims=True)
+
+    def mixed(
+        self, pattern: Float[Array, "batch query head key"], v: Float[Array, "batch key head d_head"]
+    ) -> Float[Array, "batch query head d_head"]:
+        if v.shape[1] <= FEW_POSITIONS:
+            return (pattern.swapaxes(2, 3)[..., None] * v[:, None]).sum(axis=2)
+        return self.einsum("bqhk,bkhe->bqhe", pattern, v)
 
     def with_positions(self, x: Stream) -> Stream:
         params = self.variables["params"]
@@ -102,7 +114,7 @@ class HookedTransformer(nn.Module):
         placed = self.with_positions(h) if self.positions == "shortformer" else h
         q, k, v = by_head("query", placed[:, -queries:]), by_head("key", placed), by_head("value", h)
         pattern = hook((PATTERN, layer), self.pattern(layer, q, k))
-        heads = hook((HEADS, layer), (pattern.swapaxes(2, 3)[..., None] * v[:, None]).sum(axis=2))
+        heads = hook((HEADS, layer), self.mixed(pattern, v))
         return hook(("output", layer), plus(self.einsum("bphe,hed->bpd", heads, w["attn.W_O"]), w.get("attn.b_O")))
 
     def mlp(self, w: Mapping[str, Array], layer: int, h: Stream, hook: Hook) -> Stream:

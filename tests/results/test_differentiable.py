@@ -16,7 +16,7 @@ from canonrep_jax.training import plain_model
 
 SMALL = {"p": 7, "modes": "1", "num_seeds": 1}
 SIZES = TINY | SMALL | {"d_model": 4, "d_ff": 4, "dtype": "float32"}
-WORDS = {"task": "add", "length": 3, "answers": "all", "frac": 0.3}
+WORDS = {"task": "add", "length": 5, "answers": "all", "samples": 100, "eval_samples": 100}
 
 
 class Recurrent(nn.Module):
@@ -94,8 +94,8 @@ def test_patching_everything_gives_the_other_inputs_logits(case):
     tokens = snapshot.tokens.reshape(-1, snapshot.tokens.shape[-1])
     source, target = tokens[1:4], tokens[-3:]
     patch = snapshot.activations(tokens=source)
-    if case in ("own", "transformer", "nanda", "words"):
-        del patch["features"]
+    if case == "own":
+        del patch["features"]  # which it only sows
     expected = snapshot.logits(source)
     assert np.abs(expected - snapshot.logits(target)).max() > 1e-3
     patched = jax.jit(lambda hooks: snapshot.apply(snapshot.params, target, hooks))(patch)
