@@ -19,7 +19,7 @@ from canonrep_jax.models.hooks import PATTERN, UNITS, Site
 from canonrep_jax.models.mlp import MLP
 from canonrep_jax.models.plain import forward, with_hooks
 from canonrep_jax.results.rows import in_batches
-from canonrep_jax.results.snapshot import WEIGHTS, Snapshot
+from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.tasks.examples import table_tokens
 from canonrep_jax.tasks.groups.irreps import Irreps
 from canonrep_jax.tasks.spec import numbers_in
@@ -115,7 +115,7 @@ class Probe(Snapshot):
     def sown(self) -> dict[str, Float[np.ndarray, "n d"]]:
         """The embedding and the readout, as far as the model shows them."""
         _, sown = jax.jit(partial(forward, self._own_model, self._of.config.form))(self.params, self.tokens[0, :1])
-        return {name: np.asarray(sown[name], np.float64) for name in WEIGHTS if name in sown}
+        return {name: np.asarray(sown[name], np.float64) for name in ("readout", "embedding") if name in sown}
 
     def measured(self, modes: Sequence[int] = ()) -> Analysis:
         """Relative to these modes, or else to the run's subspace."""

@@ -33,7 +33,6 @@ from canonrep_jax.tasks.splits import Split
 from canonrep_jax.training.plain_model import PlainModel
 
 TOKENS_PER_BATCH = 2048  # of words
-WEIGHTS = ("readout", "embedding")  # which a model may sow too, with as many rows as a batch here
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
