@@ -1,22 +1,31 @@
 import dataclasses
+import json
 import re
 import runpy
 import shlex
 import sys
+from pathlib import Path
 from unittest.mock import MagicMock
 
+import numpy as np
+import pandas as pd
 import pytest
 from helpers import DATA, MODEL, ROOT, copy_results, skip_rendering, tiny, tiny_scale
 
-from canonrep_jax import cli, train
+from canonrep_jax import __version__, cli, load, train
 from canonrep_jax.cli import reference
 from canonrep_jax.launch import prepare
 from canonrep_jax.settings.config import SETTINGS
+from canonrep_jax.settings.presets import PRESETS
 from canonrep_jax.studies.paper import design
 from canonrep_jax.studies.speedrun.design import DESIGN
 
 DOCUMENTS = ["README.md", "results/README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
-EXAMPLE = re.compile(r"```python\n(.*?)```|^ *(?:python experiments/(\w+)\.py|canonrep (\w+))([^\n]*)", re.S | re.M)
+# A block of Python, or a command that has a line or a table's cell to itself.
+EXAMPLE = re.compile(
+    r"```python\n(.*?)```|(?:^ *|\| `)(?:python experiments/(\w+)\.py|canonrep (\w+))([^`\n]*)", re.S | re.M
+)
+READERS_FILE = "--weights=model.pth"  # tests/models has such files
 TINY_DESIGN = dataclasses.replace(
     DESIGN,
     shared=MODEL | {"steps": 20, "eval_every": 20, "batch_size": 16},
@@ -69,22 +78,160 @@ def shrunk(monkeypatch, small_boolean_runs):
     skip_rendering(monkeypatch)  # other tests render them
 
 
-@pytest.mark.parametrize("document", DOCUMENTS)
-def test_every_example_runs(document, shrunk, slurm, tmp_path, monkeypatch):
+# The files that each page says its examples write.
+WRITTEN = {
+    "README.md": ["runs/first/dissection/dissection.html", "runs/data/summary.csv", "runs/rivals/summary.csv"],
+    "docs/boolean.md": ["runs/boolean/gotu/figure.png", "runs/boolean/gotu/runs/*/metrics.csv"],
+    "docs/circuits.md": ["runs/main/dissection/dissection.html", "runs/main/dissection/*.csv", "ablations.pdf"],
+    "docs/discovery.md": ["runs/discover-*/completed.csv", "runs/discover-*/wrong.csv"],
+    "docs/plots.md": ["figures/heatmap-energy_in_subspace.pdf", "norms.svg", "figure.pdf"],
+    "docs/rivals.md": ["runs/speedrun/trials.csv"],
+    "docs/snapshots.md": ["division.safetensors"],
+    "docs/sweeps.md": ["runs/grid/sweep.json", "runs/grid/summary.csv", "runs/grid/critical_fraction.csv"],
+    "docs/theory.md": ["results/theory/figure3.png", "runs/paper-cpu/verdicts.md", "runs/paper-cpu/figures/*.png"],
+    "docs/tutorial.md": ["compare.png"],
+}
+# What each says that they print.
+PRINTED = {
+    "README.md": [r"(?i)critical fraction", r"leap +1,"],
+    "docs/boolean.md": [r'"gotu_mse": ', r"leap +5,"],
+    "docs/discovery.md": [r"group +cyclic:31", r"5·2 is given as 17, and predicted as 3"],
+    "docs/groups.md": [r"standard_sign"],
+    "docs/theory.md": [r"m,alpha,loss,cost_c4,cost_c5,cost_c6,cost_c8,modes"],
+    "docs/tutorial.md": [r"train .*held-out .*in subspace"],
+}
+
+
+def runs_made():
+    return [load(config.parent) for config in Path("runs").glob("*/config.json")]
+
+
+def check_diagnostics(names):
+    assert (load("runs/sharp").metrics[["norm_embedding", "rank_embedding"]] > 0).all(axis=None)
+    assert load("runs/sharp").metrics.sharpness.notna().any()
+    assert list(names["dimensions"]) == list(names["result"].snapshot_steps)
+
+
+def check_interventions(names):
+    fork = next(iter(load("runs/forks").runs.values()))
+    assert (fork.settings["task"], fork.settings["lam"], fork.settings["weight_decay"]) == ("div", 0, 0)
+    has_memorized = names["result"].metrics.groupby("step").train_acc.min().max() > 0.99
+    assert (names["result"].summary["stop_reason"] == "stopped") == has_memorized
+
+
+def check_own_ideas(names):
+    last = names["result"].metrics.query("step == step.max()")
+    assert (last.train_acc > 0.9).all() and (last.custom_train_margin > 0).all()
+    assert len(load("runs/sweep").summary.groupby(["hyper_b1", "hyper_b2"])) == 4
+
+
+def check_pytorch(names):
+    snapshot = load("runs/div-p113-frac0.1-lam0.1").snapshot(seed=42)
+    np.testing.assert_allclose(names["logits"].detach()[0], snapshot.logits()[5, 2], atol=1e-4)
+
+
+def check_rivals(names):
+    assert set(load("runs/optimizers").summary.optimizer) == {"adamw", "muon"}
+    assert load("runs/sweep").summary.groupby("grokfast").train_loss.mean().nunique() == 2
+
+
+def check_snapshots(names):
+    snapshot, unpatched = names["snapshot"], names["snapshot"].logits()[5, 7]
+    assert names["gradient"].keys() == snapshot.params.keys()
+    assert names["patched"].shape == unpatched.shape and not np.allclose(names["patched"], unpatched, atol=1e-3)
+    np.testing.assert_array_equal(names["same"].logits(), snapshot.logits())
+
+
+def check_sweeps(names):
+    assert len(load("runs/grid").runs) == 2 * 3 * 3
+    assert list(names["results"].critical_fractions.lam) == [0, 0.1]
+    assert len(names["trackers"]) == 2 and sys.modules["wandb"].init.return_value.log.called
+
+
+def check_tasks(names):
+    assert sum(run.metrics.get("corrupted_acc", pd.Series()).notna().any() for run in runs_made()) == 1
+    held_out = [run.snapshot(seed=42).held_out for run in runs_made() if run.settings["train_mask"]]
+    np.testing.assert_array_equal(held_out, [(names["a"] >= 12) & (names["b"] >= 12)])
+
+
+def check_tutorial(names):
+    penalty, control = (load(f"runs/{name}") for name in ("penalty", "control"))
+    assert (control.settings["embed_lam"], control.settings["embed_init"]) == (0, "random")
+    assert control.settings["optimizer"] == penalty.settings["optimizer"]
+    assert penalty.metrics.energy_in_subspace.mean() > control.metrics.energy_in_subspace.mean()
+
+
+def check_words(names):
+    assert names["result"].metrics[["val_acc_length_16", "val_acc_length_32"]].notna().all(axis=None)
+    assert [run.summary["found_group"] for run in runs_made() if run.settings["data"]] == [["cyclic:23"] * 2]
+
+
+# The rest of what each says, given the names that its Python defines.
+CHECKS = {
+    "docs/diagnostics.md": check_diagnostics,
+    "docs/interventions.md": check_interventions,
+    "docs/own-ideas.md": check_own_ideas,
+    "docs/pytorch.md": check_pytorch,
+    "docs/rivals.md": check_rivals,
+    "docs/snapshots.md": check_snapshots,
+    "docs/sweeps.md": check_sweeps,
+    "docs/tasks.md": check_tasks,
+    "docs/tutorial.md": check_tutorial,
+    "docs/words.md": check_words,
+}
+
+
+@pytest.mark.parametrize(
+    "document", [pytest.param(x, marks=pytest.mark.figures) if x == "docs/plots.md" else x for x in DOCUMENTS]
+)
+def test_every_example_does_what_its_page_says(document, shrunk, slurm, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     copy_results(tmp_path / "results")
-    if document == "docs/pytorch.md":  # it reads the README's run
+    if document == "docs/pytorch.md":  # it reads the folder of `make run`
         cli.run("grok", ["--task=div", "--frac=0.1"])
+    for pattern in WRITTEN.get(document, []):
+        for committed in tmp_path.glob(pattern):
+            committed.unlink()
+    names = {}
     for code, script, command, flags in EXAMPLE.findall((ROOT / document).read_text()):
         if code:
             (tmp_path / "idea.py").write_text(code)
-            found = runpy.run_path("idea.py", run_name="__main__")
-        else:
+            names |= runpy.run_path("idea.py", run_name="__main__")
+        elif READERS_FILE not in flags:
             assert cli.run(script or command, shlex.split(flags.partition(" > ")[0], comments=True)) == 0, flags
-    if document == "docs/own-ideas.md":
-        last = found["result"].metrics.query("step == step.max()")
-        assert (last.train_acc > 0.9).all() and (last.custom_train_margin > 0).all()
+
+    printed = capsys.readouterr().out
+    assert not [pattern for pattern in PRINTED.get(document, []) if not re.search(pattern, printed)]
+    assert not [pattern for pattern in WRITTEN.get(document, []) if not any(tmp_path.glob(pattern))]
+    if document in CHECKS:
+        CHECKS[document](names)
+
+
+def words_of(document):
+    return " ".join((ROOT / document).read_text().split())
+
+
+def test_the_front_pages_figures_are_the_measured_ones():
+    readme, measured = words_of("README.md"), json.loads((ROOT / "results/benchmark-cpu.json").read_text())
+    lead = measured["step"]["steps"]["JAX float32"]["speedup_over_fastest_torch"]["median"]
+    grok_steps = measured["reach"]["div"]["0.1"]
+    improved = pd.read_csv(ROOT / "results/theory/exact.csv").query("m < greedy_m")
+
+    assert f"{lead:.1f} times as fast" in readme
+    assert f"about {measured['job']['seconds'] / 60:.0f} minutes" in readme
+    assert f"improves {len(improved)} of their cells" in readme
+    assert f"by step {max(grok_steps)}." in readme
+    assert f"Expect {min(grok_steps)} or {max(grok_steps)}." in words_of("docs/tutorial.md")
+
+
+def test_the_fast_preset_is_the_flags_that_its_page_lists():
+    listed = re.search(r"stands for `(.*?)`", words_of("docs/performance.md"))[1]
+    assert set(listed.split()) == {f"--{name}={x}" for name, x in PRESETS["fast"].items() if name != "eval_every"}
+
+
+def test_the_citation_is_of_this_version():
+    assert f"\nversion: {__version__}\n" in (ROOT / "CITATION.cff").read_text()
 
 
 def test_the_reference_is_what_the_declarations_say():
