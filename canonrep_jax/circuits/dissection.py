@@ -91,6 +91,8 @@ def _standing(probe: Probe) -> tuple[str, str]:
         state, words = "learning", "has not fully generalized"
     elif metrics["train_acc"] >= 0.5:
         state, words = "memorized", "has only memorized, so there is no circuit to see"
+    elif probe._doubtful:
+        return "unsolved", f"As the model is read, it answers {accuracy}. {irreps}"
     else:
         state, words = "untrained", "is untrained or has learned nothing yet, so there is no circuit to see"
     return state, f"The model {words}: it answers {accuracy}. {irreps}"

@@ -93,7 +93,6 @@ class Subject(NamedTuple):
     title: str
     source: str
     out: Path
-    may_be_misread: bool = False
 
 
 def of_run(path: str, config: DissectConfig) -> Subject:
@@ -169,9 +168,7 @@ def of_weights(paths: Sequence[Path], config: DissectConfig) -> Subject:
     at_step = f" at step {last}" if last or len(files) > 1 else ""
     source = f"The weights in {files[last]}{at_step}, with the activation {reading.reading['activation']}."
     source = " ".join([source, *(as_flags(note, DissectConfig) for note in reading.notes)])
-    return Subject(
-        read(last), earlier, None, reading.config.spec.title, source, Path("runs", "dissection"), reading.doubtful
-    )
+    return Subject(read(last), earlier, None, reading.config.spec.title, source, Path("runs", "dissection"))
 
 
 def subject_of(folders: Sequence[str], config: DissectConfig) -> Subject:
@@ -183,14 +180,6 @@ def subject_of(folders: Sequence[str], config: DissectConfig) -> Subject:
     if is_snapshot_file(config.weights[0]):
         raise UsageError(f"{config.weights[0]} is a saved snapshot, which knows its task; name it without --weights")
     return of_weights(config.weights, config)
-
-
-def without_a_verdict(found: "Dissection") -> "Dissection":
-    """Someone else's model that answers little may be misread, and so is not called untrained."""
-    if found.state != "untrained":
-        return found
-    _, _, figures = found.summary.partition(": ")
-    return dataclasses.replace(found, state="unsolved", summary=f"As the model is read, {figures}")
 
 
 def write(found: "Dissection", subject: Subject, out: Path, format: str | None) -> None:
@@ -244,7 +233,6 @@ def main(args: Sequence[str]) -> int:
     outputs.refuse_inside_another_run(out, parsing.path(folders[0]) if folders else None)
     earlier = (read() for read in tqdm(subject.earlier, unit="snapshot", leave=False, disable=None))
     found = dissect(subject.snapshot, earlier, subject.curves, config.irreps)
-    found = without_a_verdict(found) if subject.may_be_misread else found
     write(found, subject, out, config.format)
     if config.json:
         print(as_json(numbers(found, subject)).decode(), end="")

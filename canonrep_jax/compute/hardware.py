@@ -16,6 +16,8 @@ import psutil
 from numpy._core._multiarray_umath import __cpu_features__
 from threadpoolctl import ThreadpoolController
 
+from canonrep_jax.compute import xla_flags
+
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
@@ -85,13 +87,14 @@ def evaluation_chunk(width: int) -> int:
 
 def compiler_options(deterministic: bool) -> dict[str, Any]:
     """Each device ignores the other's."""
-    options = {
+    options: dict[str, Any] = {
         "xla_cpu_prefer_vector_width": 512,
         # The products are small and plain, so they go to cuBLAS untimed. Timing candidates takes longer than the run.
         "xla_gpu_autotune_level": 0,
         "xla_gpu_enable_triton_gemm": False,
         "xla_allow_excess_precision": False,  # or else XLA stores as float32 what was meant to be bfloat16
     }
+    options |= xla_flags.COMPILER_OPTIONS
     return options | ({"xla_gpu_deterministic_ops": True} if deterministic else {})  # no atomic sums
 
 

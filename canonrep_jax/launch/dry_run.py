@@ -65,3 +65,5 @@ def dry_run(plan: SweepPlan) -> Iterator[str]:
     compiling, rate = timed(largest, pack)
     seconds = len(flops) * compiling + sum(flops.values()) / rate
     yield f"time     about {tqdm.format_interval(seconds)} ([h:]mm:ss) on this device, if no condition stops early"
+    if any(group.definition.diagnostics for group in plan.todo):
+        yield "         Neither figure counts the diagnostics, which can take far longer than the training."

@@ -41,8 +41,8 @@ class Classification(kinds.Classification):
         """Of a run that has ended: whether these settings would end it there too."""
         stored = with_absent(manifest.read(path)["settings"])
         same_goal = (config.grok_acc, config.stop_loss) == (stored["grok_acc"], stored["stop_loss"])
-        writes_more = config.tensorboard > stored["tensorboard"] or measures_more(vars(config), stored)
-        unchanged = same_goal and not writes_more
+        unchanged = same_goal and config.tensorboard <= stored["tensorboard"]
+        unchanged = unchanged and not measures_more(vars(config), stored, summary["final"])
         has_its_rows = all(Copy(path, data.digest).is_sound for data in needed_by(stored))
         reason = summary["stop_reason"]
         ended_early = reason == "diverged" or (reason == "grokked" and config.stop_early)

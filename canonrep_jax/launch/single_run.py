@@ -1,7 +1,7 @@
 """A run folder that is ready to be trained in, whatever is trained there, and training one such on its own."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -31,9 +31,12 @@ Callback = Callable[[Evaluation], Any]
 C = TypeVar("C")  # a config of either kind
 
 
-def measures_more(settings: Mapping[str, Any], stored: Mapping[str, Any]) -> bool:
-    """Whether a diagnostic has been switched on since the folder's last start."""
-    return bool(set(settings.get("diagnostics") or ()) - set(stored.get("diagnostics") or ()))
+def measures_more(settings: Mapping[str, Any], stored: Mapping[str, Any], columns: Collection[str]) -> bool:
+    """Whether a diagnostic has been switched on since the folder's last start, or has still given no column."""
+    wanted = set(settings.get("diagnostics") or ())
+    beginnings = {name: "norm_" if name == "norms" else name for name in wanted}  # of their columns' names
+    measured = {name for name in wanted if any(column.startswith(beginnings[name]) for column in columns)}
+    return bool(wanted - (measured & set(stored.get("diagnostics") or ())))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,7 +67,8 @@ class PreparedRun(Generic[C]):
                 resources.enter_context(folder.claim(self.path, self.stored))
             data_copies.keep(self.path, self.data)
             recorder = RunRecorder(self.path, self.schedule, self.manifest, self, fork)
-            recorder.evaluate_again = bool(self.stored and measures_more(settings, self.stored["settings"]))
+            if self.stored:
+                recorder.evaluate_again = measures_more(settings, self.stored["settings"], recorder.history.evaluations)
             data_copies.remove_others(self.path, self.data)
             del fork
             if settings.get("tensorboard"):

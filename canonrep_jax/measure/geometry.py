@@ -6,6 +6,7 @@ from jax.scipy.special import entr
 from jaxtyping import Array, Float
 
 KEPT_SHARE = 0.9  # of TwoNN's ratios. The largest are unreliable, and its authors drop a tenth
+ROUNDING = 1e-5  # points that lie closer than this share of their typical length are equal
 FEWEST_POINTS = 10
 ROWS_AT_ONCE = 32
 
@@ -31,13 +32,14 @@ def two_nn(points: Float[Array, "points d"]) -> Float[Array, ""]:
     On a manifold of dimension d, -log(1 - F) = d log μ, and d is fitted by least squares. Equal points count once.
     """
     places = jnp.arange(len(points))
+    squared_length = jnp.square(points).sum(axis=1).mean()
 
     def squared_distances(place: Array) -> Float[Array, " points"]:
         """From the differences, since inner products would lose the digits of points that lie close together."""
         return jnp.square(points - points[place][None]).sum(axis=1)
 
     def is_first_copy(place: Array) -> Array:
-        return jnp.argmax(squared_distances(place) == 0) == place
+        return jnp.argmax(squared_distances(place) <= ROUNDING**2 * squared_length) == place
 
     distinct = jax.lax.map(is_first_copy, places, batch_size=ROWS_AT_ONCE)
 

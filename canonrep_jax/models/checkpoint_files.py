@@ -20,6 +20,7 @@ NUMBERED = re.compile(r"(.*?)(\d+)(\D*)")
 STEP = re.compile(r"(global_|current_)?(step|epoch|iter|iteration|iter_num)", re.I)
 STEPS = re.compile(r".*(step|epoch|iter)\w*", re.I)
 IN_TIME = re.compile(r"checkpoint|ckpt|state_dicts|snapshot|history|step|epoch|iter", re.I)
+SEPARATE = re.compile(r"seed|run|trial|replica", re.I)  # numbered models that are no history
 # What a flat file keeps beside the weights.
 RECORD = re.compile(r"(train|test|val|held|optim|sched|config|cfg|rng|mask$)|[^.]*(loss|acc|epoch|step|iter)", re.I)
 
@@ -145,16 +146,16 @@ def _history(models: dict[str, State], rest: Entries) -> tuple[dict[int, str], l
     """The prefixes of the longest numbered series of checkpoints, by their steps."""
     series: dict[tuple[str, str], dict[int, str]] = defaultdict(dict)
     for prefix in models:
-        if (found := NUMBERED.fullmatch(prefix)) and "seed" not in found[1].lower():
+        if (found := NUMBERED.fullmatch(prefix)) and not SEPARATE.search(found[1].rstrip(".").rpartition(".")[2]):
             series[found[1], found[3]][int(found[2])] = prefix
     if not series:
         return {}, []
     (container, _), numbered = max(series.items(), key=lambda each: len(each[1]))
     prefixes, beside = [numbered[number] for number in sorted(numbered)], _steps_beside(rest)
     own = {step: prefix for prefix in prefixes if (step := _own_step(prefix, beside)) is not None}
-    if len(own) == len(prefixes):
-        return own, []
     is_in_time = not container or IN_TIME.search(container)
+    if len(own) == len(prefixes) and (is_in_time or list(own) == sorted(own)):
+        return own, []
     if is_in_time and max(numbered) >= len(numbered):  # they are keys, and no list's indices
         return numbered, []
     if steps := _listed_steps(rest, len(prefixes)):
@@ -175,18 +176,38 @@ def _final_step(history: Mapping[int, str], own: int | None) -> tuple[int, list[
     ]
 
 
+def _chosen(key: str, models: dict[str, State], rest: Entries) -> tuple[dict[str, State], Entries]:
+    """The models under that key, without what is saved with the others, such as their configs and splits."""
+    chosen = {prefix: state for prefix, state in models.items() if prefix.startswith(f"{key}.")}
+    if not chosen:
+        held = ", ".join(prefix[:-1] or "one with no name" for prefix in list(models)[:10])
+        raise SettingError("key", f"there is no model called {key}; there are {held}")
+    ours = {each for prefix in chosen for each in _prefixes(prefix)}
+    theirs = tuple({each for prefix in models for each in _prefixes(prefix)} - ours)
+    return chosen, {name: value for name, value in rest.items() if not name.startswith(theirs)}
+
+
+def _nearest_config(key: str | None, rest: Entries) -> Entries:
+    """One that is saved with the chosen model comes before one for the whole file."""
+    for prefix in _prefixes(f"{key}." if key else ""):
+        if config := config_in({name: value for name, value in rest.items() if name.startswith(prefix)}):
+            return config
+    return {}
+
+
 def _of_entries(entries: Entries, key: str | None) -> Checkpoint:
     models, rest = _sorted_out(entries)
     if not models:
         layouts = "TransformerLens's and Nanda et al.'s transformers have"
         raise unsupported(f"its layout is not known: it has no array {EMBEDDING}, as {layouts}, nor Chughtai's {LEFT}")
-    if key is not None:
-        held = ", ".join(prefix[:-1] or "one with no name" for prefix in list(models)[:10])
-        models = {prefix: state for prefix, state in models.items() if prefix.startswith(f"{key}.")}
-        if not models:
-            raise SettingError("key", f"there is no model called {key}; there are {held}")
-
-    history, notes = _history(models, rest)
+    if key is None:
+        history, notes = _history(models, rest)
+    else:
+        whole_history, _ = _history(models, rest)
+        models, rest = _chosen(key, models, rest)
+        history, notes = _history(models, rest)
+        if len(models) == 1:  # it keeps the step that it has among the others
+            history = {step: prefix for step, prefix in whole_history.items() if prefix in models}
     states: dict[Any, State] = {step: models.pop(history[step]) for step in sorted(history)}
     latest = list(states.values())[-1:]
     others = {name: x for name, x in _distinct(models).items() if not any(_is_within(x, last) for last in latest)}
@@ -200,7 +221,7 @@ def _of_entries(entries: Entries, key: str | None) -> Checkpoint:
             step, assumed = _final_step(history, step)
             notes += assumed
         states[step] = state
-    return Checkpoint(states, config_in(rest), rest, tuple(notes))
+    return Checkpoint(states, _nearest_config(key, rest), rest, tuple(notes))
 
 
 def read_checkpoint(weights: Any, key: str | None = None) -> Checkpoint:

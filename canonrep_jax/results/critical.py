@@ -12,7 +12,7 @@ from canonrep_jax.results.medians import is_significant
 from canonrep_jax.results.summary import ENDED
 
 AMOUNTS = ("frac", "samples")  # the settings that say how much a seed trains on
-COLUMNS = ("critical", "below", "low", "high", "steps", "diverged", "not_monotone", "left_out")
+COLUMNS = ("critical", "below", "low", "high", "within_steps", "diverged", "not_monotone", "left_out")
 
 
 def other_settings(swept: Sequence[str]) -> list[str]:
@@ -90,7 +90,7 @@ def _row(rows: pd.DataFrame, amount: str) -> dict[str, Any]:
     failed = ended[ended[kind_of(rows).goal_step].isna()]
     censored = failed[failed.diverged_step.isna()]
     return estimate(grokked) | {
-        "steps": censored.steps_done.min(),
+        "within_steps": censored.steps_done.min(),
         "diverged": len(failed) - len(censored),
         "not_monotone": not_monotone(grokked),
         "left_out": rows.condition.nunique() - ended.condition.nunique(),
@@ -101,6 +101,6 @@ def critical_table(summary: pd.DataFrame, swept: Sequence[str], amount: str) -> 
     """A row for each of the `series`: its first row in the summary, with `COLUMNS`."""
     groups = series(summary, swept, amount)
     found = pd.DataFrame([_row(rows, amount) for rows in groups])
-    found = found.astype({"steps": "Int64"} | dict.fromkeys(("critical", "below", "low", "high"), float))
+    found = found.astype({"within_steps": "Int64"} | dict.fromkeys(("critical", "below", "low", "high"), float))
     first = summary.loc[[rows.index[0] for rows in groups]].reset_index(drop=True)
     return first.assign(**found)

@@ -40,14 +40,14 @@ def diagnose(
 ) -> dict[str, float]:
     """The examples are asked for only if they are needed. Snapshots of one run share their compiled programs."""
     sampler = _sampler(options)
-    calls = []
-    for name in names:
-        sample = Sample(None, None, None) if name in OF_WEIGHTS_ALONE else Sample.of(seed, *training_examples())
-        program = jax.jit(partial(measure, name, model, sampler), compiler_options=hardware.compiler_options(False))
-        calls.append((compile_if_new(program.trace(params, sample)), sample))
-    columns: dict[str, float] = {}
-    for compiling, sample in calls:
-        columns |= {column: float(value) for column, value in compiling.result()(params, sample).items()}
+    names = list(names)
+    needs_examples = not set(names) <= set(OF_WEIGHTS_ALONE)
+    sample = Sample.of(seed, *training_examples()) if needs_examples else Sample.empty()
+    jit = partial(jax.jit, compiler_options=hardware.compiler_options(deterministic=False))
+    # Tracing may refuse one, and then none must be left compiling.
+    traced = [jit(partial(measure, name, model, sampler)).trace(params, sample) for name in names]
+    programs = [compiling.result() for compiling in list(map(compile_if_new, traced))]
+    columns = {column: float(value) for program in programs for column, value in program(params, sample).items()}
     for name in left_empty(columns):
         warn_of_empty(name, f"for seed {seed}")
     return columns

@@ -68,9 +68,9 @@ class Result(Run):
 
     @property
     def snapshot_steps(self) -> list[int]:
-        """The steps whose weights are kept. The last step is one of them, unless its checkpoint has been deleted."""
+        """The steps whose weights are kept. Once it has stopped training, the last step is one of them."""
         has_weights = checkpoints.saved_in(self.path / run_folder.CHECKPOINTS) and kind_of(self.settings).has_figures
-        last = [self.summary["steps_done"]] if has_weights else []
+        last = [self.summary["steps_done"]] if has_weights and self.summary["stop_reason"] != "running" else []
         return sorted({*run_folder.snapshot_steps(self.path), *last})
 
     def snapshot(self, seed: int, step: int | None = None, *, model: Any = None) -> "Snapshot":
@@ -127,7 +127,7 @@ class Sweep:
 
         It lies over `below` and up to `critical`, which are neighbours in the grid, and its 90% interval lies over
         `low` and up to `high`. Where the grid gives no bound, these are 0 or infinite. Each seed that has not grokked
-        had at least so many `steps`, unless it `diverged`. `not_monotone` counts the seeds that grok at one fraction
+        had at least `within_steps`, unless it `diverged`. `not_monotone` counts the seeds that grok at one fraction
         and not at a larger one, and `left_out` the conditions that have not ended.
         """
         amount = critical.required_amount(self.summary, self.swept)

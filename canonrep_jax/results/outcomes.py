@@ -109,7 +109,7 @@ def critical_report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
             *(label(row, name) for name in names),
             critical_text(row),
             _range_text(row.low, row.high),
-            "" if pd.isna(row.steps) else row.steps,
+            "" if pd.isna(row.within_steps) else row.within_steps,
             _caveats(row),
         ]
         for _, row in table.iterrows()

@@ -15,7 +15,8 @@ Hooks = Mapping[str, ArrayLike | Callable[[Array], ArrayLike | None]]
 
 def require_activations(names: Iterable[str], known: Collection[str]) -> None:
     if unknown := [name for name in names if name not in known]:
-        raise CanonrepError(f"there is no activation {unknown[0]!r}; there are {', '.join(known) or 'none'}")
+        listed = ", ".join(dict.fromkeys(known)) or "none"
+        raise CanonrepError(f"there is no activation {unknown[0]!r}; there are {listed}")
 
 
 def _in_place_of(name: str, x: Array, given: Any) -> Array:

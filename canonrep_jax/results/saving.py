@@ -55,7 +55,7 @@ def _follows_from(config: Config, model: nn.Module) -> bool:
     return config.embed_std is not None and model == build(dataclasses.replace(config, layout=config.layout or "cpu"))
 
 
-def _record(of: SeedTask, step: int, model: nn.Module, knows_split: bool) -> dict[str, Any]:
+def _record(of: SeedTask, model: nn.Module) -> dict[str, Any]:
     config = of.config
     settings = _without_folders(Condition(config, {}).settings)
     kind = next((name for name, module in MODULES.items() if type(model) is module), None)
@@ -65,16 +65,15 @@ def _record(of: SeedTask, step: int, model: nn.Module, knows_split: bool) -> dic
     if kind and not _follows_from(config, model):
         names = [field.name for field in dataclasses.fields(model) if field.name not in ("parent", "name")]
         record["module"] = {"kind": kind, "fields": {name: getattr(model, name) for name in names}}
-    record |= as_stored([of.finding] if of.finding else [])
-    return record | {"seed": of.seed, "step": step, "knows_split": knows_split}
+    return record | as_stored([of.finding] if of.finding else [])
 
 
-def save(path: Any, of: SeedTask, step: int, weights: Arrays, model: nn.Module, knows_split: bool) -> None:
+def save(path: Any, of: SeedTask, weights: Arrays, model: nn.Module, facts: dict[str, Any]) -> None:
     file = parsing.named("path", parsing.path, path)
     if os.path.lexists(file) and not is_snapshot_file(file):
         raise SettingError("path", f"{file} exists and is no saved snapshot; move it away, or choose another name")
     tensors = {name: np.array(x, order="C") for name, x in weights.items()}
     for data in needed_by(Condition(of.config, {}).settings):
         tensors[ROWS + data.digest] = np.frombuffer(data.rows.as_npz(), np.uint8)
-    record = json.dumps(_record(of, step, model, knows_split), default=np.generic.item)
+    record = json.dumps(_record(of, model) | facts, default=np.generic.item)
     folder.write(file.parent, {file.name: safetensors.numpy.save(tensors, {KEY: record})})

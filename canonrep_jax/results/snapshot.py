@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,8 +15,10 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Bool, Float, Int
 
+from canonrep_jax.compute import hardware, xla_flags
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
 from canonrep_jax.models.checkpoint_files import read_checkpoint
+from canonrep_jax.models.mlp import MLP
 from canonrep_jax.models.plain import activation_names, activations, forward
 from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.results import conversions, foreign, saving
@@ -49,6 +51,7 @@ class Snapshot:
     _of: SeedTask
     _model: nn.Module | None  # None: the user's own, which was not passed
     _knows_split: bool = True  # someone else's weights may come without one
+    _doubtful: bool = False  # someone else's weights answer so little that they may be misread
 
     def __repr__(self) -> str:
         config, count = self._of.config, sum(x.size for x in self.weights.values())
@@ -68,7 +71,7 @@ class Snapshot:
     @property
     def _own_model(self) -> nn.Module:
         if self._model is None:
-            raise SettingError("model", "this run has a model of your own; pass it to snapshot(model=...)")
+            raise SettingError("model", "this run has a model of your own; pass it to snapshot(model=...) or load")
         return self._model
 
     @property
@@ -129,6 +132,7 @@ class Snapshot:
         `hooks` goes by the names of `activations`, and has their shapes. An array takes the activation's place. A
         function is called with it, and what it returns takes its place, unless that is None.
         """
+        self._check_arguments(params, tokens, hooks)
         tokens = self._checked(tokens)
         model, form, inputs = self._own_model, self._of.config.form, tokens.shape[:-1]
         hook = None
@@ -139,6 +143,7 @@ class Snapshot:
 
     def loss(self, params: Any) -> Float[Array, ""]:
         """The run's loss, as a mean over its training examples, without the penalties or dropout. It is plain JAX."""
+        self._check_arguments(params)
         tokens, labels = (jnp.asarray(x, jnp.int32) for x in self._training_examples)
         return self._plain.loss(params, tokens, labels)
 
@@ -172,12 +177,13 @@ class Snapshot:
 
         `chains`, `steps`, `localization` and `step_size` steer the sampler of `llc`.
         """
-        chosen = named_setting("diagnostics", names or DIAGNOSTICS)
+        chosen = named_setting("diagnostics", names[0] if len(names) == 1 else names or DIAGNOSTICS)
         return diagnose(chosen, self._plain, self.params, self.seed, lambda: self._training_examples, sampler)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file with the weights, the task and the split, which `load` opens."""
-        saving.save(path, self._of, self.step, self.weights, self._own_model, self._knows_split)
+        facts = {"seed": self.seed, "step": self.step, "knows_split": self._knows_split, "doubtful": self._doubtful}
+        saving.save(path, self._of, self.weights, self._own_model, facts)
 
     def torch_model(self) -> Any:
         """A `baseline.Transformer` with these weights, in float32 and in evaluation mode."""
@@ -249,7 +255,14 @@ class Snapshot:
     def _of_foreign(read: foreign.Foreign, arrays: Arrays, step: int) -> "Snapshot":
         model, weights = read.model(arrays)
         of = SeedTask(read.config, 0)
-        return Snapshot(seed=0, step=step, weights=weights, _of=of, _model=model, _knows_split=read.knows_split)
+        caveats = {"_knows_split": read.knows_split, "_doubtful": read.doubtful}
+        return Snapshot(seed=0, step=step, weights=weights, _of=of, _model=model, earlier=(), **caveats)
+
+    def _check_arguments(self, params: Any, *others: Any) -> None:
+        if not isinstance(params, Mapping) or set(params) != {name.partition(".")[0] for name in self.weights}:
+            raise SettingError("params", "they must be nested as this snapshot's own params are")
+        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((params, others))) and hardware.on_cpu():
+            xla_flags.require_right_sums()
 
     def _checked(self, given: Any) -> Int[Any, "*inputs length"]:
         """Under a transformation of JAX, only their shape can be checked."""
@@ -260,6 +273,8 @@ class Snapshot:
         has_one_length = form.is_table or ("positions" in self.weights and isinstance(self._model, Transformer))
         if has_one_length and tokens.shape[-1] != form.length:
             raise SettingError("tokens", f"this model takes {form.length} positions, not {tokens.shape[-1]}")
+        if isinstance(self._model, MLP) and not traced and (tokens[..., ::2] >= form.classes).any():
+            raise SettingError("tokens", f"an MLP takes only the elements 0 to {form.classes - 1} as a and b")
         return tokens.astype(np.int32)
 
     def _on(self, tokens: Int[np.ndarray, "*inputs length"], compute: Callable[[Any, Array], Any]) -> Arrays:

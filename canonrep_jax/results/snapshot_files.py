@@ -59,6 +59,7 @@ def _snapshot(path: Path, record: dict[str, Any], tensors: Arrays, model: Any) -
         _of=SeedTask(config, record["seed"], *findings_in(record)),
         _model=_module(record["module"], model) if "module" in record else model_of(record, config, weights, model),
         _knows_split=record["knows_split"],
+        _doubtful=record["doubtful"],
     )
 
 

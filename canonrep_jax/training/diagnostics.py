@@ -57,6 +57,11 @@ class Sample(NamedTuple):
         return cls(np.uint32(seed), tokens[rows].astype(np.int32), labels[rows].astype(np.int32))
 
     @classmethod
+    def empty(cls) -> "Sample":
+        """For the diagnostics that read only the weights."""
+        return cls(None, None, None)
+
+    @classmethod
     def shapes(cls, form: Form, size: int) -> "Sample":
         array = jax.ShapeDtypeStruct
         return cls(array((), np.uint32), array((size, form.length), np.int32), array((size, form.answers), np.int32))

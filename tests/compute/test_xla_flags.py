@@ -1,7 +1,13 @@
+import os
+import subprocess
+import sys
+
 import jax
 import numpy as np
+import pytest
+from helpers import ROOT
 
-import canonrep_jax  # noqa: F401  (importing it is what tells XLA)
+from canonrep_jax.compute.xla_flags import FUSES_SUMS_WRONGLY
 
 
 def test_the_compiled_jacobian_of_a_layernorm_is_right(optimized):
@@ -15,3 +21,20 @@ def test_the_compiled_jacobian_of_a_layernorm_is_right(optimized):
     rng = np.random.default_rng(0)
     arrays = [rng.normal(size=shape).astype("float32") for shape in ((72, 64), (64,), (64, 72, 64))]
     np.testing.assert_allclose(jax.jit(jacobian_times)(*arrays), jacobian_times(*arrays), atol=1e-4)
+
+
+STARTED_FIRST = """
+import jax
+jax.devices()
+from helpers import random_snapshot, tiny
+snapshot = random_snapshot(tiny())
+jax.grad(snapshot.loss)(snapshot.params)
+"""
+
+
+@pytest.mark.skipif(not FUSES_SUMS_WRONGLY, reason="this jaxlib needs no flag")
+def test_if_jax_has_started_without_the_flag_no_derivative_is_given():
+    environment = os.environ | {"XLA_FLAGS": "", "JAX_PLATFORMS": "cpu"}
+    command = [sys.executable, "-c", STARTED_FIRST]
+    ended = subprocess.run(command, cwd=ROOT / "tests", env=environment, capture_output=True, text=True)
+    assert "import canonrep_jax before the first use of JAX" in ended.stderr

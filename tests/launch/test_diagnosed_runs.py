@@ -79,3 +79,12 @@ def test_the_step_at_which_a_run_has_ended_stays_a_snapshot(tmp_path, tmp_path_f
     assert result.snapshot_steps == [0, 7, 20, 30, 40]
     np.testing.assert_equal(result.snapshot(42, 7).weights, ended.weights)
     assert train(Config(**MLP, snapshot_steps="none", out=tmp_path_factory.mktemp("none"))).snapshot_steps == [40]
+
+
+def test_a_start_that_fails_does_not_use_up_a_new_diagnostic(tmp_path, monkeypatch):
+    train(Config(**MLP, out=tmp_path))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("canonrep_jax.training.trainer.BaseTrainer.start", lambda *_: 1 / 0)
+        train(Config(**MLP, diagnostics="norms", out=tmp_path))
+    metrics = train(Config(**MLP, diagnostics="norms", out=tmp_path)).metrics
+    assert metrics.step[metrics.norm_left.notna()].tolist() == [40, 40]

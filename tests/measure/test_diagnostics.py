@@ -101,7 +101,8 @@ def test_the_dimension_of_a_planted_torus(dimension):
 
 def test_equal_points_count_once():
     points = jnp.array(torus(2, 250), jnp.float32)
-    assert float(two_nn(jnp.tile(points, (4, 1)))) == pytest.approx(float(two_nn(points)), rel=1e-5)
+    rounded_otherwise = jnp.concatenate([points * (1 + 2e-7 * copy) for copy in range(4)])
+    assert float(two_nn(rounded_otherwise)) == pytest.approx(float(two_nn(points)), rel=1e-5)
     assert np.isnan(two_nn(jnp.tile(points[:5], (200, 1))))
 
 

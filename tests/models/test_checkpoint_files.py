@@ -13,6 +13,7 @@ import torch
 from others_models import OPTIONS, TwoEmbeddings, inputs, lens_logits, lens_weights, nanda_logits, nanda_weights
 
 from canonrep_jax import CanonrepError, Snapshot, load
+from canonrep_jax.circuits.dissection import dissect
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*No reading that was tried")
 WEIGHTS, ORDER = lens_weights(), torch.randperm(49, generator=torch.Generator().manual_seed(0))
@@ -147,6 +148,25 @@ def test_several_models_that_are_no_history_need_a_name(other, name):
     with pytest.raises(CanonrepError, match=r"it holds 2 models.*key=NAME"):
         read(content)
     assert_logits(read(content, key=name), lens_logits(STATES[1]))
+
+
+def test_runs_that_each_have_a_step_are_no_history():
+    with pytest.raises(CanonrepError, match="it holds 2 models"):
+        read({f"run_{i}": {"model": STATES[i], "epoch": 100 * (i + 1)} for i in range(2)})
+
+
+def test_a_chosen_model_has_its_own_config_split_and_step():
+    first = {"model": STATES[0], "config": {"act_fn": "gelu"}, "train_mask": torch.tensor(MASK)}
+    content = {"a": first, "b": {"model": STATES[1], "config": {"act_fn": "relu"}}}
+    assert read(content, key="b").train_mask is None
+    assert [read(content, key=key)._model.activation for key in ("a.model", "b")] == ["gelu", "relu"]
+    np.testing.assert_array_equal(read(content, key="a").train_mask, MASK)
+    assert read({"checkpoints": STATES, "checkpoint_epochs": [10, 20, 30]}, key="checkpoints.1").step == 20
+
+
+def test_a_model_that_may_be_misread_is_not_called_untrained_after_saving():
+    read(WEIGHTS, train_mask=MASK, check_layout=True).save("saved.safetensors")
+    assert dissect(load("saved.safetensors")).state == "unsolved"
 
 
 def test_the_files_own_split_is_used_unless_another_is_given():

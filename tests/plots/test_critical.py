@@ -7,7 +7,8 @@ from helpers import skip_rendering
 from planted_sweeps import grokking_at, plant_sweep
 
 from canonrep_jax import CanonrepError, cli, plots
-from canonrep_jax.results.critical import estimate, not_monotone
+from canonrep_jax.results.critical import COLUMNS, estimate, not_monotone
+from canonrep_jax.settings.config import SETTINGS
 
 INF = np.inf
 
@@ -84,7 +85,7 @@ def test_the_table_has_a_row_for_each_choice_of_the_other_settings(planted):
         "below": [0.2, 0, 0.2],
         "low": [0.1, 0, 0.2],
         "high": [0.4, 0.1, INF],
-        "steps": [300, -1, 400],
+        "within_steps": [300, -1, 400],
         "diverged": [0, 0, 5],
         "not_monotone": [1, 0, 0],
         "left_out": [0, 2, 0],
@@ -130,3 +131,7 @@ def test_a_sweep_that_has_not_begun_knows_nothing_and_one_over_other_settings_is
     assert "Critical" not in other._repr_markdown_()
     with pytest.raises(CanonrepError, match=r"differ only in frac.*sweeps lam"):
         plots.critical_fractions(other)
+
+
+def test_no_column_can_hide_a_swept_setting():
+    assert not set(COLUMNS) & set(SETTINGS)

@@ -139,6 +139,14 @@ def test_your_own_models_hooks_are_its_submodules():
     np.testing.assert_allclose(snapshot.apply(snapshot.params, target, b_alone), snapshot.logits()[4, 2], atol=1e-6)
 
 
+def test_flat_weights_and_a_token_that_is_no_operand_are_refused():
+    snapshot = snapshot_in("chughtai")
+    with pytest.raises(CanonrepError, match="params: they must be nested"):
+        snapshot.loss(snapshot.weights)
+    with pytest.raises(CanonrepError, match="only the elements 0 to 5"):
+        snapshot.logits([6, 6, 0, 7])
+
+
 @pytest.mark.parametrize(
     ("hooks", "message"),
     [
