@@ -7,6 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from canonrep_jax.errors import SettingError, require_type
+from canonrep_jax.models.roles import READOUT_BIAS
 
 
 def _sources(num_layers: int, tied: bool) -> dict[str, list[str]]:
@@ -39,6 +40,8 @@ def to_torch(weights: Mapping[str, ArrayLike]) -> dict[str, torch.Tensor]:
     _require("weights", weights, ["embedding"])
     if np.ndim(weights["embedding"]) != 2:
         raise SettingError("weights", "these are of several seeds; take one, as in {name: w[0] for name, w in ...}")
+    if READOUT_BIAS in weights:
+        raise SettingError("weights", "these have a readout bias, which the PyTorch model lacks")
     sources = _sources(sum(name.endswith("mlp_in.bias") for name in weights), tied="readout" not in weights)
     _require("weights", weights, [part for parts in sources.values() for part in parts])
     return {name: torch.from_numpy(np.concatenate([weights[x] for x in parts])) for name, parts in sources.items()}

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Int
 
+from canonrep_jax.models.roles import READOUT_BIAS
 from canonrep_jax.models.transformer import Transformer
 
-DECLARED = {"embedding": 1, "positions": 2, "readout": 3, "weight": 1, "bias": 2}  # each array's turn in its module
+# Each array's turn in its module.
+DECLARED = {"embedding": 1, "positions": 2, "readout": 3, READOUT_BIAS: 4, "weight": 1, "bias": 2}
 
 
 def _salt(path: tuple[str, ...]) -> int:
@@ -29,6 +31,8 @@ def initial_weights(model: Transformer, key: Array, tokens: Int[Array, "1 length
     for path, x in like.items():
         if "_norm" in "".join(path):
             weights[path] = jnp.full(x.shape, path[-1] == "scale", x.dtype)
+        elif path == (READOUT_BIAS,):
+            bounds[path] = 1 / math.sqrt(model.d_model)
         elif path not in scales:  # a bias has its matrix's bound
             bounds[path] = 1 / math.sqrt(like.get((*path[:-1], "weight"), x).shape[-1])
 

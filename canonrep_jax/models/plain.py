@@ -22,6 +22,7 @@ from canonrep_jax.models.hooked import HookedTransformer
 from canonrep_jax.models.hooks import BLOCK, EMBEDDED, FEATURES, HEADS, NEURONS, PATTERN, Hook, Site
 from canonrep_jax.models.mlp import MLP
 from canonrep_jax.models.nanda import NandaTransformer
+from canonrep_jax.models.roles import READOUT_BIAS
 from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.tasks.examples import Form
 
@@ -38,7 +39,7 @@ def _state_dict(model: Transformer, weights: dict[str, Any], is_table: bool) -> 
     state = {
         "embed.W_E": weights["embedding"] * scale,
         "unembed.W_U": (weights["embedding"][:n] if model.tied else weights["readout"]).T,
-        "unembed.b_U": np.zeros(n, np.float32),
+        "unembed.b_U": weights.get(READOUT_BIAS, np.zeros(n, np.float32)),
     }
     if "positions" in weights or is_table:  # TransformerLens has no model without them
         state["pos_embed.W_pos"] = weights.get("positions", np.zeros((model.length, d), np.float32))

@@ -6,6 +6,7 @@ import jax
 
 PER_ELEMENT = ("embedding", "left", "right", "readout")  # in a built-in model, these begin with a row for each element
 POSITIONS = "positions"
+READOUT_BIAS = "readout_bias"
 FLAX_MATRIX = "kernel"  # it is [inputs, outputs]
 OUTPUTS_FIRST = ("weight", "hidden", "readout")  # the built-in models' matrices that are [outputs, inputs]
 SOWN = ("features", "readout", "embedding")  # what a model may show of itself

@@ -22,6 +22,7 @@ from canonrep_jax.models.layers import (
     normalize,
     product,
 )
+from canonrep_jax.models.roles import READOUT_BIAS
 from canonrep_jax.tasks.examples import TABLE_LENGTH
 
 SPECIAL_TOKENS = 2
@@ -89,7 +90,7 @@ class Block(nn.Module):
 class Transformer(nn.Module):
     """Tokens to the logits at the last position, or at each.
 
-    It sows the `features` φ and the `readout` W, whose product they are.
+    It sows the `features` φ and the `readout` W, whose product they are, but for a `readout_bias`.
     """
 
     num_classes: int
@@ -105,6 +106,7 @@ class Transformer(nn.Module):
     activation: str = "gelu_tanh"
     normalization: str = "layernorm"
     positions: str = "learned"
+    readout_bias: bool = False
     special_tokens: int = SPECIAL_TOKENS  # those that are no classes
     answers_everywhere: bool = False
     prune: bool = True  # nothing reads the last block's other positions, so skipping them is exact
@@ -174,7 +176,10 @@ class Transformer(nn.Module):
         features = normalize(answering, self.normalization, layout, "final_norm")
         self.sow("intermediates", "features", by_input(features))
         self.sow("intermediates", "readout", readout)
-        return by_input(product(readout, features, Layout(self.layout, "float32")))
+        logits = product(readout, features, Layout(self.layout, "float32"))
+        if self.readout_bias:
+            logits += layout.per_feature(self.param(READOUT_BIAS, fan_in_uniform(self.d_model), (self.num_classes,)))
+        return by_input(logits)
 
 
 def prefixes_of(model: nn.Module, params: Any, tokens: Int[Array, "n 4"]) -> Prefixes | None:

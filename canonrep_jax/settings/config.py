@@ -125,6 +125,7 @@ class Config(MethodSettings):
     )
     dropout: float = model_setting(0.1, share("[0, 1)"), "the dropout rate")
     tied: bool = transformer_setting(True, boolean, "read logits out through the token embeddings")
+    readout_bias: bool = transformer_setting(False, boolean, "add a learned bias to the logits", jax_only=True)
     embed_std: float | None = model_setting(
         None,
         positive,
@@ -249,8 +250,9 @@ class Config(MethodSettings):
     def from_preset(cls, name: str, /, **settings: Any) -> Self:
         """A named choice, with `settings` on top. Its own give way where these or your pieces leave them no effect.
 
-        "classic" is delayed grokking, "fast" the quickest found, and "sequence" is for words. "nanda", "gromov" and
-        "chughtai" are the set-ups of those papers. With `lam=0`, none of them uses the task's group.
+        "classic" is delayed grokking, "fast" the quickest found, and "sequence" is for words. "authors" is the set-up
+        of the paper's own code, and "nanda", "gromov" and "chughtai" are those of three other papers. With `lam=0`,
+        none of them uses the task's group.
 
         >>> Config.from_preset("fast").embed_init, Config.from_preset("fast", lam=0).embed_init
         ('canonical', 'random')

@@ -30,8 +30,8 @@ class MethodSettings(TaskSettings):
     lam: float = penalty_setting(0.1, non_negative, "λ, the weight of the penalty; 0 turns it off", step="traced")
     regularizer: str = penalty_setting(
         "logits",
-        choice("logits", "features", "scrambled"),
-        "the penalty: on the logits, on the features, or scrambled, a control with a shuffled subspace",
+        choice("logits", "uncentred", "features", "scrambled", synonyms={"uncentered": "uncentred"}),
+        "the penalty: on the logits, on them uncentred, on the features, or scrambled (a shuffled control)",
         step="static",
         jax_only=True,
         unused_with=(when.OWN_PENALTY, when.NO_PENALTY),

@@ -22,6 +22,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "sequence": {"lam": 0.01, "embed_lam": 10, "target_lam": 0.01, "embed_init": "canonical"}
     | {"optimizer": "muon", "lr": 0.01, "weight_decay": 0.03, "batch_size": 128, "steps": 3000, "cosine_steps": 3000}
     | {"num_layers": 2, "d_model": 64, "d_ff": 256, "dropout": 0, "samples": 20_000, "sparse_share": 0.5},
+    "authors": {"task": "add", "regularizer": "uncentred", "modes": (1, 2, 3, 4, 5, 6, 7)}
+    | {"tied": False, "readout_bias": True, "embed_std": 1.0, "activation": "gelu", "dtype": "float32"},
     "nanda": _PUBLISHED
     | {"architecture": "nanda", "num_layers": 1, "tied": False, "activation": "relu", "loss": "exact_cross_entropy"}
     | {"task": "add", "frac": 0.3, "weight_decay": 1.0, "warmup_steps": 10, "steps": 40_000},
@@ -38,6 +40,11 @@ USES_THE_GROUP = ("embed_lam", "readout_lam", "target_lam", "embed_init")  # bes
 def evaluation_cost(inputs: int) -> int:
     """In units of 40,000 inputs. More than that are evaluated that many times less often."""
     return math.ceil(inputs / 40_000)
+
+
+def _has_frequencies(spec: TaskSpec, highest: int) -> bool:
+    """Whether the task is modular, with frequencies up to this one and some more that a penalty can remove."""
+    return bool(spec.p) and spec.has_group and spec.n // 2 > highest
 
 
 class Preset(NamedTuple):
@@ -59,6 +66,8 @@ class Preset(NamedTuple):
             values["eval_every"] *= evaluation_cost(spec.n**2)
         if "samples" in values and (not words or words.count < 2 * values["samples"]):
             del values["samples"]
+        if "modes" in values and not _has_frequencies(spec, max(values["modes"])):
+            del values["modes"]
         return own | values, Preset(values)
 
 

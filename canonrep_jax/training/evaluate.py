@@ -33,6 +33,7 @@ from canonrep_jax.measure.evaluation import (
 )
 from canonrep_jax.measure.sums import VAL, sum_by_label
 from canonrep_jax.models.architectures import ARCHITECTURES
+from canonrep_jax.models.roles import READOUT_BIAS
 from canonrep_jax.models.transformer import Prefixes, prefixes_of
 from canonrep_jax.tasks.examples import TABLE_LENGTH, Examples, Form
 from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of
@@ -85,13 +86,13 @@ def chunk_of(examples: Examples, total_weight: float, number: int, size: int) ->
 
 
 def prepare(definition: StepDefinition, run: RunInputs, params: Any, first_chunk: ChunkInputs) -> Shared:
-    """Only of a built-in model is it known that its logits are the product of its features and its readout."""
+    """Only a built-in model with no readout bias is known to have its features times its readout as its logits."""
     P, n = projector(run.basis, run.subspace), len(run.basis)
     if type(definition.model) not in ARCHITECTURES.values():
         return Shared(P, None, None)
     readout = (params["readout"] if "readout" in params else params["embedding"][:n]).T
     prefixes = prefixes_of(definition.model, params, first_chunk.tokens[:n]) if definition.form.is_table else None
-    return Shared(P, prefixes, readout if len(readout) < n else None)
+    return Shared(P, prefixes, readout if len(readout) < n and READOUT_BIAS not in params else None)
 
 
 def apply_chunk(

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from canonrep_jax.measure.batch import Batch
 from canonrep_jax.measure.deviation import centre, decompose, energy, exact_matmul
-from canonrep_jax.models.roles import PER_ELEMENT
+from canonrep_jax.models.roles import PER_ELEMENT, READOUT_BIAS
 
 RIDGE = 1e-6  # keeps the Gram matrix invertible when the subspace has more dimensions than the features
 
@@ -17,6 +17,11 @@ RIDGE = 1e-6  # keeps the Gram matrix invertible when the subspace has more dime
 def canonical_penalty(batch: Batch) -> Float[Array, ""]:
     """Section 4.3's regularizer, on the logits: the mean of ‖H‖²."""
     return energy(batch.deviation).mean()
+
+
+def uncentred_penalty(batch: Batch) -> Float[Array, ""]:
+    """The regularizer as its authors' code has it, in which the logits' mean counts as deviation too."""
+    return energy(batch.logits - batch.projected).mean()
 
 
 def feature_deviation(
@@ -42,7 +47,12 @@ def scrambled_penalty(batch: Batch) -> Float[Array, ""]:
     return energy(decompose(batch.logits, batch.projector[order][:, order])[1]).mean()
 
 
-REGULARIZERS = {"logits": canonical_penalty, "features": feature_penalty, "scrambled": scrambled_penalty}
+REGULARIZERS = {
+    "logits": canonical_penalty,
+    "uncentred": uncentred_penalty,
+    "features": feature_penalty,
+    "scrambled": scrambled_penalty,
+}
 
 
 def embedding_penalty(batch: Batch) -> Float[Array, ""]:
@@ -66,14 +76,14 @@ def target_penalty(target_logits: Float[Array, "n n"], batch: Batch) -> Float[Ar
 
 
 def canonical_start(params: dict[str, Any], P: Float[Array, "n n"]) -> dict[str, Any]:
-    """E ← P E √(n / dim V*), for the elements' embeddings and the readout. The factor keeps their expected size.
+    """E ← P E √(n / dim V*), for the elements' embeddings, the readout and its bias.
 
-    A seed that has found no group has no subspace, and keeps its weights.
+    The factor keeps their expected size. A seed that has found no group has no subspace, and keeps its weights.
     """
     n, dimension = len(P), jnp.trace(P)
 
-    def inside(table: Float[Array, "tokens d"]) -> Float[Array, "tokens d"]:
-        elements = exact_matmul(P, table[:n]) * jnp.sqrt(n / dimension)
+    def inside(table: Float[Array, "tokens *d"]) -> Float[Array, "tokens *d"]:
+        elements = jnp.matmul(P, table[:n], precision="highest") * jnp.sqrt(n / dimension)
         return jnp.where(dimension > 0, jnp.concatenate([elements, table[n:]]), table)
 
-    return params | {name: inside(params[name]) for name in PER_ELEMENT if name in params}
+    return params | {name: inside(params[name]) for name in (*PER_ELEMENT, READOUT_BIAS) if name in params}

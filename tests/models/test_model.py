@@ -38,7 +38,7 @@ def pruned():
 
 @pytest.mark.parametrize("tied", [True, False])
 def test_the_weights_that_are_drawn_at_once_are_flaxs(tied):
-    model, key = assemble(tiny(num_layers=2, tied=tied))[1].model, jax.random.key(7)
+    model, key = assemble(tiny(num_layers=2, tied=tied, readout_bias=not tied))[1].model, jax.random.key(7)
     ours, flaxs = jax.jit(
         lambda: (initial_weights(model, key, TOKENS[:1]), model.init(key, TOKENS, train=False)["params"])
     )()

@@ -34,7 +34,7 @@ class Recurrent(nn.Module):
 
 CASES = {
     "transformer": SIZES | {"num_layers": 2},
-    "nanda": SIZES | {"architecture": "nanda", "normalization": "none", "tied": False},
+    "nanda": SIZES | {"architecture": "nanda", "normalization": "none", "tied": False, "readout_bias": True},
     "gromov": DATA | SMALL | {"architecture": "gromov", "d_ff": 4, "loss": "squared_error", "layout": "gpu"},
     "chughtai": DATA | SMALL | {"architecture": "chughtai", "d_ff": 4, "d_model": 3},
     "words": SIZES | WORDS | {"positions": "none"},

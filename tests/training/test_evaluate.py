@@ -101,6 +101,7 @@ NARROW = {"d_model": 8, "d_ff": 16, "num_heads": 2}  # fewer features than class
 MODELS = [
     NARROW | {"num_layers": 2},
     NARROW | {"num_layers": 1, "tied": False, "d_model": 48},
+    NARROW | {"num_layers": 1, "readout_bias": True},
     NARROW | {"num_layers": 2, "architecture": "nanda", "normalization": "none"},
     NARROW | {"num_layers": 1, "architecture": "nanda", "tied": False},
     {"architecture": "gromov", "d_ff": 16},
