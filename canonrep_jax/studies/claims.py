@@ -11,6 +11,7 @@ REPRODUCED, PARTLY = 0.9, 0.25  # the least share of a claim's cases for each ve
 class Finding(NamedTuple):
     text: str
     cases: list[bool]
+    details: str = ""  # all that the sentence leaves out
 
 
 def verdict(cases: Sequence[bool]) -> str:

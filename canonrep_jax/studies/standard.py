@@ -19,12 +19,12 @@ from canonrep_jax.studies.publishing import Report, finished_sweep
 class Source(NamedTuple):
     title: str
     seeds: int  # a seed of the two slow ones takes a CPU core up to an hour and a half
-    published: list[str]  # the cells of its own row, from "First step at 99%" on
+    published: list[str]  # the cells of its own row, from "First step at 99%" on, if it has one
 
 
 SOURCES = {
     "nanda": Source("Nanda et al.", 1, ["9,400 to 14,000", "40,000", "5", "7.2e-08", "–"]),
-    "gromov": Source("Gromov", 5, ["–", "–", "48 (all)", "–", "–"]),
+    "gromov": Source("Gromov", 5, []),
     "chughtai": Source("Chughtai et al.", 1, ["–", "250,000", "2 (sign, standard)", "6.7e-07", "7.6"]),
 }
 ARMS = {"without": 0.0, "with": 0.1}  # the default λ, which was not tuned on any of these
@@ -67,7 +67,8 @@ def report(out: Path) -> Report:
     results = finished_sweep(out, FOLDERS)
     rows = []
     for preset, source in SOURCES.items():
-        rows.append([f"{source.title}, as published", *source.published])
+        if source.published:
+            rows.append([f"{source.title}, as published", *source.published])
         for arm in ARMS:
             rows.append([markdown.Markup(f"`{preset}`, {arm} the penalty"), *_cells(results.runs[f"{preset}-{arm}"])])
     header = ["", "First step at 99%, by seed", "Measured at step", "Key irreps", "Restricted loss", "Excluded loss"]

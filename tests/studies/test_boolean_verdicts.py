@@ -30,7 +30,7 @@ def planted_training(final):
 def test_leap(exponent, expected):
     d = np.array([8, 16, 32])
     rows = pd.DataFrame({"d": [*d, 64], "samples": [*(5 * d**exponent), np.inf]})
-    text, cases = leap.finding(rows, 2)
+    text, cases, _ = leap.finding(rows, 2)
     assert verdict(cases) == expected and f"is {exponent:.2f}" in text and "1 of 4 runs did not get there" in text
 
 

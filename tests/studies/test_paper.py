@@ -7,6 +7,7 @@ from helpers import ROOT, copy_results, tiny_scale
 
 from canonrep_jax import Config, cli, load
 from canonrep_jax.launch.folder_names import name_conditions
+from canonrep_jax.runs.files import as_csv
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.studies.claims import verdict
 from canonrep_jax.studies.paper import design, regularizer, samples, verdicts
@@ -31,9 +32,11 @@ def test_the_committed_runs_are_the_cpu_scale_and_the_readme_is_made_from_them(t
     for name, run in committed.runs.items():
         stored = vars(Config(**run.settings))
         assert all(stored[key] == value for key, value in planned[name].settings.items() if value is not None)
-    table = verdicts.table(SelectedRuns.of(committed), "`paper.py --scale=cpu`", "paper/figures/")
+    judged = list(verdicts.rows(SelectedRuns.of(committed), "paper.py --scale=cpu"))
     assert all({"restricted_loss", "excluded_loss"} <= set(run.metrics) for run in committed.runs.values())
-    assert table in (ROOT / "results/README.md").read_text()
+    assert verdicts.table(judged, "paper/figures/") in (ROOT / "results/README.md").read_text()
+    assert as_csv(verdicts.in_full(judged)) == (results / "paper/verdicts.csv").read_bytes()
+    assert not [row.measured for row in judged if ". " in row.measured or len(row.measured.split()) > 16]
     assert sum(path.stat().st_size for path in results.rglob("*")) < 15e6
 
 
@@ -57,8 +60,8 @@ def planted(*rows):
     ],
 )
 def test_the_penalty_is_held_against_the_best_decay_and_censored_seeds_count(decays, faster, words):
-    text, cases = regularizer.speed_up(planted((0.1, 0, 50, [850, 900, 2000]), *decays))
-    assert cases == [faster] and words in text
+    _, cases, details = regularizer.speed_up(planted((0.1, 0, 50, [850, 900, 2000]), *decays))
+    assert cases == [faster] and words in details
 
 
 def test_one_seed_that_groks_on_decay_alone_refutes_only_with_the_penalty():

@@ -22,7 +22,7 @@ AS_CLAIMED = {
     "penalty, more data": {"frac": 0.3, "grok": 1000},
     "classic": DECAY | {"frac": 0.3, "grok": 3000},
     "features": {"regularizer": "features", "grok": 2000},
-    "untied": {"tied": False, "grok": 2000},
+    "authors": {"tied": False, "readout_bias": True, "regularizer": "uncentred", "grok": 2000},
     "scrambled": {"regularizer": "scrambled"},
 }
 # By the beginning of each claim: what to change so that it fails.
@@ -32,7 +32,7 @@ AGAINST = {
     "Fraction 0.1": {"strong decay": {"grok": 4000}},
     "A larger λ": {"strong penalty": {"grok": 3000}},
     "The regularizer works on the features": {"features": {"grok": None}},
-    "It works with an untied": {"untied": {"grok": None}},
+    "It works with an untied": {"authors": {"grok": None}},
     "It is the group's subspace": {"scrambled": {"grok": 4000}},
     "The spectrum collapses": {"classic": {"strongest": range(1, 57)}},
     "Without the regularizer, a model picks six": {"classic": {"active": V_STAR[:5]}},
@@ -72,12 +72,16 @@ def planted_run(name, grok=None, active=V_STAR, strongest=V_STAR, loss=BY_PAIR, 
     )
 
 
-def verdicts_on(changes):
+def selected_with(changes):
     runs = {
         name: planted_run(name, **AS_CLAIMED.get(name, {}) | changes.get(name, {})) for name in AS_CLAIMED | changes
     }
     summary = pd.DataFrame([run.row for run in runs.values()]).astype({"grok_step": "Int64"})
-    selected = SelectedRuns.of(SimpleNamespace(summary=summary, runs=runs))
+    return SelectedRuns.of(SimpleNamespace(summary=summary, runs=runs))
+
+
+def verdicts_on(changes):
+    selected = selected_with(changes)
     return {
         claim.text: lambda c=claim: verdict(c.judge(selected.where(c.runs)).cases)
         for claim in verdicts.claims(selected)
@@ -109,6 +113,7 @@ def test_a_claim_holds_on_runs_that_bear_it_out_and_not_on_others(start):
         {"optimizer": "muon"},
         {"embed_init": "canonical"},
         {"tied": False},
+        {"readout_bias": True},
     ],
     ids=str,
 )
@@ -117,6 +122,17 @@ def test_another_method_is_not_counted_as_weight_decay(method):
         return verdicts_on({"other": DECAY | {"grok": 1000} | other})["Fraction 0.1 generalizes only with it (4.3)"]()
 
     assert (only_with_the_penalty({}), only_with_the_penalty(method)) == ("not", "reproduced")
+
+
+@pytest.mark.parametrize(
+    ("grok", "steps", "expected"),
+    [(2000, 4000, "**reproduced**"), (None, 4000, "open; so far not"), (None, 30_000, "**not**")],
+)
+def test_the_authors_set_up_fails_only_after_as_many_steps_as_theirs(grok, steps, expected):
+    selected = selected_with({"authors": {"grok": grok}})
+    selected.planned["steps_done"] = steps
+    row = next(row for row in verdicts.rows(selected, "") if "authors' code" in row.claim)
+    assert row.verdict == expected and ("paper runs 30,000" in row.measured) == expected.startswith("open")
 
 
 @pytest.mark.parametrize(("size", "saved", "expected"), [(6, 0, "reproduced"), (5, 1, "not")])

@@ -18,6 +18,6 @@ FIGURE = "figure.png"
 
 def report(name: str, asked: ExperimentSettings, out: Path) -> Report:
     figure, table, findings = MODULES[name].experiment(asked, partial(boolean_run.train, out / "runs", True))
-    rows = [[claim, f"{text}.", verdict_cell(cases)] for claim, (text, cases) in findings.items()]
+    rows = [[claim, f"{found.text}.", verdict_cell(found.cases)] for claim, found in findings.items()]
     text = f"{markdown.sentences(['Prediction', 'Measured', 'Verdict'], rows)}\n\n![The {name} experiment]({FIGURE})"
     return Report(name, text, "verdicts.md", {FIGURE: rendered(figure), "measurements.csv": as_csv(table)})

@@ -7,11 +7,9 @@ from canonrep_jax import grid
 TASKS = ("add", "sub", "mul", "div")
 FRACTIONS = (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)
 LAMS = (0.001, 0.01, 0.1, 1.0)
-# The untied model has N(0, 1) embeddings, as in the authors' code.
 VARIANTS: tuple[dict[str, Any], ...] = (
     {"regularizer": "features"},
     {"regularizer": "scrambled"},
-    {"tied": False, "embed_std": 1.0},
 )
 
 

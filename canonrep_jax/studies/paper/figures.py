@@ -133,7 +133,7 @@ def variants(selected: SelectedRuns) -> Figure:
         )
         band(energy, result, "energy_in_subspace", colour)
     share_axis(accuracy, "held-out accuracy")
-    share_axis(energy, "share of logit energy in V*")
+    share_axis(energy, "share of logit energy in V*\n(authors: in the modes 1 to 7)")
     finish([accuracy, energy], selected.results)
     return figure
 
@@ -176,7 +176,7 @@ def figures(selected: SelectedRuns) -> Iterator[tuple[str, Figure]]:
         defaults = main.where(f"lam == {PAPERS_LAM} or weight_decay == {PAPERS_DECAY}")  # the others are in experiment4
         if defaults.results:
             yield "grok-steps", sweep_plots.grok_steps(defaults.as_sweep(*swept))
-        yield "transition", transition(selected)
+        yield "transition", transition(selected.where("arm != 'authors'"))  # whose subspace is not V*
     controls = selected.where(f"task == 'add' and frac == 0.1 and lam == {PAPERS_LAM}")
     if (controls.seeds.arm != "penalty").any():
         yield "variants", variants(controls)

@@ -23,7 +23,7 @@ def six_irreps(selected: SelectedRuns) -> Finding:
     counts = pd.Series([len(run.summary["active_irreps"][i]) for run, i in _grokked(selected)], dtype=int)
     cases = (counts == PREDICTED_IRREPS).tolist()
     listed = ", ".join(f"{count} ({seeds}×)" for count, seeds in counts.value_counts().sort_index().items())
-    return Finding(f"{of(cases)} seeds that grok end with six active irreps. They have {listed}", cases)
+    return Finding(f"{of(cases)} seeds that grok end with six", cases, f"Their active irreps number {listed}")
 
 
 def predicted_irreps(selected: SelectedRuns) -> Finding:
@@ -37,11 +37,11 @@ def predicted_irreps(selected: SelectedRuns) -> Finding:
         cases.append(aligned[-1] == len(modes))
     if not cases:
         return Finding("", [])
-    text = (
-        f"Seeds that grok have {span(shared, 'd')} of V*'s modes. Under the best k → uk, {of(cases)} have them all, "
-        f"and the mean is {np.mean(aligned):.1f}, against {np.mean(chance):.1f} for random sets of the same sizes"
+    details = (
+        f"Seeds that grok have {span(shared, 'd')} of V*'s modes. Under the best k → uk, "
+        f"the mean is {np.mean(aligned):.1f}, against {np.mean(chance):.1f} for random sets of the same sizes"
     )
-    return Finding(text, cases)
+    return Finding(f"{of(cases)} seeds that grok have them all", cases, details)
 
 
 def top_share(energy: np.ndarray) -> np.ndarray:
@@ -57,19 +57,22 @@ def collapse(selected: SelectedRuns) -> Finding:
     logits, residual = (
         f"{span(x[:, 0], '.0%')} at the start and {span(x[:, 1], '.0%')} at the end" for x in shares.values()
     )
-    text = (
+    details = (
         f"In seeds that grok, the six strongest modes hold {logits} of the logits' "
         f"energy; {residual} of the residual stream's"
     )
-    return Finding(text, (np.minimum(*shares.values())[:, 1] > 0.5).tolist())
+    cases = (np.minimum(*shares.values())[:, 1] > 0.5).tolist()
+    return Finding(f"Six modes hold most energy in {of(cases)} seeds that grok", cases, details)
 
 
 def cheapest_has_six() -> Finding:
     irreps = modular_task("add", 113).irreps
     found = {c: cheapest_sufficient(irreps, 0.02, float(c)) for c in COSTS_PER_IRREP}
     sizes = {c: len(each.modes) for c, each in found.items() if each}
-    text = "At p = 113 and δ = 0.02 the cheapest set has " + ", ".join(f"{m} with c = {c}" for c, m in sizes.items())
-    return Finding(text, [m == PREDICTED_IRREPS for m in sizes.values()])
+    listed = ", ".join(f"{m} with c = {c}" for c, m in sizes.items())
+    cases = [m == PREDICTED_IRREPS for m in sizes.values()]
+    details = f"At p = 113 and δ = 0.02 the cheapest set has {listed}"
+    return Finding(f"It does for {of(cases)} costs per irrep", cases, details)
 
 
 def tables_are_minimal() -> Finding:
@@ -79,5 +82,6 @@ def tables_are_minimal() -> Finding:
         for A in amplitudes
     }
     better = ", ".join(f"{exact} against {greedy} at A = {A}" for A, (greedy, exact) in sizes.items() if exact < greedy)
-    text = f"At p = 113 and δ = 0.02, for A from 11 to 20, the exact search needs fewer modes: {better}"
-    return Finding(text, [greedy == exact for greedy, exact in sizes.values()])
+    details = f"At p = 113 and δ = 0.02, for A from 11 to 20, the exact search needs fewer modes: {better}"
+    cases = [greedy == exact for greedy, exact in sizes.values()]
+    return Finding(f"They do at {of(cases)} amplitudes", cases, details)

@@ -22,13 +22,13 @@ def premise(selected: SelectedRuns) -> Finding:
         rows[~rows.grokked],
         *(rows[rows.grokked & (rows.arm == arm)] for arm in ("decay", "penalty")),
     )
-    text = (
+    details = (
         f"z* has a loss of at most δ in {holds(before)} evaluations before "
         f"grokking. After it: {holds(penalty)} with the "
         f"penalty; {holds(decay)} without, or {holds(decay, 'learned_projected_sufficient')} for the seed's own irreps"
     )
     ends = selected.seeds.projected_sufficient == 1
-    return Finding(f"{text}. It holds at the end in {of(ends)} seeds", ends.tolist())
+    return Finding(f"It is at the end in {of(ends)} seeds", ends.tolist(), details)
 
 
 def _correlations(selected: SelectedRuns, x: str, y: str) -> list[float]:
@@ -37,11 +37,9 @@ def _correlations(selected: SelectedRuns, x: str, y: str) -> list[float]:
 
 def excess_loss_is_predicted(selected: SelectedRuns) -> Finding:
     gap = max((table.deviation_loss - table.excess_loss).abs().max() for table in map(samples.read, selected.results))
-    text = (
-        f"The two differ by at most {gap:.0e}, which is rounding. d_L(H) is L(z) "
-        "− L(z*) by definition: this cannot fail"
-    )
-    return Finding(text, [r >= CLOSE for r in _correlations(selected, "deviation_loss", "excess_loss")])
+    cases = [r >= CLOSE for r in _correlations(selected, "deviation_loss", "excess_loss")]
+    details = "d_L(H) is L(z) − L(z*) by definition, so this cannot fail"
+    return Finding(f"They are equal by definition, and differ by at most {gap:.0e}", cases, details)
 
 
 def loss_is_predicted(selected: SelectedRuns) -> Finding:
@@ -56,12 +54,11 @@ def loss_is_predicted(selected: SelectedRuns) -> Finding:
             fits.append(fit | {"after": step >= (grok_steps[seed] or np.inf)})
     table = pd.DataFrame(fits)
     before, after = table[~table.after], table[table.after]
-    text = (
+    details = (
         f"Over {samples.PAIRS} pairs, r is {span(before.r, '.2f')} before a seed groks, "
-        f"and {span(after.r, '.2f')} after ({span(after.own, '.2f')} for its own irreps). "
-        f"d_L falls short of the loss by {span(table.short, '.1f')} on average"
+        f"and {span(after.r, '.2f')} after ({span(after.own, '.2f')} for its own irreps)"
     )
-    return Finding(text, table.close.tolist())
+    return Finding(f"It falls short by {span(table.short, '.1f')} on average", table.close.tolist(), details)
 
 
 def gap_terms(table: pd.DataFrame) -> pd.DataFrame:
@@ -78,8 +75,9 @@ def deviation_tracks_the_gap(selected: SelectedRuns) -> Finding:
     r = [table.gap.corr(table.deviation_gap) for table in tables]
     ratio = [(table.deviation_gap / table.gap)[table.gap.idxmax()] for table in tables]
     outside = [1 - table.energy_in_subspace[table.gap.idxmax()] for table in tables]
-    text = (
-        f"Over the steps, r is {span(r, '.2f')}, and at its peak the term is {span(ratio, '.0%')} of the gap. "
+    caveat = ", but H is most of the logits" if min(outside) > 0.5 else ""
+    details = (
+        f"At the gap's peak the term is {span(ratio, '.0%')} of it. "
         f"That says little of V*: H is {span(outside, '.0%')} of the logits there"
     )
-    return Finding(text, [value >= CLOSE for value in r])
+    return Finding(f"Over the steps r is {span(r, '.2f')}{caveat}", [value >= CLOSE for value in r], details)

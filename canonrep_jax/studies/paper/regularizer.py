@@ -30,7 +30,8 @@ def speed_up(selected: SelectedRuns, least_decays: int = 1) -> Finding:
             which = f" (decay {theirs.weight_decay:g})" if np.isfinite(theirs["median"]) and len(decays) > 1 else ""
             parts.append(f"{task} {frac:g}: {median(ours)} against {median(theirs)}{which}")
             cases += sooner(ours, theirs)
-    return Finding(f"Median grokking step with λ = {PAPERS_LAM} against decay. {'; '.join(parts)}", cases)
+    details = f"Median grokking step with λ = {PAPERS_LAM} against decay. {'; '.join(parts)}"
+    return Finding(f"It groks sooner in {of(cases)} settings", cases, details)
 
 
 def only_with_the_penalty(selected: SelectedRuns) -> Finding:
@@ -46,7 +47,7 @@ def only_with_the_penalty(selected: SelectedRuns) -> Finding:
         parts.append(f"{task}: {', '.join(arms)}")
         if len(penalty) and len(decays):
             cases.append(bool(np.isfinite(penalty["median"]).all() and not decays.grokked.any()))
-    return Finding("; ".join(parts), cases)
+    return Finding(f"Only the penalty groks on {of(cases)} tasks", cases, "; ".join(parts))
 
 
 def larger_lam_is_faster(selected: SelectedRuns) -> Finding:
@@ -56,7 +57,7 @@ def larger_lam_is_faster(selected: SelectedRuns) -> Finding:
         if ranked[1:]:
             parts.append(f"{task} {frac:g}: " + ", ".join(f"{median(row)} at λ = {row.lam:g}" for row in ranked))
             cases += [case for smaller, larger in itertools.pairwise(ranked) for case in sooner(larger, smaller)]
-    return Finding(f"Median grokking step. {'; '.join(parts)}. {of(cases)} steps up in λ are faster", cases)
+    return Finding(f"{of(cases)} steps up in λ are faster", cases, f"Median grokking step. {'; '.join(parts)}")
 
 
 def variant_groks(selected: SelectedRuns) -> Finding:
@@ -64,13 +65,10 @@ def variant_groks(selected: SelectedRuns) -> Finding:
     grokked, steps = seeds.grok_step.notna(), seeds.grok_step.astype(float)
     when = f"at step {span(steps, ',.0f')}" if grokked.any() else f"within {seeds.steps_done.max():,} steps"
     accuracy, inside = span(seeds.val_acc, ".0%"), span(seeds.energy_in_subspace, ".1%")
-    text = (
-        f"{of(grokked)} seeds grok {when}. They end at {accuracy} held-out "
-        f"accuracy, with {inside} of their energy in V*"
-    )
-    return Finding(text, grokked.tolist())
+    details = f"They end at {accuracy} held-out accuracy, with {inside} of their energy in the subspace"
+    return Finding(f"{of(grokked)} seeds grok {when}", grokked.tolist(), details)
 
 
 def control_fails(selected: SelectedRuns) -> Finding:
-    text, cases = variant_groks(selected)
-    return Finding(text, [not case for case in cases])
+    found = variant_groks(selected)
+    return found._replace(cases=[not case for case in found.cases])

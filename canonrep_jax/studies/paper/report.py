@@ -2,6 +2,7 @@
 
 from canonrep_jax import CanonrepError, Sweep
 from canonrep_jax.plots.style import rendered
+from canonrep_jax.runs.files import as_csv
 from canonrep_jax.studies.paper import figures, verdicts
 from canonrep_jax.studies.paper.selection import SelectedRuns
 from canonrep_jax.studies.publishing import Report
@@ -13,5 +14,7 @@ def report(sweep: Sweep, scale: str) -> Report:
     runs = SelectedRuns.of(sweep)
     if runs.seeds.empty:
         raise CanonrepError(f"no condition in {sweep.path} has ended yet")
-    drawn = {f"{FIGURES}{name}.png": rendered(figure) for name, figure in figures.figures(runs)}
-    return Report("verdicts", verdicts.table(runs, f"`paper.py --scale={scale}`", FIGURES), "verdicts.md", drawn)
+    judged = list(verdicts.rows(runs, f"paper.py --scale={scale}"))
+    files = {f"{FIGURES}{name}.png": rendered(figure) for name, figure in figures.figures(runs)}
+    files["verdicts.csv"] = as_csv(verdicts.in_full(judged))
+    return Report("verdicts", verdicts.table(judged, FIGURES), "verdicts.md", files)

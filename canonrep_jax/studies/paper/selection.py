@@ -16,6 +16,7 @@ from canonrep_jax.settings.method_settings import BEGINNING
 
 PAPERS_DECAY = 0.01
 PAPERS_LAM = 0.1
+PAPERS_STEPS = 30_000
 
 
 def arms(summary: pd.DataFrame) -> np.ndarray:
@@ -23,10 +24,11 @@ def arms(summary: pd.DataFrame) -> np.ndarray:
     replaced = summary.model.notna() | summary.penalty.notna()
     for name in ("optimizer", *BEGINNING):
         replaced |= summary[name] != DEFAULTS[name]
-    untied, unpenalized = ~summary.tied.astype(bool), summary.lam == 0
-    other = replaced | summary[list(OPTIONS)].astype(bool).any(axis=1) | (untied & unpenalized)
-    cases = [other, unpenalized, untied, summary.regularizer != "logits"]
-    return np.select(cases, ["other", "decay", "untied", summary.regularizer], "penalty")
+    untied, biased = ~summary.tied.astype(bool), summary.readout_bias.astype(bool)
+    authors = untied & biased & (summary.regularizer == "uncentred")
+    other = replaced | summary[list(OPTIONS)].astype(bool).any(axis=1) | ((untied | biased) & ~authors)
+    cases = [other, authors, summary.lam == 0, summary.regularizer != "logits"]
+    return np.select(cases, ["other", "authors", "decay", summary.regularizer], "penalty")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,13 +1,15 @@
 """The claims, which runs bear on each, and the table of verdicts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
+import pandas as pd
+
 from canonrep_jax.results import markdown
-from canonrep_jax.studies.claims import Finding, verdict_cell
+from canonrep_jax.studies.claims import Finding, of, verdict, verdict_cell
 from canonrep_jax.studies.paper import irreps, losses, regularizer, transition
-from canonrep_jax.studies.paper.selection import PAPERS_DECAY, PAPERS_LAM, SelectedRuns
+from canonrep_jax.studies.paper.selection import PAPERS_DECAY, PAPERS_LAM, PAPERS_STEPS, SelectedRuns
 
 DECAY = "arm == 'decay'"
 PAPERS = f"{DECAY} and weight_decay == {PAPERS_DECAY}"
@@ -19,6 +21,7 @@ class Claim(NamedTuple):
     runs: str  # a query of the summary
     judge: Callable[[SelectedRuns], Finding]
     figure: str
+    full_length: int = 0  # until this step, a seed that has not grokked leaves the claim open
 
 
 def _paired(query: str, selected: SelectedRuns) -> str:
@@ -63,9 +66,10 @@ def claims(selected: SelectedRuns) -> list[Claim]:
         ),
         Claim(
             "It works with an untied readout, as in the authors' code",
-            "arm == 'untied'",
+            "arm == 'authors'",
             regularizer.variant_groks,
             "variants",
+            full_length=PAPERS_STEPS,
         ),
         Claim(
             "It is the group's subspace that helps: a scrambled one does not (our control)",
@@ -80,7 +84,7 @@ def claims(selected: SelectedRuns) -> list[Claim]:
         Claim("They are V*'s own, at least up to k → uk (4.1)", DECAY, irreps.predicted_irreps, f"experiment1-{task}"),
         Claim(
             "Lying in V* is enough to generalize (4.1)",
-            "arm in ('penalty', 'untied', 'features')",
+            "arm in ('penalty', 'features')",
             transition.inside_is_enough,
             "transition",
         ),
@@ -124,16 +128,36 @@ def claims(selected: SelectedRuns) -> list[Claim]:
     ]
 
 
-def _rows(selected: SelectedRuns, command: str, figures: str) -> Iterator[list[str]]:
+class Row(NamedTuple):
+    """A claim's line in the CSV."""
+
+    claim: str
+    measured: str
+    verdict: str
+    cases: str = ""  # those that bear the claim out, of all
+    details: str = ""
+    runs: str = ""
+    figure: str = ""
+    command: str = ""
+
+
+def _judged(claim: Claim, runs: SelectedRuns) -> Row:
+    text, cases, details = claim.judge(runs) if len(runs.seeds) else Finding("", [])
+    cell = verdict_cell(cases, runs.missing)
+    if not cases:
+        why = f"Conditions still to run: {runs.missing}" if runs.missing else "No run bears on it"
+        return Row(claim.text, why, cell)
+    undecided = runs.seeds.grok_step.isna() & (runs.seeds.steps_done < claim.full_length)
+    if undecided.any():
+        text += f", where the paper runs {claim.full_length:,}"
+        cell = f"open; so far {verdict(cases)}"
+    return Row(claim.text, text, cell, of(cases), details, runs.scope, claim.figure)
+
+
+def rows(selected: SelectedRuns, command: str) -> Iterator[Row]:
     for claim in claims(selected):
-        runs = selected.where(claim.runs)
-        text, cases = claim.judge(runs) if len(runs.seeds) else Finding("", [])
-        if cases:
-            measured, figure = f"{text}. ({runs.scope})", f"[{claim.figure}]({figures}{claim.figure}.png)"
-        else:
-            measured, figure = f"Conditions still to run: {runs.missing}" if runs.missing else "No run bears on it", ""
-        yield [claim.text, measured, verdict_cell(cases, runs.missing), figure, command]
-    for claim_text, (text, cases), flags in (
+        yield _judged(claim, selected.where(claim.runs))._replace(command=command)
+    for claim_text, (text, cases, details), flags in (
         ("The cost model predicts six irreps (4.1)", irreps.cheapest_has_six(), "--p=113"),
         (
             "The greedy tables give the fewest irreps (B.3, as an approximation)",
@@ -141,10 +165,18 @@ def _rows(selected: SelectedRuns, command: str, figures: str) -> Iterator[list[s
             "--search=exact --improved",
         ),
     ):
-        yield [claim_text, text, verdict_cell(cases), "", f"`theory.py {flags}`"]
+        yield Row(claim_text, text, verdict_cell(cases), of(cases), details, command=f"theory.py {flags}")
 
 
-def table(selected: SelectedRuns, command: str, figures: str = "") -> str:
-    """`figures` is the way from the document to the figures."""
-    header = ["Claim (section)", "Measured", "Verdict", "Figure", "Command"]
-    return markdown.sentences(header, _rows(selected, command, figures))
+def table(judged: Sequence[Row], figures: str = "") -> str:
+    """Each verdict links to its figure. `figures` is the way from the document to those."""
+
+    def cells(row: Row) -> list[str]:
+        linked = f"[{row.verdict}]({figures}{row.figure}.png)" if row.figure else row.verdict
+        return [row.claim, f"{row.measured}.", linked]
+
+    return markdown.sentences(["Claim (section)", "Measured", "Verdict"], map(cells, judged))
+
+
+def in_full(judged: Sequence[Row]) -> pd.DataFrame:
+    return pd.DataFrame([row._replace(verdict=row.verdict.strip("*")) for row in judged])
