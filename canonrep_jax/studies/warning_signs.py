@@ -87,6 +87,11 @@ def alarms(curves: pd.DataFrame, arm: str) -> pd.DataFrame:
     return pd.DataFrame(found).T
 
 
+def _steps_text(steps: np.ndarray) -> str:
+    silent = np.isinf(steps).sum()
+    return span(steps, ",.0f") + (f"; {silent} never" if silent else "")
+
+
 def _table(curves: pd.DataFrame) -> str:
     rows = [[title.capitalize()] for title in MEASUREMENTS.values()]
     header = ["Measurement"]
@@ -95,7 +100,7 @@ def _table(curves: pd.DataFrame) -> str:
         found = alarms(curves, arm)
         for row, (name, alarm) in zip(rows, found.iterrows(), strict=True):
             earlier = "" if name == "val_acc" else of(alarm.steps < found.steps["val_acc"])
-            row += [f"{alarm.factor:.2g}", span(alarm.steps, ",.0f"), earlier, of(np.isfinite(alarm.on_random))]
+            row += [f"{alarm.factor:.2g}", _steps_text(alarm.steps), earlier, of(np.isfinite(alarm.on_random))]
     return markdown.table(header, rows)
 
 

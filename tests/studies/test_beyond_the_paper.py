@@ -1,11 +1,12 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
 from helpers import MODEL, ROOT, TINY, copy_results, skip_rendering
 
 from canonrep_jax import cli, load
-from canonrep_jax.studies import lengths, power, scaffold
+from canonrep_jax.studies import lengths, power, scaffold, warning_signs
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +52,30 @@ def test_a_ladder_ends_at_the_first_length_that_most_seeds_do_not_learn(monkeypa
     ]
 
 
-@pytest.mark.parametrize("study", ["power", "scaffold", "standard", "found", "lengths"])
+def test_an_alarm_rings_halfway_from_memorizing_to_grokking():
+    steps = {"step": range(6), "train_acc": [0, 1, 1, 1, 1, 1], "seed": 0} | dict.fromkeys(
+        warning_signs.MEASUREMENTS, 1
+    )
+    grokking = {"arm": "without", "val_acc": [0.01, 0.1, 0.1, 0.1, 1, 1], "sharpness": [1, 64, 16, 4, 1, 99]}
+    random = {"arm": "random", "val_acc": 0.01, "sharpness": [99, 10, 9, None, 2, 1]}
+    found = warning_signs.alarms(pd.concat(pd.DataFrame(steps | each) for each in (grokking, random)), "without")
+    assert found.factor["sharpness"] == pytest.approx(1 / 64)
+    assert [*found.steps["sharpness"], *found.steps["val_acc"]] == [3, 4]
+    assert [*found.on_random["sharpness"], *found.on_random["val_acc"]] == [5, float("inf")]
+
+
+def test_the_study_of_signs_keeps_the_curves_of_each_arm(monkeypatch):
+    mlp = {"preset": "chughtai", "task": "add", "p": 5, "d_model": 4, "d_ff": 4, "steps": 0, "num_seeds": 1}
+    monkeypatch.setattr(warning_signs, "SHARED", mlp | {"diagnostics": "gradient"})
+    monkeypatch.setattr(warning_signs, "ARMS", {"without": {}, "with": {"lam": 0.1}})
+    monkeypatch.setattr(warning_signs, "COLUMNS", ["arm", "step", "gradient_norm"])
+    assert cli.run("study", ["--study=signs", "--notrain", "--out=signs"]) == 1
+    warning_signs.run(Path("signs"))
+    curves = pd.read_csv("signs/curves.csv")
+    assert curves.arm.tolist() == ["without", "with"] and curves.gradient_norm.nunique() == 1
+
+
+@pytest.mark.parametrize("study", ["power", "scaffold", "standard", "found", "lengths", "signs"])
 def test_the_published_table_is_what_the_committed_runs_say(study, tmp_path):
     readme = copy_results(tmp_path / "results") / "README.md"
     assert cli.run("study", [f"--study={study}", f"--out=results/{study}", "--notrain", f"--readme={readme}"]) == 0
