@@ -10,6 +10,7 @@ LAMS = (0.001, 0.01, 0.1, 1.0)
 VARIANTS: tuple[dict[str, Any], ...] = (
     {"regularizer": "features"},
     {"regularizer": "scrambled"},
+    {"preset": "authors"},
 )
 
 
