@@ -21,7 +21,8 @@ from canonrep_jax.tasks.hidden_group import Finding
 from canonrep_jax.tasks.listed_words import ListedWords
 from canonrep_jax.tasks.spec import elements_of
 
-ARCHITECTURE = ("architecture", "normalization", "d_model", "num_heads", "d_ff", "num_layers", "tied", "positions")
+SIZES = ("d_model", "num_heads", "d_ff", "num_layers")
+ARCHITECTURE = ("architecture", "normalization", *SIZES, "tied", "readout_bias", "positions")
 
 
 def check_settings(config: Config, path: Path) -> None:
