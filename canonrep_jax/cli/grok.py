@@ -18,7 +18,7 @@ from canonrep_jax.settings.condition import PIECES, Condition
 from canonrep_jax.settings.config import SETTINGS
 from canonrep_jax.settings.grid import values_of
 
-PRESET = "classic (a late grok), fast, sequence (words), or a paper's: authors, nanda, gromov, chughtai; other flags win"
+PRESET = "classic (a late grok), fast, sequence (words), or a paper's: authors, nanda, gromov, chughtai; flags win"
 OPTIONS = [
     Option("preset", None, PRESET, SETTINGS["task"].topic),
     *(option._replace(repeatable=option.name == "hyper") for option in flags.options_of(SETTINGS | PIECES)),

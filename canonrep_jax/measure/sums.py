@@ -39,6 +39,11 @@ def logits_of(features: Features, readout: Float[Values, "d n"] | None) -> Logit
     return features if readout is None else features @ readout
 
 
+def sum_by_part(values: Float[Values, "batch k"], parts: Parts) -> Float[Values, "2 k"]:
+    """A part's inputs all have one weight. It multiplies their sum, so that a count stays exact until then."""
+    return ((parts > 0).astype(values.dtype) @ values) * parts.max(axis=1, keepdims=True)
+
+
 def tally(
     logits: Logits, z_star: Logits, coefficients: Logits, labels: Labels, parts: Parts, basis: Float[Values, "n n"]
 ) -> SplitSums:
@@ -54,7 +59,8 @@ def tally(
         squared_error(logits, labels),
     ]
     per_column = [coefficients**2, coefficients * basis[labels]]
-    return SplitSums(*(parts @ xp.stack(per_pair, axis=1)).T, *(parts @ values for values in per_column))
+    pair_sums = sum_by_part(xp.stack(per_pair, axis=1), parts)
+    return SplitSums(*pair_sums.T, *(parts @ values for values in per_column))
 
 
 def sum_by_label(values: Features, labels: Labels, parts: Parts, n: int) -> Float[Values, "n d"]:

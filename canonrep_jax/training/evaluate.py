@@ -31,7 +31,7 @@ from canonrep_jax.measure.evaluation import (
     first_sums,
     second_sums,
 )
-from canonrep_jax.measure.sums import VAL, sum_by_label
+from canonrep_jax.measure.sums import VAL, sum_by_label, sum_by_part
 from canonrep_jax.models.architectures import ARCHITECTURES
 from canonrep_jax.models.roles import READOUT_BIAS
 from canonrep_jax.models.transformer import Prefixes, prefixes_of
@@ -100,7 +100,7 @@ def apply_chunk(
 ) -> tuple[Chunk, ModelSums]:
     def by_part(values: Float[Array, " batch"]) -> Float[Array, " 2"]:
         """What is in neither part may be NaN."""
-        return jnp.where(parts > 0, parts * values[None], 0).sum(axis=1)
+        return jnp.where(parts > 0, values[None], 0).sum(axis=1) * parts.max(axis=1)
 
     tokens, labels, parts, share = inputs
     n = len(run.basis)
@@ -110,7 +110,9 @@ def apply_chunk(
     features = None if batch.features is None else batch.features.astype(jnp.float32)
     with in_true_float32():
         feature_sums = None if features is None else sum_by_label(features, batch.labels, parts, n)
-        by_position = parts @ (outputs.logits.argmax(axis=-1) == labels).astype(float) if labels.shape[1] > 1 else None
+        by_position = None
+        if labels.shape[1] > 1:
+            by_position = sum_by_part((outputs.logits.argmax(axis=-1) == labels).astype(jnp.float32), parts)
     sums = ModelSums(
         feature_sums=feature_sums,
         custom_sums={name: by_part(x) for name, x in custom.items() if x.ndim},

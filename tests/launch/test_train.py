@@ -56,7 +56,7 @@ def test_the_folder_holds_what_the_docs_say(reference):
     assert result.metrics.query("num_active == 0").filter(like="learned_").isna().all(axis=None)
     assert (result.settings["weight_decay"], result.settings["embed_std"]) == (0, 0.25)
     assert np.load(reference / "batches.npz")["loss"].shape == (60, 2)
-    assert sorted(path.name for path in (reference / "snapshots").iterdir()) == ["step_0.npz", "step_30.npz"]
+    assert sorted(path.name for path in (reference / "snapshots").iterdir()) == [f"step_{x}.npz" for x in (0, 30, 60)]
     norms = np.sqrt(
         sum(np.square(w).reshape(2, -1).sum(1) for w in np.load(reference / "snapshots/step_0.npz").values())
     )
