@@ -16,14 +16,13 @@ FLAG = f"--{OPTION}=-reduce"  # the same, for the environment
 
 def avoid_wrong_sums() -> None:
     """The flag goes into the environment, so that it covers a user's own `jax.jit`. XLA reads that when JAX starts."""
-    has_started = "jax" in sys.modules and FUSES_SUMS_WRONGLY and _backends_have_started()
     flags = os.environ.get("XLA_FLAGS", "")
-    if FUSES_SUMS_WRONGLY and OPTION not in flags and not has_started:
+    if FUSES_SUMS_WRONGLY and OPTION not in flags and not _jax_has_started():
         os.environ["XLA_FLAGS"] = f"{flags} {FLAG}".strip()
 
 
-def _backends_have_started() -> bool:
-    return sys.modules["jax._src.xla_bridge"].backends_are_initialized()
+def _jax_has_started() -> bool:
+    return "jax" in sys.modules and sys.modules["jax._src.xla_bridge"].backends_are_initialized()
 
 
 def require_right_sums() -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Bool, Float, Int
 
+from canonrep_jax.measure.deviation import exact_loss
 from canonrep_jax.models import readings
 from canonrep_jax.models.hooked import HookedTransformer
 from canonrep_jax.models.layers import ACTIVATIONS
@@ -46,9 +47,7 @@ def logits(state: State, reading: Reading, pairs: Pairs) -> Float[np.ndarray, "p
 
 def _capped_losses(z: Float[np.ndarray, "pairs n"], labels: Int[np.ndarray, " pairs"]) -> Float[np.ndarray, " pairs"]:
     """The cross-entropy, up to that of a guess. A model may be very wrong on pairs that it was not trained on."""
-    is_label = np.arange(z.shape[1])[None] == labels[:, None]
-    above_label = np.where(is_label, -np.inf, z - z[is_label][:, None])
-    return np.minimum(np.log1p(np.exp(np.minimum(above_label, 50)).sum(axis=1)), math.log(z.shape[1]))
+    return np.minimum(exact_loss(z, labels), math.log(z.shape[1]))
 
 
 def _is_clearly_lower(

@@ -13,7 +13,7 @@ from canonrep_jax.models.fitting import Trial
 from canonrep_jax.models.readings import Choices, Reading
 from canonrep_jax.models.state_dicts import State
 from canonrep_jax.tasks.groups import answers
-from canonrep_jax.tasks.spec import TaskSpec, labels_of
+from canonrep_jax.tasks.spec import TaskSpec, is_prime, labels_of
 from canonrep_jax.tasks.task import OPERATIONS
 
 LARGEST_MODULUS = 1024  # that is tried
@@ -34,7 +34,7 @@ def _other_tasks(vocabulary: int) -> Iterator[TaskSpec]:
     """The four operations, with each modulus that nearly fills the vocabulary."""
     for p in range(max(vocabulary - 3, 3), min(vocabulary + 1, LARGEST_MODULUS) + 1):
         for task, (multiplicative, _) in OPERATIONS.items():
-            if not multiplicative or all(p % factor for factor in range(2, math.isqrt(p) + 1)):
+            if not multiplicative or is_prime(p):
                 yield TaskSpec(task, p)
 
 

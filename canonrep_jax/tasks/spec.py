@@ -87,7 +87,7 @@ def refuse_another_task(setting: str, task: str) -> None:
         raise SettingError(setting, f"is a task of its own, and cannot go with the task {task}")
 
 
-def _is_prime(p: int) -> bool:
+def is_prime(p: int) -> bool:
     from sympy.ntheory import isprime  # SymPy is slow to load, and addition does without
 
     return isprime(p)
@@ -255,7 +255,7 @@ class TaskSpec(NamedTuple):
     def mode_numbers(self, modes: Sequence[int | str]) -> tuple[int, ...]:
         """A cyclic group has a mode per frequency, so it need not be built for this."""
         self.require_group("modes", "a subspace")
-        cyclic = self.p and (not self.on_units or _is_prime(self.p))
+        cyclic = self.p and (not self.on_units or is_prime(self.p))
         return mode_numbers(modes, self.n // 2, {}) if cyclic else numbers_in(task_of(self), modes)
 
 
@@ -312,7 +312,7 @@ def task_of(spec: TaskSpec) -> Task:
     p, table = spec.p, spec.table
     if not spec.has_group:
         return task_with_no_group(labels_of.__wrapped__(spec), elements_of(spec), p)
-    if p and spec.task in OPERATIONS and (not spec.on_units or _is_prime(p)):
+    if p and spec.task in OPERATIONS and (not spec.on_units or is_prime(p)):
         return modular_task(spec.task, p)
     labels = labels_of.__wrapped__(spec)
     if spec.on_units:

@@ -1,5 +1,6 @@
 """A run's model and loss as plain functions of the weights, for measuring. The step has its own, quicker forms."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -21,10 +22,10 @@ TOKENS_PER_CHUNK = 8192
 def in_chunks(compute: Callable[..., Array], tokens: Tokens, *more: Array) -> Array:
     """`compute` on all rows. Its derivatives keep the activations of one chunk at a time, and compute them again."""
     count, length = tokens.shape
-    chunks = -(-count * length // TOKENS_PER_CHUNK)
+    chunks = math.ceil(count * length / TOKENS_PER_CHUNK)
     if chunks == 1:
         return compute(tokens, *more)
-    size = -(-count // chunks)
+    size = math.ceil(count / chunks)
 
     def split(x: Array) -> Array:
         return jnp.resize(x, (chunks, size, *x.shape[1:]))  # the last chunk is filled up with the first rows

@@ -122,7 +122,7 @@ class StepDefinition:
         additions = [weight[lam] * term(batch) for lam, term in terms.items() if lam in self.options]
         total = sum(additions, loss.mean() + weight["lam"] * self.penalty(batch))
 
-        reported = loss if self.loss == "squared_error" else exact_loss(logits, batch.labels)
+        reported = reported_loss(self.loss, "stablemax" in self.options, batch.logits, batch.labels)
         deviation_loss = exact_loss(batch.logits, batch.labels) - exact_loss(batch.projected, batch.labels)
         return total, StepMetrics(reported.mean(), canonical_penalty(batch), deviation_loss.mean())
 
