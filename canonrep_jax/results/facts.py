@@ -11,7 +11,7 @@ from canonrep_jax.tasks.spec import FOUND
 IN_TITLES = ("task", "length", "frac", "samples", "lam", "weight_decay")
 DEPARTURES: tuple[str, ...] = ("answers", "architecture", "positions", "activation", "normalization", "loss")
 DEPARTURES += ("split", "train_mask", "label_noise", "lam_from", "lam_until", "cosine_steps")
-DEPARTURES += ("embed_init", "optimizer", "init_scale", "max_norm_of")
+DEPARTURES += ("embed_init", "optimizer", "hidden_rate", "init_scale", "max_norm_of")
 
 
 def as_facts(settings: Mapping[str, Any]) -> dict[str, Any]:

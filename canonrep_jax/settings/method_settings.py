@@ -104,6 +104,7 @@ class MethodSettings(TaskSettings):
         step="static",
         jax_only=True,
     )
+    hidden_rate: float = built_in_setting(1.0, positive, "the hidden matrices' learning rate, as a multiple of lr")
     warmup_steps: int = built_in_setting(50, integer(0), "the steps in which the learning rate rises from zero")
     cosine_steps: int = built_in_setting(0, integer(0), "the step by which a cosine takes it to zero again; 0 keeps it")
     clip_norm: float = built_in_setting(1.0, non_negative, "the gradient's largest norm; 0 turns clipping off")
@@ -160,8 +161,8 @@ class MethodSettings(TaskSettings):
     )
     max_norm_of: str = rival_setting(
         "matrix",
-        choice("matrix", "row", synonyms={"matrices": "matrix", "rows": "row"}),
-        "what it limits: each matrix, to that multiple of its initial norm, or each row, to that norm",
+        choice("matrix", "row", "all_rows", synonyms={"matrices": "matrix", "rows": "row"}),
+        "what it limits: each matrix, each row of one, or all_rows, which takes in the vectors and the start",
         step="static",
         unused_with=(when.NO_LIMIT,),
     )

@@ -62,6 +62,7 @@ class Optimizer:
     beta2: float = Config.beta2
     adam_eps: float = Config.adam_eps
     momentum: float | None = Config.momentum
+    hidden_rate: float = Config.hidden_rate
 
     def share_of_rate(self, step: ArrayLike) -> ArrayLike:
         share = jnp.minimum(step / self.warmup_steps, 1) if self.warmup_steps else 1.0
@@ -101,6 +102,10 @@ class Optimizer:
         }
         return joined(self.clipped(rules[self.optimizer]), as_one_vector)
 
+    def with_hidden_rate(self, updates: Any, _params: Any) -> Any:
+        return jax.tree.map(lambda u, hidden: self.hidden_rate * u if hidden else u, updates, hidden_matrices(updates))
+
     def __call__(self, learning_rate: ArrayLike, weight_decay: ArrayLike) -> optax.GradientTransformation:
         rate = optax.scale_by_learning_rate(lambda step: learning_rate * self.share_of_rate(step))
-        return optax.chain(self.direction(), optax.add_decayed_weights(weight_decay), rate)
+        decay = optax.add_decayed_weights(weight_decay)
+        return optax.chain(self.direction(), decay, rate, optax.stateless(self.with_hidden_rate))

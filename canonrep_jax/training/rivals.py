@@ -8,7 +8,7 @@ import optax
 from jaxtyping import Array, ArrayLike
 
 from canonrep_jax.measure.deviation import Logits
-from canonrep_jax.models.roles import FLAX_MATRIX, hidden_matrices, name_of
+from canonrep_jax.models.roles import FLAX_MATRIX, PER_ELEMENT, hidden_matrices, name_of
 
 TINY = 1e-30  # for weights or gradients that are all zero
 
@@ -56,14 +56,29 @@ def limit_matrices(params: Any, multiple: ArrayLike, initial_norms: Any) -> Any:
     return jax.tree.map(lambda w, norm: w if norm is None else _within(w, multiple * norm, None), params, initial_norms)
 
 
-def limit_rows(params: Any, limit: ArrayLike) -> Any:
-    """Scale back each row of a hidden matrix, which is the weights into one output, that is longer than the limit."""
+def _row_axis(path: jax.tree_util.KeyPath, w: Array) -> int | None:
+    """A row is the weights into one output. A vector or a number is one row."""
+    return None if w.ndim < 2 else 0 if name_of(path) == FLAX_MATRIX else -1
+
+
+def limit_rows(params: Any, limit: ArrayLike, all_rows: bool = False) -> Any:
+    """Scale back each row that is longer than the limit: the hidden matrices', or all but the elements' own."""
 
     def limited(path: jax.tree_util.KeyPath, w: Array, hidden: bool) -> Array:
-        inputs = 0 if name_of(path) == FLAX_MATRIX else 1
-        return _within(w, limit, inputs) if hidden else w
+        is_limited = hidden or (all_rows and name_of(path) not in PER_ELEMENT)
+        return _within(w, limit, _row_axis(path, w)) if is_limited else w
 
     return jax.tree.map_with_path(limited, params, hidden_matrices(params))
+
+
+def rows_of_norm(params: Any, norm: ArrayLike) -> Any:
+    """Scale every row of every array to this norm. A row of zeros stays as it is."""
+
+    def scaled(path: jax.tree_util.KeyPath, w: Array) -> Array:
+        own = jnp.linalg.vector_norm(w.astype(jnp.float32), axis=_row_axis(path, w), keepdims=True)
+        return (w * jnp.where(own > 0, norm / own, 1)).astype(w.dtype)
+
+    return jax.tree.map_with_path(scaled, params)
 
 
 def stablemax_logits(logits: Logits) -> Logits:

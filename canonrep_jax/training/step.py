@@ -145,9 +145,9 @@ class StepDefinition:
     def within_limits(self, run: RunInputs, params: Any, initial_norms: Any) -> Any:
         if "max_norm" not in self.options:
             return params
-        if self.max_norm_of == "row":
-            return rivals.limit_rows(params, run.settings["max_norm"])
-        return rivals.limit_matrices(params, run.settings["max_norm"], initial_norms)
+        if self.max_norm_of == "matrix":
+            return rivals.limit_matrices(params, run.settings["max_norm"], initial_norms)
+        return rivals.limit_rows(params, run.settings["max_norm"], self.max_norm_of == "all_rows")
 
 
 def run_keys(run: RunInputs) -> Array:
@@ -166,6 +166,8 @@ def init(definition: StepDefinition, run: RunInputs) -> State:
         params = initial_weights(model, key, tokens)
     else:
         params = model.init(key, tokens, train=False)["params"]
+    if "max_norm" in definition.options and definition.max_norm_of == "all_rows":
+        params = rivals.rows_of_norm(params, run.settings["max_norm"])
     if definition.embed_init == "canonical":
         params = canonical_start(params, projector(run.basis, run.subspace))
     params = optax.tree.cast_like(optax.tree.scale(run.settings["init_scale"], params), params)

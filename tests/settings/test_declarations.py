@@ -23,7 +23,7 @@ OTHER = {
     **{"num_layers": 2, "dropout": 0, "tied": False, "embed_std": 1, "dtype": "bfloat16", "layout": "gpu", "steps": 1},
     **{"lam_from": 1, "lam_until": 9, "warmup_steps": 1, "cosine_steps": 99, "clip_norm": 0, "beta1": 0, "beta2": 0},
     **{"adam_eps": 1, "label_noise": 0.1, "split": "unordered", "architecture": "nanda", "activation": "relu"},
-    **{"normalization": "none", "loss": "squared_error"},
+    **{"normalization": "none", "loss": "squared_error", "hidden_rate": 2},
     **{"optimizer": "lion", "embed_init": "canonical", "init_scale": 2, "max_norm": 2, "max_norm_of": "row"},
 }
 

@@ -31,6 +31,13 @@ def muon_axes(params):
 PLAIN = [
     ({"optimizer": "adamw", "beta1": 0.8}, optax.adamw(RATE, 0.8, 0.98, 1e-6, weight_decay=0.3)),
     ({"optimizer": "lion", "beta2": 0.9}, optax.lion(RATE, 0.9, 0.9, weight_decay=0.3)),
+    (
+        {"optimizer": "adamw", "hidden_rate": 4},
+        optax.partition(
+            {x: optax.adamw(lambda step, x=x: x * RATE(step), 0.9, 0.98, 1e-6, weight_decay=0.3) for x in (1, 4)},
+            {name: {"weight": 4, "bias": 1} if name in "abcd" else 1 for name in SHAPES},
+        ),
+    ),
     ({"optimizer": "sgd"}, optax.chain(optax.add_decayed_weights(0.3), optax.sgd(RATE))),
     ({"optimizer": "sgd", "momentum": 0.9, "weight_decay": 0}, optax.sgd(RATE, momentum=0.9)),
     (
@@ -226,6 +233,19 @@ def test_each_hidden_row_stays_within_its_norm_after_every_step(own, tmp_path):
             assert norms[1:].max() == pytest.approx(0.7, rel=1e-6), name
         else:
             assert norms[-1].max() > 0.71, name
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_all_rows_start_at_the_norm_and_only_the_elements_own_may_leave_it(own, tmp_path):
+    settings = GROWING | {"max_norm": 0.7, "max_norm_of": "all_rows", "out": tmp_path}
+    model = {"model": Bag} if own else {}
+    result = train(Config(**DATA | settings) if own else tiny(**settings), **model)
+    first, last = (result.snapshot(43, step, **model).weights for step in (0, 12))
+    for name in first:
+        axis = 0 if name.endswith("kernel") else -1
+        start, end = (np.linalg.norm(each[name], axis=axis) for each in (first, last))
+        np.testing.assert_allclose(start, 0.7 * first[name].any(), rtol=1e-5, err_msg=name)
+        assert (end.max() > 0.70001) == name.endswith("embedding"), name
 
 
 @pytest.mark.filterwarnings("ignore:the optimizer starts afresh")
