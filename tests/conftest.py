@@ -1,11 +1,13 @@
 import dataclasses
 import os
 import sys
+from importlib.metadata import version
 from unittest.mock import patch
 
 import jax
 import pytest
 import submitit  # noqa: F401  (importing it closes the logging handlers' streams, which later are pytest's)
+from jax._src import compiler
 from jaxtyping import install_import_hook
 
 # The shapes in these modules' annotations are checked on every call that the tests make.
@@ -15,6 +17,12 @@ if sys.version_info < (3, 15):  # jaxtyping 0.3.11's hook cannot load a module t
     install_import_hook([f"canonrep_jax.{name}" for name in CHECKED], "beartype.beartype")
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # many processes share a GPU
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+# Options, with XLA's default and a value that compiles in half the time. Later versions of jaxlib drop the first.
+CODE_GENERATION = {"xla_cpu_use_fusion_emitters": (True, False), "xla_cpu_parallel_codegen_split_count": (32, 1)}
+CODE_GENERATION = CODE_GENERATION if version("jaxlib") == "0.10.2" else {}
+for option, (_, quick) in CODE_GENERATION.items():
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --{option}={str(quick).lower()}".strip()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -52,8 +60,14 @@ def no_programs():
 
 
 @pytest.fixture
-def optimized(no_programs):
+def optimized(no_programs, monkeypatch):
     """For tests of the numbers that users get."""
+
+    def with_default_code(*args, env_options_overrides=None, real=compiler.get_compile_options, **others):
+        defaults = {option: default for option, (default, _) in CODE_GENERATION.items()}
+        return real(*args, env_options_overrides=defaults | (env_options_overrides or {}), **others)
+
+    monkeypatch.setattr(compiler, "get_compile_options", with_default_code)
     jax.config.update("jax_disable_most_optimizations", False)
     yield
     jax.config.update("jax_disable_most_optimizations", True)
