@@ -18,7 +18,9 @@ from canonrep_jax.launch import prepare
 from canonrep_jax.settings.config import SETTINGS
 from canonrep_jax.settings.presets import PRESETS
 from canonrep_jax.studies.paper import design
-from canonrep_jax.studies.speedrun.design import DESIGN
+from canonrep_jax.studies.speedrun.board import least_fraction
+from canonrep_jax.studies.speedrun.design import DESIGN, GIVEN, Method, Problem
+from canonrep_jax.studies.speedrun.report import finished_trials
 
 DOCUMENTS = ["README.md", "results/README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 # A block of Python, or a command that has a line or a table's cell to itself.
@@ -28,13 +30,10 @@ EXAMPLE = re.compile(
 READERS_FILE = "--weights=model.pth"  # tests/models has such files
 TINY_DESIGN = dataclasses.replace(
     DESIGN,
-    shared=MODEL | {"steps": 20, "eval_every": 20, "batch_size": 16},
-    methods={"canonical": DESIGN.methods["canonical"]._replace(starts=[{"lam": 0.1}])},
-    ladder=[0.3],
-    groups=["dihedral:6"],
-    on_groups=["canonical"],
-    headline=[],
-    rule_groups=["dihedral:6"],
+    shared=MODEL | {"steps": 20, "batch_size": 16},
+    methods={"canonical": Method("A title", [{"lam": 0.1}], [Problem("div", 0.3), Problem("dihedral:6", 0.1)], GIVEN)},
+    headline=[0.3],
+    rule_groups=[Problem("dihedral:6", 0.1)],
     seeds=range(42, 45),
 )
 
@@ -67,7 +66,6 @@ def shrunk(monkeypatch, small_boolean_runs):
     monkeypatch.setattr(prepare.Preparer, "prepare", prepare_tiny)
     monkeypatch.setitem(design.SCALES, "cpu", tiny_scale)
     monkeypatch.setitem(design.SCALES, "paper", tiny_scale)
-    monkeypatch.setattr("canonrep_jax.studies.speedrun.design.DESIGN", TINY_DESIGN)
     monkeypatch.setattr("canonrep_jax.studies.speedrun.trials.TIMED_SECONDS", 0.001)
     monkeypatch.setattr("canonrep_jax.studies.boolean.leap.DIMENSIONS", (4,))
     monkeypatch.setitem(sys.modules, "wandb", MagicMock())
@@ -188,6 +186,8 @@ def test_every_example_does_what_its_page_says(document, shrunk, slurm, tmp_path
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     copy_results(tmp_path / "results")
+    if document == "docs/rivals.md":  # it trains, where the results only rank what is committed
+        monkeypatch.setattr("canonrep_jax.studies.speedrun.design.DESIGN", TINY_DESIGN)
     if document == "docs/pytorch.md":  # it reads the folder of `make run`
         cli.run("grok", ["--task=div", "--frac=0.1"])
     for pattern in WRITTEN.get(document, []):
@@ -223,6 +223,18 @@ def test_the_front_pages_figures_are_the_measured_ones():
     assert f"improves {len(improved)} of their cells" in readme
     assert f"by step {max(grok_steps)}." in readme
     assert f"Expect {min(grok_steps)} or {max(grok_steps)}." in words_of("docs/tutorial.md")
+
+
+def test_the_front_pages_least_data_is_the_leaderboards():
+    trials = finished_trials(DESIGN, ROOT / "results/speedrun").query("role == 'reported' and task == 'div'")
+    given, found = (trials[trials.method == name] for name in ("recipe", "found_recipe"))
+    least = least_fraction(DESIGN, given)
+    steps = given[given.frac == least].grok_step.median()
+    assert f"from {least:.0%} of its table in {steps:.0f} steps" in words_of("README.md")
+    assert f"find the group, it needs {least_fraction(DESIGN, found):.0%}" in words_of("README.md")
+    rivals = {"decay", "grokfast", "orthograd", "stablemax", "muon", "lion"}
+    from_a_tenth = trials[trials.method.isin(rivals) & (trials.frac == 0.1)]
+    assert set(from_a_tenth.method) == rivals and from_a_tenth.grok_step.isna().all()
 
 
 def test_the_fast_preset_is_the_flags_that_its_page_lists():

@@ -33,7 +33,8 @@ CASES = {  # by the task and the share of wrong labels: the fractions
 
 MAIN: dict[str, Any] = {"task": "div", "frac": 0.1, "steps": 2000, "snapshot_steps": "none"}
 SMALL_BATCHES: dict[str, Any] = {"batch_size": 128, "stop_loss": 1e9}
-RECIPE = MAIN | SMALL_BATCHES | dict(METHODS["found"].starts[0]) | {"steps": 3000}
+RECIPE = MAIN | SMALL_BATCHES | {"lr": 1e-3, "weight_decay": 1, "lam": 0.01, "embed_lam": 10}
+RECIPE |= {"structure": "found", "steps": 3000}
 TITLES = {
     "found": "div: the found penalty",
     "given": "div: the given penalty",

@@ -1,103 +1,143 @@
 """From the table of trials to the leaderboard."""
 
 from collections.abc import Iterator, Mapping
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from canonrep_jax import Config
 from canonrep_jax.results import markdown
 from canonrep_jax.results.medians import median_step
-from canonrep_jax.studies.speedrun.design import SEARCH_ALONE, Design
+from canonrep_jax.studies.speedrun.design import GIVEN, NOT_GIVEN, OWN_SET_UP, PARTS, Design
+from canonrep_jax.studies.speedrun.protocol import REPORTED, RULES, TUNING
+from canonrep_jax.tasks.spec import task_of
 
 
 def all_grok(design: Design, seeds: pd.DataFrame) -> bool:
     return seeds.grok_step.count() == len(design.seeds)
 
 
-def outcome(design: Design, seeds: pd.DataFrame) -> str:
-    """The median step, and the slowest and the fastest seed's."""
+def outcome(design: Design, seeds: pd.DataFrame, column: str = "grok_step") -> str:
+    """The median step, and the fastest and the slowest seed's."""
     if seeds.empty:
         return ""
-    steps, median = seeds.grok_step.dropna(), median_step(seeds.grok_step)
-    tally = f"{len(steps)} of {len(seeds)}"
+    steps, median = seeds[column].dropna(), median_step(seeds[column])
+    tally = f"{len(steps)}/{len(seeds)}"
     if not (seeds.steps_done.any() or seeds.val_acc.any()):
-        return f"{tally}; no group found"
+        return f"{tally}, no group"
     if not np.isfinite(median):
-        return f"{tally}; ends at {seeds.val_acc.median():.0%}"
-    if not seeds.steps_done.any():
-        return f"no steps ({tally})"
-    return (
-        f"{median:,.0f} ({steps.min():,} to {steps.max():,})" if all_grok(design, seeds) else f"{median:,.0f} ({tally})"
-    )
+        return f"{tally}, {np.floor(100 * seeds.val_acc.fillna(0).median()):.0f}%"
+    if len(steps) < len(design.seeds):
+        return f"{median:,.0f} ({tally})"
+    return f"{median:,.0f}" + f" ({steps.min():,}–{steps.max():,})" * int(steps.min() < steps.max())
 
 
 def least_fraction(design: Design, reported: pd.DataFrame) -> float | None:
-    """The smallest fraction of the ladder at which all seeds grok."""
-    by_fraction = reported[reported.task == design.task].groupby("frac")
-    return min((frac for frac, seeds in by_fraction if all_grok(design, seeds)), default=None)
+    """The smallest at which all seeds grok."""
+    return min((frac for frac, seeds in reported.groupby("frac") if all_grok(design, seeds)), default=None)
 
 
-def _methods(design: Design, trials: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    reported = trials[trials.role == "reported"]
-    return ((name, rows) for name in design.methods if len(rows := reported[reported.method == name]))
+def _methods(design: Design, trials: pd.DataFrame, *tables: str) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The titles and the reported seeds of those in these tables that have any."""
+    for name, method in design.methods.items():
+        seeds = trials[(trials.role == REPORTED) & (trials.method == name)]
+        if method.table in tables and len(seeds):
+            yield method.title, seeds
 
 
-def _seconds(design: Design, name: str, frac: float, seeds: pd.DataFrame, times: Mapping[str, Any]) -> str:
-    """With the search's, for a method that searches."""
-    median, searches = (
-        median_step(seeds.grok_step) if len(seeds) else np.inf,
-        "structure" in design.methods[name].starts[0],
-    )
-    per_step = 0 if name == SEARCH_ALONE else times.get("seconds_per_step", {}).get(name, {}).get("median", np.nan)
-    searching = times.get("search_seconds", {}).get(str(frac), np.nan) if searches else 0
-    return f"{seconds:.3g}" if np.isfinite(median) and np.isfinite(seconds := median * per_step + searching) else ""
+def _ladder(design: Design, trials: pd.DataFrame, table: str) -> str:
+    methods = list(_methods(design, trials[trials.task == design.task], table))
+    fractions = sorted({frac for _, own in methods for frac in own.frac}, reverse=True)
+    rows = [
+        [title, *(outcome(design, own[own.frac == frac]) for frac in fractions), least_fraction(design, own) or "none"]
+        for title, own in methods
+    ]
+    return markdown.table([table, *map(str, fractions), "Least"], rows) if rows else ""
 
 
-def _division(design: Design, trials: pd.DataFrame, times: Mapping[str, Any], given: bool) -> str:
-    """One class of methods."""
-    trials = trials[trials.task == design.task]
-    ladder, rows = sorted(trials.frac.unique(), reverse=True), []
-    for name, own in _methods(design, trials):
-        if design.methods[name].knows_the_group == given:
-            steps = [outcome(design, own[own.frac == frac]) for frac in ladder]
-            seconds = [_seconds(design, name, frac, own[own.frac == frac], times) for frac in design.headline]
-            rows.append([design.methods[name].title, *steps, *seconds, least_fraction(design, own) or "none"])
-    columns = [*(f"Steps at {frac:g}" for frac in ladder), *(f"Seconds at {frac:g}" for frac in design.headline)]
-    return markdown.table(["Given the group" if given else "Not given the group", *columns, "Least fraction"], rows)
+def timed_cells(design: Design, trials: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """The reported seeds of each competitor at each of the headline's fractions."""
+    for frac in design.headline:
+        there = trials[(trials.task == design.task) & (trials.frac == frac)]
+        yield from (seeds for _, seeds in _methods(design, there, NOT_GIVEN, GIVEN, OWN_SET_UP))
+
+
+def _cost(design: Design, seeds: pd.DataFrame, times: Mapping[str, Any]) -> list[str]:
+    """Of the median seed's way to 99%. The seconds include any search."""
+    first, median = seeds.iloc[0], median_step(seeds.grok_step)
+    method, batch = design.methods[first.method], first.config["batch_size"]
+    per_step = times.get("seconds_per_step", {}).get(first.method, {}).get("median", np.nan) if median else 0
+    searching = times.get("search_seconds", {}).get(str(first.frac), np.nan) if "structure" in first.config else 0
+    seconds = median * per_step + searching
+    return [
+        str(first.frac),
+        method.title + f", batch {batch:,}" * (method.table == OWN_SET_UP) + ", given" * (method.table == GIVEN),
+        outcome(design, seeds, "stable_step") if median and method.tuned else "",
+        f"{median * batch:,.0f}",
+        f"{seconds:.3g}" if np.isfinite(seconds) else "",
+    ]
+
+
+def _costs(design: Design, trials: pd.DataFrame, times: Mapping[str, Any]) -> str:
+    rows = [_cost(design, x, times) for x in timed_cells(design, trials) if np.isfinite(median_step(x.grok_step))]
+    return markdown.table(["Fraction", "Method", "Stays from", "Examples", "Seconds"], rows) if rows else ""
+
+
+def _parts(design: Design, trials: pd.DataFrame) -> str:
+    """The recipe with and without each part, on the problem of those methods that have only some."""
+    problems = {
+        (task, frac) for _, own in _methods(design, trials, PARTS) for task, frac in own[["task", "frac"]].values
+    }
+    tables = []
+    for task, frac in sorted(problems):
+        there = trials[(trials.role == REPORTED) & (trials.task == task) & (trials.frac == frac)]
+        rows = [[use, *(outcome(design, there[there.method == x]) for x in pair)] for use, pair in design.parts.items()]
+        tables.append(markdown.table([f"Use of the group, at {frac}", "AdamW", "Muon"], rows))
+    return "\n\n".join(tables)
+
+
+def _name(task: str, frac: float) -> markdown.Markup:
+    return markdown.Markup(f"`{task}`, {frac}")
 
 
 def _groups(design: Design, trials: pd.DataFrame) -> str:
+    methods = list(_methods(design, trials[trials.task != design.task], NOT_GIVEN, GIVEN))
+    problems = {(task, frac) for _, own in methods for task, frac in own[["task", "frac"]].values}
+    columns = sorted(problems, reverse=True)
     rows = [
-        [design.methods[name].title, *(outcome(design, own[own.task == task]) for task in design.groups)]
-        for name, own in _methods(design, trials[trials.task.isin(design.groups)])
+        [title, *(outcome(design, own[(own.task == task) & (own.frac == frac)]) for task, frac in columns)]
+        for title, own in methods
     ]
-    table = markdown.table(["Method", *(markdown.Markup(f"Steps on `{x}`") for x in design.groups)], rows)
-    return f"Other groups, at fraction {design.group_frac:g}:\n\n{table}" if rows else ""
+    return markdown.table(["Other groups", *starmap(_name, columns)], rows) if rows else ""
 
 
 def _rule(design: Design, trials: pd.DataFrame) -> str:
-    rows = []
-    for task, own in trials.dropna(subset="irreps").groupby("task", sort=False):
-        arms = [own[own.role == role] for role in ("small first", "loss first")]
-        rows.append(
-            [markdown.code(task), *(x for arm in arms for x in (" ".join(arm.irreps[:1]), outcome(design, arm)))]
-        )
-    table = markdown.table(["Group", "Small irreps first", "Steps", "Least loss first", "Steps"], rows)
-    return f"Which irreps to penalize towards, at fraction {design.group_frac:g}:\n\n{table}" if rows else ""
+    def arm(seeds: pd.DataFrame) -> str:
+        config = seeds.config.iloc[0]
+        names = task_of(Config(task=config["task"]).spec).irreps.names
+        return f"{' '.join(names[k] for k in config['modes'])}: {outcome(design, seeds)}"
+
+    rows = [
+        [_name(task, frac), *(arm(own[own.role == role]) for role in RULES)]
+        for (task, frac), own in trials[trials.role.isin(RULES)].groupby(["task", "frac"], sort=False)
+    ]
+    return markdown.table(["Irreps to penalize towards", "Small first", "Least loss first"], rows) if rows else ""
 
 
 def leaderboard(design: Design, trials: pd.DataFrame, times: Mapping[str, Any]) -> str:
     """Markdown."""
     timed = f"Seconds are for all seeds together, on: {times['device']}." if times else "No step has been timed."
-    tuning = trials[trials.role == "tuning"]
+    tuning = trials[trials.role == TUNING]
     parts = [
-        f"Steps to 99% held-out accuracy on `{design.task}`: the median of {len(design.seeds)} seeds, and their "
-        f"range. Where some fail within {design.shared['steps']:,} steps: how many got there, and the median "
-        f"accuracy. Trained on: {'; '.join(trials.device.dropna().unique()) or 'nothing'}. {timed} It took "
-        f"{trials.steps_done.sum():,} seed-steps, of which {tuning.steps_done.sum():,} went into "
+        f"Steps to 99% held-out accuracy on `{design.task}`, by training fraction: the median of {len(design.seeds)} "
+        f"seeds, and their range. Where some fail: how many got there and, if few did, the median accuracy. {timed} It "
+        f"took {trials.steps_done.sum():,} seed-steps, of which {tuning.steps_done.sum():,} went into "
         f"{len(tuning)} candidates.",
-        *(_division(design, trials, times, given) for given in (False, True)),
+        *(_ladder(design, trials, table) for table in (NOT_GIVEN, GIVEN, OWN_SET_UP)),
+        _costs(design, trials, times),
+        _parts(design, trials),
         _groups(design, trials),
         _rule(design, trials),
     ]

@@ -1,8 +1,10 @@
 """The rules of the contest. What is trained next depends on what came out, so they get a function that trains."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from canonrep_jax import Config
@@ -10,20 +12,63 @@ from canonrep_jax.studies.speedrun.design import AXES, Cell, Design, Settings
 from canonrep_jax.tasks.spec import task_of
 from canonrep_jax.theory.search import choose_modes, least_loss_first
 
-# Takes conditions of one seed each, and gives a row for each: seed, grok_step, val_acc and whatever else it knows.
-Train = Callable[[Sequence[Settings]], pd.DataFrame]
 MORE_ACCURATE = 0.05  # by so much a candidate that does not grok must beat another, since less may be luck
+TUNING, REPORTED = "tuning", "reported"
+RULES = ("small first", "loss first")  # the other roles that a trial can have
 
 
-class Best(NamedTuple):
-    settings: Settings
-    grok_step: int | None
-    val_acc: float
+class Trial(NamedTuple):
+    """One seed's run. Each is trained alone, so that one which has grokked does not wait for the others."""
 
-    def beats(self, other: "Best") -> bool:
+    cell: Cell
+    role: str
+    seed: int
+    settings: Settings  # the method's own
+    config: Settings  # all of them, with the most steps that it may take
+    steps_to_stay: int = 0  # it trains on until it has been at 99% for so many
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        """What tells it from all others."""
+        words = " ".join(f"{name}={value}" for name, value in self.settings.items())
+        cell = {"method": self.cell.method, "role": self.role, **self.cell.problem._asdict()}
+        return cell | {"seed": self.seed, "settings": words}
+
+
+class Outcome(NamedTuple):
+    grok_step: int | None = None
+    stable_step: int | None = None
+    val_acc: float = 0.0  # at the end, and NaN if it has diverged
+    steps_done: int = 0
+    device: str | None = None  # None if no network was trained
+
+    def beats(self, other: "Outcome") -> bool:
         if other.grok_step is not None:
             return self.grok_step is not None and self.grok_step < other.grok_step
-        return self.grok_step is not None or self.val_acc > other.val_acc + MORE_ACCURATE
+        margin = np.nan_to_num(self.val_acc) - np.nan_to_num(other.val_acc)
+        return self.grok_step is not None or margin > MORE_ACCURATE
+
+
+class Untrained(Exception):
+    """A `Train` function raises it for a trial that it will not train. The trial's cell is then left out."""
+
+
+Train = Callable[[Trial], Outcome]
+COLUMNS = ["method", "role", "task", "frac", "seed", "settings", *Outcome._fields]
+
+
+def next_stretch(design: Design, trial: Trial, so_far: Outcome) -> Settings | None:
+    """The settings with which a trial trains on, or None if it has ended."""
+    last = trial.config["steps"]
+    if so_far.grok_step is not None:
+        since = so_far.steps_done if so_far.stable_step is None else so_far.stable_step
+        last = min(last, design.next_evaluation(since + trial.steps_to_stay))
+    if so_far.steps_done >= last or np.isnan(so_far.val_acc):
+        return None
+    if so_far.steps_done < design.early_steps:
+        last = min(last, design.early_steps)
+    stop: Settings = {"stop_loss": 1e9} if so_far.grok_step is None else {"stop_early": False}  # at 99%, with any loss
+    return {**trial.config, **stop, "steps": last, "eval_every": design.spacing(last)}
 
 
 def neighbours(settings: Settings) -> list[Settings]:
@@ -32,80 +77,86 @@ def neighbours(settings: Settings) -> list[Settings]:
     return [{**settings, name: AXES[name](settings[name], direction)} for name in tuned for direction in (1, -1)]
 
 
-def in_words(settings: Settings) -> str:
-    return " ".join(f"{name}={value}" for name, value in settings.items())
+class CellTrials:
+    """One method's trials on one problem, which it gathers as it goes."""
 
+    def __init__(self, design: Design, cell: Cell, train: Train) -> None:
+        self.design, self.cell, self.train = design, cell, train
+        self.method = design.methods[cell.method]
+        self.rows: list[Mapping[str, Any]] = []
 
-class MethodTrials:
-    """One method's trials in one cell, which it gathers as it goes."""
+    def _run(self, role: str, settings: Settings, seed: int, steps_to_stay: int = 0, **more: Any) -> Outcome:
+        config = {**self.design.shared, **self.cell.problem._asdict(), **settings, **more, "seed": seed, "num_seeds": 1}
+        trial = Trial(self.cell, role, seed, settings, config, steps_to_stay)
+        outcome = self.train(trial)
+        self.rows.append(trial.labels | outcome._asdict() | {"config": config})
+        return outcome
 
-    def __init__(self, design: Design, method: str, train: Train) -> None:
-        self.design, self.method, self.train = design, method, train
-        self.tables: list[pd.DataFrame] = []
-
-    def _run(self, role: str, where: Settings, settings: Settings, seeds: Sequence[int]) -> pd.DataFrame:
-        """Each seed is a condition of its own, so that one which has grokked does not wait for the others."""
-        rows = self.train([{**self.design.shared, **where, **settings, "num_seeds": 1, "seed": x} for x in seeds])
-        labels = {"method": self.method, "role": role, "task": where["task"], "frac": where["frac"]}
-        self.tables.append(pd.DataFrame(labels | dict(rows)).assign(settings=in_words(settings), irreps=None))
-        return rows
-
-    def tune(self, where: Settings) -> Best:
+    def tune(self) -> tuple[Settings, Outcome]:
         """Try the starts, and then the best one's neighbours, until the best has none left to try.
 
         So no winner lies at the edge of what was tried. A candidate is given up once it can no longer be the fastest.
         """
-        best: Best | None = None
-        tried: list[Settings] = []
-        waiting = list(self.design.methods[self.method].starts)
-        while waiting:
-            for settings in waiting:
-                limit = (
-                    {"steps": max(best.grok_step - self.design.shared["eval_every"], 0)}
-                    if best and best.grok_step
-                    else {}
-                )
-                row = self._run("tuning", {**where, **limit}, settings, [self.design.tuning_seed]).iloc[0]
-                new = Best(settings, None if pd.isna(row.grok_step) else int(row.grok_step), row.val_acc)
-                best = new if best is None or new.beats(best) else best
-            tried += waiting
-            assert best
-            waiting = [each for each in neighbours(best.settings) if each not in tried]
-        assert best
-        return best
+        seed, (winner, *waiting) = self.design.tuning_seed, self.method.starts
+        best, tried = self._run(TUNING, winner, seed), [winner]
+        while waiting := waiting or [each for each in neighbours(winner) if each not in tried]:
+            settings, step = waiting.pop(0), best.grok_step
+            limit = {"steps": step - self.design.spacing(step)} if step else {}
+            outcome = self._run(TUNING, settings, seed, **limit)
+            tried.append(settings)
+            if outcome.beats(best):
+                winner, best = settings, outcome
+        return winner, best
 
-    def report(self, where: Settings, settings: Settings, hopeful: bool, role: str = "reported") -> None:
+    def report(self, role: str, settings: Settings, hopeful: bool, steps_to_stay: int = 0, **more: Any) -> None:
         """Without hope, the first few seeds go ahead of the others."""
-        seeds, few = self.design.seeds, self.design.seeds_to_fail
-        if self._run(role, where, settings, seeds[:few]).grok_step.count() or hopeful:
-            self._run(role, where, settings, seeds[few:])
 
-    def compare_rules(self, where: Settings) -> None:
+        def any_grok(seeds: Sequence[int]) -> bool:
+            outcomes = [self._run(role, settings, seed, steps_to_stay, **more) for seed in seeds]
+            return any(each.grok_step is not None for each in outcomes)
+
+        if any_grok(self.design.seeds[: self.design.seeds_to_fail]) or hopeful:
+            any_grok(self.design.seeds[self.design.seeds_to_fail :])
+
+    def compete(self) -> None:
+        """Tune anew, and report the best."""
+        if not self.method.tuned:
+            return self.report(REPORTED, self.method.starts[0], hopeful=False)
+        task, frac = self.cell.problem
+        is_headline = task == self.design.task and frac in self.design.headline
+        winner, best = self.tune()
+        self.report(REPORTED, winner, best.grok_step is not None, self.design.steps_to_stay if is_headline else 0)
+
+    def compare_rules(self) -> None:
         """The method's start with V*, and with the irreps that the search would take if their size were free."""
-        irreps, (settings,) = task_of(Config(**where).spec).irreps, self.design.methods[self.method].starts
-        rules = {
-            "small first": choose_modes(irreps, Config.delta, None),
-            "loss first": least_loss_first(irreps, Config.delta),
-        }
-        for role, modes in rules.items():
-            self.report({**where, "modes": modes}, settings, False, role)
-            for table in self.tables:
-                table.loc[table.role == role, "irreps"] = " ".join(irreps.names[k] for k in modes)
+        irreps = task_of(Config(task=self.cell.problem.task).spec).irreps
+        choices = choose_modes(irreps, Config.delta, None), least_loss_first(irreps, Config.delta)
+        for role, modes in zip(RULES, choices, strict=True):
+            self.report(role, self.method.starts[0], hopeful=False, modes=modes)
 
 
-def run_cell(design: Design, cell: Cell, train: Train) -> pd.DataFrame:
-    """Tune anew, and report the best."""
-    trials, where = MethodTrials(design, cell.method, train), {"task": cell.task, "frac": cell.frac}
-    if cell.task in (design.task, *design.groups):
-        best = trials.tune(where)
-        trials.report(where, best.settings, hopeful=best.grok_step is not None)
-    if cell.task in design.rule_groups and cell.method == design.rule_method:
-        trials.compare_rules(where)
-    return pd.concat(trials.tables, ignore_index=True)
+def run_cell(design: Design, cell: Cell, train: Train) -> list[Mapping[str, Any]]:
+    trials = CellTrials(design, cell, train)
+    if cell.problem in trials.method.problems:
+        trials.compete()
+    if cell.problem in design.rule_groups and cell.method == design.rule_method:
+        trials.compare_rules()
+    return trials.rows
 
 
-def is_due(cell: Cell, trials: pd.DataFrame) -> bool:
-    """Unless it has been run, or all candidates and all reported seeds have failed with more data."""
-    own = trials[(trials.method == cell.method) & (trials.task == cell.task)]
-    grokked = own.groupby("frac").grok_step.count()
-    return cell.frac not in grokked.index and bool(grokked[grokked.index > cell.frac].all())
+def is_due(cell: Cell, run: Mapping[Cell, Sequence[Mapping[str, Any]]]) -> bool:
+    """Unless all the method's candidates and all its reported seeds have failed with more data."""
+    task, frac = cell.problem
+    easier = [x for x in run if x.method == cell.method and x.problem.task == task and x.problem.frac > frac]
+    return all(any(row["grok_step"] is not None for row in run[each]) for each in easier)
+
+
+def contest(design: Design, methods: Collection[str], train: Train) -> pd.DataFrame:
+    """A row for each trial that the rules ask for, with its `config`."""
+    run: dict[Cell, Sequence[Mapping[str, Any]]] = {}
+    for cell in design.cells(methods):
+        if is_due(cell, run):
+            with suppress(Untrained):
+                run[cell] = run_cell(design, cell, train)
+    rows = pd.DataFrame([row for rows in run.values() for row in rows], columns=[*COLUMNS, "config"])
+    return rows.astype({"grok_step": "Int64", "stable_step": "Int64", "val_acc": float})
