@@ -28,6 +28,7 @@ def ladder(design: Design, trials: pd.DataFrame) -> Figure:
     figure, (steps, accuracy) = panels(1, 2, title, size=(10.8, 5))
     reported = trials[(trials.role == REPORTED) & (trials.task == design.task)].astype({"grok_step": float})
     names = [name for name, x in design.methods.items() if x.table in (NOT_GIVEN, GIVEN) and name != SEARCH_ALONE]
+    names = [name for name in names if name in set(reported.method)]
     for i, (name, colour) in enumerate(zip(names, cycle(COLOURS), strict=False)):
         method, own = design.methods[name], reported[reported.method == name]
         own = own.assign(x=own.frac * 1.015 ** (i - len(names) / 2))  # side by side
