@@ -18,7 +18,7 @@ if sys.version_info < (3, 15):  # jaxtyping 0.3.11's hook cannot load a module t
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # many processes share a GPU
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
-# Options, with XLA's default and a value that compiles in half the time. Later versions of jaxlib drop the first.
+# Options, with XLA's default and a value that compiles sooner. A jaxlib that does not know one aborts.
 CODE_GENERATION = {"xla_cpu_use_fusion_emitters": (True, False), "xla_cpu_parallel_codegen_split_count": (32, 1)}
 CODE_GENERATION = CODE_GENERATION if version("jaxlib") == "0.10.2" else {}
 for option, (_, quick) in CODE_GENERATION.items():

@@ -1,6 +1,6 @@
 """From the table of trials to the leaderboard."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import starmap
 from typing import Any
 
@@ -85,13 +85,15 @@ def _costs(design: Design, trials: pd.DataFrame, times: Mapping[str, Any]) -> st
     return markdown.table(["Fraction", "Method", "Stays from", "Examples", "Seconds"], rows) if rows else ""
 
 
+def _problems(methods: Iterable[tuple[str, pd.DataFrame]]) -> list[tuple[str, float]]:
+    """Each task and fraction that any of them has run."""
+    return sorted({(task, frac) for _, own in methods for task, frac in own[["task", "frac"]].values})
+
+
 def _parts(design: Design, trials: pd.DataFrame) -> str:
     """The recipe with and without each part, on the problem of those methods that have only some."""
-    problems = {
-        (task, frac) for _, own in _methods(design, trials, PARTS) for task, frac in own[["task", "frac"]].values
-    }
     tables = []
-    for task, frac in sorted(problems):
+    for task, frac in _problems(_methods(design, trials, PARTS)):
         there = trials[(trials.role == REPORTED) & (trials.task == task) & (trials.frac == frac)]
         rows = [[use, *(outcome(design, there[there.method == x]) for x in pair)] for use, pair in design.parts.items()]
         tables.append(markdown.table([f"Use of the group, at {frac}", "AdamW", "Muon"], rows))
@@ -104,8 +106,7 @@ def _name(task: str, frac: float) -> markdown.Markup:
 
 def _groups(design: Design, trials: pd.DataFrame) -> str:
     methods = list(_methods(design, trials[trials.task != design.task], NOT_GIVEN, GIVEN))
-    problems = {(task, frac) for _, own in methods for task, frac in own[["task", "frac"]].values}
-    columns = sorted(problems, reverse=True)
+    columns = _problems(methods)[::-1]
     rows = [
         [title, *(outcome(design, own[(own.task == task) & (own.frac == frac)]) for task, frac in columns)]
         for title, own in methods

@@ -110,13 +110,11 @@ class CellTrials:
 
     def report(self, role: str, settings: Settings, hopeful: bool, steps_to_stay: int = 0, **more: Any) -> None:
         """Without hope, the first few seeds go ahead of the others."""
-
-        def any_grok(seeds: Sequence[int]) -> bool:
-            outcomes = [self._run(role, settings, seed, steps_to_stay, **more) for seed in seeds]
-            return any(each.grok_step is not None for each in outcomes)
-
-        if any_grok(self.design.seeds[: self.design.seeds_to_fail]) or hopeful:
-            any_grok(self.design.seeds[self.design.seeds_to_fail :])
+        seeds, few = self.design.seeds, self.design.seeds_to_fail
+        first = [self._run(role, settings, seed, steps_to_stay, **more) for seed in seeds[:few]]
+        if hopeful or any(each.grok_step is not None for each in first):
+            for seed in seeds[few:]:
+                self._run(role, settings, seed, steps_to_stay, **more)
 
     def compete(self) -> None:
         """Tune anew, and report the best."""
