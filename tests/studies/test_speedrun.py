@@ -96,6 +96,11 @@ def test_a_method_fails_only_with_all_its_candidates_and_on_several_seeds():
     assert board.least_fraction(DESIGN, table.query("role == 'reported'")) == 0.1
 
 
+def test_a_failure_on_half_of_the_table_ends_nothing_and_every_method_tries_a_tenth():
+    assert seeds_reported(contest("decay", lambda x: 600 * (x.frac == 0.3))) == {0.5: 2, 0.3: 5, 0.2: 2, 0.1: 2}
+    assert seeds_reported(contest("decay", lambda x: None)) == {0.5: 2, 0.3: 2, 0.1: 2}
+
+
 @pytest.mark.parametrize("lucky", [DESIGN.tuning_seed, DESIGN.seeds[1]])
 def test_one_seed_that_groks_gets_all_five_run_and_keeps_the_ladder_going(lucky):
     table = contest("canonical", lambda config: 600 if config.seed == lucky else None)

@@ -73,6 +73,9 @@ AUTHORS_MUON: dict[str, Any] = {"optimizer": "muon", "lr": 1e-3, "hidden_rate": 
 AUTHORS_LION: dict[str, Any] = {"optimizer": "lion", "lr": 1e-3, "weight_decay": 0, "beta2": 0.97, "clip_norm": 0}
 AUTHORS_LION |= {"warmup_steps": 10, "max_norm": 1.75, "max_norm_of": "all_rows"}
 MILDER_MUON = MUON | {"lr": 0.005, "weight_decay": 0.1}
+MILDER_ADAMW: dict[str, Any] = {"lr": 1.5e-3, "weight_decay": 0.125}  # weight decay's own winner on half of the table
+GROKFAST: dict[str, Any] = {"lr": 1.5e-3, "weight_decay": 1, "grokfast": 2, "grokfast_alpha": 0.98}
+STABLEMAX: dict[str, Any] = {"lr": 3e-3, "weight_decay": 0.5, "stablemax": True}
 CAP: dict[str, Any] = {"max_norm": 1.0}
 # Their models are two blocks whose embeddings are neither scaled nor tied. Muon's starts with weights of about 0.02.
 AUTHORS_MODEL: dict[str, Any] = {"architecture": "nanda", "tied": False, "dropout": 0, "batch_size": 512, "steps": 2000}
@@ -87,18 +90,11 @@ def with_either_eps(start: Settings) -> list[Settings]:
 # The rivals may use weight decay too, since it is what helps most.
 METHODS = {
     "decay": Method("Weight decay", [{"lr": 3e-3, "weight_decay": 0.5}], (*DOWN_TO_4, S5, D60), NOT_GIVEN),
-    "grokfast": Method(
-        "Grokfast-EMA",
-        [{"lr": 1.5e-3, "weight_decay": 1, "grokfast": 2, "grokfast_alpha": 0.98}, AUTHORS_GROKFAST],
-        DOWN_TO_4,
-        NOT_GIVEN,
-    ),
+    "grokfast": Method("Grokfast-EMA", [GROKFAST, AUTHORS_GROKFAST, GROKFAST | MILDER_ADAMW], DOWN_TO_4, NOT_GIVEN),
     "orthograd": Method(
         "⊥Grad", with_either_eps({"lr": 3e-3, "weight_decay": 0.2, "orthograd": True}), DOWN_TO_4, NOT_GIVEN
     ),
-    "stablemax": Method(
-        "StableMax", with_either_eps({"lr": 3e-3, "weight_decay": 0.5, "stablemax": True}), DOWN_TO_4, NOT_GIVEN
-    ),
+    "stablemax": Method("StableMax", [*with_either_eps(STABLEMAX), STABLEMAX | MILDER_ADAMW], DOWN_TO_4, NOT_GIVEN),
     "muon": Method("Muon", [MILDER_MUON, AUTHORS_MUON], DOWN_TO_4, NOT_GIVEN),
     "capped_muon": Method("Muon, capped", [MILDER_MUON | CAP, AUTHORS_MUON | CAP], DOWN_TO_4, NOT_GIVEN),
     "lion": Method("Lion, clipped", [AUTHORS_LION], DOWN_TO_4, NOT_GIVEN),

@@ -142,18 +142,22 @@ def run_cell(design: Design, cell: Cell, train: Train) -> list[Mapping[str, Any]
     return trials.rows
 
 
-def is_due(cell: Cell, run: Mapping[Cell, Sequence[Mapping[str, Any]]]) -> bool:
-    """Unless all the method's candidates and all its reported seeds have failed with more data."""
+def is_due(design: Design, cell: Cell, run: Mapping[Cell, Sequence[Mapping[str, Any]]]) -> bool:
+    """The headline's cells always are, and the others unless all the method's trials have failed with more data.
+
+    A failure with the most data does not count, since that many pairs can be harder to fit.
+    """
     task, frac = cell.problem
-    easier = [x for x in run if x.method == cell.method and x.problem.task == task and x.problem.frac > frac]
-    return all(any(row["grok_step"] is not None for row in run[each]) for each in easier)
+    own = [x for x in run if x.method == cell.method and x.problem.task == task]
+    easier = [x for x in own if frac < x.problem.frac < max(design.headline)]
+    return frac in design.headline or all(any(row["grok_step"] is not None for row in run[each]) for each in easier)
 
 
 def contest(design: Design, methods: Collection[str], train: Train) -> pd.DataFrame:
     """A row for each trial that the rules ask for, with its `config`."""
     run: dict[Cell, Sequence[Mapping[str, Any]]] = {}
     for cell in design.cells(methods):
-        if is_due(cell, run):
+        if is_due(design, cell, run):
             with suppress(Untrained):
                 run[cell] = run_cell(design, cell, train)
     rows = pd.DataFrame([row for rows in run.values() for row in rows], columns=[*COLUMNS, "config"])
