@@ -32,6 +32,18 @@ def span(values: Iterable[float], form: str) -> str:
     return " to ".join(ends)
 
 
+def by_seed(steps: Sequence[int | None]) -> str:
+    """Each seed's step, or just one if they agree.
+
+    >>> by_seed([800, None, 1200]), by_seed([1000, 1000]), by_seed([None, None]), by_seed([0])
+    ('800; none; 1,200', 'all 1,000', 'none', '0')
+    """
+    texts = ["none" if step is None else f"{step:,}" for step in steps]
+    if len(set(texts)) > 1 or len(texts) == 1:
+        return "; ".join(texts)
+    return texts[0] if steps[0] is None else f"all {texts[0]}"
+
+
 def of(cases: Iterable[bool]) -> str:
     listed = list(cases)
     return f"{sum(listed)} of {len(listed)}"

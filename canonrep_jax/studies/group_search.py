@@ -16,7 +16,7 @@ from canonrep_jax.plots.style import COLOURS, panels, rendered
 from canonrep_jax.results import markdown
 from canonrep_jax.runs import files, folder
 from canonrep_jax.runs.reading import read_csv
-from canonrep_jax.studies.claims import of, span
+from canonrep_jax.studies.claims import by_seed, of, span
 from canonrep_jax.studies.publishing import Report, finished_sweep
 from canonrep_jax.studies.search_alone import search_alone
 from canonrep_jax.studies.speedrun.design import METHODS
@@ -111,7 +111,7 @@ def _search_table(searches: pd.DataFrame) -> str:
 
 def _row(name: str, result: Result) -> list[str]:
     summary = result.summary
-    steps = ", ".join("none" if step is None else str(step) for step in summary["grok_step"])
+    steps = by_seed(summary["grok_step"])
     return [TITLES[name], steps, str(summary["steps_done"]), span(summary["final"]["val_acc"], ".1%")]
 
 
@@ -120,7 +120,7 @@ def _figure(runs: dict[str, Result]) -> Figure:
     labels = {
         "given": "the penalty, given the group",
         "found": "the penalty, with the group that it has found",
-        "rival": "the best rival: tuned weight decay",
+        "rival": "tuned weight decay",
     }
     for (name, label), colour in zip(labels.items(), (COLOURS[0], COLOURS[2], COLOURS[1]), strict=True):
         band(ax, runs[name], "val_acc", colour, label)

@@ -11,7 +11,7 @@ from canonrep_jax import Result
 from canonrep_jax.plots.curves import BANDS, band, finish, mark_fork, share_axis
 from canonrep_jax.plots.style import COLOURS, panels, rendered
 from canonrep_jax.results import markdown
-from canonrep_jax.studies.claims import of, span
+from canonrep_jax.studies.claims import by_seed, of, span
 from canonrep_jax.studies.publishing import Report, finished_sweep
 
 TRUNK: dict[str, Any] = {"task": "div", "frac": 0.1, "stop_early": False, "snapshot_steps": "none"}
@@ -36,7 +36,7 @@ def _title(result: Result) -> str:
 
 def _row(result: Result) -> list[str]:
     first, last = (result.metrics[result.metrics.step == end(result.metrics.step)] for end in (min, max))
-    steps = ", ".join("none" if step is None else str(step) for step in result.summary["grok_step"])
+    steps = by_seed(result.summary["grok_step"])
 
     def shares(rows: pd.DataFrame) -> list[str]:
         return [span(rows[name], ".1%") for name in ("val_acc", "energy_in_subspace")]

@@ -12,7 +12,7 @@ from canonrep_jax.plots.style import rendered
 from canonrep_jax.results import markdown
 from canonrep_jax.results.labels import irreps_of
 from canonrep_jax.studies.arms import accuracy_figure
-from canonrep_jax.studies.claims import span
+from canonrep_jax.studies.claims import by_seed, span
 from canonrep_jax.studies.publishing import Report, finished_sweep
 
 
@@ -51,7 +51,7 @@ def run(out: Path) -> None:
 
 def _cells(result: Result) -> list[str]:
     last, irreps = result.metrics.query("step == step.max()"), irreps_of(result)
-    steps = ", ".join("none" if step is None else f"{step:,}" for step in result.summary["grok_step"])
+    steps = by_seed(result.summary["grok_step"])
     active = result.spectrum["mode"][result.spectrum["active"][-1, 0] > 0]
     names = "" if irreps.cyclic or len(last) > 1 else f" ({', '.join(irreps.names[k] for k in active)})"
     losses = [span(last[f"learned_{name}_loss"], ".2g") for name in ("restricted", "excluded")]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from canonrep_jax.results.markdown import table
+from canonrep_jax.studies.claims import by_seed
 
 JOB_COLUMNS = ("To the first step", "Evaluating", "Peak memory", "Grokking step by seed")
 TITLES = {
@@ -27,7 +28,7 @@ def _job(job: dict[str, Any]) -> list[str]:
         f"{job['seconds_to_first_step']:.1f} s",
         f"{job['evaluation_seconds']:.1f} s",
         f"{job['peak_gib']:.2f} GiB",
-        ", ".join(str(step or "none") for step in job["grok_step"]),
+        by_seed(job["grok_step"]),
     ]
 
 
