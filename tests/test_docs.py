@@ -232,7 +232,7 @@ def test_the_front_pages_least_data_is_the_leaderboards():
     steps = given[given.frac == least].grok_step.median()
     assert f"from {least:.0%} of its table in {steps:.0f} steps" in words_of("README.md")
     assert f"find the group, it needs {least_fraction(DESIGN, found):.0%}" in words_of("README.md")
-    rivals = {"decay", "grokfast", "orthograd", "stablemax", "muon", "lion"}
+    rivals = {"decay", "grokfast", "orthograd", "stablemax", "muon", "capped_muon", "lion"}
     from_a_tenth = trials[trials.method.isin(rivals) & (trials.frac == 0.1)]
     assert set(from_a_tenth.method) == rivals and from_a_tenth.grok_step.isna().all()
 

@@ -54,6 +54,7 @@ SEARCH_ALONE = "search"
 TENTH, HEADLINE = division(0.1), division(0.1, 0.5)
 LADDER = division(0.5, 0.3, 0.1, 0.2, 0.15, 0.05)
 DOWN_TO_4, DOWN_TO_1 = LADDER + division(0.04), LADDER + division(0.03, 0.02, 0.01)
+DOWN_TO_20, DOWN_TO_30 = LADDER[:4], LADDER[:3]  # and a tenth. To save time, for rivals that lose seeds by then
 S5, D60 = Problem("symmetric:5", 0.1), Problem("dihedral:60", 0.1)
 LESS_OF_S5 = (Problem("symmetric:5", 0.05), Problem("symmetric:5", 0.03))
 
@@ -90,14 +91,14 @@ def with_either_eps(start: Settings) -> list[Settings]:
 # The rivals may use weight decay too, since it is what helps most.
 METHODS = {
     "decay": Method("Weight decay", [{"lr": 3e-3, "weight_decay": 0.5}], (*DOWN_TO_4, S5, D60), NOT_GIVEN),
-    "grokfast": Method("Grokfast-EMA", [GROKFAST, AUTHORS_GROKFAST, GROKFAST | MILDER_ADAMW], DOWN_TO_4, NOT_GIVEN),
+    "grokfast": Method("Grokfast-EMA", [GROKFAST, AUTHORS_GROKFAST, GROKFAST | MILDER_ADAMW], DOWN_TO_20, NOT_GIVEN),
     "orthograd": Method(
-        "⊥Grad", with_either_eps({"lr": 3e-3, "weight_decay": 0.2, "orthograd": True}), DOWN_TO_4, NOT_GIVEN
+        "⊥Grad", with_either_eps({"lr": 3e-3, "weight_decay": 0.2, "orthograd": True}), DOWN_TO_20, NOT_GIVEN
     ),
-    "stablemax": Method("StableMax", [*with_either_eps(STABLEMAX), STABLEMAX | MILDER_ADAMW], DOWN_TO_4, NOT_GIVEN),
+    "stablemax": Method("StableMax", [*with_either_eps(STABLEMAX), STABLEMAX | MILDER_ADAMW], DOWN_TO_20, NOT_GIVEN),
     "muon": Method("Muon", [MILDER_MUON, AUTHORS_MUON], DOWN_TO_4, NOT_GIVEN),
-    "capped_muon": Method("Muon, capped", [MILDER_MUON | CAP, AUTHORS_MUON | CAP], DOWN_TO_4, NOT_GIVEN),
-    "lion": Method("Lion, clipped", [AUTHORS_LION], DOWN_TO_4, NOT_GIVEN),
+    "capped_muon": Method("Muon, capped", [MILDER_MUON | CAP, AUTHORS_MUON | CAP], DOWN_TO_30, NOT_GIVEN),
+    "lion": Method("Lion, clipped", [AUTHORS_LION], DOWN_TO_30, NOT_GIVEN),
     "found_recipe": Method("Canonical recipe, found", [x | FOUND for x in RECIPES], (*DOWN_TO_4, S5, D60), NOT_GIVEN),
     SEARCH_ALONE: Method("The search alone", [FOUND | {"steps": 0}], (*DOWN_TO_4, S5, D60), NOT_GIVEN),
     "canonical": Method(
