@@ -59,7 +59,7 @@ def copy_results(target):
     """Without what git ignores, which training in results/ leaves there."""
     ignored = shutil.ignore_patterns("checkpoints", "snapshots", "batches.npz")
     shutil.copytree(ROOT / "results", target, ignore=ignored)
-    for figure in [*target.glob("paper/*.png"), *target.glob("paper/*-p113-*/*.png")]:
+    for figure in [*target.glob("paper/*.png"), *target.glob("paper/*-frac*/*.png")]:
         figure.unlink()
     return target
 

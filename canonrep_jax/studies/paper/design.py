@@ -7,15 +7,16 @@ from canonrep_jax import grid
 TASKS = ("add", "sub", "mul", "div")
 FRACTIONS = (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)
 LAMS = (0.001, 0.01, 0.1, 1.0)
+PAPERS_STEPS = 30_000
 VARIANTS: tuple[dict[str, Any], ...] = (
     {"regularizer": "features"},
     {"regularizer": "scrambled"},
-    {"preset": "authors"},
+    {"preset": "authors", "steps": PAPERS_STEPS},
 )
 
 
 def cpu_scale() -> list[dict[str, Any]]:
-    """Runs stop early, or at 10,000 steps. Those that may go that far have three seeds."""
+    """Runs stop early, or at 10,000 steps unless they name a length. Those that may go that far have three seeds."""
     ranked, long = {"task": "add", "eval_every": 50}, {"num_seeds": 3}
     cells = [
         *grid(**ranked, frac=(0.1, 0.3), lam=LAMS),
@@ -28,7 +29,7 @@ def cpu_scale() -> list[dict[str, Any]]:
         *grid(**ranked, frac=0.3, lam=0, weight_decay=1, **long),
         *({"task": "add", "frac": 0.1, "eval_every": 500} | variant | long for variant in VARIANTS),
     ]
-    return [cell | {"steps": 10_000} for cell in cells]
+    return [{"steps": 10_000} | cell for cell in cells]
 
 
 def paper_scale() -> list[dict[str, Any]]:

@@ -16,7 +16,6 @@ from canonrep_jax.settings.method_settings import BEGINNING
 
 PAPERS_DECAY = 0.01
 PAPERS_LAM = 0.1
-PAPERS_STEPS = 30_000
 
 
 def arms(summary: pd.DataFrame) -> np.ndarray:

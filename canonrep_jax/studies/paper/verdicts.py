@@ -9,7 +9,8 @@ import pandas as pd
 from canonrep_jax.results import markdown
 from canonrep_jax.studies.claims import Finding, of, verdict, verdict_cell
 from canonrep_jax.studies.paper import irreps, losses, regularizer, transition
-from canonrep_jax.studies.paper.selection import PAPERS_DECAY, PAPERS_LAM, PAPERS_STEPS, SelectedRuns
+from canonrep_jax.studies.paper.design import PAPERS_STEPS
+from canonrep_jax.studies.paper.selection import PAPERS_DECAY, PAPERS_LAM, SelectedRuns
 
 DECAY = "arm == 'decay'"
 PAPERS = f"{DECAY} and weight_decay == {PAPERS_DECAY}"
