@@ -54,7 +54,7 @@ SEARCH_ALONE = "search"
 TENTH, HEADLINE = division(0.1), division(0.1, 0.5)
 LADDER = division(0.5, 0.3, 0.1, 0.2, 0.15, 0.05)
 DOWN_TO_4, DOWN_TO_1 = LADDER + division(0.04), LADDER + division(0.03, 0.02, 0.01)
-DOWN_TO_20, DOWN_TO_30 = LADDER[:4], LADDER[:3]  # and a tenth. To save time, for rivals that lose seeds by then
+DOWN_TO_10, DOWN_TO_20, DOWN_TO_30 = LADDER[:5], LADDER[:4], LADDER[:3]  # each with a tenth. They save time
 S5, D60 = Problem("symmetric:5", 0.1), Problem("dihedral:60", 0.1)
 LESS_OF_S5 = (Problem("symmetric:5", 0.05), Problem("symmetric:5", 0.03))
 
@@ -78,6 +78,10 @@ MILDER_ADAMW: dict[str, Any] = {"lr": 1.5e-3, "weight_decay": 0.125}  # weight d
 GROKFAST: dict[str, Any] = {"lr": 1.5e-3, "weight_decay": 1, "grokfast": 2, "grokfast_alpha": 0.98}
 STABLEMAX: dict[str, Any] = {"lr": 3e-3, "weight_decay": 0.5, "stablemax": True}
 CAP: dict[str, Any] = {"max_norm": 1.0}
+# With little data most settings stay at chance, where tuning has nothing to climb. These won with a little more.
+DECAYED_MUON = MILDER_MUON | {"weight_decay": 0.8}
+LOOSER_LION = AUTHORS_LION | {"lr": 2e-3, "max_norm": 2.734375}
+MUONS = [MILDER_MUON, AUTHORS_MUON, DECAYED_MUON]
 # Their models are two blocks whose embeddings are neither scaled nor tied. Muon's starts with weights of about 0.02.
 AUTHORS_MODEL: dict[str, Any] = {"architecture": "nanda", "tied": False, "dropout": 0, "batch_size": 512, "steps": 2000}
 OWN_MUON = AUTHORS_MUON | AUTHORS_MODEL | {"init_scale": 0.25, "adam_eps": 1e-8, "warmup_steps": 0}
@@ -96,9 +100,9 @@ METHODS = {
         "⊥Grad", with_either_eps({"lr": 3e-3, "weight_decay": 0.2, "orthograd": True}), DOWN_TO_20, NOT_GIVEN
     ),
     "stablemax": Method("StableMax", [*with_either_eps(STABLEMAX), STABLEMAX | MILDER_ADAMW], DOWN_TO_20, NOT_GIVEN),
-    "muon": Method("Muon", [MILDER_MUON, AUTHORS_MUON], DOWN_TO_4, NOT_GIVEN),
-    "capped_muon": Method("Muon, capped", [MILDER_MUON | CAP, AUTHORS_MUON | CAP], DOWN_TO_30, NOT_GIVEN),
-    "lion": Method("Lion, clipped", [AUTHORS_LION], DOWN_TO_30, NOT_GIVEN),
+    "muon": Method("Muon", MUONS, DOWN_TO_10, NOT_GIVEN),
+    "capped_muon": Method("Muon, capped", [x | CAP for x in MUONS], DOWN_TO_30, NOT_GIVEN),
+    "lion": Method("Lion, clipped", [AUTHORS_LION, LOOSER_LION], DOWN_TO_30, NOT_GIVEN),
     "found_recipe": Method("Canonical recipe, found", [x | FOUND for x in RECIPES], (*DOWN_TO_4, S5, D60), NOT_GIVEN),
     SEARCH_ALONE: Method("The search alone", [FOUND | {"steps": 0}], (*DOWN_TO_4, S5, D60), NOT_GIVEN),
     "canonical": Method(
