@@ -236,7 +236,8 @@ def test_the_front_pages_least_data_is_the_leaderboards():
     least_of = {name: least_fraction(DESIGN, trials[trials.method == name]) for name in rivals}
     assert min(least_of, key=least_of.get) == "muon"
     assert f"the best rival, Muon alone, needs {least_of['muon']:.0%}" in words_of("README.md")
-    assert set(trials[trials.frac == 0.1].method) >= rivals
+    from_a_tenth = trials[trials.method.isin(rivals) & (trials.frac == 0.1)]
+    assert set(from_a_tenth.method) == rivals and from_a_tenth.grok_step.isna().all()
 
 
 def test_the_fast_preset_is_the_flags_that_its_page_lists():
