@@ -17,6 +17,7 @@ from canonrep_jax.runs.manifest import FORMAT_VERSION
 
 KEEP = 2
 PREFIX = "save"
+ITEM = "default"  # the folder in a checkpoint that orbax puts the arrays in
 FORMAT = "format_version"  # each has its own, since a start rewrites config.json before it saves one
 PLAIN = re.compile(r"[\w./ +-]+")
 
@@ -42,10 +43,11 @@ def _plainly_named(directory: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def _manager(directory: Path, read_only: bool = False) -> Iterator[Any]:
+def _manager(directory: Path) -> Iterator[Any]:
     ocp = _orbax()
-    role = {"create": False} if read_only else {"max_to_keep": KEEP, "cleanup_tmp_directories": True}
-    options = ocp.CheckpointManagerOptions(step_prefix=PREFIX, enable_async_checkpointing=False, **role)
+    options = ocp.CheckpointManagerOptions(
+        step_prefix=PREFIX, enable_async_checkpointing=False, max_to_keep=KEEP, cleanup_tmp_directories=True
+    )
     with _plainly_named(directory) as plain, ocp.CheckpointManager(plain, options=options) as manager:
         yield manager
 
@@ -83,8 +85,8 @@ def restore(directory: Path, age: int = 0) -> Arrays | None:
         return None
     path = saved[-1 - age]
     try:
-        with _manager(directory, read_only=True) as manager:
-            arrays = manager.restore(sorted(manager.all_steps())[-1 - age], args=_orbax().args.StandardRestore())
+        with _plainly_named(directory) as plain:
+            arrays = _orbax().PyTreeCheckpointer().restore(plain / path.name / ITEM)
     except Exception as error:
         advice = "; move it away to resume from the one before" if len(saved) > 1 and not age else ""
         raise CanonrepError(f"could not read the checkpoint {path} ({_cause(error)}){advice}") from error
