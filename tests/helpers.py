@@ -21,6 +21,10 @@ PATIENCE = 180  # only against a hang
 DATA = {"task": "div", "p": 13, "frac": 0.5, "modes": "1,2", "batch_size": 16, "num_seeds": 2, "deterministic": True}
 MODEL = {"d_model": 16, "num_heads": 2, "d_ff": 32, "num_layers": 1}
 TINY = DATA | MODEL | {"steps": 40, "eval_every": 20}
+# One that groks. Tests that need optimized programs share it, since those take five times as long to compile.
+SMALL = {"task": "sub", "p": 31, "frac": 0.6, "num_seeds": 2, "d_model": 64, "d_ff": 128, "num_layers": 1}
+SMALL |= {"batch_size": 128, "lr": 3e-3, "deterministic": True}
+ON_A_GPU = {"layout": "gpu", "dtype": "bfloat16", "vmap_width": 2}
 
 
 def tiny(**changes):

@@ -15,17 +15,23 @@ from canonrep_jax.settings.config import SETTINGS
 from canonrep_jax.settings.fields import setting
 
 read_format = parsing.choice(*plots.FORMATS, synonyms={f".{name}": name for name in plots.FORMATS})
-ALSO = Option("format", None, "also write the plots as pdf or svg", SETTINGS["out"].topic)
+OPTIONS = [  # of the commands that train
+    Option("figures", True, "draw the plots; report can do that later", SETTINGS["out"].topic),
+    Option("format", None, "also write the plots as pdf or svg", SETTINGS["out"].topic),
+]
 
 
 def format_setting() -> Any:
     return setting("png", read_format, "png, or pdf or svg for a paper")
 
 
-def other_format(given: MutableMapping[str, Any]) -> str | None:
-    """Take `ALSO` out of the given flags. Training writes png in any case."""
+def wanted(given: MutableMapping[str, Any]) -> tuple[bool, str | None]:
+    """Take `OPTIONS` out of the given flags: whether training draws its png files, and any other format."""
+    figures = parsing.named("figures", parsing.boolean, given.pop("figures", True))
+    if not figures and "format" in given:
+        raise SettingError("format", "has no effect with --nofigures")
     format = parsing.named("format", read_format, given.pop("format", "png"))
-    return None if format == "png" else format
+    return figures, None if format == "png" else format
 
 
 def figures_of(loaded: Result | Sweep, format: str) -> dict[str, bytes]:

@@ -23,7 +23,7 @@ OPTIONS = [
     Option("preset", None, PRESET, SETTINGS["task"].topic),
     *(option._replace(repeatable=option.name == "hyper") for option in flags.options_of(SETTINGS | PIECES)),
     Option("overwrite", False, "replace the run that the folder holds, and start again", SETTINGS["out"].topic),
-    figure_flags.ALSO,
+    *figure_flags.OPTIONS,
     cache.OPTION,
 ]
 
@@ -36,7 +36,8 @@ def allow_local_modules(given: Mapping[str, Any]) -> None:
 
 def main(args: Sequence[str]) -> int:
     given, _ = flags.parse(args, OPTIONS)
-    settings, cached, format = {}, cache.wanted(given), figure_flags.other_format(given)
+    settings, cached = {}, cache.wanted(given)
+    figures, format = figure_flags.wanted(given)
     overwrite = parsing.named("overwrite", parsing.boolean, given.pop("overwrite", False))
     for name, text in given.items():
         settings[name], *others = values_of(name, text)
@@ -46,6 +47,6 @@ def main(args: Sequence[str]) -> int:
     cache.start_jax(cached)
     train = canonrep_jax.train  # imported before a local module can stand in for a library
     allow_local_modules(given)
-    result = train(condition.config, overwrite=overwrite, **condition.pieces)
+    result = train(condition.config, figures=figures, overwrite=overwrite, **condition.pieces)
     figure_flags.write_too(result, format)
     return int(result.summary["stop_reason"] == "diverged")

@@ -33,7 +33,12 @@ OPTIONS = [
 
 
 def run(
-    cells: Sequence[Mapping[str, Any]], out: Path | str, how: Mapping[str, Any], cached: bool, format: str | None = None
+    cells: Sequence[Mapping[str, Any]],
+    out: Path | str,
+    how: Mapping[str, Any],
+    cached: bool,
+    figures: bool = True,
+    format: str | None = None,
 ) -> int:
     """Train the conditions, or submit or describe them as the flags of `HOW` say. Returns the exit status."""
     resources = {name: value for name, value in how.items() if name != "dry_run"}
@@ -57,7 +62,7 @@ def run(
         for paragraph in dry_run.dry_run(planned):
             print(paragraph, flush=True)
         return 0
-    results = sweep_run.launch(planned, cluster, worker.SweepOptions())
+    results = sweep_run.launch(planned, cluster, worker.SweepOptions(figures=figures))
     figure_flags.write_too(results, format)
     own = results.summary[results.summary.condition.isin(list(planned.conditions))]
     return int(bool(planned.failed) or own.status.isin(["failed", "diverged"]).any())
@@ -67,7 +72,8 @@ def main(args: Sequence[str]) -> int:
     given, _ = flags.parse(args, OPTIONS)
     out, how = given.pop("out", DEFAULT_OUT), {name: given.pop(name) for name, *_ in HOW if name in given}
     grok.allow_local_modules(given)
-    cached, format = cache.wanted(given), figure_flags.other_format(given)
+    cached = cache.wanted(given)
+    figures, format = figure_flags.wanted(given)
     if format and "executor" in how:
         raise SettingError("format", "the jobs draw png; give this flag to the report command when they have ended")
-    return run(grid(**given), out, how, cached, format)
+    return run(grid(**given), out, how, cached, figures, format)

@@ -47,7 +47,7 @@ def submitted(plan: SweepPlan, jobs: Mapping[str, str], queued: Sequence[str]) -
 
 def closing(plan: SweepPlan, sweep: Sweep) -> str:
     own = sweep.summary[sweep.summary.condition.isin(list(plan.conditions))]
-    return f"\n{outcomes.report(own, sweep.swept)}\nThe summary and the plots are in {sweep.path}"
+    return f"\n{outcomes.report(own, sweep.swept)}\nThe results are in {sweep.path}"
 
 
 class SweepProgress:

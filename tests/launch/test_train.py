@@ -8,9 +8,9 @@ import time
 
 import numpy as np
 import pytest
-from helpers import assert_same_run, contents, summary, tiny
+from helpers import SMALL, TINY, as_flags, assert_same_run, contents, summary, tiny
 
-from canonrep_jax import CanonrepError, Config, load, sweep, train
+from canonrep_jax import CanonrepError, Config, cli, load, sweep, train
 from canonrep_jax.launch.progress import Progress
 from canonrep_jax.runs import checkpoints, folder
 from canonrep_jax.training.trainer import BaseTrainer
@@ -27,8 +27,7 @@ def copy(reference, tmp_path):
 
 
 def test_a_small_task_groks_and_stops_early(tmp_path, capsys, optimized):
-    sizes = {"d_model": 64, "d_ff": 128, "num_layers": 1, "batch_size": 128, "lr": 3e-3}
-    config = Config(task="sub", p=31, frac=0.6, num_seeds=2, steps=10_000, eval_every=100, out=tmp_path, **sizes)
+    config = Config(**SMALL, steps=10_000, eval_every=100, out=tmp_path)
     result = train(config)
     table, done = result.metrics, result.summary["steps_done"]
     assert result.summary["stop_reason"] == "grokked"
@@ -132,10 +131,16 @@ def test_a_setting_newer_than_the_folder_had_its_default(copy):
 
 
 @pytest.mark.figures
-def test_figures_can_be_left_out(tmp_path):
+def test_figures_can_be_left_out(tmp_path, capsys):
     train(tiny(steps=0, out=tmp_path / "run"), figures=False)
     sweep([tiny(steps=0)], out=tmp_path / "sweep", figures=False)
-    assert len(list(tmp_path.rglob("metrics.csv"))) == 2 and not any(tmp_path.rglob("*.png"))
+    for command in ("grok", "sweep"):
+        flags = [*as_flags(TINY | {"steps": 0, "out": tmp_path / "commands" / command}), "--nofigures"]
+        assert cli.run(command, [*flags, "--format=pdf"]) == 2
+        assert "--format: has no effect with --nofigures" in capsys.readouterr().err
+        assert cli.run(command, flags) == 0
+        assert "plots" not in capsys.readouterr().out
+    assert len(list(tmp_path.rglob("metrics.csv"))) == 4 and not any(tmp_path.rglob("*.png"))
 
 
 def test_automatic_values_adopt_what_is_stored(copy):
