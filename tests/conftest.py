@@ -1,4 +1,6 @@
 import dataclasses
+import functools
+import gc
 import os
 import sys
 from importlib.metadata import version
@@ -23,6 +25,12 @@ CODE_GENERATION = {"xla_cpu_use_fusion_emitters": (True, False), "xla_cpu_parall
 CODE_GENERATION = CODE_GENERATION if version("jaxlib") == "0.10.2" else {}
 for option, (_, quick) in CODE_GENERATION.items():
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --{option}={str(quick).lower()}".strip()
+gc.set_threshold(100_000)  # as the commands do
+
+
+def pytest_collection_finish():
+    """What has been imported stays, so the collector need not look at it again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -35,7 +43,7 @@ def compilation_cache(tmp_path_factory, worker_id):
     settings = {
         "jax_compilation_cache_dir": str((session if worker_id == "master" else session.parent) / "xla"),
         "jax_disable_most_optimizations": True,
-        "jax_persistent_cache_min_compile_time_secs": 0.1,
+        "jax_persistent_cache_min_compile_time_secs": 0.025,
     }
     with pytest.MonkeyPatch.context() as environment:
         for name, value in settings.items():
@@ -44,19 +52,26 @@ def compilation_cache(tmp_path_factory, worker_id):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def recent_programs():
+    """A user's process keeps the programs of the last few shapes. The tests come back to many, and so keep all."""
+    from canonrep_jax.launch import compile_groups  # after the import hook
+    from canonrep_jax.training import programs
+
+    caches = {(compile_groups, "recent_programs"), (programs, "compile_once")}
+    bounded = {place: getattr(*place) for place in caches}
+    with pytest.MonkeyPatch.context() as session:
+        for place, cached in bounded.items():
+            session.setattr(*place, functools.cache(cached.__wrapped__))
+        yield bounded
+
+
 @pytest.fixture
-def no_programs():
+def no_programs(recent_programs, monkeypatch):
     """As in a new process, the test finds no programs that others have compiled, and leaves none to them."""
-    from canonrep_jax.launch.compile_groups import recent_programs  # after the import hook
-    from canonrep_jax.training.programs import compile_once
-
-    def forget():
-        recent_programs.cache_clear()
-        compile_once.cache_clear()
-
-    forget()
-    yield
-    forget()
+    for place, cached in recent_programs.items():
+        cached.cache_clear()
+        monkeypatch.setattr(*place, cached)
 
 
 @pytest.fixture

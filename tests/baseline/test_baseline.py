@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
-from helpers import MODEL, assemble, assert_same_run, inputs_of, tiny
+from helpers import MODEL, assemble, assert_same_run, inputs_of, skip_rendering, tiny
 
 from canonrep_jax import CanonrepError, Config, train
 from canonrep_jax.baseline import Transformer, from_torch, to_torch
@@ -105,7 +105,8 @@ def test_weights_agree_through_warm_up_clipping_and_decay(twins):
 
 
 @pytest.mark.figures
-def test_torch_writes_the_same_folder_and_resumes_bit_for_bit(tmp_path):
+def test_torch_writes_the_same_folder_and_resumes_bit_for_bit(tmp_path, monkeypatch):
+    skip_rendering(monkeypatch)
     random_state = torch.get_rng_state()
     in_jax, in_torch = (train(tiny(backend=name, out=tmp_path / name)) for name in ("jax", "torch"))
     assert torch.equal(torch.get_rng_state(), random_state)
@@ -118,7 +119,7 @@ def test_torch_writes_the_same_folder_and_resumes_bit_for_bit(tmp_path):
     assert "torch" in json.loads((in_torch.path / "config.json").read_text())["starts"][0]["versions"]
 
     for steps in (0, 27, 40):
-        train(tiny(backend="torch", steps=steps, out=tmp_path / "resumed"))
+        train(tiny(backend="torch", steps=steps, out=tmp_path / "resumed"), figures=False)
     assert_same_run(tmp_path / "resumed", in_torch.path)
 
 

@@ -25,7 +25,7 @@ def grok(out, launcher=(), **changes):
         *launcher,
         sys.executable,
         ROOT / "experiments/grok.py",
-        *as_flags(TINY | ENDLESS | changes),
+        *as_flags(TINY | ENDLESS | {"figures": False} | changes),
         f"--out={out}",
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
@@ -48,7 +48,7 @@ def assert_resumes_as_if_never_stopped(out, tmp_path):
 
 def test_kill_9_in_the_middle_of_a_save(tmp_path):
     out = tmp_path / "run"
-    with grok(out, checkpoint_every=70) as process:
+    with grok(out, checkpoint_every=70, figures=True) as process:
         wait_until((out / "summary.json").exists, process)
         with pytest.raises(CanonrepError, match="another process is writing"):
             train(tiny(out=out))
@@ -79,7 +79,7 @@ def test_kill_9_in_a_fork_with_a_mask_noise_and_schedules(tmp_path):
 @pytest.mark.parametrize("signum", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_says_how_to_resume(signum, tmp_path):
     out = tmp_path / "run"
-    with grok(out, checkpoint_every=10**8) as process:
+    with grok(out, checkpoint_every=10**8, figures=signum == signal.SIGINT) as process:
         next(line for line in process.stdout if line.startswith("step    100"))
         process.send_signal(signum)
         process.send_signal(signum)

@@ -7,7 +7,6 @@ import warnings
 from contextlib import contextmanager
 
 import jax
-import matplotlib
 import numpy as np
 import optax
 import pytest
@@ -138,10 +137,11 @@ def test_the_commands_use_the_cache_unless_told_not_to(name, flags, in_use, own_
 
 def test_two_commands_fill_the_cache_at_once_and_a_third_only_reads_it(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
-    environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1", "MPLCONFIGDIR": matplotlib.get_cachedir()}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
 
     def start(name):
-        command = [sys.executable, ROOT / "experiments/grok.py", *as_flags(TINY | {"out": tmp_path / name})]
+        flags = as_flags(TINY | {"figures": False, "out": tmp_path / name})
+        command = [sys.executable, ROOT / "experiments/grok.py", *flags]
         return subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True)
 
     cold = [process.communicate()[1] for process in [start("a"), start("b")]]

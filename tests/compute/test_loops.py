@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import tiny
+from helpers import ON_A_GPU, SMALL
 
-from canonrep_jax import train
+from canonrep_jax import Config, train
 from canonrep_jax.boolean import BooleanConfig
 from canonrep_jax.compute import hardware, loops
 from canonrep_jax.compute.stacks import RunStacks
@@ -38,10 +38,10 @@ def outcome(result):
 
 @pytest.mark.parametrize("layout", ["cpu", "gpu"])
 def test_a_run_is_the_same_whatever_its_evaluations_and_stops(layout, tmp_path, optimized):
-    shared = {"layout": layout, "num_seeds": 3, "vmap_width": 3 if layout == "gpu" else 1}
-    whole = train(tiny(**shared, steps=47, eval_every=1000, out=tmp_path / "whole"))
+    shared = SMALL | {"num_seeds": 3} | (ON_A_GPU if layout == "gpu" else {"layout": "cpu", "vmap_width": 1})
+    whole = train(Config(**shared, steps=47, eval_every=1000, out=tmp_path / "whole"))
     for steps, every in ((3, 1), (20, 7), (47, 13)):
-        parts = train(tiny(**shared, steps=steps, eval_every=every, out=tmp_path / "parts"))
+        parts = train(Config(**shared, steps=steps, eval_every=every, out=tmp_path / "parts"))
     np.testing.assert_equal(outcome(parts), outcome(whole))
     assert outcome(whole)["loss"].shape == (47, 3) and parts.summary["final"] == whole.summary["final"]
 

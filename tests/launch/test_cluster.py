@@ -64,6 +64,7 @@ def test_a_job_that_is_warned_saves_and_requeues_and_nothing_is_submitted_twice(
     for name, whole in sweep(grid(**settings), out=tmp_path / "whole").runs.items():
         assert len(json.loads((out / name / "config.json").read_text())["starts"]) == 2
         assert_same_run(out / name, whole.path)
+        assert (out / name / "curves.png").exists()
 
 
 def test_slurm_gets_an_array_of_what_is_not_queued(slurm, tmp_path, capsys):

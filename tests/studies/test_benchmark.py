@@ -102,6 +102,7 @@ def test_the_other_parts_are_measured_and_reported(monkeypatch, capsys):
     monkeypatch.setattr(sweeps, "run_command", lambda name, *_: commands.append(name) or Cost(len(commands), 1, []))
     monkeypatch.setattr(sweeps, "device_per_core", lambda *_: {"median": 1, "low": 1, "high": 1})
     monkeypatch.setattr(suite, "in_fresh_process", here)
+    monkeypatch.setattr(jax, "clear_caches", lambda: None)  # these are the other tests' too
     parts = "--parts=step,regularizer,job,reach,sizes,length,sweep,throughput"
     assert cli.run("benchmark", ["--json", "--rehearse", "--rounds=1", "--notorch_compile", parts]) == 0
     figures = json.loads(capsys.readouterr().out)

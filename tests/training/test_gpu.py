@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, as_flags, assemble, inputs_of, tiny
+from helpers import ON_A_GPU, ROOT, SMALL, TINY, as_flags, assemble, inputs_of, tiny
 
 from canonrep_jax import CanonrepError, Cluster, Config, cli, sweep, train
 from canonrep_jax.cli import cache
@@ -58,8 +58,7 @@ def test_the_layout_and_the_width_follow_the_device_that_a_run_moves_to(tmp_path
 
 
 def test_the_gpus_layout_groks_a_small_task(tmp_path, optimized):
-    sizes = {"d_model": 64, "d_ff": 128, "num_layers": 1, "batch_size": 128, "lr": 3e-3, "num_seeds": 2}
-    config = Config(task="sub", p=31, frac=0.6, steps=5000, layout="gpu", dtype="bfloat16", out=tmp_path, **sizes)
+    config = Config(**SMALL, **ON_A_GPU, steps=5000, stop_loss=1e9, out=tmp_path)
     assert all(train(config).summary["grok_step"])
 
 
