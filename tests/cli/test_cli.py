@@ -41,7 +41,7 @@ def config_of(monkeypatch):
     class Reached(Exception):
         pass
 
-    def stop(config, overwrite):
+    def stop(config, figures, overwrite):
         raise Reached(config)
 
     def run(line):

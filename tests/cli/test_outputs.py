@@ -44,6 +44,7 @@ def run(tmp_path_factory):
 def call(run, monkeypatch):
     skip_rendering(monkeypatch)
     monkeypatch.setitem(design.SCALES, "cpu", tiny_scale)
+    monkeypatch.setattr("canonrep_jax.theory.tables.MAX_WORK", 1e6)
     monkeypatch.setattr("canonrep_jax.studies.benchmark.suite.measure", lambda *_: [{}])
 
     def call(command, out, more=""):
