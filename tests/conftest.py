@@ -53,25 +53,36 @@ def compilation_cache(tmp_path_factory, worker_id):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def recent_programs():
-    """A user's process keeps the programs of the last few shapes. The tests come back to many, and so keep all."""
+def shared_programs():
+    """A user's process keeps the programs of its last few jobs. The tests come back to many, and so keep them all.
+
+    Jobs also share each program that computes the same, as those with a user's own code do. Yields what it replaces.
+    """
     from canonrep_jax.launch import compile_groups  # after the import hook
     from canonrep_jax.training import programs
 
-    caches = {(compile_groups, "recent_programs"), (programs, "compile_once")}
-    bounded = {place: getattr(*place) for place in caches}
+    shared = {
+        (compile_groups, "recent_programs"): functools.cache(programs.Programs),
+        (programs, "compile_once"): functools.cache(programs.compile_once.__wrapped__),
+        (programs.Programs, "_start"): lambda self, traced: programs.compile_if_new(traced, self.stacks),
+    }
+    replaced = {place: getattr(*place) for place in shared}
     with pytest.MonkeyPatch.context() as session:
-        for place, cached in bounded.items():
-            session.setattr(*place, functools.cache(cached.__wrapped__))
-        yield bounded
+        for place, replacement in shared.items():
+            session.setattr(*place, replacement)
+        yield replaced
 
 
 @pytest.fixture
-def no_programs(recent_programs, monkeypatch):
+def no_programs(shared_programs, monkeypatch):
     """As in a new process, the test finds no programs that others have compiled, and leaves none to them."""
-    for place, cached in recent_programs.items():
-        cached.cache_clear()
-        monkeypatch.setattr(*place, cached)
+    from canonrep_jax.launch import compile_groups  # after the import hook
+    from canonrep_jax.training import programs
+
+    for place, original in shared_programs.items():
+        monkeypatch.setattr(*place, original)
+    compile_groups.recent_programs.cache_clear()
+    programs.compile_once.cache_clear()
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """A command replaces or deletes only what it wrote."""
 
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from helpers import ROOT, TINY, as_flags, contents, skip_rendering, tiny, tiny_s
 
 from canonrep_jax import cli, make_task, train
 from canonrep_jax.runs import outputs
-from canonrep_jax.studies.paper import design
+from canonrep_jax.studies.paper import design, irreps
 
 FLAGS = " ".join(as_flags(TINY | {"steps": 20}))
 # By command: a first call, and what a second one adds. RUN and its like are filled in.
@@ -44,7 +45,7 @@ def run(tmp_path_factory):
 def call(run, monkeypatch):
     skip_rendering(monkeypatch)
     monkeypatch.setitem(design.SCALES, "cpu", tiny_scale)
-    monkeypatch.setattr("canonrep_jax.theory.tables.MAX_WORK", 1e6)
+    monkeypatch.setattr(irreps, "fewest_modes", partial(irreps.fewest_modes, max_work=1e6))
     monkeypatch.setattr("canonrep_jax.studies.benchmark.suite.measure", lambda *_: [{}])
 
     def call(command, out, more=""):

@@ -54,7 +54,7 @@ def test_a_condition_is_the_run_that_grok_gives_alone_and_grok_carries_it_on(ref
     assert train(tiny(lam=0, frac=0.5, steps=60, out=copy / inside.path.name)).summary["steps_done"] == 60
 
 
-def test_one_compilation_no_work_on_what_has_stopped_and_a_bounded_pack(tmp_path, monkeypatch):
+def test_one_compilation_no_work_on_what_has_stopped_and_a_bounded_pack(tmp_path, no_programs, monkeypatch):
     compiled, seed_steps, held = [], [], []
     real_compile, real_advance = programs.compile_in_background, JaxTrainer.advance
 

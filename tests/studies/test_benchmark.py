@@ -97,11 +97,16 @@ def test_the_reach_shows_every_failure():
     assert rows[0][1:] == ["5%", "10%"] and rows[2:] == [["a", "1 of 2 (300)", "150 to 200"], ["b", "", "0 of 2"]]
 
 
+def without_figures(name, settings, *places):
+    return processes.run_command(name, settings | {"figures": False}, *places)
+
+
 def test_the_other_parts_are_measured_and_reported(monkeypatch, capsys):
     commands = []  # the main job runs a real one
     monkeypatch.setattr(sweeps, "run_command", lambda name, *_: commands.append(name) or Cost(len(commands), 1, []))
     monkeypatch.setattr(sweeps, "device_per_core", lambda *_: {"median": 1, "low": 1, "high": 1})
     monkeypatch.setattr(suite, "in_fresh_process", here)
+    monkeypatch.setattr(jobs, "run_command", without_figures)
     monkeypatch.setattr(jax, "clear_caches", lambda: None)  # these are the other tests' too
     parts = "--parts=step,regularizer,job,reach,sizes,length,sweep,throughput"
     assert cli.run("benchmark", ["--json", "--rehearse", "--rounds=1", "--notorch_compile", parts]) == 0
