@@ -36,6 +36,11 @@ def equations(program: Any) -> Iterator[Any]:
             yield from equations(inner)
 
 
+def calls_back(program: Any) -> bool:
+    """Into Python. Two such calls have the same fingerprint, whatever they do."""
+    return any("callback" in equation.primitive.name for equation in equations(program))
+
+
 def _is_scalar(equation: Any) -> bool:
     return all(getattr(x.aval, "shape", ()) == () for x in equation.outvars)
 

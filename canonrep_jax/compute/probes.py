@@ -18,7 +18,7 @@ from jax.extend.random import define_prng_impl
 from jaxtyping import Array, Float, UInt32
 
 from canonrep_jax.compute import hardware
-from canonrep_jax.compute.fingerprints import fingerprint
+from canonrep_jax.compute.fingerprints import calls_back, fingerprint
 from canonrep_jax.tasks.examples import Form, table_tokens
 
 ROWS = 64  # of a batch, unless the code fits only the run's own
@@ -124,8 +124,8 @@ def _run(f: Probe) -> dict[str, Any]:
             return f(source)
 
     traced = jax.jit(probe, compiler_options={"xla_backend_optimization_level": 0}).trace(_source())
-    has_callback = "callback" in str(traced.jaxpr)  # two of them print alike, whatever they do
-    identity = object() if has_callback else (fingerprint(traced.jaxpr), jax.tree.structure(traced.out_info))
+    computation = (fingerprint(traced.jaxpr), jax.tree.structure(traced.out_info))
+    identity = object() if calls_back(traced.jaxpr) else computation
     return _results(_Traced(identity, traced))
 
 

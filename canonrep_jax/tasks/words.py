@@ -87,11 +87,8 @@ class Words:
 
     @property
     def is_commutative(self) -> bool:
-        """Whether the last answer is the same for any order of the terms. A swap and a rotation give all orders."""
-        tokens = next(self.uniform(np.random.RandomState(0)))
-        swapped = tokens[:, [1, 0, *range(2, self.length)]]
-        answers = self.labels(tokens)[:, -1]
-        return all((self.labels(each)[:, -1] == answers).all() for each in (swapped, np.roll(tokens, 1, axis=1)))
+        """Whether the last answer is the same for any order of the terms."""
+        return _is_commutative(self)
 
     @property
     def identity(self) -> int:
@@ -105,6 +102,15 @@ class Words:
             is_identity = random.rand(size, self.length) < random.rand(size, 1)
             tokens[is_identity] = self.identity
             yield tokens[is_identity.any(axis=1) & ~is_identity.all(axis=1)]
+
+
+@lru_cache(maxsize=16)  # every seed asks, and shuffling millions of words takes a while
+def _is_commutative(words: Words) -> bool:
+    """A swap and a rotation give all orders."""
+    tokens = next(words.uniform(np.random.RandomState(0)))
+    swapped = tokens[:, [1, 0, *range(2, words.length)]]
+    answers = words.labels(tokens)[:, -1]
+    return all((words.labels(each)[:, -1] == answers).all() for each in (swapped, np.roll(tokens, 1, axis=1)))
 
 
 AnyWords = Words | ListedWords

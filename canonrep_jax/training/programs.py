@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from canonrep_jax.compute import hardware
-from canonrep_jax.compute.fingerprints import fingerprint
+from canonrep_jax.compute.fingerprints import calls_back, fingerprint
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.compute.trees import unwrap_keys
 from canonrep_jax.measure.evaluation import Maps
@@ -58,7 +58,7 @@ def compile_once(computation: Computation) -> Future[Any]:
 
 def compile_if_new(traced: jax.stages.Traced, options: Hashable = None) -> Future[Any]:
     """A program that computes the same as a recent one, with the same `options`, shares its compilation."""
-    if "callback" in str(traced.jaxpr):  # two callbacks into Python print alike, whatever they do
+    if calls_back(traced.jaxpr):
         return compile_in_background(traced)
     identity = (fingerprint(traced.jaxpr), jax.tree.structure((traced.args_info, traced.out_info)), options)
     return compile_once(Computation(identity, traced))

@@ -17,6 +17,7 @@ from released_pieces import Bag
 from canonrep_jax import Config, cli, train, use_compilation_cache
 from canonrep_jax.cli import cache
 from canonrep_jax.compute import compilation_cache, hardware
+from canonrep_jax.training.programs import compile_if_new
 
 PROGRAMS = ("initialize", "advance", "prepare", "apply_chunk", "first_pass", "second_pass")
 
@@ -57,6 +58,16 @@ def test_a_users_code_is_compiled_again_only_if_it_computes_something_else(tmp_p
     assert compiled("the same") == []
     assert compiled("another gradient", slope=2.0) == ["jit(probe)", "jit(advance)"]
     assert compiled("another name", column="peak") == ["jit(probe)", "jit(apply_chunk)"]
+
+
+def test_programs_that_call_back_into_python_are_never_shared():
+    def program(factor):
+        def scaled(x):
+            return jax.pure_callback(lambda x: factor * x, x, x)
+
+        return jax.jit(lambda x: jax.lax.cond(x > 0, jax.jit(scaled), jax.numpy.negative, x)).trace(np.float32(1))
+
+    assert [compile_if_new(program(factor)).result()(np.float32(1)) for factor in (2, 3)] == [2, 3]
 
 
 @pytest.fixture
