@@ -26,7 +26,7 @@ from canonrep_jax.runs.files import as_csv, as_json
 from canonrep_jax.settings.config import like_setting
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.settings.task_settings import read_task
-from canonrep_jax.tasks import spec
+from canonrep_jax.tasks import names
 from canonrep_jax.tasks.array_files import read_array
 from canonrep_jax.tasks.mask import read as read_mask
 from canonrep_jax.theory.symmetry import best_overlap
@@ -128,7 +128,7 @@ def write(config: AnalyzeConfig, subspace: Subspace, analyses: dict[int, "Analys
     from canonrep_jax.plots.style import rendered
 
     table = pd.DataFrame([{"step": step} | each._reported for step, each in analyses.items()])
-    title, series = spec.title(config.task, config.p, config.table, config.group), f"analysis-series.{config.format}"
+    title, series = names.title(config.task, config.p, config.table, config.group), f"analysis-series.{config.format}"
     note = "" if config.train_mask else "; over all pairs, memorized or not"
     modes = plots.analysis_spectrum(analyses[max(analyses)], subspace, f"{title}, {last.name}{note}")
     contents = {"analysis.csv": as_csv(table), f"analysis-modes.{config.format}": rendered(modes, config.format)}

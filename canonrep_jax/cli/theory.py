@@ -22,7 +22,8 @@ from canonrep_jax.runs import outputs
 from canonrep_jax.settings.config import Config, like_setting
 from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.tasks.groups import families
-from canonrep_jax.tasks.spec import TaskSpec, is_formula, modulus, task_name, task_of
+from canonrep_jax.tasks.names import is_formula, task_name
+from canonrep_jax.tasks.spec import TaskSpec, modulus, task_of
 from canonrep_jax.tasks.task import OPERATIONS
 from canonrep_jax.theory import listing, tables
 from canonrep_jax.theory.search import cheapest_sufficient, cost

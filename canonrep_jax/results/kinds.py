@@ -31,7 +31,7 @@ from canonrep_jax.settings.method_settings import OPTIMIZERS
 from canonrep_jax.settings.presets import USES_THE_GROUP, is_control
 from canonrep_jax.settings.situations import OWN_MODEL, OWN_OPTIMIZER, OWN_PENALTY
 from canonrep_jax.settings.task_settings import FILES
-from canonrep_jax.tasks.spec import title
+from canonrep_jax.tasks.names import title
 
 Settings = Mapping[str, Any]
 

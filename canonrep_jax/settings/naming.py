@@ -9,7 +9,7 @@ from canonrep_jax.settings import hyper
 from canonrep_jax.settings.condition import PIECES, Condition
 from canonrep_jax.settings.config import DEFAULTS, SETTINGS, Config, derived_defaults
 from canonrep_jax.settings.splits import trunk_at
-from canonrep_jax.tasks.spec import is_formula
+from canonrep_jax.tasks.names import is_formula
 
 MAX_NAME_LENGTH = 100
 HASH_LENGTH = 8

@@ -9,7 +9,8 @@ from typing import Any
 
 from canonrep_jax import parsing
 from canonrep_jax.settings.fields import Setting
-from canonrep_jax.tasks.spec import FOUND, is_formula, structure_of_formula
+from canonrep_jax.tasks.names import is_formula
+from canonrep_jax.tasks.spec import FOUND, structure_of_formula
 
 RUNS = Path("runs")  # where run folders go by default
 NAMES_THE_TASK = ("task", "table", "data", "group", "structure")

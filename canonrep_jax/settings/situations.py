@@ -5,7 +5,8 @@ from typing import Any
 
 from canonrep_jax.settings.fields import Situation
 from canonrep_jax.tasks.formulas.syntax import num_operands
-from canonrep_jax.tasks.spec import FOUND, is_formula
+from canonrep_jax.tasks.names import is_formula
+from canonrep_jax.tasks.spec import FOUND
 from canonrep_jax.tasks.task import OPERATIONS
 
 MLPS = ("gromov", "chughtai")  # of the architectures

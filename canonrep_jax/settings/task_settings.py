@@ -15,19 +15,16 @@ from canonrep_jax.tasks import data_file, mask, table
 from canonrep_jax.tasks.examples import Form
 from canonrep_jax.tasks.groups import families
 from canonrep_jax.tasks.mask_forms import PairsOfTask
+from canonrep_jax.tasks.names import SYNONYMS, group_name, is_formula, task_name
 from canonrep_jax.tasks.spec import (
     DEFAULT_P,
     DEFAULT_TASK,
     FOUND,
     MAX_P,
-    SYNONYMS,
     TaskSpec,
     elements_of,
-    group_name,
-    is_formula,
     labels_of,
     modulus,
-    task_name,
 )
 from canonrep_jax.tasks.splits import SplitRule
 from canonrep_jax.tasks.words import MAX_LENGTH, MAX_SAMPLES, AnyWords, roughly, words_of
