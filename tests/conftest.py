@@ -54,7 +54,7 @@ def compilation_cache(tmp_path_factory, worker_id):
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_programs():
-    """A user's process keeps the programs of its last few jobs. The tests come back to many, and so keep them all.
+    """A user's process keeps the programs of its last few jobs. The tests come back to many, and so keep more.
 
     Jobs also share each program that computes the same, as those with a user's own code do. Yields what it replaces.
     """
@@ -62,8 +62,8 @@ def shared_programs():
     from canonrep_jax.training import programs
 
     shared = {
-        (compile_groups, "recent_programs"): functools.cache(programs.Programs),
-        (programs, "compile_once"): functools.cache(programs.compile_once.__wrapped__),
+        (compile_groups, "recent_programs"): functools.lru_cache(maxsize=24)(programs.Programs),
+        (programs, "compile_once"): functools.lru_cache(maxsize=144)(programs.compile_once.__wrapped__),
         (programs.Programs, "_start"): lambda self, traced: programs.compile_if_new(traced, self.stacks),
     }
     replaced = {place: getattr(*place) for place in shared}
