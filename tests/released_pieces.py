@@ -1,6 +1,7 @@
 """The user's own pieces that the folders in data/release-* were trained with. Their fingerprints are stored there."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import optax
 
@@ -19,6 +20,16 @@ class Bag(nn.Module):
         features = x.reshape(len(x), -1)
         self.sow("intermediates", "features", features)
         return nn.Dense(self.num_classes)(features)
+
+
+class Attender(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, tokens, train):
+        x = nn.Embed(self.num_classes + 2, 4)(tokens)
+        x = x + nn.MultiHeadDotProductAttention(2)(x)
+        return nn.Dense(self.num_classes)(nn.gelu(nn.Dense(6)(x[:, -1])))
 
 
 def absolute_deviation(batch):
@@ -43,6 +54,22 @@ def momentum(learning_rate, weight_decay, decay):
 
 def muon(learning_rate, weight_decay):
     return optax.contrib.muon(learning_rate, weight_decay=weight_decay)
+
+
+def muon_with_axes(learning_rate, weight_decay):
+    def axes(params):
+        outputs_first = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=0)
+        return jax.tree.map(lambda w: outputs_first if w.ndim == 2 else None, params)
+
+    return optax.contrib.muon(learning_rate, weight_decay=weight_decay, muon_weight_dimension_numbers=axes)
+
+
+def clipped_sgd(learning_rate, weight_decay):
+    return optax.chain(optax.adaptive_grad_clip(0.01), optax.sgd(learning_rate))
+
+
+def factored(learning_rate, weight_decay):
+    return optax.adafactor(learning_rate, min_dim_size_to_factor=2)
 
 
 def boolean_sweep(steps, out):

@@ -1,8 +1,8 @@
 """The two promises: a released program keeps running, and a released folder opens and resumes.
 
-data/release-1 is from commit 77f1894, and data/release-2 from 84c8807. Each holds what its commands.json left after 20
-steps, without the figures and with relative paths in orbax's notes. Its losses-at-step-40.csv is from the same commit,
-carrying those folders on.
+data/release-1 is from commit 77f1894, data/release-2 from 84c8807, and data/release-0.2.0 from 5ac7dff. Each holds what
+its commands.json left after 20 steps, without the figures and with relative paths in orbax's notes. Its
+losses-at-step-40.csv is from the same commit, carrying those folders on.
 """
 
 import json
@@ -25,14 +25,14 @@ from canonrep_jax import cli, load
 from canonrep_jax.runs import manifest
 from canonrep_jax.training import job
 
-FIRST, SECOND = ROOT / "tests/data/release-1", ROOT / "tests/data/release-2"
+FIRST, SECOND, THIRD = (ROOT / f"tests/data/release-{name}" for name in ("1", "2", "0.2.0"))
 
 
 def by_name(file):
     """Each entry of that file in each release, as the release, its name and its text."""
     return {
         f"{release.name}/{name}": (release, name, text)
-        for release in (FIRST, SECOND)
+        for release in (FIRST, SECOND, THIRD)
         for name, text in json.loads((release / file).read_text()).items()
     }
 
@@ -50,13 +50,14 @@ def has_libraries_of(release):
 def resume(tmp_path, monkeypatch):
     """In a copy that has only the one folder, so a fork's trunk is gone."""
     monkeypatch.chdir(tmp_path)
-    shutil.copy(SECOND / "mask.csv", tmp_path)
+    for file in (SECOND / "mask.csv", THIRD / "steps.csv", THIRD / "digits.csv"):
+        shutil.copy(file, tmp_path)
 
     def run(key, *more):
         release, name, text = COMMANDS[key]
         if not (tmp_path / name).exists():
             shutil.copytree(release / name, tmp_path / name)
-        if not has_libraries_of(release):  # with others, the hashes of its pieces show nothing
+        if release != THIRD and not has_libraries_of(release):  # with others, the hashes of its pieces show nothing
             monkeypatch.setenv(manifest.UNEDITED, "model,penalty,optimizer")
         command, *flags = text.replace("--preset=fast", OLD_FAST).split()
         return cli.run(command, [*flags, "--steps=40", f"--out={name}", *more])
@@ -74,7 +75,7 @@ def assert_carried_on(release, name, copy):
         assert (before.summary["steps_done"], after.summary["steps_done"]) == (20, 40)
         old_rows = after.metrics.query("step <= 20")[before.metrics.columns]
         pd.testing.assert_frame_equal(old_rows, before.metrics, check_exact=True, check_dtype=False)
-        for key in before.spectrum.keys() - {"step", "seed", "mode"}:
+        for key in before.spectrum.keys() - {"step", "seed", "mode", "position"}:
             np.testing.assert_array_equal(after.spectrum[key][: len(before.spectrum["step"])], before.spectrum[key])
         last = after.metrics.query("step == 40")["cube_loss" if name.startswith("boolean") else "train_loss"]
         np.testing.assert_allclose(last, expected.loss, rtol=1e-4)
@@ -155,6 +156,13 @@ def test_a_released_sweep_and_its_snapshots_open():
         correct = snapshot.logits().argmax(axis=-1) == snapshot.labels
         row = run.metrics.query("step == @step and seed == 43")
         assert correct[snapshot.train_mask].mean() == pytest.approx(row.train_acc.item())
+
+
+def test_a_released_snapshot_file_opens_and_gives_its_runs_accuracy():
+    snapshot = load(THIRD / "data-found.safetensors")
+    correct = snapshot.logits().argmax(axis=-1) == snapshot.labels
+    row = load(THIRD / "data-found").metrics.query("step == 20 and seed == 42")
+    assert correct[snapshot.held_out, -1].mean() == pytest.approx(row.val_acc.item())
 
 
 def test_a_program_that_uses_every_released_name_runs(tmp_path, monkeypatch):
