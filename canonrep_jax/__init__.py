@@ -7,7 +7,6 @@ may change.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from canonrep_jax.compute.xla_flags import avoid_wrong_sums
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.measure.batch import Batch
 
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
     from canonrep_jax.settings.grid import grid
 
     __version__: str
-
-avoid_wrong_sums()
 
 __all__ = [
     "Analysis",

@@ -22,7 +22,7 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 # Options, with XLA's default and a value that compiles sooner. A jaxlib that does not know one aborts.
 CODE_GENERATION = {"xla_cpu_use_fusion_emitters": (True, False), "xla_cpu_parallel_codegen_split_count": (32, 1)}
-CODE_GENERATION = CODE_GENERATION if version("jaxlib") == "0.10.2" else {}
+CODE_GENERATION = CODE_GENERATION if version("jaxlib") == "0.10.1" else {}
 for option, (_, quick) in CODE_GENERATION.items():
     os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --{option}={str(quick).lower()}".strip()
 gc.set_threshold(100_000)  # as the commands do

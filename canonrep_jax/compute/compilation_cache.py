@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import jax
+import jaxlib.utils
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
@@ -14,6 +15,7 @@ from canonrep_jax.compute import hardware
 
 MAX_BYTES = 2**29  # for each kind of processor
 MIN_COMPILE_SECONDS = 0.1  # what compiles faster than this is not worth a file
+FATAL = 3  # as a level of XLA's log. A real error is still raised
 COMPLAINT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '.*?': (?P<cause>.*)")
 
 
@@ -31,8 +33,10 @@ def use_compilation_cache() -> None:
     """Keep compiled programs on disk, as the commands do, so that the next process starts sooner.
 
     They go into canonrep-jax/ in the user's cache folder, up to 512 MiB for each kind of processor. This changes JAX's
-    settings for the whole process. If JAX has been given a cache folder already, nothing changes.
+    settings for the whole process. If JAX has been given a cache folder already, that one stays.
     """
+    if jax.__version__ == "0.10.1":  # on some processors it logs two false errors of a page each for every entry
+        jaxlib.utils.absl_set_min_log_level(FATAL)
     if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         return
     jax.config.update("jax_compilation_cache_dir", str(folder()))

@@ -16,8 +16,6 @@ import psutil
 from numpy._core._multiarray_umath import __cpu_features__
 from threadpoolctl import ThreadpoolController
 
-from canonrep_jax.compute import xla_flags
-
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
@@ -94,7 +92,6 @@ def compiler_options(deterministic: bool) -> dict[str, Any]:
         "xla_gpu_enable_triton_gemm": False,
         "xla_allow_excess_precision": False,  # or else XLA stores as float32 what was meant to be bfloat16
     }
-    options |= xla_flags.COMPILER_OPTIONS
     return options | ({"xla_gpu_deterministic_ops": True} if deterministic else {})  # no atomic sums
 
 
