@@ -84,13 +84,14 @@ gpu_work = $(BIN)/python experiments/benchmark.py --parts=job,step,throughput,co
 	measured=$$?; $(BIN)/python -m pytest -q -m gpu -n 2 tests/training/test_on_a_gpu.py && exit $$measured
 
 # The compiler's counts for an H100. It needs Linux and 600 MB of NVIDIA's compiler, but no GPU.
+# `make gpu-report PRESETS="fast nanda"` gives those of presets, in the place of the main job's.
 gpu-report: $(CUDA_COMPILER)/.installed
-	JAX_PLATFORMS=cpu PYTHONPATH=$(CUDA_COMPILER) $(BIN)/python -m canonrep_jax.studies.benchmark.gpu_report
+	JAX_PLATFORMS=cpu PYTHONPATH=$(CUDA_COMPILER) $(BIN)/python -m canonrep_jax.studies.benchmark.gpu_report $(PRESETS)
 
 $(CUDA_COMPILER)/.installed: $(VENV)/.run
 	rm -rf $(CUDA_COMPILER)
 	version=$$($(BIN)/python -c "import jaxlib; print(jaxlib.__version__)") && $(BIN)/python -m pip install -q --no-deps \
-		--target $(CUDA_COMPILER) jax-cuda12-plugin==$$version jax-cuda12-pjrt==$$version nvidia-cuda-nvcc-cu12
+		--target $(CUDA_COMPILER) jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version nvidia-cuda-nvcc nvidia-nvvm
 	touch $@
 
 new-venv:

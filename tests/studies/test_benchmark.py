@@ -168,6 +168,7 @@ def test_a_cuda_graph_is_warmed_up_recorded_once_and_replayed(monkeypatch):
 def test_only_the_loops_kernels_count_and_each_moves_its_operands_and_results():
     text = """
 %fused (p: f32[9]) -> f32[9] {
+  %p = f32[9]{0} parameter(0)
   ROOT %inner = f32[9]{0} negate(%p)
 }
 
@@ -191,3 +192,5 @@ ENTRY %main (a: f32[2,5]) -> f32[2,5] {
     kernels = [("square", "fusion", 20 + 40, "jit(f)/mul"), ("gemm", "cuBLAS", 16 + 20 + 40, "")]
     assert hlo.loop_kernels(text) == (kernels, 10)
     assert hlo.loop_kernels(text.replace("known_trip_count", "other")) == (kernels, None)
+    inner = '  %muon = f32[9]{0} while(%x), body=%fused, backend_config={"known_trip_count":{"n":"5"}}\n  ROOT %next'
+    assert hlo.loop_kernels(text.replace("  ROOT %next", inner))[0] == kernels + 5 * [("inner", "negate", 72, "")]

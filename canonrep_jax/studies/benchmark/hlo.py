@@ -34,14 +34,20 @@ def _body(text: str, loop: str) -> str:
     return text.partition(f"\n{name} (")[2].partition("\n}\n")[0]
 
 
-def loop_kernels(text: str) -> tuple[list[Kernel], int | None]:
-    """Those of one turn of the program's innermost loop, and its number of turns if the compiler knows that."""
-    (loop,) = [loop for loop in re.findall(r" while\(.*", text) if " while(" not in _body(text, loop)]
-    turns = re.search(r'"known_trip_count":\{"n":"(\d+)"', loop)
-    lines = _body(text, loop).splitlines()
-    instructions = [found for line in lines if (found := INSTRUCTION.match(line))]
+def _loops(body: str) -> list[str]:
+    return re.findall(r" while\(.*", body)
+
+
+def _turns(loop: str) -> int | None:
+    found = re.search(r'"known_trip_count":\{"n":"(\d+)"', loop)
+    return int(found[1]) if found else None
+
+
+def _kernels(text: str, body: str) -> list[Kernel]:
+    """A loop within it, such as Muon's iteration, counts once for each of its turns."""
+    instructions = [found for line in body.splitlines() if (found := INSTRUCTION.match(line))]
     size = {each["name"]: num_bytes(each["shape"]) for each in instructions}
-    kernels = [
+    own = [
         Kernel(
             name=each["name"],
             kind="cuBLAS" if "cublas" in each["rest"] else each["op"],
@@ -49,6 +55,15 @@ def loop_kernels(text: str) -> tuple[list[Kernel], int | None]:
             source="".join(re.findall(r'op_name="([^"]*)"', each["rest"])),
         )
         for each in instructions
-        if each["op"] not in FREE
+        if each["op"] not in (*FREE, "while")
     ]
-    return kernels, int(turns[1]) if turns else None
+    for loop in _loops(body):
+        own += _kernels(text, _body(text, loop)) * (_turns(loop) or 1)
+    return own
+
+
+def loop_kernels(text: str) -> tuple[list[Kernel], int | None]:
+    """Those of one training step, and the steps in a block if the compiler knows their number."""
+    (blocks,) = _loops(text.partition("\nENTRY ")[2].partition("\n}\n")[0])
+    (steps,) = _loops(_body(text, blocks))
+    return _kernels(text, _body(text, steps)), _turns(steps)
