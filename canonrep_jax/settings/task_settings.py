@@ -51,7 +51,7 @@ def read_task(config: Any) -> None:
 
 
 def _automatic_eval_samples(form: Form) -> int:
-    return min(form.classes**2, MAX_SAMPLES) if form.length == 2 else EVAL_SAMPLES
+    return min(form.vocabulary**2, MAX_SAMPLES) if form.length == 2 else EVAL_SAMPLES
 
 
 def _test_lengths(value: Any) -> tuple[int, ...] | None:

@@ -1,6 +1,7 @@
 """From a user's file of sequences to its distinct rows."""
 
 import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,15 @@ from jaxtyping import Int
 
 from canonrep_jax import parsing
 from canonrep_jax.tasks.groups.families import MAX_ORDER
-from canonrep_jax.tasks.text import cells, sequences
+from canonrep_jax.tasks.text import cells, columns, sequences
 from canonrep_jax.tasks.user_data import Rows, UserData, as_keys, is_stored
 from canonrep_jax.tasks.words import MAX_LENGTH, MAX_SAMPLES
 
 MAX_BYTES = 2**31
 MEMORY_PER_BYTE = 5  # of the file, at the peak of reading it
-MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "null", "none"}  # among numbers, these mark one that is not known
+NO_VALUE = re.compile(r"#[A-Z/0]+[!?]|#?n/a|<na>|nan|-?inf(inity)?|\.\.\.", re.I)  # as programs write an error or a gap
+NO_NUMBER = {"na", "null", "none"}  # among names, these may be names too
+STRAY_PUNCTUATION = re.compile(r"[^()\[\]]*[,;].*|[(\[][^)\]]+|[^(\[]+[)\]]")
 
 Place = tuple[int, int, int]  # a line, a column and a position
 
@@ -28,7 +31,7 @@ def _text(path: Path) -> str:
     if MEMORY_PER_BYTE * size > psutil.virtual_memory().total:
         raise ValueError(f"reading it takes about {MEMORY_PER_BYTE * size / 2**30:.1f} GiB, more than this machine has")
     text = parsing.text_of(path)
-    if (text.count("\n") or text.count("\r")) > MAX_SAMPLES + cells.MAX_OTHER_LINES:
+    if (text.count("\n") or text.count("\r")) > MAX_SAMPLES + sequences.MAX_OTHER_LINES:
         raise ValueError(f"it is over the limit of {MAX_SAMPLES:,} rows")
     return text
 
@@ -68,8 +71,29 @@ def _distinct(
     return firsts
 
 
+def _refuse_stray_symbols(column: sequences.Column, lines: Int[np.ndarray, " rows"], tidy: dict[str, str]) -> None:
+    """A missing value, a piece of a broken list or a slip of the keys would become one more class or token."""
+    entries, counts = column.by_row(len(lines)), Counter[str]()
+    for symbol, count in zip(column, np.bincount(entries.reshape(-1)).tolist(), strict=True):
+        counts[tidy[symbol]] += count
+    has_numbers, slips = any(map(cells.is_number, counts)), columns.slips(counts)
+    for symbol, code in column.items():
+        if NO_VALUE.fullmatch(name := tidy[symbol]) or (has_numbers and name.lower() in NO_NUMBER):
+            problem = "which stands for a missing value; mend the row, or delete it"
+        elif len(name) > 1 and STRAY_PUNCTUATION.fullmatch(name):
+            problem = "which is no symbol; put spaces between symbols, or write a whole list such as [3, 1, 4]"
+        elif name in slips:
+            problem = "which occurs nowhere else; mend it, or if it is meant, repeat the row"
+        else:
+            continue
+        line = lines[(entries == code).any(axis=1).argmax()]
+        raise ValueError(f"line {line}: the {column.name} has {symbol!r}, {problem}")
+
+
 def _rows(found: sequences.Sequences) -> Rows:
     tidy = cells.tidied({*found.inputs, *found.targets})
+    for column in (found.inputs, found.targets):
+        _refuse_stray_symbols(column, found.lines, tidy)
     in_inputs = {tidy[symbol] for symbol in found.inputs}
     classes = {tidy[symbol] for symbol in found.targets}
     if not 2 <= len(classes) <= MAX_ORDER:
@@ -92,13 +116,6 @@ def _rows(found: sequences.Sequences) -> Rows:
     )
 
 
-def _refuse_missing(rows: Rows) -> None:
-    names = {i: symbol for i, symbol in enumerate(rows.symbols.tolist()) if not cells.is_number(symbol)}
-    if names and all(symbol.lower() in MISSING for symbol in names.values()):
-        first = rows.earliest(list(names))
-        raise ValueError(f"{rows.place_of(first)} is {names[first]}, where a number is missing")
-
-
 def read(value: Any) -> UserData:
     """From a file, or as a folder has stored it."""
     if isinstance(value, UserData):
@@ -108,7 +125,6 @@ def read(value: Any) -> UserData:
     path = parsing.path(value)
     try:
         rows = _rows(sequences.read(_text(path), MAX_LENGTH))
-        _refuse_missing(rows)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except ValueError as error:

@@ -1,8 +1,9 @@
 """The rows of a user's file as a task's words, and which token each of its symbols is."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache, reduce
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -11,7 +12,8 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.tasks.examples import SYMBOL, Form
 from canonrep_jax.tasks.formulas.values import LEFT_OUT
 from canonrep_jax.tasks.spec import FOUND, TaskSpec, elements_of, labels_of
-from canonrep_jax.tasks.text.cells import counting
+from canonrep_jax.tasks.text.cells import counting, tidied
+from canonrep_jax.tasks.text.sequences import symbols_in
 from canonrep_jax.tasks.user_data import Rows, UserData, as_keys
 
 CHUNK = 2**15  # words
@@ -38,7 +40,7 @@ class ListedWords:
     def form(self) -> Form:
         spec = self.spec
         vocabulary = spec.n if spec.group or spec.structure else self.data.vocabulary
-        return Form(spec.n, vocabulary, self.length, self.data.answers)
+        return Form(spec.n, vocabulary + len(_beyond_residues(spec, self.data)), self.length, self.data.answers)
 
     @cached_property
     def tokens(self) -> Int[np.ndarray, " symbols"]:
@@ -53,11 +55,27 @@ class ListedWords:
         found = np.searchsorted(as_keys(rows.inputs), as_keys(symbol_of[tokens]))
         return self.tokens[rows.targets[found]]
 
+    def encode(self, words: Iterable[Any]) -> Int[np.ndarray, "words length"]:
+        """Each word is a cell as the file has them, or a list of symbols."""
+        given = [symbols_in(word) if isinstance(word, str) else list(map(str, word)) for word in words]
+        rows, tidy = self.data.rows, tidied({symbol for word in given for symbol in word})
+        token_of = dict(zip(rows.symbols[rows.in_inputs].tolist(), self.tokens[rows.in_inputs].tolist(), strict=True))
+        if unknown := set(tidy.values()) - token_of.keys():
+            raise ValueError(f"{min(unknown)!r} is in no input of {self.data}")
+        if isinstance(words, str) or len(set(map(len, given))) != 1:
+            raise ValueError("give a list of words, all of one length")
+        return np.array([[token_of[tidy[symbol]] for symbol in word] for word in given])
+
     def uniform(self, random: np.random.RandomState) -> Iterator[Int[np.ndarray, "inputs length"]]:
         """Each row once."""
         order = random.permutation(self.count)
         for first in range(0, self.count, CHUNK):
             yield self.tokens[self.data.rows.inputs[order[first : first + CHUNK]]]
+
+
+def _beyond_residues(spec: TaskSpec, data: UserData) -> range:
+    """Numbers from the modulus on may be inputs, as digits are in a sum mod 7. Their tokens follow the classes'."""
+    return range(spec.p, data.largest + 1) if spec.p else range(0)
 
 
 def check_symbols(spec: TaskSpec) -> None:
@@ -85,12 +103,13 @@ def _as_columns(data: UserData) -> Int[np.ndarray, " symbols"]:
 
 def _as_elements(spec: TaskSpec, data: UserData) -> Int[np.ndarray, " symbols"]:
     """A group's elements go all by their names, with or without brackets, or all by their indices."""
-    rows, names = data.rows, [str(element) for element in elements_of(spec)]
-    readings = [names, [name.strip("[]") for name in names], counting(0, spec.n)] if spec.group else [names]
-    symbols = rows.symbols.tolist()
+    rows, names = data.rows, [str(element).strip("[]") for element in elements_of(spec)]
+    symbols = [symbol.strip("[]") for symbol in rows.symbols.tolist()]
+    readings = [names, counting(0, spec.n)] if spec.group else [names]
     closest = max(readings, key=lambda reading: len(set(reading).intersection(symbols)))
-    index = {name: i for i, name in enumerate(closest)}
+    index = {str(name): i for i, name in enumerate([*closest, *_beyond_residues(spec, data)])}
     tokens = np.array([index.get(symbol, LEFT_OUT) for symbol in symbols], SYMBOL)
+    tokens[: data.classes][tokens[: data.classes] >= spec.n] = LEFT_OUT
     if LEFT_OUT in tokens:
         first = rows.earliest(np.flatnonzero(tokens == LEFT_OUT).tolist())
         known = (

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -20,10 +20,8 @@ from canonrep_jax.tasks.mask_forms import Indices, Pairs, PairsOfTask, TrainMask
 from canonrep_jax.tasks.task import Task
 from canonrep_jax.tasks.text import cells, marks
 
-# The names under which a checkpoint may hold a split, the plainest form first.
-TRAIN, INDICES = r"(?:.*[._])?train(?:ing)?", r"[._]?(?:indices|index|idxs?|inds|ids)"
-TRAINING = [f"{TRAIN}[._]?mask", TRAIN + INDICES, f"{TRAIN}[._]?pairs", "mask", f"{TRAIN}([._]?(data|set|inputs))?"]
-HELD_OUT = r"(?:.*[._])?(?:test|val|valid|validation|held_?out)"
+TRAINING = ("train_mask", "train_indices", "train_idx", "train_pairs")  # the names of a split in a checkpoint
+HELD_OUT = ("test_indices", "test_idx", "val_indices", "val_idx", "test", "val")
 SHAPES = "true or false for each pair, as (n, n) or (n²,); or a list of indices a·n + b; or a list of pairs"
 
 
@@ -43,27 +41,24 @@ def _from_indices(indices: Int[np.ndarray, " count"], total: int = 0) -> TrainMa
     return _named(Indices, counts[None] > 0, total=total)
 
 
-def _from_pairs(pairs: Shaped[np.ndarray, "count 2"]) -> TrainMask:
-    names, places = np.unique(pairs, return_inverse=True)
+def _from_pairs(
+    pairs: Shaped[np.ndarray, "count 2"], edges: tuple[list[str], ...] = (), rows: Sequence[cells.Row] = ()
+) -> TrainMask:
+    if not len(pairs):
+        raise ValueError("it has no pair that is trained on")
+    names = np.unique(np.concatenate([pairs.reshape(-1), *edges]))
     if len(names) > MAX_ORDER:
         raise ValueError(f"its pairs have {len(names):,} elements, over the limit of {MAX_ORDER:,}")
     marked = np.zeros((len(names), len(names)), bool)
-    marked[tuple(places.reshape(pairs.shape).T)] = True
-    return _named(Pairs, marked, names=tuple(map(str, names.tolist())))
-
-
-def _operands(rows: Int[np.ndarray, "count width"]) -> Int[np.ndarray, "count 2"]:
-    """From pairs, from triples, from tokens such as a, op, b, =, or from the two rows that `np.nonzero` gives."""
-    count, width = rows.shape
-    if count == 2 < width:
-        return rows.T
-    varying = rows if width == 2 else rows[:, (rows != rows[0]).any(axis=0)]
-    if not 2 <= varying.shape[1] <= 3 or count == width > 2:
-        raise ValueError(f"its shape is {rows.shape} and it has more than ones and zeros, but it must be {SHAPES}")
-    return varying[:, :2]
+    marked[tuple(np.searchsorted(names, pairs).T)] = True
+    first_line = {cell: row.line for row in reversed(rows) for cell in row.cells}
+    lines = tuple(first_line.get(name, 0) for name in names.tolist())
+    return _named(Pairs, marked, names=tuple(map(str, names.tolist())), lines=lines, edges=tuple(map(tuple, edges)))
 
 
 def _from_array(value: Any, total: int = 0) -> TrainMask:
+    if hasattr(value, "columns"):  # a DataFrame, whose labels count as they do in a file
+        return _from_text(value.to_csv())
     array = array_files.as_numpy("train_mask", value)
     if array.ndim not in (1, 2) or not 0 < array.size <= 4 * MAX_ORDER**2:
         raise ValueError(f"its shape is {array.shape}, but it must be {SHAPES}")
@@ -71,16 +66,11 @@ def _from_array(value: Any, total: int = 0) -> TrainMask:
         return _named(TrainMask, np.atleast_2d(array))
     if not (whole := (abs(array) < 2**31) & (array == np.round(array))).all():
         raise ValueError(f"it has {array[~whole][0]}, but it must be {SHAPES}")
-    if array.ndim == 1 or 1 in array.shape:
+    if array.shape[1:] in ((), (1,)):
         return _from_indices(array.reshape(-1).astype(int), total)
-    return _from_pairs(_operands(array.astype(int)))
-
-
-def _total(training: Any, arrays: Mapping[str, Any]) -> int:
-    """How many pairs there are, if the held-out indices and the training ones together count them all."""
-    parts = [training, *(x for name, x in arrays.items() if re.fullmatch(f"{HELD_OUT}({INDICES})?", name, re.I))]
-    indices = np.unique(np.concatenate([array_files.as_numpy("train_mask", x).reshape(-1) for x in parts]))
-    return len(indices) if parts[1:] and np.array_equal(indices, np.arange(len(indices))) else 0
+    if 2 not in array.shape:
+        raise ValueError(f"its shape is {array.shape} and it has more than ones and zeros, but it must be {SHAPES}")
+    return _from_pairs((array if array.shape[1] == 2 else array.T).astype(int))  # `np.nonzero` gives two rows
 
 
 def _arrays(content: Any) -> dict[str, Any]:
@@ -88,23 +78,30 @@ def _arrays(content: Any) -> dict[str, Any]:
     return {name: x for name, x in named.items() if array_files.is_array(x) and getattr(x, "ndim", None) != 0}
 
 
-def in_checkpoint(content: Any) -> TrainMask | None:
-    """The split, if one of its arrays is named as one."""
+def _called(arrays: Mapping[str, Any], key: str) -> list[str]:
+    return [name for name in arrays if name.rpartition(".")[2] == key]
+
+
+def in_checkpoint(content: Any, keys: Sequence[str] = TRAINING) -> TrainMask | None:
+    """The split, from the array that has the first of these keys. Held-out indices tell how many pairs there are."""
     arrays = _arrays(content)
-    for pattern in TRAINING:
-        if len(names := [name for name in arrays if re.fullmatch(pattern, name, re.I)]) > 1:
-            raise ValueError(f"it has both {names[0]} and {names[1]}; save one of them alone")
-        if names:
-            return _from_array(arrays[names[0]], _total(arrays[names[0]], arrays))
-    return None
+    names = next(filter(None, (_called(arrays, key) for key in keys)), [])
+    if len(names) > 1:
+        raise ValueError(f"it has both {names[0]} and {names[1]}; save one of them alone")
+    if not names:
+        return None
+    held_out = [name for key in HELD_OUT for name in _called(arrays, key)]
+    listed = np.concatenate([array_files.as_numpy("train_mask", arrays[x]).reshape(-1) for x in names + held_out])
+    counts_all = bool(held_out) and np.array_equal(np.unique(listed), np.arange(len(listed)))
+    return _from_array(arrays[names[0]], total=len(listed) if counts_all else 0)
 
 
 def _from_content(content: Any) -> TrainMask:
     """From an array, or from among the many of a checkpoint."""
-    if named := in_checkpoint(content):
+    if named := in_checkpoint(content, (*TRAINING, "train")):
         return named
     arrays = _arrays(content)
-    if len(arrays) == 1 and not re.match(rf"{HELD_OUT}(?![a-z])", next(iter(arrays)), re.I):
+    if len(arrays) == 1 and not re.search("test|val|held", next(iter(arrays)), re.I):
         return _from_array(*arrays.values())
     held = ", ".join(list(arrays)[:20]) or "none"
     raise ValueError(f"it has no array called train_mask, train_indices or train_pairs; it has {held}")
@@ -116,17 +113,9 @@ def _from_text(text: str) -> TrainMask:
         content = json.loads(text.translate(str.maketrans("()", "[]")))
     if isinstance(content, list | dict):
         return _from_content(content)
-    found = marks.read(cells.cells_of(text))
-    if isinstance(found, marks.Square):
-        return _named(TrainMask, found.marks, names=tuple(found.names))
-    if not found[0]:
-        raise ValueError("it lists no pair as trained on")
-    if len(found) == 2:
-        return _from_pairs(np.array(found).T)
-    indices = [cell.strip("[],") for cell in found[0] if cell.strip("[],")]
-    if wrong := [cell for cell in indices if not cells.is_number(cell)]:
-        raise ValueError(f"it has {wrong[0]}, but it must be {SHAPES}")
-    return _from_array(list(map(int, indices)))
+    rows = cells.rows_of(text)
+    found = marks.read(rows)
+    return _from_pairs(found.pairs, found.labels, rows) if isinstance(found, marks.Named) else _from_array(found)
 
 
 def _from_file(path: Path) -> TrainMask:
@@ -145,7 +134,7 @@ def read(value: Any) -> TrainMask:
         return _from_content(value)
     path = parsing.path(value)
     try:
-        return replace(_from_file(path), file=path.name)
+        return replace(_from_file(path), file=str(path))
     except SettingError:
         raise
     except OSError as error:

@@ -1,7 +1,9 @@
 """The three forms in which people keep their training pairs, and what each means for a task."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,6 @@ from canonrep_jax.tasks import packed
 from canonrep_jax.tasks.formulas.values import LEFT_OUT
 from canonrep_jax.tasks.text.cells import counting
 
-CHANCE = 0.01  # a reading is ruled out if a random split would look like this less often
 PLAIN_FORM = "give it as true or false for each pair"
 
 
@@ -45,12 +46,11 @@ class PairsOfTask(NamedTuple):
 class TrainMask:
     """True or false for each pair. Any form becomes this, as [n, n], once the task is known."""
 
-    file: str
+    file: str  # its path, as it was given
     cells: str = field(repr=False)
-    names: tuple[str, ...] = field(default=(), repr=False)  # of its rows and columns
 
     def __str__(self) -> str:
-        return self.file
+        return Path(self.file).name
 
     @cached_property
     def identity(self) -> str:
@@ -64,9 +64,6 @@ class TrainMask:
 
     def on(self, task: PairsOfTask) -> Bool[np.ndarray, "n n"]:
         marks, n = self.array(), task.n
-        if set(self.names) == set(task.names):
-            order = [self.names.index(name) for name in task.names]
-            return marks[np.ix_(order, order)]
         for shape in task.tables:
             if marks.shape == shape or (1 in marks.shape and marks.size == shape[0] * shape[1]):
                 return task.within(marks, shape)
@@ -82,7 +79,7 @@ class Indices(TrainMask):
 
     def on(self, task: PairsOfTask) -> Bool[np.ndarray, "n n"]:
         (marks,) = self.array()
-        shape = self._shape(task, len(marks) - 1, int(marks.sum()))
+        shape = self._shape(task, len(marks) - 1)
         chosen = task.within(np.pad(marks, (0, shape[0] * shape[1] - len(marks))), shape)
         if len(unlabelled := np.argwhere(chosen & (task.labels == LEFT_OUT))):
             a, b = task.elements[unlabelled[0]]
@@ -90,8 +87,8 @@ class Indices(TrainMask):
             raise ValueError(f"{problem}, so they may count the pairs in another way; give the pairs themselves")
         return chosen
 
-    def _shape(self, task: PairsOfTask, highest: int, count: int) -> tuple[int, int]:
-        """Of the table whose pairs they count. Where there are several, the indices have to show which."""
+    def _shape(self, task: PairsOfTask, highest: int) -> tuple[int, int]:
+        """Of the table whose pairs they count. Where there are several, they have to reach into its last row."""
         sizes = {rows * columns: (rows, columns) for rows, columns in task.tables}
         if self.total in sizes:
             return sizes[self.total]
@@ -101,7 +98,7 @@ class Indices(TrainMask):
         size, *larger = [size for size in sizes if highest < size] or [0]
         if not size:
             raise ValueError(f"it has the index {highest:,}, but the task's pairs count from 0 to {max(sizes) - 1:,}")
-        if larger and (highest < 0.9 * size or (size / larger[0]) ** count > CHANCE):
+        if larger and highest < size - sizes[size][1]:
             problem = f"its indices could count {size:,} pairs or {larger[0]:,}, with the residues that are no units"
             raise ValueError(f"{problem}; save the held-out indices beside them, or {PLAIN_FORM}")
         return sizes[size]
@@ -111,29 +108,37 @@ class Indices(TrainMask):
 class Pairs(TrainMask):
     """Each pair as its two elements. The cells are over the `names` that occur."""
 
+    names: tuple[str, ...] = field(default=(), repr=False)
+    lines: tuple[int, ...] = field(default=(), repr=False)  # on which each first occurs in a text, or 0
+    edges: tuple[tuple[str, ...], ...] = field(default=(), repr=False)  # a labelled square's rows and columns
+
     def on(self, task: PairsOfTask) -> Bool[np.ndarray, "n n"]:
         marks, index = self.array(), self._index(task)
+        for labels, edge in zip(self.edges, ("row", "column"), strict=False):
+            counts = Counter(index[label] for label in labels)
+            if wrong := [i for i in range(task.n) if counts[i] != 1]:
+                raise ValueError(f"it has {counts[wrong[0]]} {edge}s for the element {task.names[wrong[0]]}, not one")
         places = np.array([index[name] for name in self.names])
-        kept, chosen = np.flatnonzero(places != LEFT_OUT), np.zeros(task.labels.shape, bool)
-        chosen[np.ix_(places[kept], places[kept])] = marks[np.ix_(kept, kept)]
+        a, b = places[np.argwhere(marks)].T
+        chosen, kept = np.zeros(task.labels.shape, bool), np.minimum(a, b) != LEFT_OUT
+        chosen[a[kept], b[kept]] = True
         return chosen
 
     def _index(self, task: PairsOfTask) -> dict[str, int]:
         """By the elements' names; or else by their numbers from 0, as a model's tokens are."""
-        given = set(self.names)
-        by_name = {name: i for i, name in enumerate(task.names)}
-        by_number = {name: i for i, name in enumerate(counting(0, task.n))}
+        fold = str.casefold if len({name.casefold() for name in task.names}) == task.n else str
+        given = {fold(name) for name in self.names}
+        by_name = {fold(name): i for i, name in enumerate(task.names)}
         by_residue = dict.fromkeys(counting(0, task.p or 0), LEFT_OUT) | by_name
-        if given <= by_name.keys():
-            return by_name
-        if given <= by_number.keys():
-            reaches_the_end = str(task.n - 1) in given
-            if task.p and not (reaches_the_end and (task.n / task.p) ** (2 * self.array().sum()) <= CHANCE):
-                problem = f"its numbers could be residues mod {task.p}, or count the {task.n} units from 0"
-                raise ValueError(f"{problem}; leave out the pairs of non-units, or {PLAIN_FORM}")
-            return by_number
-        if given <= by_residue.keys():
-            return by_residue
+        by_number = {name: i for i, name in enumerate(counting(0, task.n))}
+        if task.p and not given <= by_name.keys() and given <= by_number.keys():
+            problem = f"its numbers could be residues mod {task.p}, or count the {task.n} units from 0"
+            raise ValueError(f"{problem}; give the units themselves, or {PLAIN_FORM} with no labels")
         closest = max(by_residue, by_number, key=lambda index: len(given & index.keys()))
-        stranger = next(name for name in self.names if name not in closest)
-        raise ValueError(f"it has a pair with {stranger or 'a blank'}, which is none of the task's {task.n} elements")
+        for name, line in zip(self.names, self.lines, strict=True):
+            if fold(name) not in closest:
+                place = f"line {line} of {self}" if line else "it"
+                raise ValueError(
+                    f"{place} has {name or 'an empty cell'}, which is none of the task's {task.n} elements"
+                )
+        return {name: closest[fold(name)] for name in self.names}

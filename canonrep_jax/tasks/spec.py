@@ -26,6 +26,7 @@ from canonrep_jax.tasks.task import (
     unit_group,
     units,
 )
+from canonrep_jax.tasks.text.cells import is_number
 from canonrep_jax.tasks.user_data import PREFIX as DATA
 from canonrep_jax.tasks.user_data import UserData
 
@@ -102,6 +103,8 @@ class TaskSpec(NamedTuple):
             raise SettingError("structure", f"has no effect with {group or task}, whose own irreps are used")
         else:
             spec = cls(task, None, table, group, structure)
+        if table and structure == "add" and all(map(is_number, table.elements)):
+            _modulus_of(table)
         if spec.n < 2:
             raise SettingError("p" if spec.p else "structure", f"{spec.title} has a single class among its units")
         return spec
@@ -120,9 +123,13 @@ class TaskSpec(NamedTuple):
             if p not in (None, DEFAULT_P):
                 raise SettingError("p", f"has no effect with {data}, unless you give --structure=add or mul")
             return cls(data.task, None, group=group, data=data)
-        spec = cls(data.task, p or data.largest + 1, structure=structure, data=data)
-        if data.largest >= MAX_P and not p:
-            raise SettingError("structure", f"{data} has the symbol {data.largest}, and a modulus is at most {MAX_P}")
+        if data.largest >= MAX_P:
+            raise SettingError("structure", f"{data} has the symbol {data.largest}, and a residue is below {MAX_P}")
+        highest = data.largest if data.largest_target is None else data.largest_target
+        spec = cls(data.task, p or highest + 1, structure=structure, data=data)
+        if not p and highest < data.largest and spec.n != data.classes:
+            problem = f"the targets of {data} end at {highest} and have gaps, but its inputs reach {data.largest}"
+            raise SettingError("p", f"{problem}; give the modulus")
         if spec.n < 2:
             raise SettingError("structure", f"{structure} needs residues, and {spec.title} has a single class")
         return spec
@@ -234,7 +241,8 @@ def _modulus_of(table: UserTable) -> int:
     """A table's elements as residues: all of them, or all but zero."""
     n = len(table.elements)
     if table.elements not in (tuple(map(str, range(first, first + n))) for first in (0, 1)):
-        raise SettingError("structure", f"mul needs residues, but the elements of {table} are not numbered from 0 or 1")
+        problem = f"it needs residues, but the elements of {table} are not the numbers from 0 or 1 on"
+        raise SettingError("structure", f"{problem}; give a labelled square, which lists every element")
     return n + int(table.elements[0])
 
 

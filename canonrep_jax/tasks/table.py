@@ -15,7 +15,7 @@ from canonrep_jax import parsing
 from canonrep_jax.tasks import array_files, packed
 from canonrep_jax.tasks.formulas.values import LEFT_OUT
 from canonrep_jax.tasks.groups.group import Group, broken_axiom, generators, table_from_columns
-from canonrep_jax.tasks.text import cells, lists, squares
+from canonrep_jax.tasks.text import cells, tables
 
 PREFIX = "table:"  # how the task of such a table begins
 
@@ -24,13 +24,13 @@ PREFIX = "table:"  # how the task of such a table begins
 class UserTable:
     """Of a group's table, only its generators' `columns` are kept, which give the rest. Any other keeps its `cells`."""
 
-    file: str
+    file: str  # its path, as it was given
     elements: tuple[str, ...] = field(repr=False)
     columns: tuple[tuple[int, tuple[int, ...]], ...] = field(default=(), repr=False)
     cells: str = field(default="", repr=False)
 
     def __str__(self) -> str:
-        return self.file
+        return Path(self.file).name
 
     @classmethod
     def of(cls, file: str | None, labels: Int[np.ndarray, "n n"], elements: tuple[str, ...]) -> Self:
@@ -43,10 +43,14 @@ class UserTable:
         return cls(file, elements, tuple((g, tuple(labels[:, g].tolist())) for g in generators(labels)))
 
     @cached_property
-    def task(self) -> str:
-        """A name that depends on the products alone, and not on the file's name or form."""
+    def identity(self) -> str:
+        """It depends on the products alone, and not on the file's name or form."""
         digest = packed.digest(self.cells) if self.cells else hashlib.sha256(repr(self.columns).encode()).hexdigest()
-        return f"{PREFIX}{len(self.elements)}-{digest[:8]}"
+        return digest[:8]
+
+    @property
+    def task(self) -> str:
+        return f"{PREFIX}{len(self.elements)}-{self.identity}"
 
     def labels(self) -> Int[np.ndarray, "n n"]:
         return packed.unpack(self.cells) if self.cells else table_from_columns(dict(self.columns))
@@ -81,17 +85,21 @@ def _from_triples(file: str | None, array: Shaped[np.ndarray, "triples 3"]) -> U
     if (wrong := (numbers != numbers.round()) | (numbers < least) | (numbers >= 10**9)).any():
         row, column = np.argwhere(wrong)[0]
         raise ValueError(f"[{row}, {column}] is {array[row, column]}, where an element's number belongs")
-    labels, elements = lists.table_of(numbers.astype(int).astype(str).T.tolist())
+    rows = [cells.Row(line, triple) for line, triple in enumerate(numbers.astype(int).astype(str).tolist(), 1)]
+    labels, elements = tables.of_triples(rows)
     return UserTable.of(file, labels, tuple(elements))
 
 
 def _from_array(file: str | None, value: Any) -> UserTable:
+    if hasattr(value, "columns"):  # a DataFrame, whose labels count as they do in a file
+        labels, elements = tables.table_of(cells.rows_of(value.to_csv()))
+        return UserTable.of(file, labels, tuple(elements))
     array = array_files.as_numpy("table", value)
     if array.shape[1:] == (3,) and len(array) > 3:
         return _from_triples(file, array)
     if array.ndim != 2 or array.shape[0] != array.shape[1]:
         raise ValueError(f"it is not square, and no list of triples: its shape is {array.shape}")
-    squares.check_size(n := len(array))
+    tables.check_size(n := len(array))
     labels = np.nan_to_num(array.astype(float), nan=LEFT_OUT)
     if (wrong := ~np.isin(labels, np.arange(LEFT_OUT, n))).any():
         a, b = np.argwhere(wrong)[0]
@@ -100,10 +108,8 @@ def _from_array(file: str | None, value: Any) -> UserTable:
 
 
 def _from_text(path: Path) -> UserTable:
-    grid = cells.cells_of(cells.text_in(path))
-    listing = lists.Listing.of(grid)
-    labels, elements = lists.table_of(listing.columns().entries) if listing.is_table else squares.table_of(grid)
-    return UserTable.of(path.name, labels, tuple(elements))
+    labels, elements = tables.table_of(cells.rows_of(cells.text_in(path)))
+    return UserTable.of(str(path), labels, tuple(elements))
 
 
 def read(value: Any) -> UserTable:
@@ -118,7 +124,7 @@ def read(value: Any) -> UserTable:
     names = ["table", "triples", "labels"]
     array = array_files.read_array("table", path, names) if array_files.holds_arrays(path) else None
     try:
-        return _from_text(path) if array is None else _from_array(path.name, array)
+        return _from_text(path) if array is None else _from_array(str(path), array)
     except OSError as error:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, csv.Error) as error:

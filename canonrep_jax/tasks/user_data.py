@@ -113,6 +113,7 @@ class UserData:
     input_symbols: int = field(repr=False)
     vocabulary: int = field(repr=False)  # those of either
     largest: int = field(repr=False)  # of the symbols that are numbers, or 0
+    largest_target: int | None = field(default=None, compare=False, repr=False)  # likewise; not known before format 3
     source: Rows | Copy | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
@@ -121,22 +122,29 @@ class UserData:
     @classmethod
     def of(cls, file: str, rows: Rows) -> Self:
         numbers = [int(symbol) for symbol in rows.symbols.tolist() if is_number(symbol)]
+        classes = int(rows.targets.max()) + 1
+        targets = [int(symbol) for symbol in rows.symbols[:classes].tolist() if is_number(symbol)]
         return cls(
             file,
             rows.digest,
             count=len(rows.inputs),
             length=rows.inputs.shape[1],
             answers=rows.targets.shape[1],
-            classes=int(rows.targets.max()) + 1,
+            classes=classes,
             input_symbols=int(rows.in_inputs.sum()),
             vocabulary=len(rows.symbols),
             largest=max([0, *numbers]),
+            largest_target=max([0, *targets]),
             source=rows,
         )
 
     @property
+    def identity(self) -> str:
+        return self.digest[:8]
+
+    @property
     def task(self) -> str:
-        return f"{PREFIX}{self.count}-{self.digest[:8]}"
+        return f"{PREFIX}{self.count}-{self.identity}"
 
     def load(self) -> Rows | None:
         """None for settings that have come without their folder."""
@@ -162,7 +170,7 @@ STORED = tuple(each.name for each in fields(UserData) if each.name != "source")
 
 
 def is_stored(value: Any) -> bool:
-    return isinstance(value, Mapping) and value.keys() == set(STORED)
+    return isinstance(value, Mapping) and value.keys() | {"largest_target"} == set(STORED)
 
 
 def kept_in(folder: Path, settings: Any, copy: Callable[[Path, str], Copy | Rows] = Copy) -> Any:

@@ -1,6 +1,5 @@
 """A user's own table, as people save it."""
 
-import itertools
 import re
 
 import numpy as np
@@ -40,8 +39,8 @@ def file(tmp_path):
 @pytest.mark.parametrize("symbols", SYMBOLS)
 @pytest.mark.parametrize("sep", ",;\t")
 def test_headers_numbering_and_delimiters(symbols, sep, file):
-    for header, index in itertools.product([False, True], repeat=2):
-        for corner in (None, "*", SYMBOLS[symbols][0], False) if header and index else [None]:  # False: as R writes
+    for header, index in ((False, False), (True, False), (True, True)):
+        for corner in (None, "*", "-", False) if header and index else [None]:  # False: as R writes
             text = frame(symbols).to_csv(sep=sep, header=header, index=index, index_label=corner)
             assert Config(table=file(text)).opened().table.labels().tolist() == TABLE.tolist(), text
 
@@ -53,8 +52,6 @@ def test_headers_numbering_and_delimiters(symbols, sep, file):
         "[ 5, 4, 6, 2, 1, 3 ], [ 6, 5, 4, 3, 2, 1 ] ]\n",
         frame().iloc[[3, 1, 0, 5, 4, 2], ::-1].to_csv(),
         frame("names").iloc[::-1].to_csv(),
-        pd.DataFrame(TABLE + 1).to_csv(),  # its labels count from 0
-        pd.DataFrame(TABLE, range(1, 7), [f"V{i}" for i in range(1, 7)]).to_csv(),
         "sep=;\r\n" + frame().to_csv(sep=";", lineterminator="\n").replace("\n", ";;\r\n") + ";;;;;;;;\r\n\r\n",
         "The group D3,,,,,,,\n\n" + re.sub("(?m)^(?=.)", ",", frame("names").to_csv()),
         re.sub("(?m)^([^,]*),", r"\1,,", frame("names").to_csv()),  # an empty column after the labels
@@ -63,7 +60,6 @@ def test_headers_numbering_and_delimiters(symbols, sep, file):
         ",,,,,,\n" + re.sub("(?m)^(?=.)", ",", frame().to_csv(header=False, index=False)),  # from the cell B2 on
         frame().to_csv(header=False, index=False).replace("\n", ",\n"),
         frame().to_csv(header=False, index=False).replace("\n", "\n,,,,,\n", 1),
-        frame().to_csv() + "Total,15,15,15,15,15,15\n",
     ],
 )
 def test_other_ways_to_save_it(text, file):
@@ -85,16 +81,22 @@ def test_encodings_and_the_files_name_change_no_setting_but_its_own(encoding, fi
         ("0,0,0\n0,1,2\n0,2,1", "0·0 and 0·1 are both 0, so 0 has no inverse"),
         ("0,1,2\n1,2,0\n2,0,7", "2·2 is 7, which is not one of its 3 elements"),
         (",e,a,b\ne,e,a,b\na,a,,e\nb,b,e,a", "a·a is empty"),
-        (",e,a,b\ne,e,a,b\na,a,B,e\nb,b,e,a", "a·a is B, which"),
+        (",e,a,b\ne,e,a,b\na,a,c,e\nb,b,e,a", "line 3: a·a is c, which"),
         ("?,1,2,3\n1,2,3,0\n2,3,0,1\n3,0,1,2", "0·0 is empty"),
-        ("0,1,2\n1,2\n2,0,1", "row 2 has 2 entries, and the others have 3"),
-        ("0,1,2,3,4\n1,2,3,4,0", "not square: it has 2 rows of 5 entries"),
+        ("0,1,2\n1,2\n2,0,1", "line 2: it has 2 cells, and most have 3"),
+        ("0,1,2,3,4\n1,2,3,4,0", "it has 2 rows of 5 cells, so a row is missing"),
         ("\n \n", "it is empty"),
-        ("0", "fewer than two elements"),
-        ("0,1\n" * 2000, "1,999 rows of 2 entries, and a list needs a, b and their answer"),
-        (",".join("0" * 2000), "over the limit of 1024 elements"),
+        (",0\n0,0", "fewer than two elements"),
+        ("0,1\n" * 2000, "line 1: it does not say what the columns hold"),
+        ("," + ",".join(map(str, range(2000))) + "\n0" + ",0" * 2000, "over the limit of 1024 elements"),
+        (pd.DataFrame(TABLE + 1).to_csv(), "line 2: 0·5 is 6, which is not one"),
+        (pd.DataFrame(TABLE, range(1, 7), [f"V{i}" for i in range(1, 7)]).to_csv(), "the row of V1 is missing"),
+        (frame().to_csv(header=False), "6 rows of 7 cells.*label its rows and its columns"),
+        (frame().to_csv(index_label="0"), "0 could be a product or the corner"),
+        (frame().to_csv() + "Total,15,15,15,15,15,15\n", "line 8: Total labels a row"),
+        ("1,2,4,3\n2,4,3,1\n4,3,1,2\n3,1,2,4", "its numbers could ascend, or have the order of its first row"),
     ],
-    ids=range(12),
+    ids=range(18),
 )
 def test_what_is_no_group_has_no_modes_and_what_is_no_table_is_refused(text, message, file):
     with pytest.raises(CanonrepError, match=f"my table, v2.csv.*{message}"):

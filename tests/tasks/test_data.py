@@ -6,6 +6,7 @@ import operator
 
 import numpy as np
 import pytest
+from helpers import ROOT
 from sympy.combinatorics import Permutation
 
 from canonrep_jax import CanonrepError, Config
@@ -61,7 +62,7 @@ FORMS = {
     "lists of text": "input,target\n" + lines('"{}",{}', lambda word: str(list(map(str, word)))),
     "tuples": "input,target\n" + lines('"{}",{}', lambda word: str(tuple(word))),
     "arrays": "input,target\n" + lines("{},{}", lambda word: str(np.array(word))),
-    "commas": "input,target\n" + lines('"{}",{}', lambda word: ",".join(map(str, word))),
+    "lists of NumPy's numbers": "input,target\n" + lines('"{}",{}', lambda word: str(list(np.array(word)))),
     "two files joined": PLAIN + PLAIN,
     "another order": "input,target\n" + "\n".join(reversed(lines().splitlines())),
 }
@@ -105,10 +106,10 @@ def test_more_symbols_than_a_byte_holds_keep_their_labels(opened):
         (PLAIN + "2 9 9,\n", "line 6: the target is empty"),
         (PLAIN + "2 9 9\n", "line 6: the target is empty"),
         ("input,target\n ,2\n", "line 2: the input is empty"),
-        (PLAIN + "2 9 9,NaN\n", "line 6, position 1 of the target is NaN, where a number is missing"),
+        (PLAIN + "2 9 9,NaN\n", "line 6: the target has 'NaN', which stands for a missing value"),
         (PLAIN + "2 2 9.0,9\n", "lines 3 and 6 have the same input, but different targets"),
         (PLAIN + "2,9,9,2\n", "line 6 has 4 cells, but the header has 2"),
-        (PLAIN + '"2, 9, 9",2\n', "line 6: the input has '2,', but only spaces"),
+        (PLAIN + '"2, 9, 9",2\n', "line 6: the input has '2,', which is no symbol; put spaces"),
         ("input,target,note\n" + lines('{},{},"a'), "line 2 is no row of a CSV"),
         ("input,target\n1 2 3,1 2\n", "line 2: the target has 2 symbols, but it needs one, or one for each"),
         ("input,target\n123,1\n", "line 2: the input is a single symbol"),
@@ -216,3 +217,36 @@ def test_the_preset_takes_its_samples_only_from_enough_rows(length, enough, tmp_
     condition.refuse_unused((), {})
     expected = 100 if enough else None
     assert (condition.config.samples, condition.config.sparse_share, condition.config.p) == (expected, 0, 2)
+
+
+def from_file(name, **settings):
+    return Config(data=ROOT / "tests/data/inputs/words" / name, **{"frac": 0.5} | settings).opened()
+
+
+def test_all_held_out_rows_of_two_terms_are_measured_however_few_the_classes():
+    assert dataset_of(from_file("coin_flips.csv"), 0).measured.held_out.sum() == 72
+
+
+@pytest.mark.parametrize("p", [{}, {"p": 7}])
+def test_inputs_may_exceed_the_modulus(p):
+    config = from_file("digit_sums_mod7.csv", structure="add", **p)
+    assert (config.p, config.form.classes, config.form.vocabulary) == (7, 7, 10)
+    assert all(labels == [sum(word) % 7] for word, labels in listed(config).items())
+
+
+def test_targets_with_gaps_do_not_tell_a_modulus_that_the_inputs_exceed(opened):
+    with pytest.raises(CanonrepError, match=r"^p: .*have gaps"):
+        opened("input,target\n1 2,3\n6 1,0\n6 6,5\n", structure="add")
+
+
+def test_each_cell_is_read_in_its_own_form_and_keeps_its_apostrophes():
+    rows = from_file("primed_moves.csv").data.rows
+    assert rows.symbols[rows.in_inputs].tolist() == ["R", "R'", "U", "U'"]
+    rows = from_file("list_target.csv").data.rows
+    assert rows.symbols[rows.targets].tolist() == [list("136"), list("140"), list("612")]
+
+
+@pytest.mark.parametrize("name", ["error_cell.csv", "missing_with_operator.csv"])
+def test_an_error_or_a_gap_is_no_class(name):
+    with pytest.raises(CanonrepError, match=r"line 3: the target has .*, which stands for a missing value"):
+        from_file(name)

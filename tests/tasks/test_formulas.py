@@ -127,7 +127,7 @@ def test_logits_over_all_residues_are_read_at_the_units():
     units = subspace.task.elements
     logits = 9 * np.eye(23)[np.outer(range(21), range(21)) % 21] + rng.normal(size=(21, 21, 23))
     own, mask = logits[np.ix_(units, units, units)], rng.random((21, 21)) < 0.5
-    assert subspace.penalty(logits[1]) == pytest.approx(subspace.penalty(logits[1][:, units]))
+    assert subspace.penalty(logits[1], first_column=1) == pytest.approx(subspace.penalty(logits[1][:, units]))
     whole, trimmed = subspace.analyze(logits, mask), subspace.analyze(own, mask[np.ix_(units, units)])
     assert whole.metrics["val_acc"] == 1 and whole.metrics == pytest.approx(trimmed.metrics, nan_ok=True)
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import skip_rendering
+from helpers import ROOT, skip_rendering
 from planted import state_dict
 
 from canonrep_jax import CanonrepError, Config, Snapshot, canonical_subspace, cli, grid, make_task
@@ -43,7 +43,7 @@ ALL = pd.DataFrame([(a, b, (a + b) % 7, x) for (a, b), x in np.ndenumerate(MASK)
 TEXTS = {
     "indices": "\n".join(map(str, TRAIN)),
     "indices in a row": ", ".join(map(str, TRAIN)),
-    "indices with row numbers": pd.Series(TRAIN).to_csv(),
+    "indices with row numbers": pd.Series(TRAIN, name="index").to_csv(),
     "indices under a name": pd.Series(TRAIN, name="index").to_csv(index=False),
     "json": json.dumps({"test": TEST.tolist(), "train": TRAIN.tolist()}),
     "pairs": "\n".join(f"{a} {b}" for a, b in PAIRS),
@@ -52,11 +52,13 @@ TEXTS = {
     "pairs by name": pd.DataFrame(PAIRS[:, ::-1], columns=["B", "A"]).to_csv(sep=";"),
     "equations": "\n".join(f"{a} + {b} = {(a + b) % 7}" for a, b in PAIRS),
     "all pairs, marked": ALL.astype(int).to_csv(index=False),
-    "all pairs, in words": ALL.assign(train=np.where(ALL.train, "train", "test")).to_csv(header=False, index=False),
+    "all pairs, in words": ALL.assign(train=np.where(ALL.train, "train", "test"))
+    .drop(columns="c")
+    .to_csv(header=False, index=False),
     "a flat mask": "\n".join(map(str, MASK.reshape(-1).astype(int))),
     "a shuffled mask": pd.DataFrame(MASK.astype(int)).iloc[::-1, [3, 1, 0, 2, 6, 5, 4]].to_csv(),
     "a mask with clutter": "Split 1\n\n" + pd.DataFrame(MASK).assign(Notes="fine").to_csv() + ",,,,,,,,\n",
-    "only the ones": pd.DataFrame(np.where(MASK, "1", "")).to_csv(header=False, index=False),
+    "a mask under a header": pd.DataFrame(MASK).to_csv(index=False),
 }
 
 
@@ -67,9 +69,9 @@ def test_a_split_in_a_text(form):
 
 
 def test_a_split_in_an_array_or_its_file():
-    tokens = np.c_[PAIRS[:, 0], [7] * len(PAIRS), PAIRS[:, 1], [8] * len(PAIRS)]
+    np.testing.assert_array_equal(trained(pd.DataFrame(MASK)[::-1]), MASK)
     np.testing.assert_array_equal(trained(np.nonzero(MASK)), MASK)
-    for given in (TRAIN, TRAIN.tolist(), TRAIN[:, None], PAIRS, PAIRS.tolist(), PAIRS.T, tokens):
+    for given in (TRAIN, TRAIN.tolist(), TRAIN[:, None], PAIRS, PAIRS.tolist(), PAIRS.T):
         np.save("split.npy", given)
         torch.save(torch.tensor(np.array(given)), "split.pt")
         for each in (given, "split.npy", "split.pt"):
@@ -109,7 +111,7 @@ def test_the_analyses_read_a_split_as_training_does(monkeypatch, capsys):
 def test_the_split_of_a_quotient_may_count_zero_or_not():
     for table in (LARGE, LARGE[:, 1:], LARGE[1:, 1:]):
         np.testing.assert_array_equal(trained(np.flatnonzero(table), "div", 23), LARGE[1:, 1:])
-    for pairs in (np.argwhere(LARGE), np.argwhere(LARGE[1:, 1:]), np.argwhere(LARGE[1:, 1:]) + 1):
+    for pairs in (np.argwhere(LARGE), np.argwhere(LARGE[1:, 1:]) + 1):
         np.testing.assert_array_equal(trained(pairs, "div", 23), LARGE[1:, 1:])
     few = {"train_indices": [0, 2, 7], "test_indices": np.setdiff1d(range(36), [0, 2, 7])}
     assert np.argwhere(trained(few, "div")).tolist() == [[0, 0], [0, 2], [1, 1]]
@@ -132,7 +134,7 @@ def test_pairs_and_labels_go_by_the_names_of_a_groups_elements():
         ([3, 5, 3], {}, "3 more than once"),
         ([0.5, 0.25], {}, "it has 0.5"),
         (make_task("add", 7).labels, {}, r"its shape is \(7, 7\) and it has more than ones and zeros"),
-        ([[1, 2], [3, 7], [4, 4]], {}, "a pair with 7, which is none of the task's 7 elements"),
+        ([[1, 2], [3, 7], [4, 4]], {}, "it has 7, which is none of the task's 7 elements"),
         ({"test_indices": TEST}, {}, "no array called train_mask, train_indices or train_pairs; it has test_indices"),
         ({"train_indices": TRAIN, "test_indices": TEST}, {"p": 11}, "it counts 49 pairs, but the task has 121"),
         ([0, 2, 7], {"task": "div"}, "could count 36 pairs or 42"),
@@ -144,3 +146,34 @@ def test_pairs_and_labels_go_by_the_names_of_a_groups_elements():
 def test_a_split_that_is_wrong_or_ambiguous_is_refused(given, settings, message):
     with pytest.raises(CanonrepError, match=f"^train_mask: .*{message}"):
         Config(**{"p": 7} | settings, train_mask=given).opened()
+
+
+FILES = ROOT / "tests/data/inputs/masks"
+
+
+def test_labels_count_in_any_letter_case_and_a_split_column_picks_the_rows():
+    np.testing.assert_array_equal(trained(FILES / "d4_upper_case.csv", "D4", None), np.load(FILES / "d4.npy"))
+    rows = pd.read_csv(FILES / "mod7_in_train_column.csv").query("in_train == 1")
+    assert np.argwhere(trained(FILES / "mod7_in_train_column.csv")).tolist() == rows[["a", "b"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ((FILES / "mod7_row_labels_only.csv").read_text(), "line 1: it has 6, where one of"),
+        (ALL.rename(columns={"train": "fold"}).to_csv(index=False), "its column fold is not understood"),
+        (ALL[["a", "b", "train"]].astype(int).to_csv(index=False, header=False), "give the header a,b"),
+        (
+            pd.DataFrame(MASK, list("tuvwxyz"), list("tuvwxyz")).to_csv(),
+            "line 1 of split.csv has t, which is none of the task's 7 elements",
+        ),
+        (pd.DataFrame(MASK)[:-1].to_csv(), "0 rows for the element 6"),
+        (pd.DataFrame(np.where(MASK, "1", "")).to_csv(), "an empty cell"),
+        (pd.Series(np.sort(TEST)).to_csv(index=False), "0 could be a header or an entry; give the header index"),
+    ],
+    ids=range(7),
+)
+def test_nothing_in_a_text_is_passed_over(text, message):
+    Path("split.csv").write_text(text)
+    with pytest.raises(CanonrepError, match=message):
+        trained("split.csv")

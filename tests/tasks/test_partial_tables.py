@@ -12,7 +12,6 @@ from canonrep_jax.tasks import table as tables
 from canonrep_jax.tasks.groups.families import named_group
 
 BLOCK = "*,e,a,b,c\ne,e,a,,\na,a,e,,\nb,,,,\nc,,,,\n"
-ADD = make_task("add", 7).labels
 SUB = make_task("sub", 7).labels
 TRIPLES = [(a, b, SUB[a, b]) for a, b in itertools.product(range(7), repeat=2)]
 NAMES = {"from 0": list("012345"), "from 1": list("123456"), "letters": ["e", "r", "rr", "s", "rs", "-s"]}
@@ -45,7 +44,7 @@ LABELLED = {
     "no corner": lambda frame: frame.to_csv(sep="\t", index_label=False),
     "rows reversed": lambda frame: frame[::-1].to_csv(),
     "upper-case header": lambda frame: frame.rename(columns=str.upper).to_csv(),
-    "remarks": lambda frame: frame.assign(Checked=["yes", "", "yes", "see p. 3; twice", "?", ""]).to_csv(),
+    "remarks": lambda frame: frame.assign(Remarks=["yes", "", "yes", "see p. 3; twice", "?", ""]).to_csv(),
     "empty remarks": lambda frame: frame.assign(Notes="").to_csv(),
     "title and footer": lambda frame: f"Known so far, order 6\n\n{frame.to_csv()}\nSource: my notes\n",
     "padded": lambda frame: "Title,,,,,,,\n,,,,,,,\n" + frame.to_csv().replace("\n", ",\n") + ",,,,,,,\n",
@@ -63,27 +62,8 @@ def test_a_labelled_table_reads_back_however_few_cells_it_has(form, read):
         assert read(text) == (table.tolist(), names), text
 
 
-@pytest.mark.parametrize("labels", [{"header": False, "index": False}, {"index": False}, {"header": False}], ids=str)
-def test_a_table_with_fewer_labels_is_read_rightly_or_refused(labels, read):
-    rng, whole, refused = np.random.default_rng(0), named_group("dihedral:3").table, 0
-    for names, mark, share in itertools.product(list(NAMES.values())[:2], ["", "?", "NA"], np.linspace(0.3, 1, 20)):
-        table = np.where(rng.random((6, 6)) < share, whole, -1)
-        text = pd.DataFrame(np.array([*names, mark])[table], names, names).to_csv(**labels)
-        try:
-            assert read(text) == (table.tolist(), names), text
-        except ValueError as error:
-            assert "could be" in str(error), text
-            refused += 1
-    assert refused < 6
-
-
 def test_a_header_in_upper_case_is_no_header_of_a_list(read):
     assert read(BLOCK.replace("*,e,a,b,c", "*,E,A,B,C")) == read(BLOCK)
-
-
-def test_a_blank_label_is_filled_in_from_the_other_edge(read):
-    for corner in ("op", ""):
-        assert read(f"{corner},,1,2\n0,0,,2\n1,1,2,\n2,,0,1") == ([[0, -1, 2], [1, 2, -1], [-1, 0, 1]], list("012"))
 
 
 def test_labels_tell_a_table_from_1_in_which_the_last_element_never_occurs(read):
@@ -93,30 +73,34 @@ def test_labels_tell_a_table_from_1_in_which_the_last_element_never_occurs(read)
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1,2,3,\n2,3,,1\n3,,1,2\n,1,2,3", "neither 0 nor 4, so its 4 elements could be numbered from 0 or from 1"),
+        ("0,2,3,\n2,3,,1\n3,,1,2\n,1,2,3", r"line 1: a cell is empty; write \?"),
         ("1,2,?\n2,?,1\n?,1,2", "neither 0 nor 3"),
         ("0,1,,\n1,0,,\n,,,\n,,,", "could be unknown cells or mere padding"),
         ("1,2,,\n2,1,,\n,,,\n,,,", "could be unknown cells or mere padding"),
-        ("0,1,2\n,,\n1,2,\n2,0,1", "could be unknown cells or mere padding"),
+        ("op,,1,2\n0,0,,2\n1,1,2,\n2,,0,1", "the header has an empty label"),
         ("*,e,a,b\ne,e,a,\na,a,e,\nb,,,\nc,,,", "the column of c is missing"),
-        ("a,b,c\nx,0,0\n" + lines("{},{},{}"), "x is none of its elements"),
+        ("a,b,c\nx,0,0\n" + lines("{},{},{}"), "line 2: x occurs nowhere else"),
         (BLOCK.removesuffix("b,,,,\nc,,,,\n"), "the row of b is missing"),
         (",0,1,2\n0,0,1,2\n1,1,2,3\n2,2,0,1", "1·2 is 3, which is not one of its 3 elements"),
         (",1,2,3\n1,1,2,0\n2,0,3,1\n3,3,0,2", "1·3 is 0, which is not one of its 3 elements"),
-        (",0,1,1\n0,0,1,2\n1,1,2,\n2,2,0,1", "1 is repeated in the header"),
-        ("*,e,a,d\ne,e,a,\na,a,,e\nb,,e,a", "b labels a row, but no column"),
-        ("a,b,,a\nb,,a,a\n,a,b,\nb,b,,a", "a header row has to give their order"),
-        (lines("{} - {} = {}") + "1 - 1 = 3", "it gives 1·1 both as 0 and as 3"),
-        (lines("{} - {} = {}") + "1 * 1 = 1", r"'1 \* 1 = 1' has another operation than -"),
-        (lines("{} - {} = {}").replace("3 - 3 = 0", "3 - 3 0"), "'3 - 3 0' is no equation"),
-        (lines("{},{},{}").replace("3,3,0", "3,3,7"), "3·3 = 7, where 7 is none of its elements"),
-        (lines("{},{},{}", TRIPLES[::4]) + "1,2,#REF!\n1,3,5", "#REF! is none of its elements"),
-        (lines("{},{},{}").replace("3,3,0", "3,3"), "its row '3,3' has fewer entries"),
-        (lines("{0},{1},{2},{2}"), "call those columns a, b and c"),
-        ("0,1,2\n" + lines("{},{},{}", TRIPLES[:1:-1]), "0,1,2, could be a header or an entry"),
-        (pd.DataFrame(ADD[:, :3]).to_csv(index=False), "the first columns of a table"),
+        (",0,1,1\n0,0,1,2\n1,1,2,\n2,2,0,1", "the header has 1 twice"),
+        ("*,e,a,d\ne,e,a,\na,a,,e\nb,,e,a", "the row of d is missing"),
+        ("a,b,?,a\nb,?,a,a\n?,a,b,?\nb,b,?,a", "not both the identity's"),
+        (lines("{} - {} = {}") + "1 - 1 = 3", "line 50: it gives 1·1 as 3, and an earlier line as 0"),
+        (lines("{} - {} = {}") + "1 * 1 = 1", "line 50: it has another operation than line 1"),
+        (lines("{} - {} = {}").replace("3 - 3 = 0", "3 - 3 0"), "line 25: '3 - 3 0' is no equation"),
+        (lines("{},{},{}").replace("3,3,0", "3,3,7"), "line 25: 7 occurs nowhere else"),
+        (lines("{},{},{}", TRIPLES[::4]) + "1,2,#REF!\n1,3,5", "#REF! occurs nowhere else"),
+        (lines("{},{},{}").replace("3,3,0", "3,3"), "line 25: it has 2 cells, and most have 3"),
+        (lines("{0},{1},{2},{2}"), "give the header a,b,c"),
+        ("a,b,c\n-,-,-\n" + lines("{},{},{}"), "line 2: an operand is -"),
+        ("op,e,r", "it is the only row"),
+        ("p,q,r\n" + lines("{},{},{}"), "line 1: it does not say what the columns hold"),
+        ("0,1,2\n" + lines("{},{},{}"), "0,1,2 could be a header or an entry"),
+        ("a,b,c\n" + lines("{},{},{}", itertools.product("abc", repeat=3)), "give the header left,right,result"),
+        ("a,b,c,result\n" + lines("{0},{1},{2},{2}"), "two of its columns could be the same one"),
     ],
-    ids=range(22),
+    ids=range(26),
 )
 def test_what_is_ambiguous_or_wrong_is_refused_for_that(text, message, read):
     with pytest.raises(ValueError, match=message):
@@ -127,19 +111,16 @@ FRAME = pd.DataFrame(TRIPLES, columns=list("abc"))
 LISTS = {
     "equations": lines("{} - {} = {}"),
     "tight": lines("{}-{}={}"),
-    "modulus": "Differences, with p = 7\n\n" + lines("{} − {} ≡ {} (mod 7)") + "That is all.",
+    "modulus": "Differences mod 7\n\n" + lines("{} − {} ≡ {} (mod 7)") + "That is all.",
     "python": lines("({} - {}) % 7 = {}"),
     "power": lines("<|eos|> {} x**2+y_mod_7 {} = {} <|eos|>"),
     "no sign": lines("{} {} = {}"),
-    "in a spreadsheet": "a - b = c,,\n" + lines('"{} - {} = {}",,'),
-    "tokens": lines("{},-,{},=,{}"),
+    "in a spreadsheet": "Differences,,\n" + lines('"{} - {} = {}",,'),
     "triples": FRAME.to_csv(index=False),
     "no header": lines("{} {} {}"),
     "tuples": lines("({}, {}, {})"),
     "json": json.dumps(FRAME.to_numpy().tolist()),
     "row numbers": FRAME.to_csv(),
-    "numbered columns": pd.DataFrame(TRIPLES).to_csv(),
-    "numbered columns alone": pd.DataFrame(TRIPLES).to_csv(index=False),
     "other order": FRAME.set_axis(["X", "Y", "Result"], axis=1).iloc[:, ::-1].to_csv(index=False, sep=";"),
     "shuffled floats": FRAME.sample(frac=1, random_state=0).astype(float).to_csv(sep=";", decimal=","),
     "remarks": FRAME.assign(why="checked", split="train").to_csv(index=False),
@@ -175,11 +156,10 @@ def test_lists_of_other_elements(form, read):
         (list("123456"), make_task("div", 7).labels),
     ]:
         triples = [(names[a], names[b], names[c]) for (a, b), c in np.ndenumerate(table)]
-        assert read(lines(form, triples)) == read("a;b;c\n" * (";" in form) + lines(form, triples))
-        assert read(lines(form, triples)) == (table.tolist(), names)
+        assert read("left;right;result\n" * (";" in form) + lines(form, triples)) == (table.tolist(), names)
 
 
 def test_a_list_leaves_out_the_pairs_that_it_lacks_or_marks_as_unknown(read):
     labels, elements = read("0 + 0 = 0\n0 + 1 = 1\n1 + 3 = 4\n4 + 4 = ?\n4 + 1 = 0")
-    assert elements == list("01234")
-    assert {pair: c for pair, c in np.ndenumerate(labels) if c >= 0} == {(0, 0): 0, (0, 1): 1, (1, 3): 4, (4, 1): 0}
+    assert elements == list("0134")
+    assert {pair: c for pair, c in np.ndenumerate(labels) if c >= 0} == {(0, 0): 0, (0, 1): 1, (1, 2): 3, (3, 1): 0}

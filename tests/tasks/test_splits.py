@@ -15,7 +15,7 @@ MASK = np.random.default_rng(0).random((7, 7)) < 0.4
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(("names", "headers"), [("0123", False), ("0123", True), ("1234", False), ("wxyz", True)])
 def test_a_partial_table_reads_alike_in_every_form(names, headers, encoding, sep, tmp_path):
-    cells = pd.DataFrame(np.array([*names, ""])[TABLE], list(names), list(names))
+    cells = pd.DataFrame(np.array([*names, "" if headers else "?"])[TABLE], list(names), list(names))
     cells.to_csv(tmp_path / "t.csv", sep=sep, header=headers, index=headers, encoding=encoding, lineterminator="\r\n")
     np.testing.assert_array_equal(make_task(table=tmp_path / "t.csv").labels, TABLE)
     assert (
@@ -24,12 +24,10 @@ def test_a_partial_table_reads_alike_in_every_form(names, headers, encoding, sep
 
 
 def test_a_spreadsheets_titles_and_blank_lines_are_not_rows(tmp_path):
-    (tmp_path / "t.csv").write_text("My table,,,\n,,,\n0,2,,1\n1,1,3,\n,,,\n,0,0,2\n3,3,,\n")
+    (tmp_path / "t.csv").write_text("My table,,,\n,,,\n0,2,?,1\n1,1,3,.\n,,,\nNA,0,0,2\n3,3,-,-1\n")
     np.testing.assert_array_equal(make_task(table=tmp_path / "t.csv").labels, TABLE)
-    (tmp_path / "t.csv").write_text("0,1,2\n1,1,0\n,,\n2,,0\n")
-    assert make_task(table=tmp_path / "t.csv").labels.tolist() == [[1, 1, 0], [-1, -1, -1], [2, -1, 0]]
-    (tmp_path / "mask.csv").write_text("n/a,0,1\n1,1,0\n1,0,0\n")
-    with pytest.raises(CanonrepError, match="its row 1 has n/a"):
+    (tmp_path / "mask.csv").write_text("1,n/a,1\n1,1,0\n1,0,0\n")
+    with pytest.raises(CanonrepError, match="line 1: it has n/a"):
         Config(p=3, train_mask=tmp_path / "mask.csv").opened()
 
 

@@ -47,14 +47,30 @@ def test_each_of_gaps_ways_to_print_a_group_gives_the_same_table(file):
     assert listed and all(each == shown for each in listed)
 
 
-def test_numbers_need_not_ascend():
-    task = make_task(table=INPUTS / "units_mod5_no_header.csv")
-    units = task.elements.astype(int)
-    assert (units[task.labels] == np.outer(units, units) % 5).all()
+@pytest.mark.parametrize("name", ["answer_first.csv", "right_operand_first.csv"])
+def test_columns_go_by_their_names(name):
+    np.testing.assert_array_equal(make_task(table=INPUTS / "tables" / name).labels, make_task("sub", 7).labels)
+
+
+def test_a_lists_elements_are_those_that_occur_and_are_no_residues_if_they_have_gaps():
+    task = make_task(table=INPUTS / "tables/half_of_units_mod35.csv")
+    units, known = task.elements.astype(int), task.labels >= 0
+    assert task.n == 24 and (units[task.labels] == np.outer(units, units) % 35)[known].all()
+    with pytest.raises(CanonrepError, match="structure: it needs residues"):
+        make_task(table=INPUTS / "tables/half_of_units_mod35.csv", structure="add")
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("typo_in_first_line.txt", "line 1: '0 - 0 : 0' is no equation"), ("partial_empty_cell.csv", "an empty label")],
+)
+def test_nothing_is_dropped_or_filled_in(name, message):
+    with pytest.raises(CanonrepError, match=message):
+        make_task(table=INPUTS / "tables" / name)
 
 
 def test_a_missing_row_is_blamed():
-    with pytest.raises(CanonrepError, match="3 rows of 4 entries, so a row is missing"):
+    with pytest.raises(CanonrepError, match="3 rows of 4 cells, so a row is missing"):
         make_task(table=INPUTS / "last_row_missing_c4.csv")
 
 
@@ -113,6 +129,6 @@ def test_a_table_that_lacks_its_last_row_is_refused_for_that(group, labels, tmp_
 
 
 def test_names_that_look_like_numbers_stay_themselves(tmp_path):
-    for names in (["0,0", "0,1"], ["1e1", "1e2"], ["012", "12"], ["1.0", "1.5"], ["1", "-1"], ["+", "-"]):
+    for names in (["0,0", "0,1"], ["1e1", "1e2"], ["012", "12"], ["1.0", "1.5"], ["+", "-"]):
         (tmp_path / "table").write_text("{0};{1}\n{1};{0}".format(*names))
         assert make_task(table=tmp_path / "table").elements.tolist() == names

@@ -1,35 +1,41 @@
-"""The cells of a text, as spreadsheets, GAP, Sage, Markdown and Python write it."""
+"""The cells of a text, as spreadsheets, GAP, Sage, Markdown and Python write it, or as equations."""
 
 import csv
-import io
 import re
-import statistics
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from decimal import Decimal
 from pathlib import Path
+from typing import NamedTuple
 
 from canonrep_jax import parsing
-from canonrep_jax.tasks.text import equations
 
-MAX_ORDER = 1024
 MAX_BYTES = 64 * 2**20
 MAX_NAME = 1000  # characters
-MAX_OTHER_LINES = 100  # titles and notes
-TOO_LARGE = f"it is over the limit of {MAX_ORDER} elements"
-Grid = list[list[str]]
 
 UNKNOWN = {"", "?", "??", ".", "-", "--", "–", "—", "_", "-1", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
-NOTE = re.compile(r"(remarks?|notes?|comments?|sources?|totals?|sum)\W*", re.I)  # as the label of a row or a column
-NO_ROW = re.compile(r'[^\S\t]*$|\s*(#\s|"?sep=|gap>|sage:|>>>|```)')  # empty lines, comments and prompts
+NO_ROW = re.compile(r'\s*($|#\s|"?sep=|gap>|sage:|>>>|```)')  # empty lines, comments and prompts
 RULE = re.compile(r"(?=.*(--|==))[\s|+:=-]*$")
-NESTED = re.compile(r"(?:^|[=(:])[ \t]*(\[\s*\[|\{\s*\{)", re.M)
-TUPLE = re.compile(r"^\s*\(([^()]*,[^()]*)\),?\s*$")  # a whole line, as Python prints a pair
+REMARKS = re.compile(r"(note|remark|comment)s?", re.I)  # the heading of a column that is passed over
+WORD = re.compile(r"[^\W\d_]{3}")
 ENCLOSED = re.compile(r'"[^"]*"|\([^()]*\)|\[[^\[\]]*\]')  # in which a comma is part of a name
 NUMBER = re.compile(r"-?(0|[1-9]\d{0,8})([.,]\d{1,20}([eE]\+?\d\d?)?|[eE]\+\d\d?)?")
 INTEGER = re.compile(r"0|-?[1-9]\d{0,8}", re.A)
 GUARD = re.compile(r"^'(?=[=+\-@])")  # what keeps a spreadsheet from running a name as a formula
+
+NAME = r"(?:\([^()]*\))+|\[[^\[\]]*\]|-?[\w.']+"
+LEFT_SIDES = [re.compile(x) for x in (rf"({NAME}) ?([^\w\s.']+?) ?({NAME})", r"(\S+) (\S+) (\S+)", r"(\S+) ()(\S+)")]
+MODULUS = re.compile(r"<\|eos\|>|\(?\bmod(ulo)? ?\d+\)?")  # the first ends each line of Power et al.'s data
+OF_EQUATIONS = ["left", "right", "result"]  # the header that they get
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def wrong(self, problem: str) -> ValueError:
+        return ValueError(f"line {self.line}: {problem}")
 
 
 def is_unknown(cell: str) -> bool:
@@ -45,115 +51,158 @@ def counting(first: int, n: int) -> list[str]:
     return [str(first + i) for i in range(n)]
 
 
-def are_distinct(labels: Sequence[str]) -> bool:
-    return all(labels) and len(set(labels)) == len(labels)
-
-
-def repeated_cells(lines: Iterable[Iterable[str]]) -> set[str]:
-    """Those that stand in more than one of the rows or columns, as elements do and titles do not."""
-    counts = Counter(cell for line in lines for cell in set(line))
-    return {cell for cell, count in counts.items() if cell and count > 1}
-
-
-def usual_length(rows: Grid) -> int:
-    return Counter(len(row) for row in reversed(rows) if any(row)).most_common(1)[0][0]
-
-
 def text_in(path: Path) -> str:
     if path.stat().st_size > MAX_BYTES:
         raise ValueError(f"it is over the limit of {MAX_BYTES // 2**20} MiB")
     return parsing.text_of(path)
 
 
-def cells_of(text: str) -> Grid:
-    """With the titles, the notes and the empty cells, so the rows may differ in length.
-
-    >>> cells_of("My table\\n0;1,00\\n'-i;")
-    [['My table'], ['0', '1'], ['-i', '']]
-    """
-    text = re.sub(r"\\\r?\n", "", text)  # GAP wraps a long line anywhere, even inside a number
-    grid = _split([line for line in text.splitlines() if not NO_ROW.match(line)])
-    tidy = {cell: _tidy(cell) for cell in set().union(*grid)}
-    if not any(tidy.values()):
-        raise ValueError("it is empty")
-    if max(map(len, tidy)) > MAX_NAME:
-        raise ValueError(f"a cell is over the limit of {MAX_NAME:,} characters")
-    return _whole_numbers([[tidy[cell] for cell in row] for row in grid])
-
-
 def tidied(symbols: Iterable[str]) -> dict[str, str]:
-    """Each as `cells_of` would give it, so that 3.0 is 3."""
-    given = list(symbols)
-    tidy = list(map(_tidy, given))
-    return dict(zip(given, _whole_numbers([tidy, tidy])[0], strict=True))
+    """Each symbol in its normal form. A spreadsheet may write 3 as 3.0, 3,00 or 3.0E+00.
+
+    But 012 is a name, and so is 1,0 beside 0,1.
+    """
+    tidy = {x: GUARD.sub("", " ".join(unicodedata.normalize("NFC", x).replace("−", "-").split())) for x in symbols}
+    values = {x: Decimal(x.replace(",", ".")) for x in tidy.values() if NUMBER.fullmatch(x)}
+    if any(value != int(value) for value in values.values()):
+        return tidy
+    return {symbol: str(int(values[x])) if x in values else x for symbol, x in tidy.items()}
 
 
-def _tidy(cell: str) -> str:
-    words = unicodedata.normalize("NFC", cell).replace("−", "-").split()
-    return GUARD.sub("", " ".join(words))
+def _equation(line: str) -> list[str]:
+    """Its a, operator, b and answer. Any other line is a single cell."""
+    text = MODULUS.sub(" ", line.replace("≡", "=").replace("==", "=").replace("−", "-"))
+    left, sign, answer = map(str.strip, " ".join(text.split()).strip('",; ').partition("="))
+    left = re.sub(r"^\(([^()]*)\) ?% ?\d+$", r"\1", left)
+    if sign and len(left) <= MAX_NAME and re.fullmatch(rf"{NAME}|[^\s=]+", answer):
+        for form in LEFT_SIDES:
+            if found := form.fullmatch(left):
+                return [*found.groups(), answer]
+    return [line.strip('",; \t')]
 
 
-def _split(lines: list[str]) -> Grid:
-    unruled = [line for line in lines if not RULE.match(line)]
+def _markdown(line: str) -> list[str]:
+    cells = re.split(r"(?<!\\)\|", re.sub(r"^\s*\|(.*)\|\s*$", r"\1", line))
+    return [re.sub(r"^(\*\*|`)(.+)\1$", r"\2", cell.strip()).replace(r"\|", "|") for cell in cells]
+
+
+def _fixed_width(line: str) -> list[str]:
+    """Names such as "<identity> of ..." have spaces, but GAP makes every column as wide as the labels' column."""
+    label, _, rest = line.partition("|")
+    return [label, *(rest[i : i + len(label)] for i in range(1, len(rest), len(label) or 1))]
+
+
+def _delimited(separator: str) -> Callable[[str], list[str]]:
+    def split(line: str) -> list[str]:
+        line = " ".join(line.split()) if separator == " " else line
+        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+
+    return split
+
+
+def _splitter(lines: list[str], has_rule: bool) -> Callable[[str], list[str]]:
+    """What most of the lines have decides how all are split."""
+    sample = lines[:: len(lines) // 100 + 1]
+
+    def most(holds: Iterable[bool]) -> bool:
+        return 2 * sum(holds) > len(sample)
+
+    bars = max(line.count("|") for line in sample) if has_rule else 0
+    if most(len(_equation(line)) > 1 for line in sample):
+        return _equation
+    if bars > 1:
+        return _markdown
+    if bars and any(len(line.partition("|")[0].split()) > 1 for line in sample if "|" in line):
+        return _fixed_width
+    if bars:
+        return lambda line: line.replace("|", " ").split()
+    bare = [ENCLOSED.sub("", line) for line in sample]
+    for separator in "\t;,":  # a cell may have a decimal comma, but one with two commas is several cells
+        if most(separator in line and all(x.count(",") < 2 for x in line.split(separator)) for line in bare):
+            return _delimited(separator)
+    return _delimited(" ")
+
+
+def _nested_lists(text: str) -> list[Row]:
+    """A list of rows, which count as its lines. The names in it may be quoted, or be permutations such as (1,2)."""
+    _, *parts, _ = re.split(r"\[([^\[\]]*)\]", text)
+    rows = []
+    for number, inside in enumerate(parts[::2], 1):
+        if span := re.fullmatch(r"\s*(\d{1,3})\s*\.\.\s*(\d{1,4})\s*", inside):  # GAP's range
+            inside = " ".join(map(str, range(int(span[1]), int(span[2]) + 1)))
+        names = re.findall(r"""'[^']*'|"[^"]*"|(?:\([^()]*\)|[^\s,])+""", inside)
+        rows.append(Row(number, [name.strip("'\"") for name in names]))
+    for row, between in zip(rows, parts[1::2], strict=False):
+        if between.strip(", \t\r\n"):
+            raise ValueError(f"it has {between.strip()[:40]!r} after its row {row.line}, and not only a comma")
+    return rows
+
+
+def _split(text: str) -> list[Row]:
+    text = re.sub(r"\\\r?\n", "", text)  # GAP wraps a long line anywhere, even inside a number
+    lines = {number: line for number, line in enumerate(text.splitlines(), 1) if not NO_ROW.match(line)}
+    if re.search(r"(?:^|[=(:])\s*\[\s*\[", joined := "\n".join(lines.values()), re.M):
+        return _nested_lists(joined)
+    unruled = {n: re.sub(r"^\s*\(([^()]*, [^()]*)\),?\s*$", r"\1", x) for n, x in lines.items() if not RULE.match(x)}
     if not unruled:
         return []
-    if equations.are_equations(unruled):
-        return equations.rows_of(unruled)
-    if len(unruled) < len(lines) and any("|" in line for line in unruled):
-        return _between_bars(unruled)
-    if NESTED.search("\n".join(lines[:MAX_OTHER_LINES])[:10_000]):
-        return _nested_lists(" ".join(lines))
-    return _delimited([TUPLE.sub(r"\1", line) for line in unruled])
+    split = _splitter(list(unruled.values()), has_rule=len(unruled) < len(lines))
+    rows = [Row(number, split(line)) for number, line in unruled.items()]
+    return _of_equations(rows) if split is _equation else rows
 
 
-def _between_bars(lines: list[str]) -> Grid:
-    """Markdown has a bar between any two cells. GAP and Sage have one, after the rows' labels."""
-    bars = Counter(line.count("|") for line in lines if "|" in line).most_common(1)
-    if bars[0][0] > 1:
-        cells = (re.split(r"(?<!\\)\|", re.sub(r"^\s*\|(.*)\|\s*$", r"\1", line)) for line in lines if "|" in line)
-        return [[re.sub(r"^(\*\*|`)(.+)\1$", r"\2", cell.strip()).replace(r"\|", "|") for cell in row] for row in cells]
-    rows = [line.partition("|") for line in lines]
-    if not any(len(label.split()) > 1 for label, bar, _ in rows if bar):
-        return [line.replace("|", " ").split() for line in lines]
-    # Names such as "<identity> of ..." have spaces, but GAP makes every column as wide as the labels' column.
-    return [[x, *(rest[i : i + len(x)] for i in range(1, len(rest), len(x)))] for x, bar, rest in rows if bar and x]
+def _of_equations(rows: list[Row]) -> list[Row]:
+    rows = _without_titles([row for row in rows if any(row.cells)])
+    for row in rows:
+        if len(row.cells) == 1:
+            raise row.wrong(f"{row.cells[0][:60]!r} is no equation; write it as in 3 + 5 = 1, or put # before it")
+        if row.cells[1] != rows[0].cells[1]:
+            raise row.wrong(f"it has another operation than line {rows[0].line}; if it is a note, put # before it")
+    return [Row(0, OF_EQUATIONS), *(Row(line, [a, b, answer]) for line, (a, _, b, answer) in rows)]
 
 
-def _nested_lists(text: str) -> Grid:
-    """A list of rows. The names in it may be quoted, or be permutations such as (1,2)."""
-    grid = []
-    for found in re.finditer(r"[\[{]([^\[\]{}]*)[\]}]", text):
-        if span := re.fullmatch(r"\s*(\d{1,3})\s*\.\.\s*(\d{1,4})\s*", found[1]):  # GAP's range
-            grid.append(list(map(str, range(int(span[1]), int(span[2]) + 1))))
-        else:
-            names = re.findall(r"""'[^']*'|"[^"]*"|(?:\([^()]*\)|[^\s,])+""", found[1])
-            grid.append([name.strip("'\"") for name in names])
-        if len(grid) > MAX_ORDER + 1 < len(grid[-1]):
-            raise ValueError(TOO_LARGE)
-    return grid
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
 
 
-def _delimiter(lines: list[str]) -> str:
-    """The first that most lines have. Where a later one makes several columns, a single one is part of a remark."""
-    middle = max((len(lines) - equations.SAMPLE) // 2, 0)
-    sample = [ENCLOSED.sub("x", line) for line in lines[middle : middle + equations.SAMPLE]]
-    columns = {x: 1 + statistics.median_high(line.count(x) for line in sample) for x in "\t;,"}
-    for least in (3, 2) if len(lines) > 3 else (2,):
-        if enough := [x for x, count in columns.items() if count >= least]:
-            return enough[0]
-    return " "
+def _without_titles(rows: list[Row]) -> list[Row]:
+    """A title stands above or below the rows, and is unlike them: a phrase that has at most one of their cells."""
+    width = _usual_width(rows)
+    rows_with = Counter(cell for row in rows for cell in set(row.cells) if cell)
+
+    def is_title(row: Row) -> bool:
+        first, words = row.cells[0], " ".join(row.cells).split()
+        is_phrase = len(row.cells) != width or ("" in row.cells and (" " in first or len(words) == 1))
+        shared = sum(rows_with[word] > (word in row.cells) for word in words)
+        return bool(is_phrase and rows_with[first] == 1 and shared < 2 and any(map(WORD.search, words)))
+
+    first = next((i for i, row in enumerate(rows) if not is_title(row)), 0)
+    last = next((i for i in reversed(range(len(rows))) if not is_title(rows[i])), len(rows))
+    return rows[first : last + 1]
 
 
-def _delimited(lines: list[str]) -> Grid:
-    delimiter = _delimiter(lines)
-    if delimiter == " ":
-        lines = [" ".join(line.split()) for line in lines]
-    return list(csv.reader(io.StringIO("\n".join(lines)), delimiter=delimiter, skipinitialspace=True))
+def rows_of(text: str) -> list[Row]:
+    """The rows of cells, all of one length, without titles, remarks, or rows and columns that are empty.
 
-
-def _whole_numbers(grid: Grid) -> Grid:
-    """A spreadsheet may write 3 as 3.0, 3,00 or 3.0E+00. But 012 is a name, and so is 1,0 in a table that has 0,1."""
-    values = {cell: Decimal(cell.replace(",", ".")) for cell in set().union(*grid) if NUMBER.fullmatch(cell)}
-    plain = {cell: str(int(value)) for cell, value in values.items() if value == int(value)}
-    has_fractions = repeated_cells(grid) & (values.keys() - plain.keys())
-    return grid if has_fractions else [[plain.get(cell, cell) for cell in row] for row in grid]
+    >>> rows_of("My table\\n0;1,00;\\n\\n'-i;;")
+    [Row(line=2, cells=['0', '1']), Row(line=4, cells=['-i', ''])]
+    """
+    padded = _split(text)
+    rows = [row for row in padded if "".join(row.cells).strip()]
+    if not rows:
+        raise ValueError("it is empty")
+    rows = _without_titles([Row(line, [cell.strip() for cell in cells]) for line, cells in rows])
+    width = _usual_width(rows)
+    if len(rows) > 2 and len(rows[0].cells) == width - 1:  # R leaves the corner out
+        rows[0].cells.insert(0, "")
+    used = sorted({i for row in rows for i, cell in enumerate(row.cells[:width]) if cell})
+    for row in rows:
+        if len(row.cells) < width or any(row.cells[width:]):
+            raise row.wrong(f"it has {len(row.cells)} cells, and most have {width}; if it is a note, put # before it")
+    if len(padded) == width > len(rows) == len(used) and padded[: len(rows)] == rows and is_number(rows[0].cells[0]):
+        raise ValueError("its empty rows and columns could be unknown cells or mere padding; write ?, or delete them")
+    kept = [i for i in used if not REMARKS.fullmatch(rows[0].cells[i])] or used
+    tidy = tidied({row.cells[i] for row in rows for i in kept})
+    if max(map(len, tidy)) > MAX_NAME:
+        raise ValueError(f"a cell is over the limit of {MAX_NAME:,} characters")
+    return [Row(line, [tidy[cells[i]] for i in kept]) for line, cells in rows]

@@ -3,78 +3,76 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Int, Shaped
 
-from canonrep_jax.tasks.text.cells import MAX_ORDER, Grid, is_number
-from canonrep_jax.tasks.text.frames import Frame, Misfit, layouts
-from canonrep_jax.tasks.text.lists import PARTS, Listing
+from canonrep_jax.tasks.text import columns
+from canonrep_jax.tasks.text.cells import Row, is_number
 
-WORDS = {"1": True, "true": True, "yes": True} | dict.fromkeys(("0", "false", "no", ""), False)
-
-
-class Square(NamedTuple):
-    marks: Bool[np.ndarray, "rows columns"]
-    names: list[str]  # of its rows and columns alike, if it has such labels
+MARKS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
+PARTS = {"train": True} | dict.fromkeys(("test", "val", "valid", "validation"), False)
+INDEX_COLUMNS = ("index", "indices", "train_indices")
 
 
-def _are_words(cells: list[str]) -> bool:
-    return all(cell.lower() in WORDS for cell in set(cells))
+class Named(NamedTuple):
+    """Pairs, by their elements' names."""
+
+    pairs: Shaped[np.ndarray, "count 2"]
+    labels: tuple[list[str], ...] = ()  # of the rows and of the columns, if they come from a square
 
 
-def _square(frame: Frame) -> Square:
-    if any(labels and _are_words(labels[1:]) for labels in (frame.top, frame.side)):
-        raise Misfit("it has no labels", faults=MAX_ORDER**2)
-    top, side, body = frame.labelled()
-    if wrong := [(a, cell) for a, row in enumerate(body.tolist(), 1) for cell in row if cell.lower() not in WORDS]:
-        raise Misfit("its row {} has {}, where 1 or 0 (true or false) belongs".format(*wrong[0]), len(wrong))
-    marks = np.array([[WORDS[cell.lower()] for cell in row] for row in body.tolist()])
-    if not top or set(top) != set(side):
-        return Square(marks, [])
-    names = sorted(top, key=int) if all(map(is_number, top)) else top
-    return Square(marks[np.ix_([side.index(x) for x in names], [top.index(x) for x in names])], names)
+def _marks(row: Row, cells: list[str], meanings: dict[str, bool] = MARKS) -> list[bool]:
+    for cell in cells:
+        if cell.lower() not in meanings:
+            raise row.wrong(f"it has {cell or 'an empty cell'}, where one of {', '.join(meanings)} belongs")
+    return [meanings[cell.lower()] for cell in cells]
 
 
-def _likeliest_square(grid: Grid) -> Square:
-    """An empty cell is a zero, so empty rows are padding only where the zeros are written out."""
-    found, errors = [], []
-    for frame in (frame for frames in layouts(grid) for frame in frames):
-        try:
-            square = _square(frame)
-        except Misfit as error:
-            errors.append(error)
-            continue
-        blank = frame.body == ""
-        is_padded = blank.any() and (~square.marks & ~blank).any()
-        found.append(((len(blank) != len(blank.T), is_padded), square))
-    if not found:
-        raise min(errors, key=lambda error: error.faults)
-    return min(found, key=lambda each: each[0])[1]
+def _labelled(top: list[str], side: list[str], rows: list[Row]) -> Named:
+    marks = np.array([_marks(row, row.cells[-len(top) :]) for row in rows]).reshape(len(side), len(top))
+    a, b = np.nonzero(marks)
+    return Named(np.stack([np.array(side)[a], np.array(top)[b]], axis=1), (side, top))
 
 
-def _trained(entries: list[list[str]], split: list[str]) -> list[list[str]]:
-    """A list of all pairs may say of each whether it is trained on."""
-    meanings = WORDS | PARTS
-    if wrong := [cell for cell in split if cell.lower() not in meanings]:
-        raise ValueError(f"its column of splits has {wrong[0]}, where train or test (1 or 0) belongs")
-    kept = [i for i, cell in enumerate(split) if meanings[cell.lower()]]
-    return [[column[i] for i in kept] for column in entries] if split else entries
+def _listed(listed: columns.Columns) -> Named:
+    if listed.others:
+        remedy = "call it split if it tells which pairs are trained on, and otherwise notes"
+        raise ValueError(f"its column {listed.others[0]} is not understood; {remedy}")
+    pairs = np.array([listed.of("a"), listed.of("b")]).T
+    if "split" not in listed.places:
+        return Named(pairs)
+    split = zip(listed.rows, listed.of("split"), strict=True)
+    return Named(pairs[[_marks(row, [cell], PARTS | MARKS)[0] for row, cell in split]])
 
 
-def read(grid: Grid) -> Square | list[list[str]]:
-    """The marks; or else the column of the indices, or the columns of a and of b."""
-    listing = Listing.of(grid)
-    rows = listing.rows
-    if len(rows) == 1 or all(len(row) == 1 for row in rows):
-        cells = [cell for row in rows for cell in row]
-        if _are_words(cells):
-            return Square(np.array([[WORDS[cell.lower()] for cell in cells]]), [])
-        if len(rows) == 1 and len(cells) > 3:
-            return [list(filter(None, cells))]
-    filled = [cell.lower() in WORDS for row in rows for cell in row if cell]
-    try:
-        return _likeliest_square(grid)
-    except ValueError:
-        if sum(filled) > 0.75 * len(filled):
-            raise
-    entries, split = listing.columns()
-    return _trained(entries[:2], split)
+def _numbers(rows: list[Row]) -> Int[np.ndarray, " count"]:
+    """Indices, or a flat mask."""
+    cells = [(row, cell) for row in rows for cell in row.cells]
+    if all(cell.lower() in MARKS for _, cell in cells):
+        return np.array([MARKS[cell.lower()] for _, cell in cells])
+    for row, cell in cells:
+        if not is_number(cell):
+            raise row.wrong(f"it has {cell or 'an empty cell'}, where a pair's index belongs")
+    return np.array([int(cell) for _, cell in cells])
+
+
+def read(rows: list[Row]) -> Named | np.ndarray:
+    """Pairs by name, or else a mask or indices as an array would hold them."""
+    top, rest = rows[0].cells, rows[1:]
+    is_mark = [cell.lower() in MARKS for cell in top]
+    if listed := columns.by_header(rows):
+        return _listed(listed)
+    if top[-1].lower() in INDEX_COLUMNS and top[:-1] in ([], [""]):
+        return _numbers([Row(line, cells[-1:]) for line, cells in rest])
+    if not rest or (len(top) == 1 and all(row.cells[0].lower() in MARKS for row in rows)):
+        return _numbers(rows)
+    if len(top) == 1:
+        return _numbers(columns.by_position(rows, ["index"], "index").rows)
+    if top[-1].lower() in PARTS:
+        return _listed(columns.by_position(rows, ["a", "b", "split"], "a,b,split"))
+    if len(rest) > len(top) + 1:
+        return _listed(columns.by_position(rows, ["a", "b"], "a,b, with c over any answers and split over any marks"))
+    if len(rest) == len(top) and top[0] and not all(is_mark):
+        return _labelled(top, top, rest)
+    if not is_mark[0] and not is_number(top[0]):
+        return _labelled(top[1:], [row.cells[0] for row in rest], rest)
+    return np.array([_marks(row, row.cells) for row in rows])

@@ -4,23 +4,24 @@ import csv
 import io
 import re
 from array import array
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 
-from canonrep_jax.tasks.text.cells import MAX_OTHER_LINES
-
 MAX_SYMBOLS = 2**14  # distinct ones
 MAX_SYMBOL_LENGTH = 100  # characters
 DELIMITERS = ",;\t|"
+MAX_OTHER_LINES = 100  # titles above the header
 
-# A cell as a program prints a list: [1, 2] or [ 1  2], (1, 2), or 1, 2. In "[ ( ) ]" the brackets are symbols.
-ITEMS = r"(?:[^\[\]()']|'[^']*')*"
-LIST = re.compile(rf"\[{ITEMS}(?<!\s)\]|\((?=.*,){ITEMS}(?<!\s)\)|[^\s,()\[\]]+(,\s*[^\s,()\[\]]+)+")
-PUNCTUATION = str.maketrans(dict.fromkeys("[](),'\"", " "))
+# A cell as Python or NumPy prints a list or a tuple. In "[ ( ) ]" and "(1,2) (1,3)" the brackets belong to the symbols.
+QUOTED = r"""'[^']*'|"[^"]*\""""
+NUMPY = r"np\.\w+\(([^()]*)\)"  # a scalar in a list, as in np.int64(3)
+ITEMS = rf"""(?:{NUMPY}|{QUOTED}|[^\[\]()'"])*+"""
+LIST = re.compile(rf"\[{ITEMS}(?<!\s)\]|\((?=.*(, |,\)$)){ITEMS}\)")
+ITEM = re.compile(rf"{QUOTED}|[^\s,]+")
 
 
 class Header(NamedTuple):
@@ -43,8 +44,6 @@ class Column(dict[str, int]):
             raise ValueError(f"the {self.name}s are over the limit of {MAX_SYMBOLS:,} distinct symbols")
         if len(symbol) > MAX_SYMBOL_LENGTH:
             raise ValueError(f"a symbol of the {self.name} is over the limit of {MAX_SYMBOL_LENGTH} characters")
-        if symbol.endswith((",", ";")) and len(symbol) > 1:
-            raise ValueError(f"the {self.name} has {symbol!r}, but only spaces may stand between its symbols")
         self[symbol] = len(self)
         return self[symbol]
 
@@ -75,7 +74,7 @@ def _header(lines: Iterator[str]) -> Header:
 
 
 def _cells(lines: Iterator[str], header: Header) -> Iterator[tuple[int, str, str]]:
-    """Each row's line, input and target. Empty rows are passed over, as is the header where files were joined."""
+    """Each row's line, input and target. Empty rows, a code fence and the header of a joined file are passed over."""
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
     width, following = len(header.cells), header.line + 1
     try:
@@ -85,14 +84,25 @@ def _cells(lines: Iterator[str], header: Header) -> Iterator[tuple[int, str, str
                 if "".join(cells[width:]).strip():
                     raise ValueError(f"line {line} has {len(cells)} cells, but the header has {width}")
                 cells += [""] * width
-            if cells != header.cells and "".join(cells).strip():
+            if cells != header.cells and "".join(cells).strip("` \t\xa0"):
                 yield line, cells[header.input], cells[header.target]
     except csv.Error as error:
         raise ValueError(f"line {following} is no row of a CSV ({error}); check its quotes") from None
 
 
-def _items(cell: str) -> list[str]:
-    return cell.translate(PUNCTUATION).split()
+def symbols_in(cell: str) -> list[str]:
+    """Those between its spaces, or the items of the list that it is.
+
+    >>> symbols_in("R U'"), symbols_in(str(["R", "U'"])), symbols_in("[ 1 10]")
+    (['R', "U'"], ['R', "U'"], ['1', '10'])
+    """
+    cell = cell.strip()
+    if not (cell.startswith(("[", "(")) and LIST.fullmatch(cell)):
+        return cell.split()
+    inside = re.sub(NUMPY, r"\1", cell[1:-1]) if "np." in cell else cell[1:-1]
+    if "'" not in inside and '"' not in inside:
+        return inside.replace(",", " ").split()
+    return [item[1:-1] if item[0] in "'\"" else item for item in ITEM.findall(inside)]
 
 
 def _check_first(length: int, answers: int, max_length: int) -> None:
@@ -112,14 +122,11 @@ def _check_width(name: str, width: int, expected: int, first_line: int) -> None:
 
 
 def read(text: str, max_length: int) -> Sequences:
-    """The first row decides the length, the number of answers, and whether the cells are written as lists."""
+    """The first row decides the length and the number of answers."""
     file = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8", newline="")  # a StringIO takes four bytes a character
     inputs, targets, lines = Column("input"), Column("target"), array("i")
-    split: Callable[[str], list[str]] = str.split
     for line, input_cell, target_cell in _cells(file, _header(file)):
-        if not lines and LIST.fullmatch(input_cell.strip()):
-            split = _items
-        word, target = split(input_cell), split(target_cell)
+        word, target = symbols_in(input_cell), symbols_in(target_cell)
         try:
             if not lines:
                 first_line, length, answers = line, len(word), len(target)
