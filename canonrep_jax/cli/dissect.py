@@ -30,13 +30,15 @@ from canonrep_jax.settings.fields import declared_in, read_settings, setting
 
 if TYPE_CHECKING:
     from canonrep_jax.circuits.dissection import Dissection
+    from canonrep_jax.models.misreadings import OtherOrder
     from canonrep_jax.results.snapshot import Snapshot
 
+DEFAULT_OUT = Path("runs", "dissection")
+IMPLIED = "implied-table.csv"
 PAGE = "dissection.html"
 OF_A_RUN, OF_WEIGHTS = "For a run folder", "For someone else's weights"
 TASK = ("task", "p", "table", "group", "structure")
 READING = ("train_mask", "activation", "normalization", "tokens", "config", "check_layout")
-FITS = "(auto: from its config, or else what fits)"
 run_setting, weights_setting = partial(setting, topic=OF_A_RUN), partial(setting, topic=OF_WEIGHTS)
 
 
@@ -67,17 +69,19 @@ class DissectConfig:
         SETTINGS["train_mask"].read,
         "a file with the training pairs: a mask, indices or pairs (auto: the file's own)",
     )
-    activation: str | None = weights_setting(None, SETTINGS["activation"].read, f"{', '.join(ACTIVATIONS)} {FITS}")
-    normalization: str | None = weights_setting(
-        None, SETTINGS["normalization"].read, f"layernorm, rmsnorm or none, where it has no arrays {FITS}"
+    activation: str | None = weights_setting(
+        None, SETTINGS["activation"].read, f"{', '.join(ACTIVATIONS)} (auto: its config's, or relu)"
     )
-    tokens: str | None = weights_setting(None, str, "its sequence, such as a,b,113 (auto: what fits)")
+    normalization: str | None = weights_setting(
+        None, SETTINGS["normalization"].read, "layernorm or rmsnorm, if folded away (auto: its config's, or none)"
+    )
+    tokens: str | None = weights_setting(None, str, "its sequence, such as a,b,113 or a,b+113 (auto: by its positions)")
     config: Path | None = weights_setting(
         None, parsing.path, "a JSON file with TransformerLens's options (auto: the file's own)"
     )
     key: str | None = weights_setting(None, str, "the name of the model, in a file of several")
     check_layout: bool = weights_setting(
-        True, parsing.boolean, "try other readings, and refuse a model that seems to answer another task"
+        True, parsing.boolean, "refuse a model that seems to be misread, or to answer another task"
     )
 
     def __post_init__(self) -> None:
@@ -116,7 +120,7 @@ def of_saved(path: Path, config: DissectConfig) -> Subject:
         if getattr(config, name) not in (None, getattr(snapshot, name)):
             raise SettingError(name, f"{path} holds only the {name} {getattr(snapshot, name)}")
     source = f"The snapshot in {path}: seed {snapshot.seed}, at step {snapshot.step}."
-    return Subject(snapshot, [], None, snapshot._of.config.spec.title, source, Path("runs", "dissection"))
+    return Subject(snapshot, [], None, snapshot._of.config.spec.title, source, DEFAULT_OUT)
 
 
 @contextmanager
@@ -131,9 +135,20 @@ def about(path: Path) -> Iterator[None]:
         raise SettingError(name, file + str(path).join(words)) from None
 
 
+def with_implied_table(error: "OtherOrder", out: Path) -> SettingError:
+    """Write the table that a model's answers imply, for the user to check against its authors'."""
+    outputs.refuse_inside_another_run(out, None)
+    outputs.write("dissect-table", out, {IMPLIED: pd.DataFrame(error.table).to_csv().encode()})
+    name, problem = error.args
+    return SettingError(
+        name, f"{problem}. To check theirs against, the table that the answers imply is in {out / IMPLIED}"
+    )
+
+
 def of_weights(paths: Sequence[Path], config: DissectConfig) -> Subject:
     """Several files, or the history in one. The latest model decides how all are read."""
     from canonrep_jax.models.checkpoint_files import Checkpoint, read_checkpoint
+    from canonrep_jax.models.misreadings import OtherOrder
     from canonrep_jax.results import foreign
     from canonrep_jax.results.snapshot import Snapshot
 
@@ -150,7 +165,10 @@ def of_weights(paths: Sequence[Path], config: DissectConfig) -> Subject:
     options = {name: getattr(config, name) for name in READING}
     given = foreign.Given(task={name: getattr(config, name) for name in TASK}, **options)
     with about(latest):
-        reading = foreign.interpret(checkpoint_in(latest), given)
+        try:
+            reading = foreign.interpret(checkpoint_in(latest), given)
+        except OtherOrder as error:
+            raise with_implied_table(error, config.out or DEFAULT_OUT) from None
 
     def read(step: int) -> Snapshot:
         checkpoint = checkpoint_in(files[step])
@@ -166,9 +184,10 @@ def of_weights(paths: Sequence[Path], config: DissectConfig) -> Subject:
         )
     earlier = [partial(read, step) for step in files if step < last and config.snapshots]
     at_step = f" at step {last}" if last or len(files) > 1 else ""
-    source = f"The weights in {files[last]}{at_step}, with the activation {reading.reading['activation']}."
-    source = " ".join([source, *(as_flags(note, DissectConfig) for note in reading.notes)])
-    return Subject(read(last), earlier, None, reading.config.spec.title, source, Path("runs", "dissection"))
+    notes = [as_flags(note, DissectConfig) for note in reading.notes]
+    notes += [f"The split is that in {config.train_mask}."] if config.train_mask else []
+    source = " ".join([f"The weights in {files[last]}{at_step}.", *notes])
+    return Subject(read(last), earlier, None, reading.config.spec.title, source, DEFAULT_OUT)
 
 
 def subject_of(folders: Sequence[str], config: DissectConfig) -> Subject:

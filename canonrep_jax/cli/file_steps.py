@@ -1,6 +1,7 @@
 """Several files as a flag names them, and the training step of each, read from its name."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
@@ -10,13 +11,9 @@ from typing import Any
 from canonrep_jax import parsing
 from canonrep_jax.errors import UsageError
 
-TAIL = r"(?:\.\d+)?(?:e\+?\d\d?(?!\d)|[km](?![a-z]))?"
-PLAIN = re.compile(rf"\d+{TAIL}", re.I)
-# 1_000 is a thousand, but seed1_000 is a seed and a step.
-GROUPED = re.compile(
-    rf"(?:(?<!seed)(?<!seed[_=-])(?<!run)(?<!run[_=-])[1-9]\d{{0,2}}(?:[_,]\d{{3}}(?!\d))+|\d+){TAIL}", re.I
-)
-STEP_WORD = re.compile(r"(step|epoch|iter)[a-z]*\W?_?$", re.I)
+NUMBER = r"(?:[1-9]\d{0,2}(?:[_,]\d{3}(?!\d))+|\d+)(?:\.\d+)?(?:e\+?\d\d?(?!\d)|[km](?![a-z]))?"
+# What may stand before a file's step, the surest first. The last is no word at all, but the start of a name.
+BEFORE_A_STEP = (r"steps?", r"iter(?:ation)?s?", r"epochs?", r"logits|checkpoint|ckpt", r"^|/")
 
 
 def files(value: Any) -> tuple[Path, ...]:
@@ -41,28 +38,28 @@ def _value(number: str) -> Decimal:
     return Decimal(re.sub("[_,]", "", number.lower()).replace("k", "e3").replace("m", "e6"))
 
 
-def _steps(names: Sequence[str], number: re.Pattern[str]) -> list[int] | None:
-    """The one number in which the names differ, or of several the one after "step" or "epoch"."""
-    if len({number.sub("0", name) for name in names}) > 1:
-        return None
-    places = list(zip(*map(number.finditer, names), strict=True))
-    varying = [found for found in places if len({each[0] for each in found}) > 1]
-    named = [found for found in varying or places if STEP_WORD.search(found[0].string[: found[0].start()])]
-    steps = [_value(each[0]) for each in (named or varying)[0]] if len(named or varying) == 1 else []
+def _steps(names: Sequence[str], word: str) -> list[int] | None:
+    """The last number that follows the word in each name, if the names give different whole ones."""
+    found = [re.findall(rf"(?:{word})[ _=-]*({NUMBER})", name, re.I) for name in names]
+    steps = [_value(numbers[-1]) for numbers in found if numbers]
     return list(map(int, steps)) if len(set(steps)) == len(names) and all(x == int(x) for x in steps) else None
 
 
 def by_step(paths: Sequence[Path], inside: Callable[[Path], int | None] = lambda _: None) -> dict[int, Path]:
     """In the order of their steps, which are in their names or else `inside` them. A single file may have none."""
-    names = [str(path.with_suffix("")) for path in paths]
-    thousands = any(re.search(r"\d[_,]0\d\d(?!\d)|(step|epoch|iter)\D{0,3}\d+[_,]\d{3}(?!\d)", x, re.I) for x in names)
-    for number in (GROUPED, PLAIN) if thousands else (PLAIN, GROUPED):
-        if steps := _steps(names, number):
+    folder = os.path.commonpath([path.absolute().parent for path in paths])
+    names = [path.absolute().relative_to(folder).with_suffix("").as_posix() for path in paths]
+    if len({tuple(re.findall(r"(?:seed|run)[ _=-]*(\d+)", name, re.I)) for name in names}) > 1:
+        raise UsageError(
+            f"these files are of different seeds or runs: {', '.join(map(str, paths))}; give one's at a time"
+        )
+    for word in BEFORE_A_STEP:
+        if steps := _steps(names, word):
             return dict(sorted(zip(steps, paths, strict=True)))
     own = {step: path for path in paths if (step := inside(path)) is not None}
     if len(own) == len(paths):
         return dict(sorted(own.items()))
     if paths[1:]:
-        remedy = "name them alike but for the step, as in step_100 and step_200, or give one at a time"
+        remedy = "name them as in step_100 and step_200, or give one at a time"
         raise UsageError(f"these files' names do not give each a step: {', '.join(map(str, paths))}; {remedy}")
     return dict(enumerate(paths))

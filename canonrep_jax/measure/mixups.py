@@ -14,6 +14,10 @@ from canonrep_jax.tasks.groups import answers
 SAMPLE = 4096  # pairs that are looked at, at most
 SPECIAL_TOKENS = 8  # that a vocabulary is likely to have, at most
 PROBABILITIES = "they look like probabilities, since each row sums to 1; pass their logarithm"
+TWO_VOCABULARIES = (
+    "the columns could be all residues from 0, or the units followed by special tokens; "
+    "give first_column=1 for the former, and first_column=0 for the latter"
+)
 
 
 def are_probabilities(rows: Float[np.ndarray, "pairs width"]) -> bool:
@@ -54,8 +58,12 @@ def in_a_table(
     kept: slice,
     labels: Int[np.ndarray, "n n"],
     train_mask: Bool[np.ndarray, "n n"] | None,
+    is_ambiguous: bool,
 ) -> Iterator[str]:
-    """Try other readings of the same numbers, and see whether one of them answers the task better."""
+    """Try other readings of the same numbers, and see whether one of them answers the task better.
+
+    Where the columns are ambiguous, only answers that are right more often than by chance settle them.
+    """
     n = layout.n
     a, b = np.divmod(np.random.RandomState(0).permutation(np.flatnonzero(labels >= 0))[:SAMPLE], n)
 
@@ -83,3 +91,5 @@ def in_a_table(
         yield f"{answers.describe(other, labels)}; {answers.HOW_TO_GIVE}"
     elif train_mask is not None and _clearly_more(own[train_mask[b, a]], own[train_mask[a, b]], n):
         yield "the operands seem to be swapped in the logits or in train_mask: the transposed mask fits far better"
+    elif is_ambiguous and not _clearly_more(own, np.zeros(1, bool), n):
+        yield TWO_VOCABULARIES

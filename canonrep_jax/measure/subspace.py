@@ -60,6 +60,7 @@ class Subspace:
 
     The classes are the columns of the logits from `first_column` on, and any others are left out. By default
     a column's number is its residue; with fewer than p columns, the classes of mul and div come one after another.
+    With p or more they could too, so `penalty` then needs `first_column`.
     """
 
     task: Task = field(repr=False)
@@ -87,6 +88,10 @@ class Subspace:
     def _units(self) -> Units:
         return Units(self.task.modulus or self.task.n, self.task.elements)
 
+    def _is_ambiguous(self, logits: Any, first_column: int | None) -> bool:
+        """For mul and div, room for all residues is also room for the units and some special tokens."""
+        return first_column is None and self.task.n < self._units.p <= logits.shape[-1]
+
     def _check_batch(self, logits: Any, has_position: bool) -> None:
         """Only the first call looks at the values, and JAX has none to show while it traces."""
         look_inside = not self._looked_inside and not type(logits).__name__.endswith("Tracer")
@@ -109,10 +114,14 @@ class Subspace:
         [batch, position, vocabulary], give the `position` at which the model answers, such as -1. Logits that seem to
         be laid out in another way are refused. With `check_layout=False` they are not, and all leading axes count.
         """
-        logits, first_column = self._units.columns(at_position(logits, position), first_column)
+        logits = at_position(logits, position)
+        is_ambiguous = self._is_ambiguous(logits, first_column)
+        logits, first_column = self._units.columns(logits, first_column)
         z = logits[..., self._layout.columns(logits.shape[-1], first_column)]
         if parsing.named("check_layout", parsing.boolean, check_layout):
             self._check_batch(logits, position is not None)
+            if is_ambiguous:
+                raise SettingError("first_column", mixups.TWO_VOCABULARIES)
         if isinstance(z, np.ndarray):
             H = z @ self._complement
         elif hasattr(z, "detach"):
@@ -151,13 +160,16 @@ class Subspace:
             check_layout: Whether to refuse logits that seem to be laid out in another way.
         """
         layout, labels = self._layout, self.task.labels
-        logits, first_column = self._units.columns(at_position(as_numpy("logits", logits), position), first_column)
+        logits = at_position(as_numpy("logits", logits), position)
+        is_ambiguous = self._is_ambiguous(logits, first_column)
+        logits, first_column = self._units.columns(logits, first_column)
         by_pair = layout.by_pair(self._units.pairs(logits))
         kept = layout.columns(by_pair.shape[-1], first_column)
         split = None if train_mask is None else self._split(train_mask)
         table, left_out = layout.trimmed(by_pair, kept)
         if parsing.named("check_layout", parsing.boolean, check_layout):
-            mixups.refuse(mixups.in_a_table(layout, by_pair, kept, labels, split.train_mask if split else None))
+            trained = split.train_mask if split else None
+            mixups.refuse(mixups.in_a_table(layout, by_pair, kept, labels, trained, is_ambiguous))
         from canonrep_jax.measure import analysis  # which the penalty need not wait for
 
         left_out += [f"the {count} pairs with no label"] if (count := (labels < 0).sum()) else []

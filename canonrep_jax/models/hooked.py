@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from canonrep_jax.models.hooks import BLOCK, EMBEDDED, FEATURES, HEADS, NEURONS,
 from canonrep_jax.models.layers import ACTIVATIONS, NORM_EPSILON
 
 FEW_POSITIONS = 4  # so few are quicker written out by pairs, which takes memory for each pair's whole vector
+
+einsum = partial(jnp.einsum, precision="highest")
 
 Stream = Float[Array, "batch position d"]
 
@@ -50,17 +52,7 @@ class HookedTransformer(nn.Module):
     divide_by_layer: bool = False  # the scores are also divided by the layer's number, counted from 1
     final_rms: bool = False  # the last norm does not subtract the mean
     epsilon: float = NORM_EPSILON
-    in_numpy: bool = False  # which compiles nothing, and so is quicker for a single small batch
-
-    @nn.nowrap
-    def einsum(self, subscripts: str, x: Array, weight: Array) -> Any:
-        if self.in_numpy:
-            return np.einsum(subscripts, x, weight, optimize=True)
-        return jnp.einsum(subscripts, x, weight, precision="highest")
-
-    @property
-    def xp(self) -> Any:
-        return np if self.in_numpy else jnp
+    first_b: int = 0  # the token of the first element as b, where b has a vocabulary of its own
 
     def norm(self, w: Mapping[str, Array], name: str, x: Stream) -> Stream:
         """A norm without arrays is one whose scale and bias have been folded into the next layer."""
@@ -68,7 +60,7 @@ class HookedTransformer(nn.Module):
             return x
         if self.normalization == "layernorm" and not (self.final_rms and name == "ln_final"):
             x = x - x.mean(axis=-1, keepdims=True)
-        x = x / self.xp.sqrt((x * x).mean(axis=-1, keepdims=True) + self.epsilon)
+        x = x / jnp.sqrt((x * x).mean(axis=-1, keepdims=True) + self.epsilon)
         if f"{name}.w" in w:
             x = x * w[f"{name}.w"][None, None]
         return plus(x, w.get(f"{name}.b"))
@@ -84,14 +76,14 @@ class HookedTransformer(nn.Module):
         if len(keys) <= FEW_POSITIONS:
             scores = (q[:, :, None] * k[:, None]).sum(axis=-1).swapaxes(2, 3) / divisor
         else:
-            scores = self.einsum("bqhe,bkhe->bqhk", q, k) / divisor
+            scores = einsum("bqhe,bkhe->bqhk", q, k) / divisor
         if self.positions == "alibi":
             scores = scores + alibi(behind, heads)[None]
         if self.causal:
             window = self.windows[layer] if self.windows else 0
             visible = (behind >= 0) & (behind < (window or len(keys)))
-            scores = self.xp.where(visible[None, :, None, :], scores, -np.inf)
-        weights = self.xp.exp(scores - scores.max(axis=-1, keepdims=True))
+            scores = jnp.where(visible[None, :, None, :], scores, -np.inf)
+        weights = jnp.exp(scores - scores.max(axis=-1, keepdims=True))
         return weights / weights.sum(axis=-1, keepdims=True)
 
     def mixed(
@@ -99,7 +91,7 @@ class HookedTransformer(nn.Module):
     ) -> Float[Array, "batch query head d_head"]:
         if v.shape[1] <= FEW_POSITIONS:
             return (pattern.swapaxes(2, 3)[..., None] * v[:, None]).sum(axis=2)
-        return self.einsum("bqhk,bkhe->bqhe", pattern, v)
+        return einsum("bqhk,bkhe->bqhe", pattern, v)
 
     def with_positions(self, x: Stream) -> Stream:
         params = self.variables["params"]
@@ -108,19 +100,19 @@ class HookedTransformer(nn.Module):
     def attention(self, w: Mapping[str, Array], layer: int, h: Stream, queries: int, hook: Hook) -> Stream:
         def by_head(name: str, source: Stream) -> Float[Array, "batch position head d_head"]:
             letter = name[0].upper()
-            x = plus(self.einsum("bpd,hde->bphe", source, w[f"attn.W_{letter}"]), w.get(f"attn.b_{letter}"))
+            x = plus(einsum("bpd,hde->bphe", source, w[f"attn.W_{letter}"]), w.get(f"attn.b_{letter}"))
             return hook((name, layer), x.reshape(*x.shape[:2], -1)).reshape(x.shape)
 
         placed = self.with_positions(h) if self.positions == "shortformer" else h
         q, k, v = by_head("query", placed[:, -queries:]), by_head("key", placed), by_head("value", h)
         pattern = hook((PATTERN, layer), self.pattern(layer, q, k))
         heads = hook((HEADS, layer), self.mixed(pattern, v))
-        return hook(("output", layer), plus(self.einsum("bphe,hed->bpd", heads, w["attn.W_O"]), w.get("attn.b_O")))
+        return hook(("output", layer), plus(einsum("bphe,hed->bpd", heads, w["attn.W_O"]), w.get("attn.b_O")))
 
     def mlp(self, w: Mapping[str, Array], layer: int, h: Stream, hook: Hook) -> Stream:
-        h = hook(("mlp_in", layer), plus(self.einsum("bpd,dm->bpm", h, w["mlp.W_in"]), w.get("mlp.b_in")))
-        neurons = hook((NEURONS, layer), self.xp.asarray(ACTIVATIONS[self.activation](h))[..., None])[..., 0]
-        return hook(("mlp_out", layer), plus(self.einsum("bpm,md->bpd", neurons, w["mlp.W_out"]), w.get("mlp.b_out")))
+        h = hook(("mlp_in", layer), plus(einsum("bpd,dm->bpm", h, w["mlp.W_in"]), w.get("mlp.b_in")))
+        neurons = hook((NEURONS, layer), ACTIVATIONS[self.activation](h)[..., None])[..., 0]
+        return hook(("mlp_out", layer), plus(einsum("bpm,md->bpd", neurons, w["mlp.W_out"]), w.get("mlp.b_out")))
 
     def block(self, w: Mapping[str, Array], layer: int, x: Stream, hook: Hook) -> Stream:
         def normalized(x: Stream, theirs: str, ours: str) -> Stream:
@@ -136,16 +128,16 @@ class HookedTransformer(nn.Module):
     def own_tokens(self, tokens: Int[Array, "batch length"]) -> Int[Array, "batch position"]:
         if not self.sequence:
             return tokens
-        operands = {"a": tokens[:, 0], "b": tokens[:, 2]}
+        operands = {"a": tokens[:, 0], "b": tokens[:, 2] + self.first_b}
         own = [operands[each] if isinstance(each, str) else np.full(len(tokens), each) for each in self.sequence]
-        return self.xp.stack(own, axis=1)
+        return jnp.stack(own, axis=1)
 
     def __call__(
         self, tokens: Int[Array, "batch length"], train: bool, hook: Hook = no_hook
     ) -> Float[Array, "batch *answers n"]:
         params, n = self.variables["params"], self.num_classes
         w = flatten_dict(params, sep=".")
-        x = self.xp.asarray(w["embed.W_E"])[self.own_tokens(tokens)]
+        x = jnp.asarray(w["embed.W_E"])[self.own_tokens(tokens)]
         if self.positions == "standard":
             x = self.with_positions(x)
         x = hook((EMBEDDED, 0), x)
@@ -157,4 +149,4 @@ class HookedTransformer(nn.Module):
         self.sow("intermediates", "embedding", w["embed.W_E"][:n])
         self.sow("intermediates", "features", features)
         self.sow("intermediates", "readout", readout)
-        return plus(self.einsum("...d,nd->...n", features, readout), w.get("unembed.b_U"))
+        return plus(einsum("...d,nd->...n", features, readout), w.get("unembed.b_U"))

@@ -1,92 +1,174 @@
-"""Signs that a model has been trained, but on other labels than those that it is measured against."""
+"""Signs that someone else's model is not what it is read as. They lead to a refusal, and never to another reading."""
 
+import itertools
 import math
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Int
+from flax.traverse_util import unflatten_dict
+from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.errors import SettingError
-from canonrep_jax.models import fitting, numberings, readings
-from canonrep_jax.models.fitting import Trial
-from canonrep_jax.models.readings import Choices, Reading
+from canonrep_jax.measure.deviation import exact_loss
+from canonrep_jax.models import readings, state_dicts
+from canonrep_jax.models.layers import ACTIVATIONS
+from canonrep_jax.models.readings import Reading, Tokens
 from canonrep_jax.models.state_dicts import State
+from canonrep_jax.tasks.examples import table_tokens
 from canonrep_jax.tasks.groups import answers
 from canonrep_jax.tasks.spec import TaskSpec, is_prime, labels_of
 from canonrep_jax.tasks.task import OPERATIONS
 
+SAMPLE = 512  # pairs that are looked at, at most
 LARGEST_MODULUS = 1024  # that is tried
+LOWER_LOSS = 0.85  # GELU in the place of ReLU took ReLU models to 0.92 of their loss at best, and GELU ones under 0.8
 OVERRULE = "To read it as it is, pass check_layout=False"
 
+Right = Bool[np.ndarray, " pairs"]
+Among = Bool[np.ndarray, "n n"] | bool
 
-def refuse(setting: str, problem: str) -> SettingError:
-    return SettingError(setting, f"{problem}. {OVERRULE}")
+
+class OtherOrder(SettingError):
+    """The model answers as the task's group does, with its elements in another order."""
+
+    table: Int[np.ndarray, "n n"]  # that its answers imply
 
 
-def _clearly_more(other: Bool[np.ndarray, " pairs"], own: Bool[np.ndarray, " _"]) -> bool:
+def clearly_more(right: Right, other: Right) -> bool:
     """Whether the share of right answers is larger by four standard errors."""
-    share = np.concatenate([other, own]).mean()
-    return bool(other.mean() - own.mean() > 4 * math.sqrt(share * (1 - share) * (1 / len(other) + 1 / len(own))))
+    share = np.concatenate([right, other]).mean()
+    return bool(right.mean() - other.mean() > 4 * math.sqrt(share * (1 - share) * (1 / len(right) + 1 / len(other))))
 
 
-def _other_tasks(vocabulary: int) -> Iterator[TaskSpec]:
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One state dict, read in one way, as a model of one task."""
+
+    state: State
+    spec: TaskSpec
+    reading: Reading
+
+    def logits(self, pairs: Int[np.ndarray, " pairs"]) -> Float[np.ndarray, "pairs n"]:
+        """Each pair is a·n + b. They are all zero where the reading overflows."""
+        model, weights = readings.build(self.state, self.spec, self.reading)
+        filled = np.resize(pairs, max(len(pairs), SAMPLE))  # so that there are few shapes to compile
+        tokens = jnp.asarray(table_tokens(filled, self.spec.n), jnp.int32)
+        logits = model.apply({"params": jax.device_put(unflatten_dict(weights, "."))}, tokens, train=False)
+        logits = np.asarray(logits, np.float64)[: len(pairs)]
+        return logits if np.isfinite(logits).all() else np.zeros_like(logits)
+
+    def sample(self, among: Among = True) -> tuple[Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
+        """Some of those pairs, and their labels."""
+        labels = labels_of(self.spec)
+        pairs = np.random.RandomState(0).permutation(np.flatnonzero((labels >= 0) & among))[:SAMPLE]
+        return pairs, labels.flat[pairs]
+
+    def right(self, among: Among = True) -> Right:
+        pairs, labels = self.sample(among)
+        return self.logits(pairs).argmax(axis=1) == labels
+
+    def is_above_chance(self, right: Right) -> bool:
+        """By four standard errors, against always answering with the commonest label."""
+        labels = labels_of(self.spec)
+        guess = np.bincount(labels[labels >= 0]).max() / np.count_nonzero(labels >= 0)
+        return bool(right.mean() > guess + 4 * math.sqrt(guess * (1 - guess) / len(right)))
+
+
+def _other_tokens(trial: Trial) -> list[Tokens]:
+    """With a and b swapped, b in a vocabulary of its own, the units counted from 0, or the other tokens first."""
+    (sequence, offsets), n = trial.reading["tokens"], trial.spec.n
+    others = trial.reading["tokens"].others
+
+    def renumbered(first: int) -> tuple[int | str, ...]:
+        return tuple(first + others.index(x) if isinstance(x, int) else x for x in sequence)
+
+    p, swapped = trial.spec.p or n, tuple({"a": "b", "b": "a"}.get(x, x) for x in sequence)
+    counted_from_zero = Tokens(renumbered(n)) if others else Tokens(sequence, (-1, -1))
+    others_first = Tokens(renumbered(0), (len(others), len(others)))
+    return [Tokens(swapped, offsets), Tokens(renumbered(2 * p), (0, p)), counted_from_zero, others_first]
+
+
+def _other_trials(trial: Trial, assumed: Collection[str]) -> Iterator[tuple[str, Trial]]:
+    """Each with the arguments that ask for it."""
+    choices = {
+        "activation": list(ACTIVATIONS),
+        "normalization": ["none", "layernorm", "rmsnorm"],
+        "tokens": list(dict.fromkeys([trial.reading["tokens"], *_other_tokens(trial)])),
+    }
+    for values in itertools.product(*(choices[name] for name in assumed)):
+        changes = {name: x for name, x in zip(assumed, values, strict=True) if x != trial.reading[name]}
+        yield (
+            " ".join(f"{name}={x}" for name, x in changes.items()),
+            Trial(trial.state, trial.spec, trial.reading | changes),
+        )
+
+
+def _other_tasks(trial: Trial) -> Iterator[tuple[str, Trial]]:
     """The four operations, with each modulus that nearly fills the vocabulary."""
+    vocabulary, _ = state_dicts.vocabulary_sizes(trial.state)
     for p in range(max(vocabulary - 3, 3), min(vocabulary + 1, LARGEST_MODULUS) + 1):
-        for task, (multiplicative, _) in OPERATIONS.items():
-            if not multiplicative or is_prime(p):
-                yield TaskSpec(task, p)
+        for spec in (TaskSpec(task, p) for task, (on_units, _) in OPERATIONS.items() if not on_units or is_prime(p)):
+            with suppress(SettingError):
+                reading = trial.reading | {"tokens": readings.usual_tokens(trial.state, spec)}
+                yield f"task={spec.task} p={p}", Trial(trial.state, spec, reading)
 
 
-def refuse_another_task(state: State, labels: Int[np.ndarray, "n n"], reading: Reading, choices: Choices) -> None:
-    sizes, own = readings.sizes_of(state), Trial(state, labels).fit(reading).right
-    norms = [{"normalization": x} for x in choices.get("normalization", [])] or [{}]
-    found = {}
-    for spec in _other_tasks(sizes.inputs):
-        try:
-            other = reading | {"numbering": numberings.usual(spec, sizes, None)}
-        except SettingError:  # the vocabulary has no room for it
-            continue
-        trial = Trial(state, labels_of(spec))
-        other = max((other | norm for norm in norms), key=lambda each: trial.fit(each).right.mean())
-        if trial.is_above_chance(other) and _clearly_more(trial.fit(other).right, own):
-            found[spec] = trial.fit(other).right.mean()
-    if found:
-        spec = max(found, key=found.__getitem__)
-        problem = f"the model answers {found[spec]:.0%} of {spec.title}, and {own.mean():.0%} of this task"
-        raise refuse("task", f"{problem}; give task={spec.task} p={spec.p}")
+def _refuse_a_better_one(trial: Trial, assumed: Collection[str], train_mask: Among) -> None:
+    own, better = trial.right(train_mask), {}
+    for advice, other in itertools.chain(_other_trials(trial, assumed), _other_tasks(trial)):
+        with suppress(SettingError):  # the vocabulary has no room for it
+            right = other.right(train_mask if other.spec == trial.spec else True)
+            if other.is_above_chance(right) and (clearly_more(right, own) or right.all()):
+                better[advice] = right.mean()
+    if better:
+        advice = max(better, key=lambda advice: (better[advice], -advice.count("=")))
+        problem = f"as it is read, the model answers {own.mean():.0%} of the pairs tried, but {better[advice]:.0%}"
+        raise SettingError("weights", f"{problem} with {advice}; give what its authors used. {OVERRULE}")
 
 
-def refuse_swapped_operands(state: State, labels: Int[np.ndarray, "n n"], reading: Reading) -> None:
-    transposed = Trial(state, labels.T)
-    own, swapped = Trial(state, labels).fit(reading).right, transposed.fit(reading).right
-    if transposed.is_above_chance(reading) and _clearly_more(swapped, own):
-        sequence = ",".join(str({"a": "b", "b": "a"}.get(x, x)) for x in reading["numbering"].sequence)
-        problem = f"the operands seem to be swapped: {swapped.mean():.0%} of the answers are right that way"
-        raise refuse("tokens", f"{problem}, and not {own.mean():.0%}; give tokens={sequence}")
+def _refuse_a_smoother_activation(trial: Trial, among: Among, right: Right) -> None:
+    """A model that was trained with one gives nearly the same answers with ReLU, but is less sure of them."""
+    pairs, labels = (each[right] for each in trial.sample(among))
+    losses = {}
+    for activation in ("relu", "gelu", "silu"):
+        other = Trial(trial.state, trial.spec, trial.reading | {"activation": activation})
+        losses[activation] = exact_loss(other.logits(pairs), labels).mean()
+    best = min(losses, key=losses.__getitem__)
+    if losses[best] < LOWER_LOSS * losses["relu"]:
+        problem = f"its loss is {losses['relu']:.2g} with relu, which is assumed, but {losses[best]:.2g} with {best}"
+        raise SettingError("activation", f"{problem}; give the one that its authors used")
 
 
-def other_group(
-    state: State, labels: Int[np.ndarray, "n n"], best: Reading, choices: Choices
-) -> Int[np.ndarray, "n n"] | None:
-    """The table of a group that the model has learned, in place of the labels.
+def _refuse_another_group(trial: Trial) -> None:
+    n, labels = trial.spec.n, labels_of(trial.spec)
+    table = answers.other_group(lambda a: trial.logits(a * n + np.arange(n)).argmax(axis=1), labels)
+    if table is not None:
+        error = OtherOrder("task", f"{answers.describe(table, labels)}; {answers.HOW_TO_GIVE}. {OVERRULE}")
+        error.table = table
+        raise error
 
-    The labels are then no guide to the reading. So the one whose answers vary the most along a row is tried too.
+
+def check(trial: Trial, assumed: Collection[str], train_mask: Bool[np.ndarray, "n n"] | None, goal: float) -> bool:
+    """Refuse a reading that does not fit. `assumed` are the parts of it that nobody has told.
+
+    Returns:
+        Whether the model shows any sign of training.
     """
-    n = len(labels)
-
-    def rows(reading: Reading, first: int, count: int) -> Int[np.ndarray, "count n"]:
-        return fitting.logits(state, reading, np.arange(first * n, (first + count) * n)).argmax(axis=1).reshape(-1, n)
-
-    def row(reading: Reading, a: int) -> Int[np.ndarray, " n"]:
-        return rows(reading, a, 1)[0]
-
-    usual, count = readings.usual(choices), min(max(fitting.SAMPLE // n, 1), n)
-    candidates = [usual, best]
-    if Trial(state, labels).fit(best).right.mean() < answers.LEAST_AGREEMENT:
-        candidates += fitting.neighbours(usual, {name: x for name, x in choices.items() if name != "numbering"})
-    most_varied = max(candidates, key=lambda each: answers.variety(rows(each, 0, count)))
-    for reading in {tuple(each.values()): each for each in (most_varied, best)}.values():
-        if (table := answers.other_group(partial(row, reading), labels)) is not None:
-            return table
-    return None
+    among = True if train_mask is None else train_mask
+    right = trial.right(among)
+    if right.mean() >= goal:
+        if "activation" in assumed:
+            _refuse_a_smoother_activation(trial, among, right)
+        return True
+    _refuse_a_better_one(trial, assumed, among)
+    _refuse_another_group(trial)
+    is_trained = trial.is_above_chance(right)
+    if is_trained and train_mask is not None and (of_layers := [name for name in assumed if name != "tokens"]):
+        problem = f"as it is read, the model answers only {right.mean():.0%} of its training pairs"
+        arguments = ", ".join(f"{name}=" for name in of_layers)
+        raise SettingError("weights", f"{problem}; give {arguments} and any other options as config=. {OVERRULE}")
+    return is_trained

@@ -1,5 +1,6 @@
 """TransformerLens's config as the fields of our `HookedTransformer`, and the reverse."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -28,7 +29,19 @@ CHOICES: dict[str, tuple[str, Mapping[str, Any]]] = {
 }
 # They change the function and leave no array. Each is off if it is None, false or negative.
 NOT_SUPPORTED = ("attn_scores_soft_cap", "output_logits_soft_cap", "clip_qkv", "use_logn_attn")
-CONFIG_KEYS = {*CHOICES, *NOT_SUPPORTED, "use_local_attn", "use_attn_scale", "attn_scale", "eps", "p"}
+CONFIG_KEYS = {*CHOICES, *NOT_SUPPORTED, "use_local_attn", "window_size", "attn_types", "use_attn_scale", "attn_scale"}
+CONFIG_KEYS |= {"eps", "p"}
+# What a config may have besides: sizes and layers, which the arrays show; how the model was trained; and those of
+# TransformerLens's options that are for its hooks, its tokenizers or the positions that we refuse.
+NO_EFFECT = re.compile(
+    r"""(n|d|num|max)_\w+|(vocab|batch|hidden)_\w+|width|depth|layers|attn_only|gated_mlp|uses_rms_norm|use_qk_norm
+    |post_embedding_ln|use_normalization_before_and_after|use_attention_sinks|experts_per_token|norm_topk_prob
+    |lr|learning_rate|wd|weight_decay|betas?\d?|optimizer|dropout|epochs|steps|warmup\w*|frac\w*|train_\w+|task|fn_name
+    |stopping_thresh|\w+_every(_\w+)?|\w*seed|device|dtype|\w*name|init\w+|\w*checkpoint\w*|original_architecture
+    |use_(attn_result|attn_in|split_qkv_input|hook_\w+)|\w+_bos|decoder_start_token_id|trust_remote_code|load_in_4bit
+    |layer_norm_folding|tie_word_embeddings|ungroup_grouped_query_attention|(rotary|yarn|NTK)_\w+|use_\w+_rope""",
+    re.X,
+)
 
 
 def _positive(config: Mapping[str, Any], key: str) -> Any:
@@ -47,6 +60,10 @@ def _windows(config: Mapping[str, Any], layers: int) -> tuple[int, ...]:
 
 def fields_of(config: Mapping[str, Any], layers: int, has_neurons: bool) -> dict[str, Any]:
     """Only those that the config speaks of. What we cannot compute is refused."""
+    for key, value in config.items():
+        if value is not None and key not in CONFIG_KEYS and not NO_EFFECT.fullmatch(key):
+            waive = f'if it changes nothing that the model computes, give {{"{key}": null}} as config='
+            raise unsupported(f"its config has {key}, which is no known option; {waive}")
     fields: dict[str, Any] = {}
     for key, (field, values) in CHOICES.items():
         if key not in config or (field == "activation" and not (has_neurons and isinstance(config[key], str))):
@@ -68,6 +85,8 @@ def fields_of(config: Mapping[str, Any], layers: int, has_neurons: bool) -> dict
 
 def config_of(model: HookedTransformer, state: Mapping[str, np.ndarray]) -> dict[str, Any]:
     """The arguments of its `HookedTransformerConfig`."""
+    if model.first_b:
+        raise CanonrepError("this model's b has a vocabulary of its own, which a converted model would not know")
     activations = {ours: theirs for theirs, ours in ACTIVATIONS.items()}
     if model.activation not in activations:
         raise CanonrepError(f"TransformerLens has no {model.activation} activation")

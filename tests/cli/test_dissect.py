@@ -10,7 +10,7 @@ import released_pieces as own
 import safetensors.numpy
 import torch
 from figure_words import SPLIT_WORDS, words_of_figures
-from helpers import DATA, contents, skip_rendering, tiny
+from helpers import DATA, ROOT, contents, skip_rendering, tiny
 from others_models import TwoEmbeddings, lens_weights, memorizer, nanda_weights
 from planted import state_dict
 
@@ -111,14 +111,25 @@ def test_a_history_in_one_file_gives_the_time_axis_and_the_split_and_is_read_as_
     states = [lens_weights(d=64), memorizer(make_task("add", 7).labels, mask, act_fn="silu")]
     split = {"train_indices": np.flatnonzero(mask), "test_indices": np.flatnonzero(~mask)}
     torch.save({"model": states[1], "checkpoints": states, "checkpoint_epochs": [99, 199]} | split, "run.pth")
-    found = dissected("--weights=run.pth", "--p=7")
+    flags = ["--weights=run.pth", "--p=7", "--activation=silu"]
+    assert cli.run("dissect", flags[:2]) == 2
+    found = dissected(*flags)
     assert [row["step"] for row in found["progress"]] == [99, 199] and found["metrics"]["train_acc"] == 1
-    assert "fits best with the activation silu" in Page("runs/dissection").text
-    first = dissected("--weights=run.pth", "--p=7", "--step=99")
+    page = Page("runs/dissection").text
+    assert "assumed to have --normalization=none and --tokens=a,b,7" in page and "split is the file's own" in page
+    first = dissected(*flags, "--step=99")
     assert first["metrics"]["train_loss"] == pytest.approx(found["progress"][0]["train_loss"])
-    assert "with the activation silu" in first["source"] and cli.run(
-        "dissect", ["--weights=run.pth", "--p=7", "--step=5"]
-    )
+    assert cli.run("dissect", [*flags, "--step=5"]) == 2
+
+
+def test_another_order_is_refused_and_the_table_that_the_answers_imply_is_written(dissected, undrawn, capsys):
+    weights = ROOT / "tests/data/inputs/weights"
+    flags = [f"--weights={weights}/s3_other_order.pt", f"--train_mask={weights}/mask6.npy"]
+    assert cli.run("dissect", [*flags, "--task=S3"]) == 2
+    assert re.search("order of the elements differs.*--table=FILE.*implied-table.csv", capsys.readouterr().err)
+    theirs = weights / "s3_other_order_table.npy"
+    np.testing.assert_array_equal(make_task(table="runs/dissection/implied-table.csv").labels, np.load(theirs))
+    assert dissected(*flags, f"--table={theirs}")["metrics"]["val_acc"] == 1
 
 
 def test_files_whose_names_have_no_steps_go_by_their_own(dissected, undrawn):
@@ -179,7 +190,10 @@ def test_of_the_users_own_model_it_shows_what_the_logits_tell(dissected, undrawn
         (["--weights=w.npz"], "--weights: w.npz: its vocabulary of 8 is too small"),
         (["--weights=w.npz", "--format=jpg"], "--format: 'jpg' is not one of png, pdf, svg"),
         (["--weights=w.npz", "--p=7", "--irreps=1,4"], "--irreps: 4 is out of range: the modes are 1 to 3"),
-        (["--weights=w.npz", "--p=7", "--config=w.npz"], "--config: it has none of TransformerLens's options"),
+        (
+            ["--weights=w.npz", "--p=7", "--config=w.npz"],
+            "--weights: w.npz: its config has embed.W_E, which is no known",
+        ),
         (["--weights=code.pt"], "--weights: cannot read code.pt: .* running its code"),
     ],
 )

@@ -1,6 +1,7 @@
 """The penalty and the metrics on other people's logits."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -35,14 +36,14 @@ def test_the_penalty_and_its_gradient_are_the_same_in_every_library():
     z = logits[..., 1:P] - logits[..., 1:P].mean(axis=-1, keepdims=True)
     H = z - z @ SUBSPACE.projector
     gradient = np.pad(2 * H / 10, [(0, 0), (1, 2)])
-    tensor = torch.tensor(logits, requires_grad=True)
+    tensor, penalty = torch.tensor(logits, requires_grad=True), partial(SUBSPACE.penalty, first_column=1)
     with torch.inference_mode():
-        SUBSPACE.penalty(tensor)
+        penalty(tensor)
     with torch.autocast("cpu"):
-        in_torch = SUBSPACE.penalty(tensor)
+        in_torch = penalty(tensor)
     in_torch.backward()
-    in_jax, jax_gradient = jax.jit(jax.value_and_grad(SUBSPACE.penalty))(jnp.asarray(logits))
-    for value in (SUBSPACE.penalty(logits), SUBSPACE.penalty(logits[..., 1:P]), in_torch.item(), in_jax):
+    in_jax, jax_gradient = jax.jit(jax.value_and_grad(penalty))(jnp.asarray(logits))
+    for value in (penalty(logits), SUBSPACE.penalty(logits[..., 1:P]), in_torch.item(), in_jax):
         assert value == pytest.approx((H**2).sum(axis=-1).mean(), rel=1e-5)
     for found in (tensor.grad, jax_gradient):
         np.testing.assert_allclose(found, gradient, atol=1e-6)
@@ -111,7 +112,7 @@ def test_the_command_orders_files_by_their_step(tmp_path, monkeypatch, capsys):
     for step, amplitudes in {900: {1: 3.0}, 1000: {1: 3.0, 5: 4.0}, 0: {1: 0.0}}.items():
         np.save(f"run 7, step {step} v2.npy", clock(amplitudes))
     np.save("mask.npy", MASK)
-    flags = ["--task=div", "--p=13", "--modes=1,2", "--train_mask=mask.npy"]
+    flags = ["--task=div", "--p=13", "--modes=1,2", "--train_mask=mask.npy", "--first_column=1"]
     assert cli.run("analyze", [*flags, "--logits=run*.npy", "--json"]) == 0
     rows = json.loads(capsys.readouterr().out)["files"]
     assert [(row["step"], row["active_irreps"]) for row in rows] == [(0, []), (900, [1]), (1000, [1, 5])]
@@ -144,13 +145,14 @@ def test_with_no_mask_the_command_calls_nothing_held_out(tmp_path, monkeypatch, 
     ("names", "steps"),
     [
         (["step200_acc0.35", "step100_acc0.91"], {100: 1, 200: 0}),
-        (["z_1k", "z_2.5k", "z_500"], {500: 2, 1000: 0, 2500: 1}),
-        (["z_1e3", "z_2e+03", "z_500"], {500: 2, 1000: 0, 2000: 1}),
-        (["z_1_000", "z_2_000"], {1000: 0, 2000: 1}),
-        (["z_500", "z_1_500", "z_10,250"], {500: 0, 1500: 1, 10250: 2}),
-        (["z_1K", "z_1M", "z_20K"], {1000: 0, 20000: 2, 1000000: 1}),
-        (["seed1_000", "seed1_100"], {0: 0, 100: 1}),
-        (["z_42_100", "z_42_200"], {100: 0, 200: 1}),
+        (["logits_1k", "logits_2.5k", "logits_500"], {500: 2, 1000: 0, 2500: 1}),
+        (["logits_1e3", "logits_2e+03", "logits_500"], {500: 2, 1000: 0, 2000: 1}),
+        (["logits_1_000", "logits_2_000"], {1000: 0, 2000: 1}),
+        (["logits_500", "logits_1_500", "logits_10,250"], {500: 0, 1500: 1, 10250: 2}),
+        (["logits_1K", "logits_1M", "logits_20K"], {1000: 0, 20000: 2, 1000000: 1}),
+        (["seed1_step0", "seed1_step100"], {0: 0, 100: 1}),
+        (["epoch=3-step=400", "epoch=1-step=200"], {200: 1, 400: 0}),
+        (["100", "20"], {20: 1, 100: 0}),
         (["step_1_500"], {1500: 0}),
         (["epoch_10/z", "epoch_9/z"], {9: 1, 10: 0}),
     ],
@@ -162,7 +164,16 @@ def test_steps_are_read_from_names(names, steps):
 
 @pytest.mark.parametrize("names", [["100", "1000", "200", "final"], ["after", "before"]])
 def test_no_steps_are_made_up_for_names_that_have_none(names):
-    paths = [Path(f"run2/z_{name}.npy") for name in names]
+    paths = [Path(f"run2/logits_{name}.npy") for name in names]
     with pytest.raises(CanonrepError, match="do not give each a step"):
         by_step(paths)
     assert by_step(paths[-1:]) == {0: paths[-1]}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["run_seed1", "run_seed2"], ["model_1", "model_2"], ["lr_1", "lr_10"], ["seed1/step_100", "seed2/step_200"]],
+)
+def test_numbers_that_are_no_steps_make_no_time_series(names):
+    with pytest.raises(CanonrepError, match=r"do not give each a step|different seeds or runs"):
+        by_step([Path(f"{name}.npy") for name in names])

@@ -91,8 +91,21 @@ def test_swapped_operands_of_a_commutative_task_show_in_the_mask():
 @pytest.mark.parametrize("task", ["add", "sub", "mul", "div"])
 def test_right_logits_pass(task, knows):
     for logits in (logits_of(task, knows), log_softmax(logits_of(task, knows), axis=-1)):
-        assert subspace(task).analyze(logits, MASK).metrics["val_loss"] > 0
-        assert min(subspace(task).penalty(z) for z in (logits, logits[0], logits.reshape(-1, P))) > 0
+        told = {"first_column": 1} if task in ("mul", "div") else {}
+        assert subspace(task).analyze(logits, MASK, **told if knows is False else {}).metrics["val_loss"] > 0
+        assert min(subspace(task).penalty(z, **told) for z in (logits, logits[0], logits.reshape(-1, P))) > 0
+
+
+@pytest.mark.parametrize("specials", [1, 2, 30])
+def test_columns_that_fit_the_residues_and_the_units_need_first_column(specials):
+    units = logits_of("div")[..., 1:]
+    padded, division = np.pad(units, [(0, 0), (0, 0), (0, specials)]), subspace("div")
+    for call, logits in ((division.penalty, padded), (division.analyze, np.zeros_like(padded))):
+        with pytest.raises(CanonrepError, match=r"first_column=1 for the former, and first_column=0 for the latter"):
+            call(logits)
+    with pytest.raises(CanonrepError, match="right with a first_column of 0"):
+        division.analyze(padded)
+    assert division.penalty(padded, first_column=0) == pytest.approx(division.penalty(units))
 
 
 def test_the_penalty_names_what_it_can_see():
@@ -103,7 +116,7 @@ def test_the_penalty_names_what_it_can_see():
     for _ in range(2):
         with pytest.raises(CanonrepError, match="look like probabilities"):
             plain.penalty(torch.tensor(logits, requires_grad=True).softmax(-1))
-    assert canonical_subspace(make_task("mul", 21)).penalty(np.zeros((21, 21, 21))) == 0  # a table, with non-units
+    assert canonical_subspace(make_task("mul", 21)).penalty(np.zeros((21, 21, 21)), first_column=1) == 0
     with pytest.raises(CanonrepError, match="classes seem to be on the first axis"):
         subspace().analyze(logits.T)
 
@@ -127,7 +140,7 @@ SAVERS = {
 def analyze(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     skip_rendering(monkeypatch)
-    np.savez("mask.npz", mask=MASK, other=MASK.T)
+    np.savez("mask.npz", train_mask=MASK, other=MASK.T)
 
     def run(*flags):
         status = cli.run(

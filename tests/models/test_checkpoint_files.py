@@ -15,7 +15,7 @@ from others_models import OPTIONS, TwoEmbeddings, inputs, lens_logits, lens_weig
 from canonrep_jax import CanonrepError, Snapshot, load
 from canonrep_jax.circuits.dissection import dissect
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*No reading that was tried")
+pytestmark = pytest.mark.filterwarnings("ignore:It is assumed")
 WEIGHTS, ORDER = lens_weights(), torch.randperm(49, generator=torch.Generator().manual_seed(0))
 MASK = np.isin(np.arange(49), ORDER[:20]).reshape(7, 7)
 STATES = [lens_weights(seed=seed) for seed in range(3)]
@@ -98,7 +98,7 @@ def test_each_option_of_a_config_in_the_file(option):
 
 def test_a_config_may_come_apart_and_the_user_overrules_it():
     config, expected = {"act_fn": "silu"}, lens_logits(WEIGHTS, act_fn="silu")
-    Path("config.json").write_text(json.dumps({"model": config}))
+    Path("config.json").write_text(json.dumps(config))
     assert_logits(read(WEIGHTS, config="config.json"), expected)
     assert_logits(read({"model": WEIGHTS, "config": EasyDict(config)}), expected)
     assert_logits(read({"model": WEIGHTS, "config": {"act_fn": "gelu"}}, config=config), expected)
@@ -123,10 +123,9 @@ def test_an_attention_mask_shows_a_window():
         {"model": STATES[2], "checkpoints": STATES, "checkpoint_epochs": [10, 20, 30], "train_losses": [1.0] * 3},
         {"state_dicts": STATES, "epochs": np.array([10, 20, 30])},
         {"checkpoints": STATES[:2], "checkpoint_epochs": [10, 20], "model": STATES[2], "epoch": 30},
-        {"history": {30: STATES[2], 10: STATES[0], 20: STATES[1]}},
-        [{"step": 10 * (i + 1), "model": state} for i, state in enumerate(STATES)],
+        {"checkpoints": [{"epoch": i, "global_step": 10 * (i + 1), "model": STATES[i]} for i in (2, 0, 1)]},
     ],
-    ids=["the grokking demo", "Nanda's full run", "a later model", "by step", "a list"],
+    ids=["the grokking demo", "Nanda's full run", "a later model", "each with its step"],
 )
 def test_a_history_in_one_file(content):
     last = read(content)
@@ -138,8 +137,22 @@ def test_a_history_in_one_file(content):
 def test_a_step_that_is_assumed_is_told():
     with pytest.warns(UserWarning, match="no later step than its checkpoint at 200, so it is put at 300"):
         assert read({"checkpoints": STATES[:2], "checkpoint_epochs": [100, 200], "model": STATES[2]}).step == 300
-    with pytest.warns(UserWarning, match="counted from 0"):
-        assert read({"checkpoints": STATES}).step == 2
+
+
+def test_a_history_with_no_steps_is_refused_and_a_step_comes_before_an_epoch():
+    for others in ({}, {"iter_times": [12, 13, 11]}, {"epochs": [1, 1, 2]}, {"epochs": 3}):
+        with pytest.raises(CanonrepError, match=r"do not each have a step.*key=checkpoints.2"):
+            read({"checkpoints": STATES} | others)
+    assert_logits(read({"checkpoints": STATES}, key="checkpoints.2"), lens_logits(STATES[2]))
+    for counts in ({"epoch": 3, "global_step": 400}, {"global_step": 400, "epoch": 3}):
+        assert read({"model": WEIGHTS} | counts).step == 400
+
+
+def test_an_unknown_option_is_refused_until_the_user_waives_it():
+    content = {"model": WEIGHTS, "config": {"lr": 0.1, "d_model": 12, "attn_coeff": 0}}
+    with pytest.raises(CanonrepError, match=r'attn_coeff, which is no known option.*"attn_coeff": null'):
+        read(content)
+    assert_logits(read(content, config={"attn_coeff": None}), lens_logits(WEIGHTS))
 
 
 @pytest.mark.parametrize(("other", "name"), [("model", "ema"), ("seed_3", "seed_7"), ("model1", "model2")])
@@ -170,11 +183,11 @@ def test_a_model_that_may_be_misread_is_not_called_untrained_after_saving():
 
 
 def test_the_files_own_split_is_used_unless_another_is_given():
-    triples = [(i // 7, i % 7, 7) for i in ORDER.tolist()]
-    for split in ({"train_indices": ORDER[:20], "test_indices": ORDER[20:]}, {"train_data": triples[:20]}):
+    pairs = [divmod(i, 7) for i in ORDER.tolist()]
+    for split in ({"train_indices": ORDER[:20], "test_indices": ORDER[20:]}, {"train_pairs": pairs[:20]}):
         np.testing.assert_array_equal(read({"model": WEIGHTS} | split).train_mask, MASK)
         np.testing.assert_array_equal(read(WEIGHTS | split, train_mask=~MASK).train_mask, ~MASK)
-    with pytest.warns(UserWarning, match="own split was not used .*the index 99"):
+    with pytest.warns(UserWarning, match="own split is not used.*the index 99"):
         assert read({"model": WEIGHTS, "train_indices": [5, 99]}).train_mask is None
 
 

@@ -11,7 +11,7 @@ from planted import gromov, state_dict
 
 from canonrep_jax import CanonrepError, Snapshot, train
 
-pytestmark = pytest.mark.filterwarnings("ignore:No reading that was tried")
+pytestmark = pytest.mark.filterwarnings("ignore:It is assumed")
 read = Snapshot.from_transformer_lens
 
 
@@ -132,7 +132,7 @@ def test_another_sequence_and_a_checkpoint_round_the_state_dict():
     [
         ({"blocks.1.mlp.b_in": None}, {}, r"the array blocks.1.mlp.b_in is missing"),
         ({"ln_final.b": None}, {}, r"the array ln_final.b is missing"),
-        ({"embed.W_E": None}, {}, r"no array embed.W_E"),
+        ({"embed.W_E": None}, {}, r"no arrays embed.W_E"),
         ({"blocks.0.mlp.W_gate": np.ones((8, 12))}, {}, r"blocks.0.mlp.W_gate belongs to a kind of layer"),
         ({"blocks.0.attn.rotary_sin": np.ones((3, 2))}, {}, r"blocks.0.attn.rotary_sin belongs to a kind of layer"),
         ({"blocks.0.attn.mask": np.ones((3, 3))}, {}, r"blocks.0.attn.mask is not causal"),
@@ -141,13 +141,13 @@ def test_another_sequence_and_a_checkpoint_round_the_state_dict():
         ({}, {"config": {"act_fn": "solu"}}, r"act_fn = solu, which is not supported"),
         ({}, {"config": {"attn_scores_soft_cap": 30.0}}, r"attn_scores_soft_cap = 30.0, which is not supported"),
         ({}, {"config": {"use_local_attn": True}}, r"needs a window_size and attn_types"),
-        ({}, {"config": {"lr": 0.1}}, r"config: it has none of TransformerLens's options"),
+        ({}, {"config": {"lr": 0.1, "causal": False}}, r"its config has causal, which is no known option"),
         ({}, {"config": "missing.json"}, r"config: cannot read missing.json"),
         ({}, {"key": "ema"}, r"key: there is no model called ema"),
         ({"blocks.0.attn.W_O": np.ones((8, 6))}, {}, r"W_O has the shape \(8, 6\), where \(n_heads = 2, "),
         ({"unembed.W_U": np.ones((8, 5)), "unembed.b_U": np.ones(5)}, {}, r"output vocabulary of 5 is too small"),
         ({"pos_embed.W_pos": np.ones((64, 8))}, {}, r"tokens: the model has 64 positions"),
-        ({"old.embed.W_E": np.ones((8, 8))}, {}, r"it holds 2 models"),
+        ({"old.embed.W_E": np.ones((8, 8))}, {}, r"old.embed.W_E belongs to a kind of layer"),
         ({}, {"p": 8}, r"its vocabulary of 8 is too small for the task, which needs 9"),
         ({}, {"tokens": "a,b,9"}, r"which needs 10 tokens"),
         ({}, {"tokens": "a,a,7"}, r"tokens: it must have a and b once each"),
