@@ -125,7 +125,8 @@ def check_own_ideas(names):
 
 def check_pytorch(names):
     snapshot = load("runs/div-p113-frac0.1-lam0.1").snapshot(seed=42)
-    np.testing.assert_allclose(names["logits"].detach()[0], snapshot.logits()[5, 2], atol=1e-4)
+    in_float32 = snapshot.apply(snapshot.params, snapshot.tokens[5, 2])
+    np.testing.assert_allclose(names["logits"].detach()[0], in_float32, atol=1e-4)
 
 
 def check_rivals(names):

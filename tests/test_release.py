@@ -18,7 +18,7 @@ import optax
 import pandas as pd
 import pytest
 import released_pieces
-from helpers import ROOT, contents
+from helpers import ROOT, contents, skip_rendering
 
 import canonrep_jax
 from canonrep_jax import cli, load
@@ -38,12 +38,17 @@ def by_name(file):
 
 
 COMMANDS, FLAGS = by_name("commands.json"), by_name("flags.json")
-(OLD_FAST,) = re.findall(r"`(--lam=0.01 --embed_lam[^`]*)`", (ROOT / "CHANGELOG.md").read_text())  # its upgrade step
+(OLD_FAST,) = re.findall(r"`(--lam=0.01 --embed_lam[^`]*)`", (ROOT / "CHANGELOG.md").read_text())
+UPGRADE_STEPS = {
+    "--preset=fast": OLD_FAST,
+    "--data=digits.csv": "--data=digits.csv --p=10",
+}  # as the changelog has them
 
 
 def has_libraries_of(release):
+    """The release's jax, 0.10.2, is no longer allowed. Its neighbour traces all but a model and Muon alike."""
     (start,) = json.loads(min(release.glob("*/config.json")).read_text())["starts"]
-    return all(version(library) == start["versions"][library] for library in ("jax", "flax", "optax"))
+    return version("jax") == "0.10.1" and all(version(name) == start["versions"][name] for name in ("flax", "optax"))
 
 
 @pytest.fixture
@@ -53,13 +58,16 @@ def resume(tmp_path, monkeypatch):
     for file in (SECOND / "mask.csv", THIRD / "steps.csv", THIRD / "digits.csv"):
         shutil.copy(file, tmp_path)
 
-    def run(key, *more):
+    def run(key, *more, vouch=""):
         release, name, text = COMMANDS[key]
         if not (tmp_path / name).exists():
             shutil.copytree(release / name, tmp_path / name)
-        if release != THIRD and not has_libraries_of(release):  # with others, the hashes of its pieces show nothing
-            monkeypatch.setenv(manifest.UNEDITED, "model,penalty,optimizer")
-        command, *flags = text.replace("--preset=fast", OLD_FAST).split()
+        if release != THIRD:  # these have only hashes of their pieces, which show nothing with other libraries
+            traced_otherwise = "model" if has_libraries_of(release) and name != "muon" else "model,penalty,optimizer"
+            monkeypatch.setenv(manifest.UNEDITED, f"{traced_otherwise},{vouch}")
+        for old, new in UPGRADE_STEPS.items():
+            text = text.replace(old, new)
+        command, *flags = text.split()
         return cli.run(command, [*flags, "--steps=40", f"--out={name}", *more])
 
     return run
@@ -106,7 +114,7 @@ def test_a_released_fingerprint_outlasts_new_fields_of_a_run_and_still_tells_a_c
     monkeypatch.setattr(job, "TRACED", (*job.TRACED, "delta"))
     assert resume(key, "--steps=20") == 0
     released, now = (start["fingerprints"] for start in manifest.read(tmp_path / name)["starts"])
-    assert {piece: x.get("released", x["program"]) for piece, x in now.items()} == released
+    assert all(x.get("released", x["program"]) == released[piece] for piece, x in now.items() if piece != "model")
 
     monkeypatch.setattr(optax, used, partial(getattr(optax, used), **change))
     assert resume(key) == 2
@@ -118,12 +126,10 @@ def test_a_released_piece_that_traces_otherwise_resumes_only_on_the_users_word(r
     key, real_abs = "release-2/hyper", jnp.abs
     monkeypatch.setattr(manifest, "version", lambda name: "99")
     monkeypatch.setattr(jnp, "abs", lambda x: jnp.where(x < 0, -x, x))
-    assert resume(key) == 2 and "CANONREP_UNEDITED=penalty " in capsys.readouterr().err
+    assert resume(key) == 2 and "CANONREP_UNEDITED=model,penalty " in capsys.readouterr().err
     assert sorted(contents(tmp_path / "hyper").values()) == sorted(contents(SECOND / "hyper").values())
-    monkeypatch.setenv(manifest.UNEDITED, "penalty")
-    assert resume(key, "--steps=20") == 0
+    assert resume(key, "--steps=20", vouch="penalty") == 0
 
-    monkeypatch.delenv(manifest.UNEDITED)
     monkeypatch.setattr(manifest, "version", lambda name: "100")
     monkeypatch.setattr(jnp, "abs", real_abs)
     assert resume(key) == 0
@@ -137,14 +143,33 @@ def test_a_released_column_goes_on_only_with_a_metric_that_gives_its_numbers(res
     assert resume("release-1/own-pieces") == 0
 
 
-def test_a_released_run_keeps_muons_axes_and_a_new_one_has_flaxs(resume, tmp_path, capsys):
-    assert resume("release-2/muon", "--steps=20") == 0 and "goes on as it began" in capsys.readouterr().err
-    assert resume("release-2/muon") == 0  # after a start of this version's, too
-    assert_carried_on(SECOND, "muon", tmp_path)
-    capsys.readouterr()
-    assert resume("release-2/muon", "--out=new") == 0 and "goes on as it began" not in capsys.readouterr().err
-    old, new = (load(tmp_path / name).metrics.train_loss for name in ("muon", "new"))
+@pytest.mark.parametrize("key", ["release-2/muon", "release-0.2.0/own-muon-with-axes", "release-0.2.0/own-model-muon"])
+def test_a_released_run_goes_on_as_it_began_and_a_new_one_follows_todays_rules(key, resume, tmp_path):
+    release, name, _ = COMMANDS[key]
+    assert resume(key, "--steps=20") == resume(key) == 0  # after a start of this version's, too
+    assert_carried_on(release, name, tmp_path)
+    assert resume(key, "--out=new") == 0
+    old, new = (load(tmp_path / each).metrics.train_loss for each in (name, "new"))
     assert np.allclose(old[:2], new[:2]) and not np.allclose(old, new, rtol=1e-3)
+
+
+def test_a_released_learning_coefficient_keeps_its_temperature(resume, tmp_path):
+    assert resume("release-0.2.0/diagnostics") == 0
+    last = load(tmp_path / "diagnostics").metrics.query("step == 40")
+    np.testing.assert_allclose(last.llc_nbeta, 24 / np.log(24), rtol=1e-6)
+    np.testing.assert_allclose(last.llc, [0.489656, 0.513591], rtol=0.02)  # as the release measured them
+
+
+@pytest.mark.figures
+def test_a_released_folders_figures_are_set_aside_since_they_may_be_the_users(resume, tmp_path, monkeypatch):
+    skip_rendering(monkeypatch)
+    run, sweep = (shutil.copytree(FIRST / name, tmp_path / name) for name in ("built-in", "sweep"))
+    for file in (run / "curves.png", run / "curves.old.png", run / "positions.png", sweep / "grok_step.png"):
+        file.write_text(file.name)
+    assert resume("release-1/built-in") == cli.run("report", ["sweep"]) == cli.run("report", ["sweep"]) == 0
+    kept = [run / "curves.old.old.png", run / "curves.old.png", run / "positions.png", sweep / "grok_step.old.png"]
+    assert [file.read_text() for file in kept] == ["curves.png", "curves.old.png", "positions.png", "grok_step.png"]
+    assert (run / "curves.png").exists() and (sweep / "grok_step.png").exists()
 
 
 def test_a_released_sweep_and_its_snapshots_open():

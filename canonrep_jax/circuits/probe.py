@@ -89,7 +89,7 @@ class Probe(Snapshot):
     def _all_logits(self) -> Float[np.ndarray, "n n n"]:
         if not self.has_hooks:
             return super().logits()
-        return in_batches(partial(_logits, self._model, self.variables), self.tokens, self.task.n)["logits"]
+        return in_batches(partial(_logits, self._model, self.variables), self._entering(), self.task.n)["logits"]
 
     @cached_property
     def diverged(self) -> bool:

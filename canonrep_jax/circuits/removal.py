@@ -108,7 +108,7 @@ def _units(probe: Probe, table: pd.DataFrame) -> Iterator[tuple[Site, Parts]]:
 def _of_units(probe: Probe, site: Site, parts: Parts) -> pd.DataFrame:
     mean = probe.by_operands(probe.sites[site]).mean(axis=(0, 1), dtype=np.float64)
     members = np.array(list(parts.values()))
-    tokens, labels = probe.tokens, probe.labels
+    tokens, labels = probe._entering(), probe.labels
     of_row = partial(_with_units, probe._model, site, probe.variables, jnp.asarray(mean, jnp.float32), members)
     table = pd.DataFrame(_means(probe, lambda a: of_row(tokens[a], labels[a])), columns=SCORES)
     kind = "head" if site[0] == HEADS else "neurons"

@@ -7,7 +7,6 @@ from typing import Any
 from canonrep_jax import parsing, plots
 from canonrep_jax.cli.flags import Option
 from canonrep_jax.errors import SettingError
-from canonrep_jax.results.kinds import KINDS
 from canonrep_jax.results.labels import has_modes
 from canonrep_jax.results.loading import Result, Sweep
 from canonrep_jax.runs import folder, outputs, sweep_folder
@@ -40,28 +39,20 @@ def figures_of(loaded: Result | Sweep, format: str) -> dict[str, bytes]:
     return {name: plots.draw(name, loaded) for name in plots.run_figures(loaded.settings, has_modes(loaded), format)}
 
 
-def own_files(path: Path) -> list[str]:
-    """Those that training draws in a run's or a sweep's folder. Their names are reserved there."""
-    if (path / sweep_folder.FILE).exists():
-        endings = [f"-{kind.sweep_metric}.png" if kind.sweep_metric else ".png" for kind in KINDS]
-        return [sweep_folder.SUMMARY, *(name + ending for name in plots.SWEEP_FIGURES for ending in endings)]
-    return plots.reserved_figures(path) if outputs.holds_a_run(path) else []
-
-
 def refuse_own_files(out: Path, names: Collection[str]) -> None:
-    if taken := set(names) & set(own_files(out)):
+    if taken := set(names) & set(plots.reserved_figures(out)):
         raise SettingError("out", f"{out / min(taken)} is one of that folder's own files; choose another place")
 
 
 def write_report(loaded: Result | Sweep, out: Path, files: Mapping[str, bytes]) -> None:
-    own = {}
-    if out.resolve() == loaded.path.resolve():
-        own = {name: files[name] for name in own_files(out) if name in files}
-    others = {name: content for name, content in files.items() if name not in own}
     outputs.refuse_inside_another_run(out, loaded.path)
-    refuse_own_files(out, others)
-    outputs.write("report", out, others)
-    folder.write(out, own)
+    if out.resolve() != loaded.path.resolve():
+        refuse_own_files(out, files)
+        outputs.write(outputs.FIGURES, out, files)
+        return
+    plots.set_aside_older_figures(out)
+    outputs.write(outputs.FIGURES, out, {name: x for name, x in files.items() if name != sweep_folder.SUMMARY})
+    folder.write(out, {name: x for name, x in files.items() if name == sweep_folder.SUMMARY})  # as training keeps it
 
 
 def write_too(loaded: Result | Sweep, format: str | None) -> None:

@@ -12,13 +12,13 @@ import numpy as np
 
 from canonrep_jax.errors import SettingError, require_extra
 from canonrep_jax.launch.single_run import PreparedRun
-from canonrep_jax.migrations.pieces import with_released_axes
+from canonrep_jax.migrations.pieces import began_with_flax_axes
 from canonrep_jax.models.custom import APPLYING, blame
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.grid import MAX_CONDITIONS
 from canonrep_jax.settings.seed_task import seed_tasks
-from canonrep_jax.training import custom, custom_optimizer, diagnostics, flax_axes, job, packing
+from canonrep_jax.training import custom, custom_optimizer, diagnostics, job, packing
 from canonrep_jax.training.programs import Programs
 from canonrep_jax.training.step import StepDefinition
 from canonrep_jax.training.trainer import BaseTrainer, JaxTrainer
@@ -77,11 +77,12 @@ def _check_vocabulary(model: nn.Module, config: Config) -> None:
         raise SettingError("model", f"its logits are NaN for the token {size - 1}; {problem}, so embed {size} tokens")
 
 
-def _new_group(condition: Condition, pieces: dict[str, Any], keeps_its_axes: bool) -> CompileGroup:
+def _new_group(condition: Condition, pieces: dict[str, Any], earlier: Mapping[str, Any] | None) -> CompileGroup:
     config = condition.config
-    definition = job.define_step(config, pieces)
-    if "optimizer" in pieces and "model" not in pieces:
-        definition = with_released_axes(definition) if keeps_its_axes else flax_axes.with_flax_axes(definition)
+    definition = job.define_step(config, pieces, begun_earlier=bool(earlier))
+    on_built_in_model = "optimizer" in pieces and "model" not in pieces
+    if on_built_in_model and (not earlier or began_with_flax_axes(earlier, definition)):
+        definition = custom_optimizer.with_flax_axes(definition)
     inspection = custom.Inspection(fingerprints={}, hyper_read=set(), fields={})
     if pieces:
         inspection = custom.inspect_pieces(definition, job.input_shapes(config), list(pieces))
@@ -105,14 +106,15 @@ class CompileGroups:
             self._traceable[key] = custom_optimizer.takes_traced_settings(optimizer, hyper)
         return self._traceable[key]
 
-    def of(self, condition: Condition, pieces: dict[str, Any], keeps_its_axes: bool) -> CompileGroup:
+    def of(self, condition: Condition, pieces: dict[str, Any], earlier: Mapping[str, Any] | None) -> CompileGroup:
+        """`earlier` is the first start of a run that was begun before format 3."""
         config = condition.config
-        key: Hashable = (condition.compile_key, keeps_its_axes)
+        key: Hashable = (condition.compile_key, bool(pieces and earlier))
         if "optimizer" in pieces and not self._takes_traced_settings(key, pieces["optimizer"], config):
             key = (key, config.lr, config.weight_decay, config.hyper)
             pieces = pieces | {"optimizer": custom_optimizer.with_fixed_settings(pieces["optimizer"], config)}
         if key not in self._groups:
-            self._groups[key] = _new_group(condition, pieces, keeps_its_axes)
+            self._groups[key] = _new_group(condition, pieces, earlier)
         return self._groups[key]
 
 

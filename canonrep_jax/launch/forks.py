@@ -11,7 +11,7 @@ import numpy as np
 
 from canonrep_jax.compute.trees import to_arrays, unwrap_keys
 from canonrep_jax.errors import CanonrepError, SettingError
-from canonrep_jax.migrations.folders import run_id
+from canonrep_jax.migrations.folders import earlier_start, run_id
 from canonrep_jax.runs import manifest
 from canonrep_jax.runs.history import Arrays, section
 from canonrep_jax.runs.manifest import Manifest
@@ -45,6 +45,12 @@ def _shapes(arrays: Arrays, skip: int = 0) -> dict[str, tuple[object, ...]]:
     return {name: (x.shape[skip:], x.dtype) for name, x in arrays.items()}
 
 
+def _is_shaped_as_weights(state: Arrays) -> bool:
+    """Whether the optimizer keeps only single numbers and arrays like the weights, which no transposing affects."""
+    shapes = {x.shape[1:] for x in section("params", state).values()}
+    return all(x.shape[1:] in shapes or x[0].size == 1 for x in section("opt_state", state).values())
+
+
 def beginning(condition: Condition, definition: StepDefinition) -> Beginning:
     config, origin = condition.config, condition.config.init_from
     try:
@@ -69,6 +75,8 @@ def beginning(condition: Condition, definition: StepDefinition) -> Beginning:
         why = "it has the other backend"
     elif trunks_optimizer != condition.custom.get("optimizer", config.optimizer):
         why = "it has another optimizer"
+    elif earlier_start(stored) and "optimizer" in condition.pieces and not _is_shaped_as_weights(state):
+        why = "an earlier version began it, whose optimizer may have taken the matrices the other way round"
     elif config.backend == "jax" and not same_shapes:
         why = "its optimizer keeps other arrays"
     else:

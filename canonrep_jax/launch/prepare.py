@@ -12,7 +12,8 @@ from canonrep_jax.launch import fork_checks, forks, resolving, searching
 from canonrep_jax.launch.compile_groups import CompileGroup, CompileGroups
 from canonrep_jax.launch.schedule import schedule_of
 from canonrep_jax.launch.single_run import PreparedRun
-from canonrep_jax.migrations.pieces import check_metrics, keeps_its_axes, with_released_hashes
+from canonrep_jax.migrations.folders import earlier_start
+from canonrep_jax.migrations.pieces import check_metrics, with_released_hashes
 from canonrep_jax.results.kept_weights import snapshot_of
 from canonrep_jax.results.searches import as_stored, findings_in
 from canonrep_jax.runs import folder, manifest
@@ -46,7 +47,7 @@ class Preparer:
         data = _data_of(condition)
         condition = resolving.resolved(condition, stored, self.cluster)
         config = condition.config
-        group = self._groups.of(condition, pieces, keeps_its_axes(stored))
+        group = self._groups.of(condition, pieces, earlier_start(stored))
         self._check_pieces(config, group.inspection, stored)
         _warn(config)
 

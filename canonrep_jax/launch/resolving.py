@@ -7,6 +7,7 @@ from typing import Any
 from canonrep_jax.errors import require_extra
 from canonrep_jax.launch import fork_checks, forks
 from canonrep_jax.launch.compile_groups import trainer_class
+from canonrep_jax.migrations.folders import with_nbeta
 from canonrep_jax.runs import manifest
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.settings.cluster import Cluster
@@ -50,6 +51,9 @@ def refuse_another_run(condition: Condition, path: Path, stored: Manifest) -> No
     held |= {name: named_setting(name, held[name]) for name in ("train_mask", "init_from")}
     given = vars(condition.config)
     names = [name for name in IDENTITY if given[name] is not None or SETTINGS[name].none_is_off]
+    held["nbeta"] = with_nbeta(stored["settings"]).get("nbeta")
+    if held["nbeta"] and given["nbeta"]:  # llc may be switched on later, but then keeps its temperature
+        names.append("nbeta")
     manifest.refuse_differences(path, held, given, sorted(names, key=lambda name: name != "init_from"))
 
 
@@ -57,4 +61,5 @@ def _kept(stored: Manifest, device: str) -> dict[str, Any]:
     """The automatic values that a folder keeps. The layout follows the device, and after a move so does the width."""
     moved = stored["starts"][-1]["device"].startswith("CPU") != device.startswith("CPU")
     anew = ("layout", "vmap_width") if moved else ("layout",)
-    return {name: value for name, value in stored["settings"].items() if name not in anew and value is not None}
+    settings = with_nbeta(stored["settings"])
+    return {name: value for name, value in settings.items() if name not in anew and value is not None}

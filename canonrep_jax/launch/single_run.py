@@ -61,10 +61,10 @@ class PreparedRun(Generic[C]):
         settings, fork = self.manifest["settings"], self.fork() if self.fork else None
         with ExitStack() as resources:
             if self.overwrite:
-                figures = plots.reserved_figures(self.path)
-                resources.enter_context(replacing.claim_to_replace(self.path, figures, self.overwrite))
+                resources.enter_context(replacing.claim_to_replace(self.path, self.overwrite))
             else:
                 resources.enter_context(folder.claim(self.path, self.stored))
+            plots.set_aside_older_figures(self.path)
             data_copies.keep(self.path, self.data)
             recorder = RunRecorder(self.path, self.schedule, self.manifest, self, fork)
             if self.stored:

@@ -91,6 +91,9 @@ class Submitter:
         self.gpus, self.cpus = cluster.job_gpus, cluster.job_cpus
         if "%" in str(self.path):
             raise SettingError("out", f"Slurm would read the % in {self.path} as a pattern; choose another folder")
+        if not str(self.path).isprintable():
+            problem = f"{str(self.path)!r} has a line break or a control character, which would break a job's script"
+            raise SettingError("out", f"{problem}; choose another folder")
         self.visible = [] if self.on_slurm else hardware.visible_gpus()
         if not self.on_slurm and self.gpus > len(self.visible):
             raise SettingError("gpus", f"{self.gpus} is more than the {len(self.visible)} that are visible here")

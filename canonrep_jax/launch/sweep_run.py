@@ -1,5 +1,6 @@
 """Start a planned sweep, here or on a cluster."""
 
+from canonrep_jax import plots
 from canonrep_jax.errors import Interrupted, require_extra
 from canonrep_jax.launch import sweep_progress, worker
 from canonrep_jax.launch.sweep_plan import SweepPlan
@@ -20,6 +21,7 @@ def launch(plan: SweepPlan, cluster: Cluster | None, options: SweepOptions) -> S
 
         submitter = Submitter(plan, cluster, options)
     with sweep_folder.locked(plan.path), sweep_folder.keeping_data(plan.path, plan.entries):
+        plots.set_aside_older_figures(plan.path)
         if cluster:  # first, so that nothing has changed if the cluster refuses
             say(sweep_progress.submitted(plan, *submitter.submit(sweep_folder.inspect(plan.path))))
         else:

@@ -15,7 +15,7 @@ from canonrep_jax.launch.sweep_plan import SweepPlan, unfinished
 from canonrep_jax.launch.sweep_progress import SweepProgress
 from canonrep_jax.results.labels import has_modes
 from canonrep_jax.results.loading import load_run, load_sweep
-from canonrep_jax.runs import files, folder, sweep_folder
+from canonrep_jax.runs import files, folder, outputs, sweep_folder
 from canonrep_jax.runs.loop import TrainingLoop
 from canonrep_jax.runs.recorder import RunRecorder
 from canonrep_jax.runs.signals import StopRequest, deferred_signals
@@ -53,7 +53,7 @@ def work(plan: SweepPlan, options: SweepOptions, *signals: signal.Signals) -> St
         Worker(plan, stop, options).run()
         write_summary(plan.path)
         for name, picture in plots.draw_sweep(load_sweep(plan.path)) if options.figures and not stop() else ():
-            folder.write(plan.path, {name: picture})
+            outputs.write_figure(plan.path, name, picture)
             if stop():
                 break
     return stop
@@ -140,6 +140,6 @@ class Worker:
                 result = load_run(path)
                 for figure in plots.run_figures(result.settings, has_modes(result)):
                     if not self.stop() and not (path / figure).exists():
-                        folder.write(path, {figure: plots.draw(figure, result)})
+                        outputs.write_figure(path, figure, plots.draw(figure, result))
 
         self.paintings.append(self.painter.submit(paint, self.plan.path / name))

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, Int
-from matfree import decomp, stochtrace
 
 LANCZOS_STEPS = 12  # of one round
 MOST_ROUNDS = 10
@@ -35,6 +34,8 @@ class Ritz(NamedTuple):
 
 def sharpness(loss: Callable[[Any], Array], params: Any, key: Array) -> Float[Array, ""]:
     """The Hessian's largest eigenvalue, by Lanczos's iteration with restarts, or NaN if that does not converge."""
+    from matfree import decomp  # a run with no diagnostics need not wait for it
+
     weights, unravel = ravel_pytree(params)
     _, pull_back = jax.vjp(jax.grad(lambda w: loss(unravel(w))), weights)
     lanczos = decomp.tridiag_sym(min(LANCZOS_STEPS, len(weights)), custom_vjp=False)
@@ -79,6 +80,8 @@ def alignment(
     K = JJᵀ is the tangent kernel over all inputs and classes, and y holds the one-hot labels. The numerator is exact.
     K's Frobenius norm is estimated from random probes.
     """
+    from matfree import stochtrace
+
     outputs, pull_back = jax.vjp(lambda params: _centred(logits(params)), params)
     y = _centred(jax.nn.one_hot(labels, outputs.shape[1]))
     along_labels = _quadratic_form(y, pull_back) / jnp.square(y).sum()

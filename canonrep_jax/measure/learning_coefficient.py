@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 STABILITY = 1.0  # the largest step size, times the curvature of the log density in its stiffest direction
 MIXING = 0.02  # likewise in its flattest, where only the localization holds the chain
@@ -21,18 +21,18 @@ class Sampler(NamedTuple):
     step_size: float | None = None  # ε; None is the largest that the curvature allows
 
 
-def inverse_temperature(n: int) -> float:
-    """nβ, with β = 1 / log n."""
-    return n / math.log(max(n, 2))
-
-
-def step_size_for(curvature: Array, n: int, sampler: Sampler) -> Array:
+def step_size_for(curvature: Array, nbeta: ArrayLike, sampler: Sampler) -> Array:
     gamma = sampler.localization
-    return jnp.minimum(STABILITY / (inverse_temperature(n) * jnp.abs(curvature) + gamma), MIXING / gamma)
+    return jnp.minimum(STABILITY / (nbeta * jnp.abs(curvature) + gamma), MIXING / gamma)
 
 
 def excess_losses(
-    batch_loss: Callable[[Any, Array], Array], params: Any, n: int, step_size: Any, sampler: Sampler, key: Array
+    batch_loss: Callable[[Any, Array], Array],
+    params: Any,
+    nbeta: ArrayLike,
+    step_size: Any,
+    sampler: Sampler,
+    key: Array,
 ) -> Float[Array, "chains steps"]:
     """L(w) - L(w*) along chains that begin at w*, and sample from exp(-nβ L(w) - γ ‖w - w*‖² / 2).
 
@@ -49,7 +49,7 @@ def excess_losses(
         w, last_noise = carry
         batch_key, noise_key = jax.random.split(key)
         value, gradient = jax.value_and_grad(loss)(w, batch_key)
-        force = inverse_temperature(n) * gradient + sampler.localization * (w - centre)
+        force = nbeta * gradient + sampler.localization * (w - centre)
         noise = jnp.sqrt(step_size) * jax.random.normal(noise_key, w.shape)
         w = w - step_size / 2 * force + (noise + last_noise) / 2
         return (w, noise), value - loss(centre, batch_key)
@@ -61,13 +61,15 @@ def excess_losses(
     return jax.lax.map(chain, jax.random.split(key, sampler.chains))
 
 
-def learning_coefficient(excess: Float[Array, "chains steps"], n: int) -> tuple[Float[Array, ""], Float[Array, ""]]:
+def learning_coefficient(
+    excess: Float[Array, "chains steps"], nbeta: ArrayLike
+) -> tuple[Float[Array, ""], Float[Array, ""]]:
     """nβ (E[L(w)] - L(w*)) and its standard error over the chains.
 
     Both are NaN unless the chains have settled, and above L(w*): a point that they run down from is no minimum.
     """
     chains, steps = excess.shape
-    _, early, late = (inverse_temperature(n) * part.mean(axis=1) for part in jnp.split(excess[:, steps % 3 :], 3, 1))
+    _, early, late = (nbeta * part.mean(axis=1) for part in jnp.split(excess[:, steps % 3 :], 3, 1))
 
     def mean_and_error(by_chain: Array) -> tuple[Array, Array]:
         return by_chain.mean(), by_chain.std(ddof=1) / math.sqrt(chains)

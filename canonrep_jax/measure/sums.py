@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.measure.deviation import Labels, Logits, Values, exact_loss, squared_error
 from canonrep_jax.tasks.groups.irreps import Irreps
@@ -44,6 +44,12 @@ def sum_by_part(values: Float[Values, "batch k"], parts: Parts) -> Float[Values,
     return ((parts > 0).astype(values.dtype) @ values) * parts.max(axis=1, keepdims=True)
 
 
+def is_correct(logits: Float[Values, "*answers n"], labels: Int[Values, "*answers"]) -> Float[Values, "*answers"]:
+    """1 or 0 for each answer, or NaN where a logit is not finite."""
+    xp = logits.__array_namespace__()
+    return xp.where(xp.isfinite(logits).all(axis=-1), (logits.argmax(axis=-1) == labels).astype(logits.dtype), xp.nan)
+
+
 def tally(
     logits: Logits, z_star: Logits, coefficients: Logits, labels: Labels, parts: Parts, basis: Float[Values, "n n"]
 ) -> SplitSums:
@@ -52,7 +58,7 @@ def tally(
     loss, projected_loss = exact_loss(logits, labels), exact_loss(z_star, labels)
     per_pair = [
         xp.ones_like(loss),
-        logits.argmax(axis=-1) == labels,
+        is_correct(logits, labels),
         loss,
         projected_loss,
         loss - projected_loss,

@@ -1,4 +1,4 @@
-"""What the files of version 0.1.0 mean in today's terms. Each function leaves today's data as it is."""
+"""What the files of earlier versions mean in today's terms. Each function leaves today's data as it is."""
 
 import itertools
 import json
@@ -27,6 +27,16 @@ def run_id(manifest: Mapping[str, Any]) -> str:
     """That of its first start. The oldest folders' starts have only a time."""
     first = manifest["starts"][0]
     return first.get("id") or first["time"]
+
+
+def earlier_start(manifest: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    """The first start of a run that was begun before format 3. Its pieces go on being treated as they were then."""
+    return manifest["starts"][0] if manifest and "format_version" not in manifest["starts"][0] else None
+
+
+def with_nbeta(settings: dict[str, Any]) -> dict[str, Any]:
+    """Before format 3, the learning coefficient had no other temperature than Watanabe's."""
+    return {"nbeta": "n/log(n)"} | settings if "llc" in (settings.get("diagnostics") or ()) else settings
 
 
 def with_ancestors(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
-"""A user's own pieces in the folders of version 0.1.0, whose fingerprints are bare hashes and omit the metrics."""
+"""A user's own pieces in older folders. The fingerprints of version 0.1.0 are bare hashes, and omit the metrics."""
 
-import warnings
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,13 +11,15 @@ import numpy as np
 from canonrep_jax.compute.fingerprints import Fingerprint, inputs_read, trace
 from canonrep_jax.measure.batch import Batch
 from canonrep_jax.migrations.folders import RELEASED, has_bare_hash
+from canonrep_jax.models.custom import weight_shapes
 from canonrep_jax.runs import checkpoints, folder, manifest
 from canonrep_jax.runs.history import Arrays, History, prefixed, section
 from canonrep_jax.runs.loop import Trainer
 from canonrep_jax.runs.manifest import METRIC, Manifest
+from canonrep_jax.runs.sameness import Verdict, compare
 from canonrep_jax.runs.states import state_at
 from canonrep_jax.training.custom import Inspection
-from canonrep_jax.training.flax_axes import input_axes
+from canonrep_jax.training.custom_optimizer import fingerprint_optimizer
 from canonrep_jax.training.step import StepDefinition
 from canonrep_jax.training.trainer import FRESH
 
@@ -29,17 +30,12 @@ BATCH_FIELDS = (
 )
 
 
-def keeps_its_axes(stored: Manifest | None) -> bool:
-    """Whether the run was begun when no optimizer was given Flax's axes."""
-    return stored is not None and has_bare_hash(stored["starts"][0], "optimizer")
-
-
-def with_released_axes(definition: StepDefinition) -> StepDefinition:
-    """In the place of `with_flax_axes`, for such a run."""
-    if 0 in input_axes(definition):
-        problem = "this run goes on as it began, with an optimizer that takes the matrices' outputs for their inputs"
-        warnings.warn(f"{problem}; a new run or a fork has them right", stacklevel=1)
-    return definition
+def began_with_flax_axes(first_start: Mapping[str, Any], definition: StepDefinition) -> bool:
+    """Before format 3, only some optimizers got the matrices transposed, and then gave other results than without."""
+    if has_bare_hash(first_start, "optimizer"):
+        return False
+    untransposed = fingerprint_optimizer(definition, weight_shapes(definition.model, definition.form, 2))
+    return compare(first_start["fingerprints"]["optimizer"], untransposed, traced_alike=False) is Verdict.CHANGED
 
 
 def _penalty_hash(definition: StepDefinition, fields: dict[str, Any]) -> str:

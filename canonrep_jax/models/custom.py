@@ -15,7 +15,7 @@ import numpy as np
 from canonrep_jax.compute.fingerprints import Fingerprint, trace
 from canonrep_jax.compute.probes import ROWS, Source, fixed_tokens, results_of, sample
 from canonrep_jax.errors import SettingError
-from canonrep_jax.models.roles import SOWN
+from canonrep_jax.models.roles import SOWN, full_name, inner_matrices
 from canonrep_jax.tasks.examples import Form
 
 APPLYING = "applying it to (tokens, train=...)"
@@ -57,6 +57,30 @@ def _abstract_inputs(form: Form, batch_size: int) -> tuple[Any, Any]:
 def weight_shapes(model: nn.Module, form: Form, batch_size: int) -> Any:
     with blame("model", APPLYING):
         return jax.eval_shape(partial(model.init, train=False), *_abstract_inputs(form, batch_size))["params"]
+
+
+def hidden_in(model: nn.Module, form: Form) -> frozenset[str]:
+    """The names of a user's model's hidden matrices: all but its biases, its embeddings and its output layer.
+
+    The output layer is the matrix that the model reads last, if that has an output for each class or each token.
+    """
+
+    def apply(params: Any, others: Any, tokens: jax.Array) -> Any:
+        return model.apply(others | {"params": params}, tokens, train=False)
+
+    key, tokens = _abstract_inputs(form, 2)
+    with blame("model", APPLYING):
+        others = dict(jax.eval_shape(partial(model.init, train=False), key, tokens))
+        params = others.pop("params")
+        program = jax.make_jaxpr(apply)(params, others, tokens)
+    weights = zip(program.jaxpr.invars, jax.tree.leaves_with_path(params), strict=False)
+    matrices = {id(variable): full_name(path) for variable, (path, w) in weights if w.ndim >= 2}
+    read_last: set[str] = set()
+    for equation in program.eqns:
+        read_last = {matrices[id(x)] for x in equation.invars if id(x) in matrices} or read_last
+    inner = inner_matrices(params)
+    output_layer = {name for name in read_last & inner.keys() if {form.classes, form.vocabulary} & {*inner[name].shape}}
+    return frozenset(inner.keys() - output_layer)
 
 
 def sows(model: nn.Module, form: Form, batch_size: int, name: str) -> bool:

@@ -70,7 +70,7 @@ class Layout:
 
 
 def _dot(a: Array, b: Array, axes: tuple[int, int], dtype: str, result: str) -> Array:
-    precision = jax.lax.Precision.HIGHEST if dtype == "float32" else None
+    precision = jax.lax.Precision.HIGHEST if dtype == "float32" else jax.lax.Precision.DEFAULT
     contraction = (((axes[0],), (axes[1],)), ((), ()))
     return jax.lax.dot_general(a.astype(dtype), b.astype(dtype), contraction, precision, jnp.dtype(result))
 
@@ -83,6 +83,11 @@ def product(w: Weight, x: Activations, layout: Layout) -> Activations:
     return _dot(w, x, (1, 0), layout.dtype, layout.storage)
 
 
+def _stored(x: Array) -> Array:
+    """Flattening behind a barrier makes XLA store it row by row, and not keep it as a transposed view."""
+    return jax.lax.optimization_barrier(x.reshape(-1)).reshape(x.shape)
+
+
 def _product_forward(w: Weight, x: Activations, layout: Layout) -> tuple[Activations, tuple[Weight, Activations]]:
     return product.fun(w, x, layout), (w, x.astype(layout.dtype))
 
@@ -92,9 +97,9 @@ def _product_backward(layout: Layout, saved: tuple[Weight, Activations], g: Acti
     dw = _dot(g, x, (layout.token_axis, layout.token_axis), layout.dtype, "float32")
     if layout.device == "gpu":
         return dw, _dot(g, w, (1, 0), layout.dtype, layout.storage)
-    # Flattening behind a barrier makes XLA store wᵀ. Left as a view, it would miss the CPU's fast kernel.
-    w_transposed = jax.lax.optimization_barrier(w.T.reshape(-1)).reshape(w.T.shape)
-    return dw, _dot(w_transposed, g, (1, 0), layout.dtype, layout.storage)
+    dx = _dot(_stored(w.T), g, (1, 0), layout.dtype, layout.storage)  # a view of wᵀ would miss the CPU's fast kernel
+    # XLA would merge a later transpose into this product, and has no kernel at all for that in bfloat16.
+    return dw, _stored(dx) if layout.dtype == "bfloat16" else dx
 
 
 product.defvjp(_product_forward, _product_backward)

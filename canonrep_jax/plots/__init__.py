@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.results.facts import has_positions
-from canonrep_jax.results.kinds import kind_of
+from canonrep_jax.results.kinds import KINDS, kind_of
 from canonrep_jax.results.loading import Result, Sweep
-from canonrep_jax.runs import manifest
+from canonrep_jax.runs import manifest, outputs, sweep_folder
 
 if TYPE_CHECKING:
     from canonrep_jax.plots.analysis import analysis_series, analysis_spectrum
@@ -71,12 +71,20 @@ def run_figures(settings: Mapping[str, Any], has_group: bool, format: str = "png
 
 
 def reserved_figures(path: Path) -> list[str]:
-    """The names in a run's folder that are training's own, whether or not it has drawn them."""
+    """The names that training may give to figures in a run's or a sweep's folder."""
+    if (path / sweep_folder.FILE).exists():
+        endings = [f"-{kind.sweep_metric}.png" if kind.sweep_metric else ".png" for kind in KINDS]
+        return [name + ending for name in SWEEP_FIGURES for ending in endings]
     try:
-        settings = manifest.read(path)["settings"]
+        return run_figures(manifest.read(path)["settings"], has_group=True)
     except CanonrepError:
-        settings = {}
-    return run_figures(settings, has_group=True)
+        return []
+
+
+def set_aside_older_figures(path: Path) -> None:
+    """Before this version first writes to a run's or a sweep's folder."""
+    file = sweep_folder.FILE if (path / sweep_folder.FILE).exists() else manifest.FILE
+    outputs.set_aside_unrecorded(path, file, reserved_figures(path))
 
 
 def draw(file: str, result: Result) -> bytes:

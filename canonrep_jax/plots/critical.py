@@ -68,7 +68,8 @@ def critical_fractions(sweep: Sweep, *, axes: Any = None) -> Figure:
     amount = critical.required_amount(sweep.summary, sweep.swept)
     table = critical.critical_table(sweep.summary, sweep.swept, amount)
     series = critical.series(sweep.summary, sweep.swept, amount)
-    names = [name for name in critical.other_settings(sweep.swept) if table[name].nunique(dropna=False) > 1]
+    others = critical.other_settings(sweep.summary, sweep.swept)
+    names = [name for name in others if table[name].nunique(dropna=False) > 1]
     facets, colours = facets_and_colours(table, names, ("task", "p"))
     palette = colours_by_condition(table, colours)
     most = max(map(len, groups_of(table, facets)))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from canonrep_jax import plots
 from canonrep_jax.results.loading import Result, load_run
-from canonrep_jax.runs import folder
+from canonrep_jax.runs import outputs
 
 SLOWEST = "deviation.png"  # it takes as long as the others together
 
@@ -20,13 +20,13 @@ Paint = Callable[[Result, Callable[[], bool]], None]  # given the run, and what 
 def _paint(result: Result, names: Sequence[str], in_time: Callable[[], bool]) -> None:
     for name in names:
         if in_time():
-            folder.write(result.path, {name: plots.draw(name, result)})
+            outputs.write_figure(result.path, name, plots.draw(name, result))
 
 
 @contextmanager
 def painter(path: Path, names: Sequence[str]) -> Iterator[Paint]:
     """Enter it before training. A program that has loaded matplotlib may have styled it, and so draws all by itself."""
-    if SLOWEST not in names or "matplotlib" in sys.modules:
+    if SLOWEST not in names or "matplotlib" in sys.modules or outputs.is_in_the_way(outputs.FIGURES, path / SLOWEST):
         yield lambda result, in_time: _paint(result, names, in_time)
         return
 

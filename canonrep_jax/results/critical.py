@@ -12,16 +12,19 @@ from canonrep_jax.results.medians import is_significant
 from canonrep_jax.results.summary import ENDED
 
 AMOUNTS = ("frac", "samples")  # the settings that say how much a seed trains on
+DECIDING = ("grok_acc", "steps", "eval_every")  # those of the schedule that decide whether a seed counts as grokked
 COLUMNS = ("critical", "below", "low", "high", "within_steps", "diverged", "not_monotone", "left_out")
 
 
-def other_settings(swept: Sequence[str]) -> list[str]:
-    return [name for name in swept if name not in AMOUNTS]
+def other_settings(summary: pd.DataFrame, swept: Sequence[str]) -> list[str]:
+    """All that sets the conditions apart, but for the amount. The swept settings may leave out the schedule."""
+    of_schedule = [name for name in DECIDING if name in summary and summary[name].nunique(dropna=False) > 1]
+    return [name for name in dict.fromkeys([*swept, *of_schedule]) if name not in AMOUNTS]
 
 
 def series(summary: pd.DataFrame, swept: Sequence[str], amount: str) -> list[pd.DataFrame]:
     """The rows of each set of two or more conditions that differ only in the amount."""
-    rows, names = summary[summary[amount].notna()], other_settings(swept)
+    rows, names = summary[summary[amount].notna()], other_settings(summary, swept)
     groups = [group for _, group in rows.groupby(names, dropna=False, sort=False)] if names else [rows]
     return [group for group in groups if group[amount].nunique() > 1]
 

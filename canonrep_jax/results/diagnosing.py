@@ -36,13 +36,14 @@ def diagnose(
     params: Any,
     seed: int,
     training_examples: Callable[[], tuple[np.ndarray, np.ndarray]],
+    nbeta: float | str | None,
     options: Mapping[str, Any],
 ) -> dict[str, float]:
     """The examples are asked for only if they are needed. Snapshots of one run share their compiled programs."""
     sampler = _sampler(options)
     names = list(names)
     needs_examples = not set(names) <= set(OF_WEIGHTS_ALONE)
-    sample = Sample.of(seed, *training_examples()) if needs_examples else Sample.empty()
+    sample = Sample.of(seed, *training_examples(), nbeta) if needs_examples else Sample.empty()
     jit = partial(jax.jit, compiler_options=hardware.compiler_options(deterministic=False))
     # Tracing may refuse one, and then none must be left compiling.
     traced = [jit(partial(measure, name, model, sampler)).trace(params, sample) for name in names]

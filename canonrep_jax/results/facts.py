@@ -1,10 +1,11 @@
 """Settings as tables and titles show them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from canonrep_jax.settings import hyper
 from canonrep_jax.settings.config import DEFAULTS, OPTIONS, named_setting
+from canonrep_jax.settings.origin import Origin
 from canonrep_jax.settings.task_settings import FILES
 from canonrep_jax.tasks.spec import FOUND
 
@@ -14,13 +15,37 @@ DEPARTURES += ("split", "train_mask", "label_noise", "lam_from", "lam_until", "c
 DEPARTURES += ("embed_init", "optimizer", "hidden_rate", "init_scale", "max_norm_of")
 
 
-def as_facts(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """A table, data and a mask go by their files' names, and a trunk by its folder's."""
-    facts = hyper.as_columns(settings)
-    for name in (name for name in (*FILES, "init_from") if facts.get(name) is not None):
-        value = named_setting(name, facts[name])
-        facts[name] = f"{value.name}@{value.step}" if name == "init_from" else str(value)
-    return facts
+def _name(value: Any) -> str:
+    return f"{value.name}@{value.step}" if isinstance(value, Origin) else str(value)
+
+
+def _path(value: Any) -> str:
+    return str(value) if isinstance(value, Origin) else value.file
+
+
+def _path_and_digest(value: Any) -> str:
+    return f"{_path(value)} ({value.identity})"
+
+
+def as_facts(settings: Mapping[str, Any], labels: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """A table, data and a mask go by their files' names, and a trunk by its folder's, or else by these `labels`."""
+    return hyper.as_columns(settings) | dict(labels or told_apart([settings])[0])
+
+
+def told_apart(all_settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    """For each run, a label for each of its files and for its trunk.
+
+    They go by their names. If two different ones share a name, they go by their paths, and if need be with a digest.
+    """
+    labels: list[dict[str, str]] = [{} for _ in all_settings]
+    for name in (*FILES, "init_from"):
+        values = {i: named_setting(name, each[name]) for i, each in enumerate(all_settings) if each.get(name)}
+        for spell in (_name, _path, _path_and_digest):
+            if len({spell(x) for x in values.values()}) == len({(spell(x), x.identity) for x in values.values()}):
+                break
+        for i, value in values.items():
+            labels[i][name] = spell(value)
+    return labels
 
 
 def as_cell(value: Any) -> Any:

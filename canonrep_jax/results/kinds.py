@@ -105,7 +105,10 @@ class Classification:
     def as_in_summary(self, name: str, value: Any, summary: pd.DataFrame) -> Any:
         """A setting's value, which may be written in any way that `Config` takes."""
         if name in FILES and isinstance(value, str | PathLike):
-            return parsing.named(name, parsing.path, value).name  # the file itself may be gone
+            path = parsing.named(name, parsing.path, value)  # the file itself may be gone
+            return str(path) if (summary[name] == str(path)).any() else path.name
+        if name == "init_from" and (summary[name] == str(value)).any():
+            return str(value)
         if name.startswith(hyper.PREFIX) and name in summary:
             return value and parsing.named(name, hyper.number, value)
         if name == "optimizer":
@@ -117,9 +120,9 @@ class Classification:
             require_type(name, value, str | Integral, "text or a whole number, as in the summary")
         return value
 
-    def facts(self, settings: Settings, custom: Settings) -> dict[str, Any]:
-        """What a title or a label may mention."""
-        shown = as_facts(settings)
+    def facts(self, settings: Settings, custom: Settings, labels: Settings) -> dict[str, Any]:
+        """What a title or a label may mention. `labels` are those of its files."""
+        shown = as_facts(settings, labels)
         facts = {name: shown.get(name) for name in (*IN_TITLES, *IDENTITY, *additions(shown))}
         facts["task"] = title(shown["task"], facts.pop("p"), shown["table"] or shown["data"], facts.pop("group"))
         return facts | {name: piece for name, piece in custom.items() if name != "metrics"}
@@ -176,7 +179,7 @@ class Boolean:
             raise SettingError(name, "there is no such setting")
         return value
 
-    def facts(self, settings: Settings, custom: Settings) -> dict[str, Any]:
+    def facts(self, settings: Settings, custom: Settings, labels: Settings) -> dict[str, Any]:
         own = {**settings, **custom, "task": settings["f"]}
         return {name: x for name, x in own.items() if name not in ("f", "steps")}
 

@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.typing import NAType
 
 from canonrep_jax.results.differences import differing, edited_pieces, varying
-from canonrep_jax.results.facts import IN_TITLES, additions
+from canonrep_jax.results.facts import IN_TITLES, additions, told_apart
 from canonrep_jax.results.kinds import CLASSIFICATION, Kind, kind_of
 from canonrep_jax.results.run import Run
 from canonrep_jax.results.searches import findings_in
@@ -108,7 +108,8 @@ def _with_places(labels: Sequence[str], runs: Sequence[Run]) -> list[str]:
 
 def describe(runs: Sequence[Run]) -> tuple[str, list[str]]:
     """A title of what the runs share, and for each a label of how it differs from the others."""
-    facts = [kind_of(run.settings).facts(run.settings, run.custom) for run in runs]
+    files = told_apart([run.settings for run in runs])
+    facts = [kind_of(x.settings).facts(x.settings, x.custom, own) for x, own in zip(runs, files, strict=True)]
     edited = edited_pieces(runs, facts) if runs[1:] else []
     names = list(dict.fromkeys([*differing(facts), *edited]))
     labels = [contrast(one, names) for one in facts]

@@ -132,7 +132,7 @@ class Sweep:
         """
         amount = critical.required_amount(self.summary, self.swept)
         table = critical.critical_table(self.summary, self.swept, amount)
-        return table[[*critical.other_settings(self.swept), *critical.COLUMNS]]
+        return table[[*critical.other_settings(self.summary, self.swept), *critical.COLUMNS]]
 
     def run(self, **settings: Any) -> Result:
         """The one condition with these settings."""

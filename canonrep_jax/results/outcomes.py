@@ -103,7 +103,7 @@ def critical_report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
     if not (amount := critical.amount_of(summary, swept)):
         return ""
     table = critical.critical_table(summary, swept, amount)
-    names = shown_settings(summary, critical.other_settings(swept))
+    names = shown_settings(summary, critical.other_settings(summary, swept))
     rows = [
         [
             *(label(row, name) for name in names),

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections import ChainMap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -15,7 +15,7 @@ import numpy as np
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Bool, Float, Int
 
-from canonrep_jax.compute import hardware, xla_flags
+from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
 from canonrep_jax.models.checkpoint_files import read_checkpoint
 from canonrep_jax.models.mlp import MLP
@@ -28,11 +28,14 @@ from canonrep_jax.results.rows import in_batches
 from canonrep_jax.runs.history import Arrays
 from canonrep_jax.settings.config import DIAGNOSTICS, Config, named_setting
 from canonrep_jax.settings.seed_task import SeedTask
-from canonrep_jax.settings.splits import split_of
+from canonrep_jax.settings.splits import dataset_of, split_of
 from canonrep_jax.tasks.array_files import as_numpy
 from canonrep_jax.tasks.examples import Examples, table_tokens
+from canonrep_jax.tasks.listed_words import ListedWords
+from canonrep_jax.tasks.spec import elements_of
 from canonrep_jax.tasks.splits import Split
 from canonrep_jax.training.plain_model import PlainModel
+from canonrep_jax.training.step import in_true_float32
 
 TOKENS_PER_BATCH = 2048  # of words
 
@@ -87,15 +90,26 @@ class Snapshot:
 
     @cached_property
     def _words(self) -> Examples | None:
-        return self._of.dataset().measured if self._of.config.words else None
+        return dataset_of(self._of.config, self.seed).measured if self._of.config.words else None
 
     @property
     def tokens(self) -> Int[np.ndarray, "*inputs length"]:
-        """The inputs, as they enter the model."""
+        """The inputs. Where a search has renamed the operands, the methods below do that for them."""
         if self._words:
             return self._words.tokens.astype(int)
         task = self._of.task
-        return table_tokens(np.arange(task.n**2).reshape(task.n, task.n), task.n, task.tokens).astype(int)
+        return table_tokens(np.arange(task.n**2).reshape(task.n, task.n), task.n).astype(int)
+
+    @property
+    def classes(self) -> np.ndarray:
+        """What each column of the logits stands for: a residue, an element's name, or a symbol of your data."""
+        return np.array(elements_of(self._of.config.spec))
+
+    def encode(self, words: Iterable[Any]) -> Int[np.ndarray, "words length"]:
+        """The tokens of words in the symbols of the run's `data`. Each is a cell of that file, or a list of symbols."""
+        if not isinstance(listed := self._of.config.words, ListedWords):
+            raise CanonrepError("only a run on data of your own has symbols; this one takes its classes' indices")
+        return parsing.named("words", listed.encode, words)
 
     @property
     def labels(self) -> Int[np.ndarray, "..."]:
@@ -132,8 +146,8 @@ class Snapshot:
         `hooks` goes by the names of `activations`, and has their shapes. An array takes the activation's place. A
         function is called with it, and what it returns takes its place, unless that is None.
         """
-        self._check_arguments(params, tokens, hooks)
-        tokens = self._checked(tokens)
+        self._check_params(params)
+        tokens = self._entering(tokens)
         model, form, inputs = self._own_model, self._of.config.form, tokens.shape[:-1]
         hook = None
         if hooks is not None:
@@ -143,7 +157,7 @@ class Snapshot:
 
     def loss(self, params: Any) -> Float[Array, ""]:
         """The run's loss, as a mean over its training examples, without the penalties or dropout. It is plain JAX."""
-        self._check_arguments(params)
+        self._check_params(params)
         tokens, labels = (jnp.asarray(x, jnp.int32) for x in self._training_examples)
         return self._plain.loss(params, tokens, labels)
 
@@ -152,17 +166,18 @@ class Snapshot:
         model, everywhere = self._own_model, self._of.config.form.answers > 1
 
         def compute(params: Any, tokens: Array) -> dict[str, Any]:
-            logits: Any = model.apply({"params": params}, tokens, train=False)
+            with in_true_float32():
+                logits: Any = model.apply({"params": params}, tokens, train=False)
             return {"logits": logits[:, -1] if logits.ndim == 3 and not everywhere else logits}
 
-        return self._on(self.tokens if tokens is None else self._checked(tokens), compute)["logits"]
+        return self._on(self._entering(tokens), compute)["logits"]
 
     def activations(self, *names: str, tokens: Any = None) -> Arrays:
         """By name: those that are asked for, or all. Your own model gives its submodules' outputs and what it sows."""
         for name in names:
             require_type("names", name, str, "text, with each name an argument of its own")
         model, form = self._own_model, self._of.config.form
-        tokens = self.tokens if tokens is None else self._checked(tokens)
+        tokens = self._entering(tokens)
         replaceable, sown = activation_names(model, form, self.params, tokens.shape[-1])
         require_activations(names, [*replaceable, *sown])
 
@@ -172,13 +187,14 @@ class Snapshot:
 
         return self._on(tokens, compute)
 
-    def diagnostics(self, *names: str, **sampler: Any) -> dict[str, float]:
+    def diagnostics(self, *names: str, nbeta: float | str | None = None, **sampler: Any) -> dict[str, float]:
         """The columns that --diagnostics gives, for those that are named or else for all.
 
-        `chains`, `steps`, `localization` and `step_size` steer the sampler of `llc`.
+        `chains`, `steps`, `localization` and `step_size` steer the sampler of `llc`. By default `nbeta` is the run's.
         """
         chosen = named_setting("diagnostics", names[0] if len(names) == 1 else names or DIAGNOSTICS)
-        return diagnose(chosen, self._plain, self.params, self.seed, lambda: self._training_examples, sampler)
+        nbeta = named_setting("nbeta", nbeta) or self._of.config.nbeta
+        return diagnose(chosen, self._plain, self.params, self.seed, lambda: self._training_examples, nbeta, sampler)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one safetensors file with the weights, the task and the split, which `load` opens."""
@@ -219,9 +235,9 @@ class Snapshot:
     ) -> "Snapshot":
         """Someone else's model: TransformerLens's or Nanda et al.'s transformer, or Chughtai et al.'s MLP.
 
-        TransformerLens need not be installed, and no pickled code is run. What neither the file nor you say is found by
-        trying which reading fits the task, and a warning tells of it. Of a whole history, this is the last model, and
-        the others are its `earlier`.
+        TransformerLens need not be installed, and no pickled code is run. A warning tells what neither the file nor you
+        have said, and so is assumed. A model that does not fit that reading is refused. Of a whole history, this is
+        the last model, and the others are its `earlier`.
 
         Args:
             weights: A .pt, .safetensors or .npz file; a state dict, or a checkpoint's dict round it; or the module.
@@ -229,10 +245,10 @@ class Snapshot:
             train_mask: By default it is the file's own split. With none, what needs the split is NaN.
             activation: The MLPs'.
             normalization: Only for a model whose norms have been folded away, and so have no arrays.
-            tokens: Its sequence, such as "a,b,113".
-            config: TransformerLens's options, as its config, a dict or a JSON file, if the checkpoint has none.
+            tokens: Its sequence, such as "a,b,113", or "a,b+113" if b has tokens of its own.
+            config: TransformerLens's options, as its config, a dict or a JSON file. They overrule the file's.
             key: The name of the model, in a file of several.
-            check_layout: Whether to try other readings, and to refuse a model that seems to answer another task.
+            check_layout: Whether to refuse a model that seems to be misread, or to answer another task.
         """
         given = foreign.Given(
             task={"task": task, "p": p, "table": table, "group": group, "structure": structure},
@@ -255,14 +271,26 @@ class Snapshot:
     def _of_foreign(read: foreign.Foreign, arrays: Arrays, step: int) -> "Snapshot":
         model, weights = read.model(arrays)
         of = SeedTask(read.config, 0)
-        caveats = {"_knows_split": read.knows_split, "_doubtful": read.doubtful}
+        caveats = {"_knows_split": bool(read.config.train_mask), "_doubtful": read.doubtful}
         return Snapshot(seed=0, step=step, weights=weights, _of=of, _model=model, earlier=(), **caveats)
 
-    def _check_arguments(self, params: Any, *others: Any) -> None:
+    def _check_params(self, params: Any) -> None:
         if not isinstance(params, Mapping) or set(params) != {name.partition(".")[0] for name in self.weights}:
             raise SettingError("params", "they must be nested as this snapshot's own params are")
-        if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((params, others))) and hardware.on_cpu():
-            xla_flags.require_right_sums()
+
+    def _entering(self, given: Any = None) -> Int[Any, "*inputs length"]:
+        """The tokens as the model gets them: the given ones, or else the snapshot's own."""
+        tokens, names = self.tokens if given is None else self._checked(given), self._of.task.tokens
+        if names is None:
+            return tokens
+        length = tokens.shape[-1]
+        by_position = np.tile(np.arange(self._of.config.form.vocabulary, dtype=np.int32), (length, 1))
+        if self._of.config.words:
+            by_position[:] = names[1]
+        else:
+            by_position[::2, : names.shape[1]] = names
+        xp = jnp if isinstance(tokens, jax.core.Tracer) else np
+        return xp.asarray(by_position)[np.broadcast_to(np.arange(length), tokens.shape), tokens]
 
     def _checked(self, given: Any) -> Int[Any, "*inputs length"]:
         """Under a transformation of JAX, only their shape can be checked."""

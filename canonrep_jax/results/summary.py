@@ -10,7 +10,7 @@ import pandas as pd
 
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.migrations.folders import restated_columns
-from canonrep_jax.results.facts import as_cell, as_facts
+from canonrep_jax.results.facts import as_cell, as_facts, told_apart
 from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.phases import seed_phases
 from canonrep_jax.runs import files, manifest, sweep_folder
@@ -26,12 +26,16 @@ HEADLINE = ("task", "p", "frac", "lam", "weight_decay")
 ENDED = ("grokked", "solved", "steps", "diverged", "stopped")
 
 
-def _columns(settings: Mapping[str, Any], custom: Mapping[str, str]) -> dict[str, Any]:
+def _columns(settings: Mapping[str, Any], custom: Mapping[str, str], labels: Mapping[str, str]) -> dict[str, Any]:
     """`seed` is each row's own, so the setting of that name is `first_seed`."""
-    facts = as_facts(settings)
+    facts = as_facts(settings, labels)
     named = {"first_seed" if name == "seed" else name: as_cell(x) for name, x in facts.items() if name != "out"}
     no_pieces = {name: None for name in kind_of(settings).piece_columns if name not in named}
     return named | no_pieces | dict(custom)
+
+
+def _labels(entries: Entries) -> list[dict[str, str]]:
+    return told_apart([entry["settings"] for entry in entries.values()])
 
 
 def swept(entries: Entries) -> tuple[str, ...]:
@@ -40,9 +44,9 @@ def swept(entries: Entries) -> tuple[str, ...]:
     The number of seeds and the schedule count only where nothing else tells two conditions apart.
     """
     given = []
-    for name, entry in entries.items():
+    for (name, entry), labels in zip(entries.items(), _labels(entries), strict=True):
         settings = kind_of(entry["settings"]).with_defaults(entry["settings"])
-        given.append(_columns(settings, entry["custom"]) | {"condition": name})
+        given.append(_columns(settings, entry["custom"], labels) | {"condition": name})
     changeable = [name for name, declared in (SETTINGS | PIECES).items() if not declared.identity and name != "out"]
     minor = ["num_seeds", *changeable, "condition"]
 
@@ -86,7 +90,7 @@ def restated(
     return today
 
 
-def _rows(path: Path, name: str, entry: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _rows(path: Path, name: str, entry: Mapping[str, Any], labels: Mapping[str, str]) -> Iterator[dict[str, Any]]:
     stored, error = None, sweep_folder.failure(path, name)
     try:
         done = progress_of(path / name)
@@ -101,7 +105,7 @@ def _rows(path: Path, name: str, entry: Mapping[str, Any]) -> Iterator[dict[str,
         settings |= kind.settings(stored, custom)
         done = restated(done, settings, lambda: read_tables(path / name)[-1])
     shared = {"status": "failed" if error else done.get("stop_reason", "pending"), "steps_done": done.get("steps_done")}
-    columns = _columns(settings, custom)
+    columns = _columns(settings, custom, labels)
     for i, seed in enumerate(done.get("seeds", range(settings["seed"], settings["seed"] + settings["num_seeds"]))):
         own = {key: done[key][i] if done else None for key in kind.milestones}
         if "found_group" in done:
@@ -111,7 +115,8 @@ def _rows(path: Path, name: str, entry: Mapping[str, Any]) -> Iterator[dict[str,
 
 
 def table(path: Path, entries: Entries, first: Sequence[str]) -> pd.DataFrame:
-    rows = pd.DataFrame([row for name, entry in entries.items() for row in _rows(path, name, entry)])
+    labelled = zip(entries.items(), _labels(entries), strict=True)
+    rows = pd.DataFrame([row for (name, entry), labels in labelled for row in _rows(path, name, entry, labels)])
     columns = dict.fromkeys(["condition", *first, *rows.columns.drop("error"), "error"])
     whole = {*kind_of(rows).milestones, "steps_done", "p", "lam_until"}.intersection(columns)
     rows = rows[list(columns)].astype(dict.fromkeys(whole, "Int64")).copy()  # or pandas warns that it is fragmented

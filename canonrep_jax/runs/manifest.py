@@ -19,7 +19,7 @@ from canonrep_jax.runs.sameness import Verdict, compare
 from canonrep_jax.tasks.user_data import kept_in
 
 FILE = "config.json"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BEGINNING = b'{"format_version"'  # which tells a manifest that was cut short from someone else's file
 LIBRARIES = ("canonrep-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 TRACERS = ("canonrep-jax", "jax", "flax", "optax", "numpy")  # the same code may trace otherwise with other versions
@@ -61,6 +61,7 @@ def create(settings: dict[str, Any], custom: dict[str, str], device: str, finger
     start = {
         "id": uuid.uuid4().hex[:8],
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "format_version": FORMAT_VERSION,
         "device": device,
         "versions": library_versions(settings),
         "fingerprints": fingerprints,

@@ -6,12 +6,15 @@ checksums, in the format of `sha256sum`. The ledger is only ever appended to, an
 
 import hashlib
 import os
+import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from canonrep_jax.errors import CanonrepError, SettingError
 from canonrep_jax.runs import folder, manifest
+
+FIGURES = "report"  # the ledger of a run's or a sweep's figures, whether training or `report` has drawn them
 
 
 def ledger(command: str, directory: Path) -> Path:
@@ -42,6 +45,10 @@ def wrote(command: str, file: Path) -> bool:
     return os.fsencode(file.name) in entries and _entry(file) in entries
 
 
+def is_in_the_way(command: str, file: Path) -> bool:
+    return os.path.lexists(file) and not wrote(command, file)
+
+
 def record(command: str, file: Path, content: bytes | None = None) -> None:
     entry = _entry(file, content)
     if entry not in _entries(command, file.parent):
@@ -54,7 +61,7 @@ def check(command: str, out: Path, names: Iterable[str]) -> None:
     """Refuse if writing these files would lose one. It writes nothing, so it can come before the work."""
     with folder.as_bad_out(out):
         for file in (out / name for name in names):
-            if os.path.lexists(file) and not wrote(command, file):
+            if is_in_the_way(command, file):
                 problem = f"{file} would be replaced, and it is not as this command wrote it"
                 raise CanonrepError(f"{problem}; move it away, or choose another place")
 
@@ -74,6 +81,27 @@ def remove(command: str, files: Iterable[Path]) -> None:
         with folder.as_bad_out(file.parent):
             if wrote(command, file):
                 file.unlink()
+
+
+def write_figure(out: Path, name: str, content: bytes) -> None:
+    """A run does not fail at its end for a figure. If a file of the user's has that name, the figure is left out."""
+    if is_in_the_way(FIGURES, out / name):
+        warnings.warn(f"{out / name} is not as it was drawn, so it stays and is not drawn again", stacklevel=1)
+    else:
+        write(FIGURES, out, {name: content})
+
+
+def set_aside_unrecorded(directory: Path, manifest_file: str, figures: Iterable[str]) -> None:
+    """Before format 3, training kept no ledger. Its figures cannot be told from a user's, so they are renamed."""
+    with suppress(CanonrepError, OSError):
+        if manifest.read(directory, manifest_file, keys=())["format_version"] >= 3:
+            return
+        for file in (directory / name for name in figures):
+            if is_in_the_way(FIGURES, file):
+                aside = file
+                while os.path.lexists(aside):
+                    aside = aside.with_stem(f"{aside.stem}.old")
+                file.rename(aside)
 
 
 def holds_a_run(directory: Path) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from canonrep_jax.errors import FolderBusy
-from canonrep_jax.runs import checkpoints, files, folder, manifest
+from canonrep_jax.runs import checkpoints, files, folder, manifest, outputs
 from canonrep_jax.runs.history import Arrays, History, prefixed, section
 from canonrep_jax.runs.manifest import Manifest
 from canonrep_jax.runs.states import checkpoint_of
@@ -159,8 +159,7 @@ class RunRecorder:
         self._check_ownership()
         if self.unsaved:
             self._checkpoint()
-            for name in self.schedule.figures:
-                (self.path / name).unlink(missing_ok=True)
+            outputs.remove(outputs.FIGURES, [self.path / name for name in self.schedule.figures])
         if self.history.evaluations and (self.reason or self.table_pace.affordable):
             with self.table_pace.saving():
                 folder.write(self.path, files.render(self.history, self.schedule.axes, self._summary()))

@@ -1,6 +1,6 @@
 """`--overwrite`: which folders it takes, what it deletes, and when it resumes instead."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -44,7 +44,7 @@ def _remove_descriptions(directory: Path) -> None:
             folder.remove_if_empty(directory)
 
 
-def _remove_run(path: Path, figures: Sequence[str]) -> None:
+def _remove_run(path: Path) -> None:
     """Its own files, and not the user's. If this is cut short, what is left is still that run at some step."""
     mark_as_ended(path)
     below = [each for each in path.iterdir() if each.is_dir() and not each.is_symlink()]
@@ -52,7 +52,7 @@ def _remove_run(path: Path, figures: Sequence[str]) -> None:
     for directory in (*below, path):
         _remove_descriptions(directory)
     snapshots = map(folder.snapshot, folder.snapshot_steps(path))
-    for name in (SUMMARY, METRICS, SPECTRUM, BATCHES, *figures, *snapshots):
+    for name in (SUMMARY, METRICS, SPECTRUM, BATCHES, *snapshots):
         (path / name).unlink(missing_ok=True)
     folder.remove_events(path)
     checkpoints.remove(path / folder.CHECKPOINTS)
@@ -61,12 +61,12 @@ def _remove_run(path: Path, figures: Sequence[str]) -> None:
 
 
 @contextmanager
-def claim_to_replace(path: Path, figures: Sequence[str], request: bytes) -> Iterator[None]:
+def claim_to_replace(path: Path, request: bytes) -> Iterator[None]:
     """Be the folder's one writer, in the place of the run that it holds."""
     with folder.locked(path, patience=0):
         check_replaceable(path)
         with folder.as_bad_out(path):
-            _remove_run(path, figures)
+            _remove_run(path)
         folder.clear_leftovers(path)
         folder.write(path, {folder.UNDER_WAY: request})
         yield

@@ -23,6 +23,10 @@ from canonrep_jax.tasks.user_data import needed_by
 MAX_WIDTH = 2**16
 ACTIVATIONS = ("gelu_tanh", "gelu", "relu", "silu", "quadratic")
 DIAGNOSTICS = ("norms", "rank", "gradient", "sharpness", "alignment", "dimension", "llc")
+# One nβ for all runs keeps their learning coefficients comparable. From about 100 on, the sampler's steps throw some
+# chains out of the minimum, and the estimate then depends on the step size.
+NBETA = 30.0
+BY_SAMPLE_SIZE = "n/log(n)"
 
 PIECES_TOPIC = "Your own pieces, each as module:name"
 MODEL_TOPIC = "The model"  # its settings are the fields of the modules in `models.architectures`
@@ -138,6 +142,7 @@ class Config(MethodSettings):
         None,
         choice("float32", "bfloat16", synonyms={"fp32": "float32", "bf16": "bfloat16"}),
         "float32 or bfloat16, for the blocks' products (auto: bfloat16 where the hardware has it)",
+        unused_with=(when.OWN_MODEL_IN_BFLOAT16, when.MLP),
     )
     layout: str | None = model_setting(
         None,
@@ -202,6 +207,13 @@ class Config(MethodSettings):
         f"more to measure at each evaluation: any of {','.join(DIAGNOSTICS)}, all or none (auto: as the folder did)",
         step="static",
         is_set=True,
+    )
+    nbeta: float | str | None = schedule_setting(
+        None,
+        parsing.or_word(BY_SAMPLE_SIZE, positive),
+        f"nβ, the inverse temperature of llc: a number, or {BY_SAMPLE_SIZE} (auto: as the folder did, or {NBETA:g})",
+        unused_with=(when.NO_LLC,),
+        auto=lambda _: NBETA,
     )
     tensorboard: bool = schedule_setting(
         False, boolean, "also write the curves as TensorBoard's event files", inherited=False

@@ -56,12 +56,20 @@ NO_PENALTY = Situation("a lam of 0", lambda settings, _: settings["lam"] == 0)
 NO_GROKFAST = Situation("a grokfast of 0", lambda settings, _: not settings["grokfast"])
 NO_LIMIT = Situation("a max_norm of 0", lambda settings, _: not settings["max_norm"])
 NO_EARLY_STOP = Situation("--nostop_early", lambda settings, _: not settings["stop_early"])
+NO_LLC = Situation(
+    "diagnostics that lack llc", lambda settings, _: "llc" not in (settings["diagnostics"] or ()), replaced=True
+)
 TORCH = Situation("the torch backend", lambda settings, _: settings["backend"] == "torch", replaced=True)
 MLP = Situation("an MLP", lambda settings, _: settings["architecture"] in MLPS, replaced=True)
 NANDA = Situation("Nanda's transformer", lambda settings, _: settings["architecture"] == "nanda")
 NO_EMBEDDING = Situation("Gromov's MLP", lambda settings, _: settings["architecture"] == "gromov", replaced=True)
 SQUARED_ERROR = Situation("the squared error", lambda settings, _: settings["loss"] == "squared_error")
 OWN_MODEL = Situation("your own model", lambda _, pieces: "model" in pieces, replaced=True)
+OWN_MODEL_IN_BFLOAT16 = Situation(
+    "your own model, unless it is float32",
+    lambda settings, pieces: "model" in pieces and settings["dtype"] != "float32",
+    replaced=True,
+)
 NO_SOWN_EMBEDDING = Situation("a model that does not sow its embedding", lambda _, pieces: HIDES_EMBEDDING in pieces)
 OWN_PENALTY = Situation("your own penalty", lambda _, pieces: "penalty" in pieces, replaced=True)
 OWN_OPTIMIZER = Situation("your own optimizer", lambda _, pieces: "optimizer" in pieces, replaced=True)

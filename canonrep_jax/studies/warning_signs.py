@@ -16,17 +16,17 @@ from matplotlib.lines import Line2D
 import canonrep_jax
 from canonrep_jax.plots.style import COLOURS, panels, rendered
 from canonrep_jax.results import markdown
-from canonrep_jax.runs import files, folder
+from canonrep_jax.runs import files, outputs
 from canonrep_jax.runs.reading import read_csv
 from canonrep_jax.studies.claims import of, span
-from canonrep_jax.studies.publishing import Report, finished_sweep
+from canonrep_jax.studies.publishing import COMMAND, Report, finished_sweep
 
 CURVES = "curves.csv"  # all that is kept of the runs
 P = 47
 THRESHOLD = 0.99
 # A small form of Nanda et al.'s set-up. It was chosen on the seed 0, for a clear delay in both arms that grok.
 SHARED: dict[str, Any] = {"preset": "nanda", "d_model": 32, "d_ff": 128, "lr": 0.005, "frac": 0.4, "seed": 1000}
-SHARED |= {"diagnostics": "all", "stop_loss": 1e9, "snapshot_steps": "none"}
+SHARED |= {"diagnostics": "all", "stop_loss": 1e9, "snapshot_steps": "none", "nbeta": "n/log(n)"}
 ARMS: dict[str, dict[str, Any]] = {
     "without": {"p": P, "steps": 10_000, "eval_every": 400},
     "with": {"p": P, "steps": 1000, "eval_every": 40, "lam": 0.001},
@@ -50,7 +50,7 @@ def run(out: Path) -> None:
     canonrep_jax.sweep([SHARED | own | {"out": arm} for arm, own in ARMS.items()], out=out / "runs", figures=False)
     results = finished_sweep(out / "runs", ARMS)
     curves = pd.concat(results.runs[arm].metrics.assign(arm=arm) for arm in ARMS)
-    folder.write(out, {CURVES: files.as_csv(curves[COLUMNS])})
+    outputs.write(COMMAND, out, {CURVES: files.as_csv(curves[COLUMNS])})
 
 
 def _waiting(curves: pd.DataFrame, arm: str) -> list[pd.DataFrame]:

@@ -75,10 +75,12 @@ def _check_model_fits(definition: StepDefinition, fields: dict[str, Any], n: int
         require("regularizer", sown, "features needs a model that sows its features and its readout")
     if "readout_lam" in definition.options:
         require("readout_lam", fields["readout"] is not None, "needs a model that sows its readout")
-    if not any(jax.tree.leaves(hidden_matrices(fields["params"]))):
-        muon = isinstance(definition.optimizer, Optimizer) and definition.optimizer.optimizer == "muon"
-        require("optimizer", not muon, "muon acts on matrices, and your model has none")
-        require("max_norm", "max_norm" not in definition.options, "it limits matrices, and your model has none")
+    if not any(jax.tree.leaves(hidden_matrices(fields["params"], definition.hidden))):
+        problem = "acts on hidden matrices, and your model has none besides its embeddings and its output layer"
+        if isinstance(definition.optimizer, Optimizer):
+            require("optimizer", definition.optimizer.optimizer != "muon", f"muon {problem}")
+            require("hidden_rate", definition.optimizer.hidden_rate == 1, f"it {problem}")
+        require("max_norm", "max_norm" not in definition.options, f"it {problem}")
 
 
 def inspect_pieces(definition: StepDefinition, run: RunInputs, names: list[str]) -> Inspection:

@@ -1,5 +1,6 @@
 """A user's own optax optimizer: making it work as it does in plain optax, and recognizing it again."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ import optax
 
 from canonrep_jax.compute.fingerprints import Fingerprint, trace_used
 from canonrep_jax.models.custom import blame
+from canonrep_jax.models.roles import OUTPUTS_FIRST, name_of
 from canonrep_jax.settings.config import Config
 from canonrep_jax.training.piece_probes import probe_optimizer
 from canonrep_jax.training.step import StepDefinition
@@ -58,6 +60,31 @@ def with_fixed_settings(optimizer: Callable[..., optax.GradientTransformation], 
         return optimizer(learning_rate=config.lr, weight_decay=config.weight_decay, **numbers)
 
     return fixed
+
+
+def _transposed(tree: Any) -> Any:
+    def transposed(path: jax.tree_util.KeyPath, x: Any) -> Any:
+        return x.T if getattr(x, "ndim", 0) == 2 and name_of(path) in OUTPUTS_FIRST else x
+
+    return jax.tree.map_with_path(transposed, tree)
+
+
+def with_flax_axes(definition: StepDefinition) -> StepDefinition:
+    """The optimizer gets a built-in model's matrices as [inputs, outputs], as optax assumes.
+
+    Between updates, its state lies as the weights do.
+    """
+
+    @wraps(definition.optimizer)
+    def optimizer(**numbers: Any) -> optax.GradientTransformation:
+        rule = definition.optimizer(**numbers)
+
+        def update(grads: Any, state: optax.OptState, params: Any = None) -> tuple[Any, optax.OptState]:
+            return _transposed(rule.update(*_transposed((grads, state, params))))
+
+        return optax.GradientTransformation(lambda params: _transposed(rule.init(_transposed(params))), update)
+
+    return dataclasses.replace(definition, optimizer=optimizer)
 
 
 def fingerprint_optimizer(definition: StepDefinition, params: Any) -> Fingerprint:

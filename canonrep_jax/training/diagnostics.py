@@ -20,9 +20,10 @@ from jaxtyping import Array, Int
 
 from canonrep_jax.compute.trees import to_arrays
 from canonrep_jax.errors import SettingError
-from canonrep_jax.measure import geometry
+from canonrep_jax.measure import curvature, geometry
 from canonrep_jax.measure.learning_coefficient import Sampler, excess_losses, learning_coefficient, step_size_for
 from canonrep_jax.models.custom import blame, weight_shapes
+from canonrep_jax.settings.config import BY_SAMPLE_SIZE, NBETA
 from canonrep_jax.tasks.examples import Form
 from canonrep_jax.training.plain_model import PlainModel
 from canonrep_jax.training.step import StepDefinition
@@ -47,24 +48,33 @@ class Sample(NamedTuple):
     seed: Any  # []
     tokens: Any  # [examples, length]
     labels: Any  # [examples, answers]
+    nbeta: Any  # []: the inverse temperature of the learning coefficient
 
     @classmethod
     def of(
-        cls, seed: int, tokens: Int[np.ndarray, "training length"], labels: Int[np.ndarray, "training answers"]
+        cls,
+        seed: int,
+        tokens: Int[np.ndarray, "training length"],
+        labels: Int[np.ndarray, "training answers"],
+        nbeta: float | str | None = None,
     ) -> "Sample":
         """In a random order, since a curriculum's examples lie level after level."""
         rows = np.random.default_rng(seed).choice(len(tokens), min(len(tokens), MOST_EXAMPLES), replace=False)
-        return cls(np.uint32(seed), tokens[rows].astype(np.int32), labels[rows].astype(np.int32))
+        if nbeta == BY_SAMPLE_SIZE:
+            nbeta = len(rows) / math.log(max(len(rows), 2))
+        examples = tokens[rows].astype(np.int32), labels[rows].astype(np.int32)
+        return cls(np.uint32(seed), *examples, np.float32(nbeta or NBETA))
 
     @classmethod
     def empty(cls) -> "Sample":
         """For the diagnostics that read only the weights."""
-        return cls(None, None, None)
+        return cls(None, None, None, None)
 
     @classmethod
     def shapes(cls, form: Form, size: int) -> "Sample":
         array = jax.ShapeDtypeStruct
-        return cls(array((), np.uint32), array((size, form.length), np.int32), array((size, form.answers), np.int32))
+        examples = array((size, form.length), np.int32), array((size, form.answers), np.int32)
+        return cls(array((), np.uint32), *examples, array((), np.float32))
 
     @property
     def key(self) -> Array:
@@ -107,13 +117,9 @@ class Diagnostics:
         return {"gradient_norm": optax.tree.norm(jax.grad(self._loss)(self.params))}
 
     def sharpness(self) -> Columns:
-        from canonrep_jax.measure import curvature
-
         return {"sharpness": curvature.sharpness(self._loss, self.params, self.sample.key)}
 
     def alignment(self) -> Columns:
-        from canonrep_jax.measure import curvature
-
         logits = partial(self.model.last_logits, tokens=self.sample.tokens[:KERNEL_EXAMPLES])
         labels = self.sample.labels[:KERNEL_EXAMPLES, -1]
         return {"alignment": curvature.alignment(logits, self.params, labels, self.sample.key)}
@@ -122,7 +128,7 @@ class Diagnostics:
         return {"dimension": geometry.two_nn(self.model.last_features(self.params, self.sample.tokens))}
 
     def llc(self) -> Columns:
-        _, tokens, labels = self.sample
+        _, tokens, labels, nbeta = self.sample
         n = len(tokens)
 
         def batch_loss(params: Any, key: Array) -> Array:
@@ -131,10 +137,10 @@ class Diagnostics:
 
         step_size: Any = self.sampler.step_size
         if step_size is None:
-            step_size = step_size_for(self.sharpness()["sharpness"], n, self.sampler)
-        excess = excess_losses(batch_loss, self.params, n, step_size, self.sampler, self.sample.key)
-        value, error = learning_coefficient(excess, n)
-        return {"llc": value, "llc_error": error}
+            step_size = step_size_for(self.sharpness()["sharpness"], nbeta, self.sampler)
+        excess = excess_losses(batch_loss, self.params, nbeta, step_size, self.sampler, self.sample.key)
+        value, error = learning_coefficient(excess, nbeta)
+        return {"llc": value, "llc_error": error, "llc_nbeta": nbeta}
 
 
 def _is_bias(array: str) -> bool:

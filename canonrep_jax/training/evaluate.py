@@ -9,7 +9,6 @@ The training examples come first, so the first chunks hold them all.
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -31,15 +30,14 @@ from canonrep_jax.measure.evaluation import (
     first_sums,
     second_sums,
 )
-from canonrep_jax.measure.sums import VAL, sum_by_label, sum_by_part
+from canonrep_jax.measure.sums import VAL, is_correct, sum_by_label, sum_by_part
 from canonrep_jax.models.architectures import ARCHITECTURES
 from canonrep_jax.models.roles import READOUT_BIAS
 from canonrep_jax.models.transformer import Prefixes, prefixes_of
 from canonrep_jax.tasks.examples import TABLE_LENGTH, Examples, Form
-from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of
+from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of, in_true_float32
 
 FEATURE_CACHE_BYTES = 64 * 2**20  # per run; past this, the second pass applies the model again
-in_true_float32 = partial(jax.default_matmul_precision, "highest")
 
 
 class Shared(NamedTuple):
@@ -106,13 +104,13 @@ def apply_chunk(
     n = len(run.basis)
     outputs = apply_model(definition, params, tokens, prefixes=shared.prefixes)
     batch = batch_of(run, shared.P, params, step, tokens, labels[:, -1:], outputs)
-    custom = {name: jnp.asarray(x, jnp.float32) for name, x in definition.metrics(batch).items()}
     features = None if batch.features is None else batch.features.astype(jnp.float32)
     with in_true_float32():
+        custom = {name: jnp.asarray(x, jnp.float32) for name, x in definition.metrics(batch).items()}
         feature_sums = None if features is None else sum_by_label(features, batch.labels, parts, n)
         by_position = None
         if labels.shape[1] > 1:
-            by_position = sum_by_part((outputs.logits.argmax(axis=-1) == labels).astype(jnp.float32), parts)
+            by_position = sum_by_part(is_correct(outputs.logits, labels), parts)
     sums = ModelSums(
         feature_sums=feature_sums,
         custom_sums={name: by_part(x) for name, x in custom.items() if x.ndim},
@@ -127,7 +125,7 @@ def apply_chunk(
 def count_correct(definition: StepDefinition, params: Any, inputs: ChunkInputs) -> Float[Array, ""]:
     """The held-out words of a chunk whose last answer is right."""
     logits = apply_model(definition, params, inputs.tokens).at_last(1).logits
-    return jnp.where(logits.argmax(axis=-1) == inputs.labels[:, -1], inputs.parts[VAL], 0).sum()
+    return jnp.where(inputs.parts[VAL] > 0, is_correct(logits, inputs.labels[:, -1]), 0).sum()
 
 
 def first_pass(chunk: Chunk, basis: Float[Array, "n n"], maps: Maps) -> FirstSums:
@@ -208,7 +206,7 @@ def accuracy_of_stack(
 
 
 def blank_if_diverged(row: dict[str, Any]) -> dict[str, Any]:
-    """The argmax of NaN logits is no accuracy."""
-    diverged = not np.isfinite(row["population_loss"] + row["weight_norm"])
+    """Logits that are not finite have an argmax and may have a loss, but no figure of theirs means anything."""
+    diverged = not np.isfinite(row["population_loss"] + row["population_acc"] + row["weight_norm"])
     blanked = {name: np.asarray(value, np.float64) + (np.nan if diverged else 0.0) for name, value in row.items()}
     return blanked | {"diverged": np.float64(diverged)}

@@ -13,7 +13,7 @@ from canonrep_jax.compute import hardware
 from canonrep_jax.compute.loops import STEPS_PER_BLOCK
 from canonrep_jax.errors import SettingError
 from canonrep_jax.models.architectures import build
-from canonrep_jax.models.custom import check_length
+from canonrep_jax.models.custom import check_length, hidden_in
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.config import TRACED, Config, derived_defaults
 from canonrep_jax.settings.seed_task import SeedTask, modes_of
@@ -47,7 +47,7 @@ def resolve(
     width = packing.best_width(config, peers)
     device = {"dtype": hardware.fastest_dtype(), "layout": hardware.layout(), "vmap_width": width}
     automatic: dict[str, Any] = derived_defaults(config) | device | dict(preferred)
-    automatic |= {"dtype": "float32"} if config.architecture in MLPS else {}
+    automatic |= {"dtype": "float32"} if config.architecture in MLPS or own_model else {}
     config = dataclasses.replace(config, **{k: v for k, v in automatic.items() if getattr(config, k, 0) is None})
     packing.check_memory(config, cluster, own_model)
     modes = modes_of(task_of(config.spec).irreps, config.delta, config.modes) if config.spec.has_group else None
@@ -75,19 +75,23 @@ def _check_test_lengths(config: Config, own_model: Any) -> None:
             raise SettingError("test_lengths", "learned positions end at the training length; give --positions=none")
 
 
-def define_step(config: Config, pieces: Mapping[str, Any]) -> StepDefinition:
+def define_step(config: Config, pieces: Mapping[str, Any], begun_earlier: bool = False) -> StepDefinition:
+    """A run that was `begun_earlier`, before format 3, tells a user's model's hidden matrices as a built-in one's."""
     _check_test_lengths(config, pieces.get("model"))
+    hidden = hidden_in(pieces["model"], config.form) if "model" in pieces and not begun_earlier else None
+    of_optimizer = {name: x for name, x in vars(config).items() if name in Optimizer.__dataclass_fields__}
     built_in = StepDefinition(
         build(config),
         config.form,
         config.inputs_per_step,
         config.batch_size == "full",
         REGULARIZERS[config.regularizer],
-        Optimizer(*(getattr(config, field.name) for field in dataclasses.fields(Optimizer))),
+        Optimizer(**of_optimizer, hidden=hidden),
         loss=config.loss,
         options=config.options,
         steps_per_block=STEPS_PER_BLOCK[config.layout or hardware.layout()],
         embed_init=config.embed_init,
+        hidden=hidden,
         max_norm_of=config.max_norm_of,
         training_room=config.training_room,
         test_lengths=tuple(config.test_lengths or ()),

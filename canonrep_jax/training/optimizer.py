@@ -1,8 +1,10 @@
 """The built-in optimizers, from optax. The default is that of Appendix C."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,7 +13,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float
 
-from canonrep_jax.models.roles import hidden_matrices
+from canonrep_jax.models.roles import Hidden, hidden_matrices, input_axes
 from canonrep_jax.settings.config import Config
 
 MUON_RMS = 0.2  # of its updates: about AdamW's, so that one rate and one decay serve both
@@ -21,12 +23,14 @@ def as_one_vector(tree: Any) -> Float[Array, " weights"]:
     return ravel_pytree(tree)[0]
 
 
-def as_stacks(tree: Any) -> tuple[list[Float[Array, "_ short long"]], Float[Array, " rest"] | None]:
+def as_stacks(names: Hidden, tree: Any) -> tuple[list[Float[Array, "_ short long"]], Float[Array, " rest"] | None]:
     """The hidden matrices stacked by shape, and the rest as a vector. Muon treats a matrix and its transpose alike."""
     by_shape, rest = defaultdict(list), []
-    for w, hidden in zip(jax.tree.leaves(tree), jax.tree.leaves(hidden_matrices(tree)), strict=True):
+    is_hidden = jax.tree.leaves(hidden_matrices(tree, names))
+    for (path, w), hidden in zip(jax.tree.leaves_with_path(tree), is_hidden, strict=True):
         if hidden:
-            wide = w.T if w.shape[0] > w.shape[1] else w
+            matrix = w.reshape(math.prod(w.shape[axis] for axis in input_axes(path, w)), -1)
+            wide = matrix.T if matrix.shape[0] > matrix.shape[1] else matrix
             by_shape[wide.shape].append(wide)
         else:
             rest.append(w)
@@ -52,7 +56,7 @@ def joined(rule: optax.GradientTransformation, join: Callable[[Any], Any]) -> op
 
 @dataclass(frozen=True)
 class Optimizer:
-    """Clipping, the optimizer's direction, the decay, and the rate with its schedule. Each field is a setting."""
+    """Clipping, the optimizer's direction, the decay, and the rate with its schedule. All but `hidden` are settings."""
 
     optimizer: str = Config.optimizer
     warmup_steps: int = Config.warmup_steps
@@ -63,6 +67,7 @@ class Optimizer:
     adam_eps: float = Config.adam_eps
     momentum: float | None = Config.momentum
     hidden_rate: float = Config.hidden_rate
+    hidden: Hidden = None
 
     def share_of_rate(self, step: ArrayLike) -> ArrayLike:
         share = jnp.minimum(step / self.warmup_steps, 1) if self.warmup_steps else 1.0
@@ -94,7 +99,7 @@ class Optimizer:
 
     def direction(self) -> optax.GradientTransformation:
         if self.optimizer == "muon":
-            return joined(self.clipped(self.muon()), as_stacks)
+            return joined(self.clipped(self.muon()), partial(as_stacks, self.hidden))
         rules = {
             "adamw": optax.scale_by_adam(self.beta1, self.beta2, self.adam_eps),
             "lion": optax.scale_by_lion(self.beta1, self.beta2),
@@ -103,7 +108,8 @@ class Optimizer:
         return joined(self.clipped(rules[self.optimizer]), as_one_vector)
 
     def with_hidden_rate(self, updates: Any, _params: Any) -> Any:
-        return jax.tree.map(lambda u, hidden: self.hidden_rate * u if hidden else u, updates, hidden_matrices(updates))
+        is_hidden = hidden_matrices(updates, self.hidden)
+        return jax.tree.map(lambda u, hidden: self.hidden_rate * u if hidden else u, updates, is_hidden)
 
     def __call__(self, learning_rate: ArrayLike, weight_decay: ArrayLike) -> optax.GradientTransformation:
         rate = optax.scale_by_learning_rate(lambda step: learning_rate * self.share_of_rate(step))

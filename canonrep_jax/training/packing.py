@@ -7,12 +7,15 @@ from canonrep_jax.compute import hardware, memory
 from canonrep_jax.compute.memory import GIB
 from canonrep_jax.compute.stacks import RunStacks
 from canonrep_jax.errors import SettingError
+from canonrep_jax.measure.curvature import LANCZOS_STEPS, PROBES
 from canonrep_jax.models.nanda import NandaTransformer
 from canonrep_jax.settings.cluster import Cluster
 from canonrep_jax.settings.config import Config
 from canonrep_jax.settings.situations import MLPS
 from canonrep_jax.tasks.examples import TABLE_LENGTH
+from canonrep_jax.training.diagnostics import KERNEL_EXAMPLES, MOST_EXAMPLES
 from canonrep_jax.training.evaluate import FEATURE_CACHE_BYTES, chunk_size
+from canonrep_jax.training.plain_model import TOKENS_PER_CHUNK
 
 PAIRS_PER_CALL = 16_384  # an accelerator's products are then large enough; more runs would only pad a sweep's tail
 RUNS_PER_CORE = 3  # so that few cores wait for the last run of a round
@@ -66,6 +69,24 @@ def _bytes_of_examples(config: Config) -> int:
     return copies * per_example * config.training_room + (per_example + longer + 5) * config.num_measured
 
 
+def _bytes_of_diagnostics(config: Config, weights: float, per_input: float) -> float:
+    """One run's, for the largest of them, since they are taken one after another."""
+    in_a_chunk = min(config.num_train, MOST_EXAMPLES, TOKENS_PER_CHUNK // config.form.length) * per_input
+    sharpness = (2 * LANCZOS_STEPS + 8) * weights + 3 * in_a_chunk
+    kernel_examples = min(config.num_train, KERNEL_EXAMPLES)
+    probes = 8 * PROBES * 4 * kernel_examples * config.n
+    needs = {
+        "norms": weights,
+        "rank": 4 * weights,
+        "gradient": 2 * weights + in_a_chunk,
+        "sharpness": sharpness,
+        "alignment": 4 * weights + 3 * kernel_examples * per_input + probes,
+        "dimension": in_a_chunk,
+        "llc": sharpness,
+    }
+    return max((needs[name] for name in config.diagnostics or ()), default=0)
+
+
 def memory_needs(config: Config, capacity: int = 0, cores: int = 0, own_model: bool = False) -> dict[str, float]:
     """A device's bytes for a built-in model, estimated, and itemized by the setting that drives each part.
 
@@ -94,7 +115,8 @@ def memory_needs(config: Config, capacity: int = 0, cores: int = 0, own_model: b
     if config.words:
         order = "samples" if config.samples else "frac"
     activations = at_once * per_pair * config.inputs_per_step
-    return {"batch_size": activations, order: examples + evaluation, largest_size: state}
+    diagnostics = at_once * _bytes_of_diagnostics(config, weights, per_pair)
+    return {"batch_size": activations, order: examples + evaluation, largest_size: state, "diagnostics": diagnostics}
 
 
 def _refuse_over(limit: float, whose: str, needs: dict[str, float], remedy: str = "") -> None:
@@ -110,7 +132,7 @@ def check_memory(config: Config, cluster: Cluster | None = None, own_model: bool
     """
     slurm = cluster if cluster and cluster.executor == "slurm" else None
     needs = memory_needs(config, cores=slurm.job_cpus if slurm else 0, own_model=own_model)
-    _, _, (size, state) = needs.items()
+    _, _, (size, state), _ = needs.items()
     copies = {size: state * HOST_SHARE}
     if slurm:
         _refuse_over(slurm.job_gb * GIB, "its Slurm job's", copies if slurm.job_gpus else needs, ", or raise mem_gb")

@@ -8,7 +8,7 @@ import optax
 from jaxtyping import Array, ArrayLike
 
 from canonrep_jax.measure.deviation import Logits
-from canonrep_jax.models.roles import FLAX_MATRIX, PER_ELEMENT, hidden_matrices, name_of
+from canonrep_jax.models.roles import FLAX_MATRIX, PER_ELEMENT, Hidden, hidden_matrices, input_axes, name_of
 
 TINY = 1e-30  # for weights or gradients that are all zero
 
@@ -34,7 +34,7 @@ def orthograd() -> optax.GradientTransformation:
     return optax.stateless(lambda grads, params: jax.tree.map(project, grads, params))
 
 
-def matrix_norms(params: Any) -> Any:
+def matrix_norms(params: Any, names: Hidden = None) -> Any:
     """The Frobenius norm of each hidden matrix, and None in the place of any other array.
 
     A matrix of zeros could never leave a multiple of its norm, so it gets an infinite one.
@@ -43,10 +43,10 @@ def matrix_norms(params: Any) -> Any:
     def norm(w: Array, hidden: bool) -> Array | None:
         return jnp.where(w.any(), jnp.linalg.norm(w.astype(jnp.float32)), jnp.inf) if hidden else None
 
-    return jax.tree.map(norm, params, hidden_matrices(params))
+    return jax.tree.map(norm, params, hidden_matrices(params, names))
 
 
-def _within(w: Array, limit: ArrayLike, axis: int | None) -> Array:
+def _within(w: Array, limit: ArrayLike, axis: int | tuple[int, ...] | None) -> Array:
     norm = jnp.linalg.vector_norm(w.astype(jnp.float32), axis=axis, keepdims=True)
     return (w * jnp.where(norm > limit, limit / norm, 1)).astype(w.dtype)
 
@@ -56,26 +56,30 @@ def limit_matrices(params: Any, multiple: ArrayLike, initial_norms: Any) -> Any:
     return jax.tree.map(lambda w, norm: w if norm is None else _within(w, multiple * norm, None), params, initial_norms)
 
 
-def _row_axis(path: jax.tree_util.KeyPath, w: Array) -> int | None:
+def _row_axes(path: jax.tree_util.KeyPath, w: Array, names: Hidden) -> int | tuple[int, ...] | None:
     """A row is the weights into one output. A vector or a number is one row."""
-    return None if w.ndim < 2 else 0 if name_of(path) == FLAX_MATRIX else -1
+    if w.ndim < 2:
+        return None
+    if name_of(path) != FLAX_MATRIX:
+        return -1
+    return 0 if names is None else input_axes(path, w)
 
 
-def limit_rows(params: Any, limit: ArrayLike, all_rows: bool = False) -> Any:
+def limit_rows(params: Any, limit: ArrayLike, all_rows: bool = False, names: Hidden = None) -> Any:
     """Scale back each row that is longer than the limit: the hidden matrices', or all but the elements' own."""
 
     def limited(path: jax.tree_util.KeyPath, w: Array, hidden: bool) -> Array:
         is_limited = hidden or (all_rows and name_of(path) not in PER_ELEMENT)
-        return _within(w, limit, _row_axis(path, w)) if is_limited else w
+        return _within(w, limit, _row_axes(path, w, names)) if is_limited else w
 
-    return jax.tree.map_with_path(limited, params, hidden_matrices(params))
+    return jax.tree.map_with_path(limited, params, hidden_matrices(params, names))
 
 
-def rows_of_norm(params: Any, norm: ArrayLike) -> Any:
+def rows_of_norm(params: Any, norm: ArrayLike, names: Hidden = None) -> Any:
     """Scale every row of every array to this norm. A row of zeros stays as it is."""
 
     def scaled(path: jax.tree_util.KeyPath, w: Array) -> Array:
-        own = jnp.linalg.vector_norm(w.astype(jnp.float32), axis=_row_axis(path, w), keepdims=True)
+        own = jnp.linalg.vector_norm(w.astype(jnp.float32), axis=_row_axes(path, w, names), keepdims=True)
         return (w * jnp.where(own > 0, norm / own, 1)).astype(w.dtype)
 
     return jax.tree.map_with_path(scaled, params)

@@ -23,7 +23,7 @@ from canonrep_jax.measure.deviation import (
     squared_error,
 )
 from canonrep_jax.models.initial_weights import initial_weights
-from canonrep_jax.models.roles import SOWN
+from canonrep_jax.models.roles import SOWN, Hidden
 from canonrep_jax.models.transformer import Prefixes, Transformer
 from canonrep_jax.settings.situations import PENALTIES
 from canonrep_jax.tasks.examples import Curriculum, Form
@@ -33,6 +33,7 @@ from canonrep_jax.training.penalties import WEIGHT_PENALTIES, canonical_penalty,
 
 LOSSES = {"cross_entropy": cross_entropy, "exact_cross_entropy": exact_loss, "squared_error": squared_error}
 MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with each step's StepMetrics
+in_true_float32 = partial(jax.default_matmul_precision, "highest")  # a GPU's default is TF32
 
 Tokens = Int[Array, "batch length"]
 Labels = Int[Array, "batch answers"]
@@ -106,6 +107,7 @@ class StepDefinition:
     options: frozenset[str] = frozenset()  # `Config.options`
     steps_per_block: int = 1  # of the compiled loop
     embed_init: str = "random"
+    hidden: Hidden = None
     max_norm_of: str = "matrix"
     training_room: int = 0  # `Config.training_room`
     test_lengths: tuple[int, ...] = ()
@@ -120,7 +122,8 @@ class StepDefinition:
         weight = {lam: jnp.where(on, run.settings[lam], 0) for lam in PENALTIES}
         terms = WEIGHT_PENALTIES | {"target_lam": partial(target_penalty, run.target_logits)}
         additions = [weight[lam] * term(batch) for lam, term in terms.items() if lam in self.options]
-        total = sum(additions, loss.mean() + weight["lam"] * self.penalty(batch))
+        with in_true_float32():
+            total = sum(additions, loss.mean() + weight["lam"] * self.penalty(batch))
 
         reported = reported_loss(self.loss, "stablemax" in self.options, batch.logits, batch.labels)
         deviation_loss = exact_loss(batch.logits, batch.labels) - exact_loss(batch.projected, batch.labels)
@@ -147,7 +150,7 @@ class StepDefinition:
             return params
         if self.max_norm_of == "matrix":
             return rivals.limit_matrices(params, run.settings["max_norm"], initial_norms)
-        return rivals.limit_rows(params, run.settings["max_norm"], self.max_norm_of == "all_rows")
+        return rivals.limit_rows(params, run.settings["max_norm"], self.max_norm_of == "all_rows", self.hidden)
 
 
 def run_keys(run: RunInputs) -> Array:
@@ -167,11 +170,11 @@ def init(definition: StepDefinition, run: RunInputs) -> State:
     else:
         params = model.init(key, tokens, train=False)["params"]
     if "max_norm" in definition.options and definition.max_norm_of == "all_rows":
-        params = rivals.rows_of_norm(params, run.settings["max_norm"])
+        params = rivals.rows_of_norm(params, run.settings["max_norm"], definition.hidden)
     if definition.embed_init == "canonical":
         params = canonical_start(params, projector(run.basis, run.subspace))
     params = optax.tree.cast_like(optax.tree.scale(run.settings["init_scale"], params), params)
-    norms = rivals.matrix_norms(params) if definition.keeps_initial_norms else None
+    norms = rivals.matrix_norms(params, definition.hidden) if definition.keeps_initial_norms else None
     return State(jnp.zeros((), jnp.int32), params, definition.update_rule(run).init(params), norms)
 
 
@@ -200,9 +203,10 @@ def apply_model(
     """In training mode if there is a dropout key."""
     rngs = {} if key is None else {"dropout": key}
     shared: dict[str, Any] = {"prefixes": prefixes} if prefixes else {}
-    logits, state = definition.model.apply(
-        {"params": params}, tokens, train=bool(rngs), rngs=rngs, mutable="intermediates", **shared
-    )
+    with in_true_float32():
+        logits, state = definition.model.apply(
+            {"params": params}, tokens, train=bool(rngs), rngs=rngs, mutable="intermediates", **shared
+        )
     sown = {name: state.get("intermediates", {}).get(name, [None])[-1] for name in SOWN}
     return Outputs(jnp.asarray(logits, jnp.float32), **sown)
 

@@ -81,7 +81,7 @@ class BaseTrainer(ABC):
             self.targets.append(Target.of(member.task.irreps, member.modes, member.config.delta, dataset.measured))
             self.longer.append(dataset.longer)
             if self.programs.definition.diagnostics:
-                self.samples.append(Sample.of(member.seed, dataset.tokens, dataset.labels))
+                self.samples.append(Sample.of(member.seed, dataset.tokens, dataset.labels, member.config.nbeta))
         return runs
 
     def is_complete(self, state: Arrays) -> bool:

@@ -157,7 +157,7 @@ def test_a_sweep_leaves_other_folders_alone(file, message, refusal):
         ({"out/thesis.tex": "mine"}, "out holds other files, such as 'thesis.tex'"),
         ({"out/config.json": '{"editor": "vim"}'}, "out is no run folder"),
         ({"out/config.json": "[1"}, "out is no run folder"),
-        ({"out/config.json": json.dumps({"format_version": 99})}, "out has format 99, and this version reads up to 2"),
+        ({"out/config.json": json.dumps({"format_version": 99})}, "out has format 99, and this version reads up to 3"),
     ],
 )
 def test_bad_out(files, message, refusal):

@@ -131,3 +131,26 @@ def test_a_link_or_a_folder_in_a_files_place_stays(tmp_path):
             outputs.write("test", tmp_path, {"new": b"", name: b"ours"})
     outputs.remove("test", tmp_path.iterdir())
     assert {each.name for each in tmp_path.iterdir()} == {"a", "b", "c", "kept", ".canonrep-test"}
+
+
+@pytest.mark.figures
+@pytest.mark.parametrize("more", [[], ["--overwrite"]])
+def test_training_keeps_a_users_file_that_has_the_name_of_a_figure(more, tmp_path, monkeypatch, capsys):
+    skip_rendering(monkeypatch)
+    flags = [*as_flags(TINY), f"--out={tmp_path}", "--task=add", "--length=3", "--answers=all"]
+    assert cli.run("grok", [*flags, "--steps=1", "--nofigures"]) == 0
+    strangers = put(tmp_path, ["positions.png", "curves.png"], np.random.RandomState(0))
+    assert cli.run("grok", [*flags, "--steps=2", *more]) == 0
+    assert strangers.items() <= contents(tmp_path).items() and (tmp_path / "spectrum.png").exists()
+    assert "positions.png is not as it was drawn" in capsys.readouterr().err
+
+
+@pytest.mark.figures
+@pytest.mark.parametrize("name", ["heatmap.png", "grok_step.png"])
+def test_a_sweep_and_its_report_keep_such_a_file_too(name, tmp_path, monkeypatch):
+    skip_rendering(monkeypatch)
+    flags = [*as_flags(TINY), f"--out={tmp_path}", "--lam=0,0.1", "--frac=0.4,0.5", "--steps=0"]
+    assert cli.run("sweep", [*flags, "--nofigures"]) == 0
+    strangers = put(tmp_path, [name], np.random.RandomState(0))
+    assert (cli.run("sweep", flags), cli.run("report", [str(tmp_path)])) == (0, 2)
+    assert strangers.items() <= contents(tmp_path).items()

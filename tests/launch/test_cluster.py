@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import psutil
 import pytest
-from helpers import PATIENCE, ROOT, TINY, as_flags, assert_same_run, contents, summary, wait_until
+from helpers import PATIENCE, ROOT, TINY, as_flags, assert_same_run, contents, summary, tiny, wait_until
 
 from canonrep_jax import CanonrepError, Cluster, cli, grid, load, sweep
 from canonrep_jax.launch.submit import Submitter
@@ -104,3 +104,10 @@ def test_local_jobs_take_the_visible_gpus_in_turn_and_start_again_as_often_as_th
     assert [(tmp_path / f"{i}.log").read_text().split() for i in range(3)] == [["5"] * 9, ["GPU-b"] * 9, ["5"] * 9]
     with pytest.raises(CanonrepError, match="gpus: 3 is more than the 2 that are visible"):
         Submitter(plan, Cluster(executor="local", gpus=3), None)
+
+
+@pytest.mark.parametrize("name", ["a\n#SBATCH --mail-user=x", "a\rb"])
+def test_a_line_break_in_the_folders_name_reaches_no_script(name, slurm, tmp_path):
+    with pytest.raises(CanonrepError, match=r"^out: .*line break"):
+        sweep([tiny()], out=tmp_path / name, cluster=Cluster(executor="slurm"))
+    assert [file.name for file in tmp_path.iterdir()] == ["bin"]

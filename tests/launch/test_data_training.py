@@ -12,6 +12,7 @@ import pytest
 from helpers import MODEL, as_flags, assert_same_run, contents
 
 from canonrep_jax import CanonrepError, Cluster, Config, cli, grid, load, make_task, sweep, train
+from canonrep_jax.results.labels import describe
 from canonrep_jax.runs import checkpoints
 from canonrep_jax.runs.history import section
 
@@ -214,3 +215,16 @@ def test_a_job_reads_the_rows_from_its_sweeps_folder(slurm):
     (condition,) = pickle.loads(sent).function.conditions.values()
     assert condition.config.data.rows.inputs.tolist() == WORDS.tolist()
     assert condition.config.data.rows.inputs.tobytes() not in sent
+
+
+def test_files_of_one_name_are_told_apart_by_their_paths_or_else_their_digests():
+    for folder, name in (("a", "sums.csv"), ("b", "fewer.csv")):
+        Path(folder).mkdir()
+        Path(name).rename(f"{folder}/d.csv")
+    results = sweep([SUMS | {"data": f"{folder}/d.csv", "steps": 0} for folder in "ab"], out="sweep", verbose=False)
+    assert results.summary.data.unique().tolist() == ["a/d.csv", "b/d.csv"] and "b/d.csv" in results._repr_markdown_()
+    assert results.run(data="b/d.csv").settings["data"]["count"] == 196
+    assert [label.split()[0] for label in describe(list(results.runs.values()))[1]] == ["a/d.csv", "b/d.csv"]
+    write("a/d.csv", WORDS[40:], RUNNING[40:])
+    results = sweep([SUMS | {"data": "a/d.csv", "steps": 0}], out="sweep", verbose=False)
+    assert results.summary.data.nunique() == 3

@@ -88,3 +88,17 @@ def test_a_start_that_fails_does_not_use_up_a_new_diagnostic(tmp_path, monkeypat
         train(Config(**MLP, diagnostics="norms", out=tmp_path))
     metrics = train(Config(**MLP, diagnostics="norms", out=tmp_path)).metrics
     assert metrics.step[metrics.norm_left.notna()].tolist() == [40, 40]
+
+
+def test_a_sweep_over_the_fraction_has_one_temperature_which_is_recorded_and_may_be_given(tmp_path):
+    settings = {"architecture": "chughtai", "p": 7, "lam": 0, "d_model": 2, "d_ff": 4, "num_seeds": 1, "steps": 0}
+    results = sweep(grid(**settings, frac=[0.3, 0.6], diagnostics="llc"), out=tmp_path)
+    assert results.metrics.llc_nbeta.tolist() == [30, 30] == results.summary.nbeta.tolist()
+    run = results.run(frac=0.6)
+    with pytest.raises(CanonrepError, match=r"where --nbeta is 30.0, not 12.0"):
+        train(Config(**run.settings | {"nbeta": 12}, out=run.path))
+    again = train(Config(**run.settings | {"nbeta": 12}, out=tmp_path / "colder"))
+    assert again.metrics.llc_nbeta.tolist() == [12] and again.snapshot(42).diagnostics("llc")["llc_nbeta"] == 12
+    assert again.snapshot(42).diagnostics("llc", nbeta="n/log(n)")["llc_nbeta"] == pytest.approx(29 / np.log(29))
+    with pytest.raises(CanonrepError, match="nbeta: has no effect"):
+        train(Config(**settings, nbeta=12, out=tmp_path / "plain"))

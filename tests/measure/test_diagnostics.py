@@ -106,11 +106,11 @@ def test_equal_points_count_once():
     assert np.isnan(two_nn(jnp.tile(points[:5], (200, 1))))
 
 
-def coefficient_of(loss, start, curvature, n=100_000, **options):
+def coefficient_of(loss, start, curvature, nbeta=9000, **options):
     sampler = Sampler(**options)
-    step_size = step_size_for(jnp.float32(curvature), n, sampler)
-    excess = excess_losses(lambda w, key: loss(w), jnp.array(start, jnp.float32), n, step_size, sampler, KEY)
-    return tuple(map(float, learning_coefficient(excess, n)))
+    step_size = step_size_for(jnp.float32(curvature), nbeta, sampler)
+    excess = excess_losses(lambda w, key: loss(w), jnp.array(start, jnp.float32), nbeta, step_size, sampler, KEY)
+    return tuple(map(float, learning_coefficient(excess, nbeta)))
 
 
 @pytest.mark.parametrize(("d", "flat"), [(10, 0), (200, 0), (40, 100)])

@@ -135,3 +135,17 @@ def test_a_sweep_that_has_not_begun_knows_nothing_and_one_over_other_settings_is
 
 def test_no_column_can_hide_a_swept_setting():
     assert not set(COLUMNS) & set(SETTINGS)
+
+
+@pytest.mark.parametrize(("name", "values"), [("grok_acc", (0.5, 0.99)), ("steps", (400, 800))])
+def test_conditions_that_differ_in_what_counts_as_grokked_are_not_pooled(name, values, tmp_path):
+    outcomes = {
+        0.1: (values[0], "00000"),
+        0.2: (values[0], "11111"),
+        0.3: (values[1], "00000"),
+        0.4: (values[1], "11111"),
+    }
+    conditions = {str(frac): ({"frac": frac, name: value}, *outcome(x)) for frac, (value, x) in outcomes.items()}
+    sweep = plant_sweep(tmp_path, conditions)
+    assert sweep.critical_fractions[[name, "critical"]].to_numpy().tolist() == [[values[0], 0.2], [values[1], 0.4]]
+    assert len(plots.critical_fractions(sweep).axes[0].get_legend().texts) == 2 and name in sweep._repr_markdown_()

@@ -70,8 +70,10 @@ def test_a_sweep_compares_the_users_penalty_with_none(tmp_path):
 def test_a_run_stores_nothing_that_its_own_pieces_have_replaced_and_its_settings_make_it_again(tmp_path):
     pieces = {"model": own.Bag, "optimizer": optax.sgd(0.1)}
     result = train(Config(**DATA, steps=1, out=tmp_path / "first"), **pieces)
-    replaced = ["d_model", "num_layers", "dropout", "embed_std", "dtype", "layout", "lr", "weight_decay"]
-    assert [result.settings[name] for name in replaced] == [None] * len(replaced)
+    replaced = ["d_model", "num_layers", "dropout", "embed_std", "layout", "lr", "weight_decay"]
+    assert [result.settings[name] for name in replaced] == [None] * len(replaced) and result.settings[
+        "dtype"
+    ] == "float32"
     config = Config(**result.settings, out=tmp_path / "again")
     assert train(config, **pieces).metrics.equals(result.metrics)
     assert train(dataclasses.replace(config, steps=2, out=result.path), **pieces).summary["steps_done"] == 2

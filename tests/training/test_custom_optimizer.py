@@ -7,9 +7,9 @@ import pytest
 from helpers import DATA, assemble, assert_same_run, inputs_of, tiny
 from released_pieces import Bag
 
-from canonrep_jax import CanonrepError, Config, grid, sweep, train
+from canonrep_jax import Config, grid, sweep, train
 from canonrep_jax.models.custom import weight_shapes
-from canonrep_jax.training import custom, custom_optimizer, flax_axes
+from canonrep_jax.training import custom, custom_optimizer
 
 
 def warmup_cosine(learning_rate, weight_decay):
@@ -58,14 +58,7 @@ def test_an_ordinary_optimizer_still_gets_traced_settings():
     assert custom_optimizer.takes_traced_settings(lambda learning_rate, weight_decay: optax.adamw(learning_rate))
 
 
-def told(params):
-    return jax.tree.map(lambda w: optax.contrib.MuonDimensionNumbers(1, 0) if w.ndim == 2 else None, params)
-
-
-def with_axes(rule, config):
-    """The definition as it is given, and as it is trained."""
-    _, definition = assemble(config, optimizer=lambda learning_rate, weight_decay: rule)
-    return definition, flax_axes.with_flax_axes(definition)
+BY_OUTPUT = optax.stateless(lambda grads, _: jax.tree.map(lambda g: g / (g**2).sum(axis=0, keepdims=True), grads))
 
 
 def first_update(rule, weights):
@@ -74,11 +67,12 @@ def first_update(rule, weights):
 
 @pytest.mark.parametrize(
     "rule",
-    [optax.contrib.muon(0.1), optax.MultiSteps(optax.chain(optax.adaptive_grad_clip(0.1), optax.sgd(1)), 1)],
-    ids=["muon", "adaptive clipping"],
+    [optax.contrib.muon(0.1), optax.MultiSteps(optax.chain(optax.adaptive_grad_clip(0.1), optax.sgd(1)), 1), BY_OUTPUT],
+    ids=["muon", "adaptive clipping", "the user's own"],
 )
-def test_an_optimizer_that_assumes_flaxs_axes_acts_as_on_a_flax_model(rule):
-    _, definition = with_axes(rule, Config(**DATA, architecture="chughtai", d_model=2, d_ff=8, normalization="none"))
+def test_an_optimizer_acts_as_on_a_flax_model(rule):
+    config = Config(**DATA, architecture="chughtai", d_model=2, d_ff=8, normalization="none")
+    definition = custom_optimizer.with_flax_axes(assemble(config, optimizer=lambda **_: rule)[1])
     random = np.random.default_rng(0)
     weights = {
         name: random.normal(size=w.shape) for name, w in weight_shapes(definition.model, definition.form, 1).items()
@@ -91,22 +85,11 @@ def test_an_optimizer_that_assumes_flaxs_axes_acts_as_on_a_flax_model(rule):
     assert not np.allclose(first_update(rule, weights)["hidden"], updates["hidden"], rtol=0.05)
 
 
-@pytest.mark.parametrize(
-    "rule",
-    [
-        optax.contrib.muon(0.1, muon_weight_dimension_numbers=told),
-        optax.contrib.muon(0.1, consistent_rms=0.2),
-        optax.adaptive_grad_clip(0.1, axis=-1),
-        optax.stateless(lambda grads, _: jax.tree.map(lambda g: g / (g**2).sum(axis=0, keepdims=True), grads)),
-        optax.adafactor(0.1),
-    ],
-)
-def test_any_other_gets_the_matrices_as_they_are(rule):
-    given, trained = with_axes(rule, tiny())
-    assert trained is given
-
-
-def test_axes_that_are_given_only_in_part_are_refused():
-    rule = optax.chain(optax.adaptive_grad_clip(0.1), optax.contrib.muon(0.1, muon_weight_dimension_numbers=told))
-    with pytest.raises(CanonrepError, match="give the axes everywhere, or nowhere"):
-        with_axes(rule, tiny())
+def test_the_name_of_the_users_script_changes_nothing(tmp_path):
+    source = "import optax\ndef rule(learning_rate, weight_decay): return optax.stateless(lambda g, _: by_column(g))"
+    losses = []
+    for name in ("idea", "adaptive_grad_clip_idea"):
+        names = {"by_column": lambda tree: jax.tree.map(lambda g: -g / ((g**2).sum(axis=0, keepdims=True) + 1), tree)}
+        exec(compile(source, f"{name}.py", "exec"), names)
+        losses.append(train(tiny(steps=2, out=tmp_path / name), optimizer=names["rule"]).metrics.train_loss)
+    assert losses[0].equals(losses[1])

@@ -11,13 +11,17 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from helpers import ON_A_GPU, ROOT, SMALL, TINY, as_flags, assemble, inputs_of, tiny
+from helpers import DATA, ON_A_GPU, ROOT, SMALL, TINY, as_flags, assemble, inputs_of, tiny
+from released_pieces import Attender
 
 from canonrep_jax import CanonrepError, Cluster, Config, cli, sweep, train
 from canonrep_jax.cli import cache
 from canonrep_jax.compute import hardware, memory
 from canonrep_jax.compute.stacks import RunStacks
+from canonrep_jax.models.custom import weight_shapes
+from canonrep_jax.settings.condition import Condition
 from canonrep_jax.training import job, packing
+from canonrep_jax.training.diagnostics import Sample, of_run
 from canonrep_jax.training.programs import Programs
 
 
@@ -209,3 +213,23 @@ def test_a_gpu_packs_what_pays_and_fits(gpus, gib, peers, width, runs, monkeypat
         monkeypatch.setattr(hardware, name, lambda value=value: value)
     config = job.resolve(Config(modes=[1]), {"dtype": "float32"}, peers)
     assert (config.vmap_width, packing.capacity(config, peers)) == (width, runs)
+
+
+def test_a_users_model_penalty_and_metrics_get_no_tf32():
+    def penalty(batch):
+        return (batch.logits @ batch.projector).mean()
+
+    pieces = {"model": Attender(12), "penalty": penalty, "metrics": lambda batch: {"x": penalty(batch)}}
+    config, definition = assemble(Config(**DATA, dtype="float32"), **pieces)
+    Condition.of(Config(**DATA, dtype="float32"), **pieces).refuse_unused(pieces, {})
+    for _, program in Programs(definition, RunStacks(width=2)).traced(inputs_of(config, 0), None, ["advance"]):
+        products = re.findall(r"stablehlo\.dot_general.*", program.lower(lowering_platforms=("cuda",)).as_text())
+        assert products and all("HIGHEST" in line for line in products)
+
+
+@pytest.mark.parametrize("name", ["gradient", "sharpness", "alignment"])
+def test_the_estimate_covers_what_the_compiler_reserves_for_a_diagnostic(name):
+    config, definition = assemble(Config(**SMALL | {"num_seeds": 1}, diagnostics=name))
+    shapes = weight_shapes(definition.model, config.form, 2), Sample.shapes(config.form, config.num_train)
+    reserved = jax.jit(of_run(definition, name)).lower(*shapes).compile().memory_analysis().temp_size_in_bytes
+    assert reserved / 2 < packing.memory_needs(config)["diagnostics"] < 5 * reserved

@@ -6,9 +6,11 @@ import numpy as np
 import optax
 import pytest
 from helpers import DATA, TINY, as_flags, assemble, assert_same_run, inputs_of, tiny
-from released_pieces import Bag, adamw
+from released_pieces import Attender, Bag, adamw
 
 from canonrep_jax import CanonrepError, Config, cli, grid, load, sweep, train
+from canonrep_jax.compute.trees import to_arrays
+from canonrep_jax.models.custom import weight_shapes
 from canonrep_jax.results.labels import describe
 from canonrep_jax.settings.condition import Condition
 from canonrep_jax.training import rivals
@@ -226,10 +228,15 @@ def test_each_hidden_matrix_stays_within_its_multiple_after_every_step(model, li
 
 @pytest.mark.parametrize("own", [False, True])
 def test_each_hidden_row_stays_within_its_norm_after_every_step(own, tmp_path):
-    settings, model = GROWING | {"max_norm": 0.7, "max_norm_of": "row", "out": tmp_path}, {"model": Bag} if own else {}
+    settings, model = (
+        GROWING | {"max_norm": 0.7, "max_norm_of": "row", "out": tmp_path},
+        {"model": Attender} if own else {},
+    )
     result = train(Config(**DATA | settings) if own else tiny(**settings), **model)
     for name, norms in norms_by_step(result, axis=0 if own else 1, **model).items():
-        if name.endswith(("weight", "kernel")):
+        if name.endswith("bias"):
+            continue
+        if name.endswith(("weight", "Dense_1.kernel")):
             assert norms[1:].max() == pytest.approx(0.7, rel=1e-6), name
         else:
             assert norms[-1].max() > 0.71, name
@@ -238,11 +245,11 @@ def test_each_hidden_row_stays_within_its_norm_after_every_step(own, tmp_path):
 @pytest.mark.parametrize("own", [False, True])
 def test_all_rows_start_at_the_norm_and_only_the_elements_own_may_leave_it(own, tmp_path):
     settings = GROWING | {"max_norm": 0.7, "max_norm_of": "all_rows", "out": tmp_path}
-    model = {"model": Bag} if own else {}
+    model = {"model": Attender} if own else {}
     result = train(Config(**DATA | settings) if own else tiny(**settings), **model)
     first, last = (result.snapshot(43, step, **model).weights for step in (0, 12))
     for name in first:
-        axis = 0 if name.endswith("kernel") else -1
+        axis = (0, 1) if name.endswith("out.kernel") else 0 if name.endswith("kernel") else -1
         start, end = (np.linalg.norm(each[name], axis=axis) for each in (first, last))
         np.testing.assert_allclose(start, 0.7 * first[name].any(), rtol=1e-5, err_msg=name)
         assert (end.max() > 0.70001) == name.endswith("embedding"), name
@@ -256,3 +263,33 @@ def test_a_forks_limit_is_a_multiple_of_the_norm_at_step_0(step, tmp_path):
     fork = train(Config(init_from=f"{trunk.path}@{step}", **settings))
     before, after = (norms_by_step(each)["block_0.mlp_in.weight"] for each in (trunk, fork))
     assert before[step] > 1.2 * before[0] and after[-1] == pytest.approx(1.1 * before[0], rel=1e-6)
+
+
+class Tied(nn.Module):
+    @nn.compact
+    def __call__(self, tokens, train):
+        embed = nn.Embed(14, 12)
+        x = embed(tokens) + self.param("pos_emb", nn.initializers.normal(), (4, 12))[None]
+        return embed.attend(nn.Dense(12)(x.sum(axis=1)))[:, :12]
+
+
+def test_muon_gets_a_users_hidden_kernels_and_no_bias_embedding_or_output_layer():
+    assert assemble(Config(**DATA, optimizer="muon"), model=Tied())[1].hidden == {"Dense_0.kernel"}
+    _, definition = assemble(Config(**DATA, optimizer="muon", warmup_steps=0, clip_norm=0), model=Attender(12))
+    random = np.random.default_rng(0)
+    shapes = weight_shapes(definition.model, definition.form, 1)
+    grads = jax.tree.map(lambda w: random.normal(size=w.shape).astype("float32"), shapes)
+    rule = definition.optimizer(learning_rate=1.0, weight_decay=0.0)
+    updates = to_arrays(rule.update(grads, rule.init(grads), grads)[0])
+    by_adam = {name for name, u in updates.items() if np.allclose(abs(u), abs(u).max(), rtol=1e-2)}
+    attention = {f"MultiHeadDotProductAttention_0.{name}.kernel" for name in ("query", "key", "value", "out")}
+    assert updates.keys() - by_adam == attention | {"Dense_1.kernel"}
+    for name in attention:
+        values = np.linalg.svd(updates[name].reshape(4, 4), compute_uv=False)
+        assert values[0] < 2 * values[2], name
+
+
+def test_a_model_with_no_hidden_matrix_is_refused_what_acts_on_those(tmp_path):
+    for setting, value in {"optimizer": "muon", "hidden_rate": 2, "max_norm": 1}.items():
+        with pytest.raises(CanonrepError, match=f"^{setting}: .*none besides its embeddings and its output layer"):
+            train(Config(**DATA, **{setting: value}, out=tmp_path), model=Bag)

@@ -5,8 +5,9 @@ import pandas as pd
 
 from canonrep_jax import CanonrepError, Result
 from canonrep_jax.errors import DamagedFile
-from canonrep_jax.runs import files, folder
+from canonrep_jax.runs import files, outputs
 from canonrep_jax.runs.reading import read_npz
+from canonrep_jax.studies.publishing import COMMAND
 from canonrep_jax.tasks.splits import shuffled_pairs
 from canonrep_jax.tasks.task import modular_task
 
@@ -58,7 +59,7 @@ def read(result: Result) -> pd.DataFrame:
         arrays = measure(result)
     except CanonrepError as error:
         raise CanonrepError(f"{problem}, and the weights to make it from are not there ({error})") from None
-    folder.write(result.path, {FILE: files.as_npz(arrays)})
+    outputs.write(COMMAND, result.path, {FILE: files.as_npz(arrays)})
     return pd.DataFrame(arrays)
 
 
