@@ -9,7 +9,7 @@ from canonrep_jax.cli.flags import Option
 from canonrep_jax.errors import SettingError
 from canonrep_jax.results.labels import has_modes
 from canonrep_jax.results.loading import Result, Sweep
-from canonrep_jax.runs import folder, outputs, sweep_folder
+from canonrep_jax.runs import outputs
 from canonrep_jax.settings.config import SETTINGS
 from canonrep_jax.settings.fields import setting
 
@@ -46,13 +46,11 @@ def refuse_own_files(out: Path, names: Collection[str]) -> None:
 
 def write_report(loaded: Result | Sweep, out: Path, files: Mapping[str, bytes]) -> None:
     outputs.refuse_inside_another_run(out, loaded.path)
-    if out.resolve() != loaded.path.resolve():
+    if out.resolve() == loaded.path.resolve():
+        plots.set_aside_older_figures(out)
+    else:
         refuse_own_files(out, files)
-        outputs.write(outputs.FIGURES, out, files)
-        return
-    plots.set_aside_older_figures(out)
-    outputs.write(outputs.FIGURES, out, {name: x for name, x in files.items() if name != sweep_folder.SUMMARY})
-    folder.write(out, {name: x for name, x in files.items() if name == sweep_folder.SUMMARY})  # as training keeps it
+    outputs.write(outputs.REPORT, out, files)
 
 
 def write_too(loaded: Result | Sweep, format: str | None) -> None:

@@ -12,8 +12,8 @@ from canonrep_jax import parsing
 from canonrep_jax.errors import UsageError
 
 NUMBER = r"(?:[1-9]\d{0,2}(?:[_,]\d{3}(?!\d))+|\d+)(?:\.\d+)?(?:e\+?\d\d?(?!\d)|[km](?![a-z]))?"
-# What may stand before a file's step, the surest first. The last is no word at all, but the start of a name.
-BEFORE_A_STEP = (r"steps?", r"iter(?:ation)?s?", r"epochs?", r"logits|checkpoint|ckpt", r"^|/")
+BEFORE_A_STEP = ("steps?", "iter(?:ation)?s?", "epochs?", "logits|checkpoint|ckpt")  # the surest first
+SCORE = re.compile(r"(acc|accuracy|loss)[ _=-]*[\d.]+", re.I)  # in which the names of one run's files may differ too
 
 
 def files(value: Any) -> tuple[Path, ...]:
@@ -38,11 +38,18 @@ def _value(number: str) -> Decimal:
     return Decimal(re.sub("[_,]", "", number.lower()).replace("k", "e3").replace("m", "e6"))
 
 
-def _steps(names: Sequence[str], word: str) -> list[int] | None:
-    """The last number that follows the word in each name, if the names give different whole ones."""
-    found = [re.findall(rf"(?:{word})[ _=-]*({NUMBER})", name, re.I) for name in names]
-    steps = [_value(numbers[-1]) for numbers in found if numbers]
-    return list(map(int, steps)) if len(set(steps)) == len(names) and all(x == int(x) for x in steps) else None
+def _steps(names: Sequence[str]) -> list[int] | None:
+    """If the names differ in their steps alone. A step follows one of those words, or is the whole name."""
+    patterns = [re.compile(rf"(?:{word})[ _=-]*({NUMBER})", re.I) for word in BEFORE_A_STEP]
+    patterns.append(re.compile(rf"^({NUMBER})$", re.I))
+    rest = {re.sub("|".join(each.pattern for each in (*patterns, SCORE)), "", name, flags=re.I) for name in names}
+    found = [[each.findall(name) for name in names] for each in patterns]
+    counts = [[_value(numbers[-1]) for numbers in by_name] for by_name in found if all(by_name)]
+    steps = next((each for each in counts if len(set(each)) == len(names)), None)
+    if len(rest) > 1 or not steps or any(step % 1 for step in steps):
+        return None
+    in_time = ([count for _, count in sorted(zip(steps, each, strict=True))] for each in counts)
+    return list(map(int, steps)) if all(each == sorted(each) for each in in_time) else None
 
 
 def by_step(paths: Sequence[Path], inside: Callable[[Path], int | None] = lambda _: None) -> dict[int, Path]:
@@ -53,13 +60,12 @@ def by_step(paths: Sequence[Path], inside: Callable[[Path], int | None] = lambda
         raise UsageError(
             f"these files are of different seeds or runs: {', '.join(map(str, paths))}; give one's at a time"
         )
-    for word in BEFORE_A_STEP:
-        if steps := _steps(names, word):
-            return dict(sorted(zip(steps, paths, strict=True)))
+    if steps := _steps(names):
+        return dict(sorted(zip(steps, paths, strict=True)))
     own = {step: path for path in paths if (step := inside(path)) is not None}
     if len(own) == len(paths):
         return dict(sorted(own.items()))
     if paths[1:]:
-        remedy = "name them as in step_100 and step_200, or give one at a time"
+        remedy = "name them alike but for the step, as in step_100 and step_200, or give one at a time"
         raise UsageError(f"these files' names do not give each a step: {', '.join(map(str, paths))}; {remedy}")
     return dict(enumerate(paths))

@@ -38,7 +38,7 @@ class _Stopped(Exception):
 
 def write_summary(path: Path) -> None:
     with sweep_folder.locked(path):
-        folder.write(path, {sweep_folder.SUMMARY: files.as_csv(load_sweep(path).summary)})
+        outputs.write_if_free(path, sweep_folder.SUMMARY, files.as_csv(load_sweep(path).summary))
 
 
 def note_failures(plan: SweepPlan) -> None:
@@ -53,7 +53,7 @@ def work(plan: SweepPlan, options: SweepOptions, *signals: signal.Signals) -> St
         Worker(plan, stop, options).run()
         write_summary(plan.path)
         for name, picture in plots.draw_sweep(load_sweep(plan.path)) if options.figures and not stop() else ():
-            outputs.write_figure(plan.path, name, picture)
+            outputs.write_if_free(plan.path, name, picture)
             if stop():
                 break
     return stop
@@ -140,6 +140,6 @@ class Worker:
                 result = load_run(path)
                 for figure in plots.run_figures(result.settings, has_modes(result)):
                     if not self.stop() and not (path / figure).exists():
-                        outputs.write_figure(path, figure, plots.draw(figure, result))
+                        outputs.write_if_free(path, figure, plots.draw(figure, result))
 
         self.paintings.append(self.painter.submit(paint, self.plan.path / name))

@@ -83,15 +83,15 @@ def _sorted_out(entries: Entries) -> tuple[dict[str, State], Entries]:
 def _own_step(model: str, rest: Entries) -> int | None:
     """Among the model's arrays, or in the dict that holds its state dict."""
     steps = (rest.get(prefix + key) for prefix in _outwards(model)[:2] for key in STEPS)
-    return next((step for step in steps if isinstance(step, int) and step >= 0), None)
+    return next((int(step) for step in steps if isinstance(step, int | float) and step >= 0 and step % 1 == 0), None)
 
 
 def _steps_of_history(history: list[str], rest: Entries) -> list[Any]:
     """From the list beside it, or else from each checkpoint."""
     (outer,) = re.findall(IN_HISTORY, history[0])
-    for key in STEP_LISTS:
-        if np.shape(steps := rest.get(outer + key, ())) == (len(history),):
-            return np.asarray(steps).tolist()
+    lists = [np.asarray(rest[outer + key]) for key in STEP_LISTS if np.ndim(rest.get(outer + key, 0))]
+    if lists and lists[0].shape == (len(history),):
+        return lists[0].tolist()
     return [_own_step(model, rest) for model in history]
 
 

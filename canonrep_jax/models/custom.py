@@ -19,6 +19,7 @@ from canonrep_jax.models.roles import SOWN, full_name, inner_matrices
 from canonrep_jax.tasks.examples import Form
 
 APPLYING = "applying it to (tokens, train=...)"
+ELEMENTWISE = ("add", "sub", "mul", "div", "concatenate", "select_n")  # of JAX's primitives
 
 
 @contextmanager
@@ -59,10 +60,30 @@ def weight_shapes(model: nn.Module, form: Form, batch_size: int) -> Any:
         return jax.eval_shape(partial(model.init, train=False), *_abstract_inputs(form, batch_size))["params"]
 
 
-def hidden_in(model: nn.Module, form: Form) -> frozenset[str]:
-    """The names of a user's model's hidden matrices: all but its biases, its embeddings and its output layer.
+def _products(program: Any, names: list[str]) -> Iterator[tuple[set[str], bool]]:
+    """In order: the weights that multiply an activation, and whether other weights have had a part in that.
 
-    The output layer is the matrix that the model reads last, if that has an output for each class or each token.
+    The program's first arguments are the weights of these names, and its last is the tokens.
+    """
+    weights_in = {id(variable): {name} for variable, name in zip(program.jaxpr.invars, names, strict=False)}
+    activations = {id(program.jaxpr.invars[-1])}
+    for equation in program.eqns:
+        inputs, outputs = set(map(id, equation.invars)), set(map(id, equation.outvars))
+        own, earlier = (
+            {name for x in part for name in weights_in.get(x, ())}
+            for part in (inputs - activations, inputs & activations)
+        )
+        weights_in |= dict.fromkeys(outputs, own | earlier)
+        if inputs & activations:
+            activations |= outputs
+            if own and equation.primitive.name not in ELEMENTWISE:
+                yield own, bool(earlier)
+
+
+def hidden_in(model: nn.Module, form: Form) -> frozenset[str]:
+    """The names of a user's model's hidden matrices: those that multiply an activation, but for the first and the last.
+
+    An embedding acts on the tokens themselves, positions and biases are added, and the output layer comes last.
     """
 
     def apply(params: Any, others: Any, tokens: jax.Array) -> Any:
@@ -73,14 +94,12 @@ def hidden_in(model: nn.Module, form: Form) -> frozenset[str]:
         others = dict(jax.eval_shape(partial(model.init, train=False), key, tokens))
         params = others.pop("params")
         program = jax.make_jaxpr(apply)(params, others, tokens)
-    weights = zip(program.jaxpr.invars, jax.tree.leaves_with_path(params), strict=False)
-    matrices = {id(variable): full_name(path) for variable, (path, w) in weights if w.ndim >= 2}
-    read_last: set[str] = set()
-    for equation in program.eqns:
-        read_last = {matrices[id(x)] for x in equation.invars if id(x) in matrices} or read_last
-    inner = inner_matrices(params)
-    output_layer = {name for name in read_last & inner.keys() if {form.classes, form.vocabulary} & {*inner[name].shape}}
-    return frozenset(inner.keys() - output_layer)
+    names, matrices = [full_name(path) for path, _ in jax.tree.leaves_with_path(params)], inner_matrices(params)
+    *earlier, (last, _) = [(set[str](), False), *_products(program, names)]
+    hidden = {name for weights, is_inner in earlier if is_inner for name in weights}
+    if len(last & matrices.keys()) > 1:  # a loop or a transformed module, which holds the output layer among others
+        hidden |= {name for name in last & matrices.keys() if form.classes not in matrices[name].shape}
+    return frozenset(hidden & matrices.keys())
 
 
 def sows(model: nn.Module, form: Form, batch_size: int, name: str) -> bool:

@@ -34,10 +34,11 @@ CONFIG_KEYS |= {"eps", "p"}
 # What a config may have besides: sizes and layers, which the arrays show; how the model was trained; and those of
 # TransformerLens's options that are for its hooks, its tokenizers or the positions that we refuse.
 NO_EFFECT = re.compile(
-    r"""(n|d|num|max)_\w+|(vocab|batch|hidden)_\w+|width|depth|layers|attn_only|gated_mlp|uses_rms_norm|use_qk_norm
+    r"""(n|d|num|max)_\w+|(vocab|batch|hidden)_(size|dim|style)|width|depth|layers|attn_only|gated_mlp|uses_rms_norm|use_qk_norm
     |post_embedding_ln|use_normalization_before_and_after|use_attention_sinks|experts_per_token|norm_topk_prob
     |lr|learning_rate|wd|weight_decay|betas?\d?|optimizer|dropout|epochs|steps|warmup\w*|frac\w*|train_\w+|task|fn_name
-    |stopping_thresh|\w+_every(_\w+)?|\w*seed|device|dtype|\w*name|init\w+|\w*checkpoint\w*|original_architecture
+    |stopping_thresh|\w+_every(_\w+)?|\w*seed|device|dtype|((model|run|experiment|dataset|tokenizer)_)?name
+    |init\w+|\w*checkpoint\w*|original_architecture
     |use_(attn_result|attn_in|split_qkv_input|hook_\w+)|\w+_bos|decoder_start_token_id|trust_remote_code|load_in_4bit
     |layer_norm_folding|tie_word_embeddings|ungroup_grouped_query_attention|(rotary|yarn|NTK)_\w+|use_\w+_rope""",
     re.X,
@@ -45,8 +46,14 @@ NO_EFFECT = re.compile(
 
 
 def _positive(config: Mapping[str, Any], key: str) -> Any:
-    value = config.get(key)
-    return value if isinstance(value, int | float) and value > 0 else None
+    """A number, or None if it is off."""
+    if not (value := config.get(key)):
+        return None
+    try:
+        number = float(str(value))  # YAML reads 1e-5 as text
+    except ValueError:
+        raise unsupported(f"its config has {key} = {value}, where a number belongs") from None
+    return number if number > 0 else None
 
 
 def _windows(config: Mapping[str, Any], layers: int) -> tuple[int, ...]:
@@ -60,26 +67,27 @@ def _windows(config: Mapping[str, Any], layers: int) -> tuple[int, ...]:
 
 def fields_of(config: Mapping[str, Any], layers: int, has_neurons: bool) -> dict[str, Any]:
     """Only those that the config speaks of. What we cannot compute is refused."""
-    for key, value in config.items():
-        if value is not None and key not in CONFIG_KEYS and not NO_EFFECT.fullmatch(key):
+    config = {key: value for key, value in config.items() if value is not None or key == "normalization_type"}
+    for key in config:
+        if key not in CONFIG_KEYS and not NO_EFFECT.fullmatch(key):
             waive = f'if it changes nothing that the model computes, give {{"{key}": null}} as config='
             raise unsupported(f"its config has {key}, which is no known option; {waive}")
     fields: dict[str, Any] = {}
     for key, (field, values) in CHOICES.items():
-        if key not in config or (field == "activation" and not (has_neurons and isinstance(config[key], str))):
+        if key not in config or (field == "activation" and not has_neurons):
             continue
         if str(config[key]).lower() not in values:
             raise unsupported(f"its config has {key} = {config[key]}, which is not supported")
         fields.setdefault(field, values[str(config[key]).lower()])
     for key in NOT_SUPPORTED:
-        if _positive(config, key):
+        if config.get(key) is True or _positive(config, key):
             raise unsupported(f"its config has {key} = {config[key]}, which is not supported")
     if "use_local_attn" in config:
         fields["windows"] = _windows(config, layers)
     if "use_attn_scale" in config or "attn_scale" in config:
         fields["score_divisor"] = _positive(config, "attn_scale") if config.get("use_attn_scale", True) else 1.0
     if _positive(config, "eps"):
-        fields["epsilon"] = float(config["eps"])
+        fields["epsilon"] = _positive(config, "eps")
     return fields
 
 

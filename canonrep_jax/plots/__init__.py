@@ -71,10 +71,10 @@ def run_figures(settings: Mapping[str, Any], has_group: bool, format: str = "png
 
 
 def reserved_figures(path: Path) -> list[str]:
-    """The names that training may give to figures in a run's or a sweep's folder."""
+    """The names that training may give to figures in a run's or a sweep's folder, and that of a sweep's summary."""
     if (path / sweep_folder.FILE).exists():
         endings = [f"-{kind.sweep_metric}.png" if kind.sweep_metric else ".png" for kind in KINDS]
-        return [name + ending for name in SWEEP_FIGURES for ending in endings]
+        return [sweep_folder.SUMMARY, *(name + ending for name in SWEEP_FIGURES for ending in endings)]
     try:
         return run_figures(manifest.read(path)["settings"], has_group=True)
     except CanonrepError:

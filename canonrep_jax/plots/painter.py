@@ -20,13 +20,13 @@ Paint = Callable[[Result, Callable[[], bool]], None]  # given the run, and what 
 def _paint(result: Result, names: Sequence[str], in_time: Callable[[], bool]) -> None:
     for name in names:
         if in_time():
-            outputs.write_figure(result.path, name, plots.draw(name, result))
+            outputs.write_if_free(result.path, name, plots.draw(name, result))
 
 
 @contextmanager
 def painter(path: Path, names: Sequence[str]) -> Iterator[Paint]:
     """Enter it before training. A program that has loaded matplotlib may have styled it, and so draws all by itself."""
-    if SLOWEST not in names or "matplotlib" in sys.modules or outputs.is_in_the_way(outputs.FIGURES, path / SLOWEST):
+    if SLOWEST not in names or "matplotlib" in sys.modules or outputs.is_in_the_way(outputs.REPORT, path / SLOWEST):
         yield lambda result, in_time: _paint(result, names, in_time)
         return
 

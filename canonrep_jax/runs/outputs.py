@@ -14,7 +14,7 @@ from pathlib import Path
 from canonrep_jax.errors import CanonrepError, SettingError
 from canonrep_jax.runs import folder, manifest
 
-FIGURES = "report"  # the ledger of a run's or a sweep's figures, whether training or `report` has drawn them
+REPORT = "report"  # the ledger of a folder's figures and a sweep's summary, whether training or `report` wrote them
 
 
 def ledger(command: str, directory: Path) -> Path:
@@ -83,12 +83,12 @@ def remove(command: str, files: Iterable[Path]) -> None:
                 file.unlink()
 
 
-def write_figure(out: Path, name: str, content: bytes) -> None:
+def write_if_free(out: Path, name: str, content: bytes) -> None:
     """A run does not fail at its end for a figure. If a file of the user's has that name, the figure is left out."""
-    if is_in_the_way(FIGURES, out / name):
-        warnings.warn(f"{out / name} is not as it was drawn, so it stays and is not drawn again", stacklevel=1)
+    if is_in_the_way(REPORT, out / name):
+        warnings.warn(f"{out / name} is not as it was written, so it stays as it is", stacklevel=1)
     else:
-        write(FIGURES, out, {name: content})
+        write(REPORT, out, {name: content})
 
 
 def set_aside_unrecorded(directory: Path, manifest_file: str, figures: Iterable[str]) -> None:
@@ -97,7 +97,7 @@ def set_aside_unrecorded(directory: Path, manifest_file: str, figures: Iterable[
         if manifest.read(directory, manifest_file, keys=())["format_version"] >= 3:
             return
         for file in (directory / name for name in figures):
-            if is_in_the_way(FIGURES, file):
+            if is_in_the_way(REPORT, file):
                 aside = file
                 while os.path.lexists(aside):
                     aside = aside.with_stem(f"{aside.stem}.old")

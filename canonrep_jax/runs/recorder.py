@@ -159,7 +159,7 @@ class RunRecorder:
         self._check_ownership()
         if self.unsaved:
             self._checkpoint()
-            outputs.remove(outputs.FIGURES, [self.path / name for name in self.schedule.figures])
+            outputs.remove(outputs.REPORT, [self.path / name for name in self.schedule.figures])
         if self.history.evaluations and (self.reason or self.table_pace.affordable):
             with self.table_pace.saving():
                 folder.write(self.path, files.render(self.history, self.schedule.axes, self._summary()))

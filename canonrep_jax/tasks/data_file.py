@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,9 @@ from canonrep_jax.tasks.words import MAX_LENGTH, MAX_SAMPLES
 
 MAX_BYTES = 2**31
 MEMORY_PER_BYTE = 5  # of the file, at the peak of reading it
-NO_VALUE = re.compile(r"#[A-Z/0]+[!?]|#?n/a|<na>|nan|-?inf(inity)?|\.\.\.", re.I)  # as programs write an error or a gap
-NO_NUMBER = {"na", "null", "none"}  # among names, these may be names too
+NO_VALUE = re.compile(
+    r"#[A-Z/0]+[!?]|err:\d+|#?n/a|<na>|nan|-?inf(inity)?|\.\.\.", re.I
+)  # as programs write an error or a gap
 STRAY_PUNCTUATION = re.compile(r"[^()\[\]]*[,;].*|[(\[][^)\]]+|[^(\[]+[)\]]")
 
 Place = tuple[int, int, int]  # a line, a column and a position
@@ -71,14 +73,22 @@ def _distinct(
     return firsts
 
 
+def _marks_among_numbers(symbols: Collection[str], are_targets: bool) -> set[str]:
+    """Those for a missing value. In an input a sign may be a token, and among targets a lone -1 or -100 is no class."""
+    numbers = sorted(map(int, filter(cells.is_number, symbols)))
+    marks = {x for x in symbols if numbers and cells.is_unknown(x) and (x.isalpha() or are_targets)} - {"-1"}
+    is_lone = len(numbers) > 2 and numbers[0] < 0 <= numbers[1] and numbers[-1] != -numbers[0]
+    return marks | {str(numbers[0])} if are_targets and is_lone else marks
+
+
 def _refuse_stray_symbols(column: sequences.Column, lines: Int[np.ndarray, " rows"], tidy: dict[str, str]) -> None:
     """A missing value, a piece of a broken list or a slip of the keys would become one more class or token."""
     entries, counts = column.by_row(len(lines)), Counter[str]()
     for symbol, count in zip(column, np.bincount(entries.reshape(-1)).tolist(), strict=True):
         counts[tidy[symbol]] += count
-    has_numbers, slips = any(map(cells.is_number, counts)), columns.slips(counts)
+    marks, slips = _marks_among_numbers(counts, column.name == "target"), columns.slips(counts)
     for symbol, code in column.items():
-        if NO_VALUE.fullmatch(name := tidy[symbol]) or (has_numbers and name.lower() in NO_NUMBER):
+        if NO_VALUE.fullmatch(name := tidy[symbol]) or name in marks:
             problem = "which stands for a missing value; mend the row, or delete it"
         elif len(name) > 1 and STRAY_PUNCTUATION.fullmatch(name):
             problem = "which is no symbol; put spaces between symbols, or write a whole list such as [3, 1, 4]"

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +21,7 @@ from canonrep_jax.tasks.text import cells, marks
 
 TRAINING = ("train_mask", "train_indices", "train_idx", "train_pairs")  # the names of a split in a checkpoint
 HELD_OUT = ("test_indices", "test_idx", "val_indices", "val_idx", "test", "val")
+ALONE = ("", "arr_0", "mask", "indices", "pairs")  # the names that a split may have as the only array in its file
 SHAPES = "true or false for each pair, as (n, n) or (n²,); or a list of indices a·n + b; or a list of pairs"
 
 
@@ -101,7 +101,7 @@ def _from_content(content: Any) -> TrainMask:
     if named := in_checkpoint(content, (*TRAINING, "train")):
         return named
     arrays = _arrays(content)
-    if len(arrays) == 1 and not re.search("test|val|held", next(iter(arrays)), re.I):
+    if len(arrays) == 1 and next(iter(arrays)) in ALONE:
         return _from_array(*arrays.values())
     held = ", ".join(list(arrays)[:20]) or "none"
     raise ValueError(f"it has no array called train_mask, train_indices or train_pairs; it has {held}")

@@ -88,7 +88,7 @@ class Indices(TrainMask):
         return chosen
 
     def _shape(self, task: PairsOfTask, highest: int) -> tuple[int, int]:
-        """Of the table whose pairs they count. Where there are several, they have to reach into its last row."""
+        """Of the table whose pairs they count. Where there are several, the indices have to fit only one."""
         sizes = {rows * columns: (rows, columns) for rows, columns in task.tables}
         if self.total in sizes:
             return sizes[self.total]
@@ -98,7 +98,7 @@ class Indices(TrainMask):
         size, *larger = [size for size in sizes if highest < size] or [0]
         if not size:
             raise ValueError(f"it has the index {highest:,}, but the task's pairs count from 0 to {max(sizes) - 1:,}")
-        if larger and highest < size - sizes[size][1]:
+        if larger:
             problem = f"its indices could count {size:,} pairs or {larger[0]:,}, with the residues that are no units"
             raise ValueError(f"{problem}; save the held-out indices beside them, or {PLAIN_FORM}")
         return sizes[size]

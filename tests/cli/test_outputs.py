@@ -92,7 +92,8 @@ def test_strangers_files_stay_as_they_are(command, call, tmp_path, capsys):
     ledgers = [each.name.rpartition("-")[2] for each in out.glob(".canonrep-*")]
     if ours := [name for name in written if any(outputs.wrote(each, out / name) for each in ledgers)]:
         strangers |= put(out, [ours[random.randint(len(ours))]], random)
-        assert call(command, out) == 2 and "would be replaced" in capsys.readouterr().err
+        status, words = (0, "stays as it is") if command == "sweep" else (2, "would be replaced")  # it still trains
+        assert call(command, out) == status and words in capsys.readouterr().err
         assert strangers.items() <= contents(out).items()
 
     fresh = tmp_path / "fresh"
@@ -142,11 +143,11 @@ def test_training_keeps_a_users_file_that_has_the_name_of_a_figure(more, tmp_pat
     strangers = put(tmp_path, ["positions.png", "curves.png"], np.random.RandomState(0))
     assert cli.run("grok", [*flags, "--steps=2", *more]) == 0
     assert strangers.items() <= contents(tmp_path).items() and (tmp_path / "spectrum.png").exists()
-    assert "positions.png is not as it was drawn" in capsys.readouterr().err
+    assert "positions.png is not as it was written" in capsys.readouterr().err
 
 
 @pytest.mark.figures
-@pytest.mark.parametrize("name", ["heatmap.png", "grok_step.png"])
+@pytest.mark.parametrize("name", ["heatmap.png", "grok_step.png", "summary.csv"])
 def test_a_sweep_and_its_report_keep_such_a_file_too(name, tmp_path, monkeypatch):
     skip_rendering(monkeypatch)
     flags = [*as_flags(TINY), f"--out={tmp_path}", "--lam=0,0.1", "--frac=0.4,0.5", "--steps=0"]

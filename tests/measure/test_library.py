@@ -172,7 +172,14 @@ def test_no_steps_are_made_up_for_names_that_have_none(names):
 
 @pytest.mark.parametrize(
     "names",
-    [["run_seed1", "run_seed2"], ["model_1", "model_2"], ["lr_1", "lr_10"], ["seed1/step_100", "seed2/step_200"]],
+    [
+        ["run_seed1", "run_seed2"],
+        ["model_1", "model_2"],
+        ["30pct", "50pct"],
+        ["lr0.1_step100", "lr0.3_step200"],
+        ["epoch1_step50", "epoch2_step10"],
+        ["seed1/step_100", "seed2/step_200"],
+    ],
 )
 def test_numbers_that_are_no_steps_make_no_time_series(names):
     with pytest.raises(CanonrepError, match=r"do not give each a step|different seeds or runs"):

@@ -140,11 +140,17 @@ def test_a_step_that_is_assumed_is_told():
 
 
 def test_a_history_with_no_steps_is_refused_and_a_step_comes_before_an_epoch():
-    for others in ({}, {"iter_times": [12, 13, 11]}, {"epochs": [1, 1, 2]}, {"epochs": 3}):
+    for others in (
+        {},
+        {"iter_times": [12, 13, 11]},
+        {"epochs": [1, 1, 2]},
+        {"epochs": 3},
+        {"steps": [1], "epochs": [1, 2, 3]},
+    ):
         with pytest.raises(CanonrepError, match=r"do not each have a step.*key=checkpoints.2"):
             read({"checkpoints": STATES} | others)
     assert_logits(read({"checkpoints": STATES}, key="checkpoints.2"), lens_logits(STATES[2]))
-    for counts in ({"epoch": 3, "global_step": 400}, {"global_step": 400, "epoch": 3}):
+    for counts in ({"epoch": 3, "global_step": 400}, {"global_step": 400.0, "epoch": 3}):
         assert read({"model": WEIGHTS} | counts).step == 400
 
 
@@ -152,7 +158,10 @@ def test_an_unknown_option_is_refused_until_the_user_waives_it():
     content = {"model": WEIGHTS, "config": {"lr": 0.1, "d_model": 12, "attn_coeff": 0}}
     with pytest.raises(CanonrepError, match=r'attn_coeff, which is no known option.*"attn_coeff": null'):
         read(content)
-    assert_logits(read(content, config={"attn_coeff": None}), lens_logits(WEIGHTS))
+    assert_logits(read(content, config={"attn_coeff": None, "use_attn_scale": None}), lens_logits(WEIGHTS))
+    for key, value in {"hidden_act": "gelu", "activation_name": "gelu", "attn_scale": True, "eps": "small"}.items():
+        with pytest.raises(CanonrepError, match=f"its config has {key}"):
+            read(WEIGHTS, config={key: value})
 
 
 @pytest.mark.parametrize(("other", "name"), [("model", "ema"), ("seed_3", "seed_7"), ("model1", "model2")])

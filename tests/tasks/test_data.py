@@ -60,6 +60,7 @@ FORMS = {
     "floats and spaces": '"input", "target"\n' + lines('" {} ", {}.0', lambda word: " \xa0".join(map(str, word))),
     "lists": "input,target\n" + lines('"{}",[{}]', str),
     "lists of text": "input,target\n" + lines('"{}",{}', lambda word: str(list(map(str, word)))),
+    "arrays of floats": "input,target\n" + lines("{},{}", lambda word: str(np.array(word, float))),
     "tuples": "input,target\n" + lines('"{}",{}', lambda word: str(tuple(word))),
     "arrays": "input,target\n" + lines("{},{}", lambda word: str(np.array(word))),
     "lists of NumPy's numbers": "input,target\n" + lines('"{}",{}', lambda word: str(list(np.array(word)))),
@@ -118,12 +119,15 @@ def test_more_symbols_than_a_byte_holds_keep_their_labels(opened):
         (as_text(([i, i], [i]) for i in range(5000)), "its targets need from 2 to 4,096 distinct symbols, not 5,000"),
         ("input,target\n1 2,1\n2 1,1\n", "its targets need from 2 to 4,096 distinct symbols, not 1"),
         ("input,target,target\n", "line 1 names the column input or target twice"),
+        (PLAIN + "2 9 9,-100\n9 9 9,-100\n", "line 6: the target has '-100', which stands for a missing value"),
+        (PLAIN + "2 9 9,?\n9 9 9,?\n", "line 6: the target has '\\?', which stands for a missing value"),
+        (PLAIN + "2 99 9,2\n", "line 6: the input has '99', which occurs nowhere else"),
         ("input,target\n", "it has no rows"),
         (lines(), "it needs a header that names the columns input and target"),
         ("x" * 200_000, "it needs a header"),
         ("PK\0\0", "it is not text"),
     ],
-    ids=range(21),
+    ids=range(24),
 )
 def test_a_bad_file_is_refused_with_the_place(text, message, opened):
     with pytest.raises(CanonrepError, match=f"^data: .*words.csv: {message}"):

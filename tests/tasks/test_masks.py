@@ -45,6 +45,8 @@ TEXTS = {
     "indices in a row": ", ".join(map(str, TRAIN)),
     "indices with row numbers": pd.Series(TRAIN, name="index").to_csv(),
     "indices under a name": pd.Series(TRAIN, name="index").to_csv(index=False),
+    "indices as NumPy prints them": str(TRAIN),
+    "a flat mask as Python prints it": str(MASK.reshape(-1).tolist()),
     "json": json.dumps({"test": TEST.tolist(), "train": TRAIN.tolist()}),
     "pairs": "\n".join(f"{a} {b}" for a, b in PAIRS),
     "pairs as Python prints them": str(list(map(tuple, PAIRS.tolist()))),
@@ -110,7 +112,8 @@ def test_the_analyses_read_a_split_as_training_does(monkeypatch, capsys):
 
 def test_the_split_of_a_quotient_may_count_zero_or_not():
     for table in (LARGE, LARGE[:, 1:], LARGE[1:, 1:]):
-        np.testing.assert_array_equal(trained(np.flatnonzero(table), "div", 23), LARGE[1:, 1:])
+        indices = {"train_indices": np.flatnonzero(table), "test_indices": np.flatnonzero(~table)}
+        np.testing.assert_array_equal(trained(indices, "div", 23), LARGE[1:, 1:])
     for pairs in (np.argwhere(LARGE), np.argwhere(LARGE[1:, 1:]) + 1):
         np.testing.assert_array_equal(trained(pairs, "div", 23), LARGE[1:, 1:])
     few = {"train_indices": [0, 2, 7], "test_indices": np.setdiff1d(range(36), [0, 2, 7])}
@@ -137,7 +140,7 @@ def test_pairs_and_labels_go_by_the_names_of_a_groups_elements():
         ([[1, 2], [3, 7], [4, 4]], {}, "it has 7, which is none of the task's 7 elements"),
         ({"test_indices": TEST}, {}, "no array called train_mask, train_indices or train_pairs; it has test_indices"),
         ({"train_indices": TRAIN, "test_indices": TEST}, {"p": 11}, "it counts 49 pairs, but the task has 121"),
-        ([0, 2, 7], {"task": "div"}, "could count 36 pairs or 42"),
+        ([0, 2, 35], {"task": "div"}, "could count 36 pairs or 42"),
         ([[0, 1], [2, 5], [3, 3]], {"task": "div"}, "could be residues mod 7, or count the 6 units from 0"),
         ([3, 7], {"task": "a/b", "structure": "add"}, r"the pair \(1, 0\), which has no label"),
     ],
@@ -167,11 +170,14 @@ def test_labels_count_in_any_letter_case_and_a_split_column_picks_the_rows():
             pd.DataFrame(MASK, list("tuvwxyz"), list("tuvwxyz")).to_csv(),
             "line 1 of split.csv has t, which is none of the task's 7 elements",
         ),
+        (ALL[["a", "b"]].assign(value=ALL.train * 1).to_csv(), "its answers could be marks"),
+        ("test pairs\n" + TEXTS["pairs"].replace(" ", ","), "line 2: what stands above it is no header"),
+        (json.dumps({"holdout": TEST.tolist()}), "no array called train_mask"),
         (pd.DataFrame(MASK)[:-1].to_csv(), "0 rows for the element 6"),
         (pd.DataFrame(np.where(MASK, "1", "")).to_csv(), "an empty cell"),
         (pd.Series(np.sort(TEST)).to_csv(index=False), "0 could be a header or an entry; give the header index"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_nothing_in_a_text_is_passed_over(text, message):
     Path("split.csv").write_text(text)

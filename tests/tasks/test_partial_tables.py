@@ -14,6 +14,7 @@ from canonrep_jax.tasks.groups.families import named_group
 BLOCK = "*,e,a,b,c\ne,e,a,,\na,a,e,,\nb,,,,\nc,,,,\n"
 SUB = make_task("sub", 7).labels
 TRIPLES = [(a, b, SUB[a, b]) for a, b in itertools.product(range(7), repeat=2)]
+FRAME = pd.DataFrame(TRIPLES, columns=list("abc"))
 NAMES = {"from 0": list("012345"), "from 1": list("123456"), "letters": ["e", "r", "rr", "s", "rs", "-s"]}
 
 
@@ -94,20 +95,26 @@ def test_labels_tell_a_table_from_1_in_which_the_last_element_never_occurs(read)
         (lines("{},{},{}").replace("3,3,0", "3,3"), "line 25: it has 2 cells, and most have 3"),
         (lines("{0},{1},{2},{2}"), "give the header a,b,c"),
         ("a,b,c\n-,-,-\n" + lines("{},{},{}"), "line 2: an operand is -"),
+        ("# c,a,b\n" + lines("{2},{0},{1}"), "line 2: what stands above it is no header"),
+        (FRAME.pivot(index="b", columns="a", values="c").to_csv(), "the rows must be the left operand"),
+        (FRAME.assign(op=["+", "-"] * 24 + ["+"]).to_csv(), "its column op is not understood"),
+        (FRAME.astype(str).replace({"c": {"0": "#DIV/0!"}}).to_csv(), "line 2: the answer #DIV/0! is not written as"),
+        ("left,right,result\n" + lines("0{},0{},{}"), "line 2: the answer 0 is not written as"),
+        ("left,right,result\n" + lines("g{},g{},G{}"), "line 2: the answer G0 is not written as"),
+        (lines("{},{},{}", TRIPLES[::2]) + "0,1,44", "44 occurs nowhere else"),
         ("op,e,r", "it is the only row"),
         ("p,q,r\n" + lines("{},{},{}"), "line 1: it does not say what the columns hold"),
         ("0,1,2\n" + lines("{},{},{}"), "0,1,2 could be a header or an entry"),
         ("a,b,c\n" + lines("{},{},{}", itertools.product("abc", repeat=3)), "give the header left,right,result"),
         ("a,b,c,result\n" + lines("{0},{1},{2},{2}"), "two of its columns could be the same one"),
     ],
-    ids=range(26),
+    ids=range(33),
 )
 def test_what_is_ambiguous_or_wrong_is_refused_for_that(text, message, read):
     with pytest.raises(ValueError, match=message):
         read(text)
 
 
-FRAME = pd.DataFrame(TRIPLES, columns=list("abc"))
 LISTS = {
     "equations": lines("{} - {} = {}"),
     "tight": lines("{}-{}={}"),
@@ -152,11 +159,12 @@ def test_lists_of_other_elements(form, read):
         (named_group("quaternion").elements.tolist(), named_group("quaternion").table),
         (list("eabc"), named_group("cyclic:4").table),
         (["()", "(1,2)"], named_group("cyclic:2").table),
+        (["stay", "left", "back", "right"], named_group("cyclic:4").table),
         (list("1357"), named_group("cyclic:2*cyclic:2").table),
         (list("123456"), make_task("div", 7).labels),
     ]:
         triples = [(names[a], names[b], names[c]) for (a, b), c in np.ndenumerate(table)]
-        assert read("left;right;result\n" * (";" in form) + lines(form, triples)) == (table.tolist(), names)
+        assert read("lhs;rhs;result\n" * (";" in form) + lines(form, triples)) == (table.tolist(), names)
 
 
 def test_a_list_leaves_out_the_pairs_that_it_lacks_or_marks_as_unknown(read):

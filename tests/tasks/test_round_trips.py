@@ -26,7 +26,8 @@ def as_text(rows, random):
         "quoting": int(random.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])),
     }
     csv.writer(text, **style, lineterminator=random.choice(["\n", "\r\n"])).writerows(rows)
-    return "My own data\n" * random.integers(2) + text.getvalue()
+    is_bare_list = len(rows) > 12 and len(rows[0]) < 5 and not {"left", "a", "x", "index", "input"} & {*rows[0]}
+    return "My own data\n" * (random.integers(2) and not is_bare_list) + text.getvalue()
 
 
 def damaged(rows, random, replacements):

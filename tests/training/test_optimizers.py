@@ -273,6 +273,19 @@ class Tied(nn.Module):
         return embed.attend(nn.Dense(12)(x.sum(axis=1)))[:, :12]
 
 
+class ByHand(nn.Module):
+    @nn.compact
+    def __call__(self, tokens, train):
+        x = nn.Dense(12, name="first")(jax.nn.one_hot(tokens, 14))
+        x = x + self.param("P", nn.initializers.normal(), (4, 12))[None]
+        x = nn.RNN(nn.SimpleCell(8, name="cell"))(x @ self.param("W", nn.initializers.normal(), (12, 12)).T)
+        return nn.Dense(32, name="head")(x[:, -1])[:, :12]
+
+
+def test_hidden_matrices_are_known_by_what_they_do():
+    assert assemble(Config(**DATA), model=ByHand())[1].hidden == {"W", "cell.i.kernel", "cell.h.kernel"}
+
+
 def test_muon_gets_a_users_hidden_kernels_and_no_bias_embedding_or_output_layer():
     assert assemble(Config(**DATA, optimizer="muon"), model=Tied())[1].hidden == {"Dense_0.kernel"}
     _, definition = assemble(Config(**DATA, optimizer="muon", warmup_steps=0, clip_norm=0), model=Attender(12))

@@ -20,7 +20,7 @@ RULE = re.compile(r"(?=.*(--|==))[\s|+:=-]*$")
 REMARKS = re.compile(r"(note|remark|comment)s?", re.I)  # the heading of a column that is passed over
 WORD = re.compile(r"[^\W\d_]{3}")
 ENCLOSED = re.compile(r'"[^"]*"|\([^()]*\)|\[[^\[\]]*\]')  # in which a comma is part of a name
-NUMBER = re.compile(r"-?(0|[1-9]\d{0,8})([.,]\d{1,20}([eE]\+?\d\d?)?|[eE]\+\d\d?)?")
+NUMBER = re.compile(r"-?(0|[1-9]\d{0,8})(\.|[.,]\d{1,20}([eE]\+?\d\d?)?|[eE]\+\d\d?)?")
 INTEGER = re.compile(r"0|-?[1-9]\d{0,8}", re.A)
 GUARD = re.compile(r"^'(?=[=+\-@])")  # what keeps a spreadsheet from running a name as a formula
 
@@ -141,7 +141,7 @@ def _nested_lists(text: str) -> list[Row]:
 def _split(text: str) -> list[Row]:
     text = re.sub(r"\\\r?\n", "", text)  # GAP wraps a long line anywhere, even inside a number
     lines = {number: line for number, line in enumerate(text.splitlines(), 1) if not NO_ROW.match(line)}
-    if re.search(r"(?:^|[=(:])\s*\[\s*\[", joined := "\n".join(lines.values()), re.M):
+    if re.search(r"(?:^|[=(:])\s*\[\s*\[|\A\s*\[[^\[\]]*\]\s*\Z", joined := "\n".join(lines.values()), re.M):
         return _nested_lists(joined)
     unruled = {n: re.sub(r"^\s*\(([^()]*, [^()]*)\),?\s*$", r"\1", x) for n, x in lines.items() if not RULE.match(x)}
     if not unruled:

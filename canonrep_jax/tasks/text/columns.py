@@ -32,7 +32,7 @@ def by_header(rows: list[Row]) -> Columns | None:
     operands = next((pair for pair in OPERANDS if set(pair) <= set(names)), None)
     if not operands:
         return None
-    if set(operands) & {cell.casefold() for cell in set(chain(*(row.cells for row in rest)))}:
+    if header.line and set(operands) & {cell.casefold() for cell in set(chain(*(row.cells for row in rest)))}:
         if len(rows) > len(names) + 1:
             raise header.wrong("it could be a header or an entry; give the header left,right,result")
         return None
@@ -53,6 +53,8 @@ def by_position(rows: list[Row], roles: list[str], header: str) -> Columns:
     first, *rest = rows
     below = set(chain(*(row.cells for row in rest)))
     has_strangers = any(cell not in below and not is_number(cell) for cell in first.cells)
+    if first.line > 1:
+        raise first.wrong(f"what stands above it is no header, but may describe the columns; give the header {header}")
     if len(first.cells) != len(roles) or has_strangers:
         raise first.wrong(f"it does not say what the columns hold; give the header {header}")
     if first.cells == counting(0, len(roles)):  # as pandas heads columns that have no names
@@ -60,15 +62,29 @@ def by_position(rows: list[Row], roles: list[str], header: str) -> Columns:
     return Columns(rows, {role: i for i, role in enumerate(roles)}, [])
 
 
+def refuse_transposed(corner: str) -> None:
+    """A pivot table's corner names what its rows are."""
+    if corner.casefold().partition("\\")[0] in {right for _, right in OPERANDS}:
+        raise ValueError(
+            f"its corner is {corner}, but the rows must be the left operand; transpose it, or empty the corner"
+        )
+
+
 def slips(counts: Mapping[str, int], numbers_too: bool = False) -> set[str]:
-    """The symbols that occur once, where they stand out: a name among numbers, or any among symbols that are common.
+    """The symbols that occur once and stand out. A mistyped symbol would otherwise become one more element.
 
-    A mistyped symbol would otherwise become one more element.
+    Those are a name among numbers or among common symbols, and a number that is far above the rest. With `numbers_too`,
+    it is also any number among common symbols.
 
-    >>> slips({"0": 2, "1": 2, "x": 1})
-    {'x'}
+    >>> sorted(slips({"0": 2, "1": 2, "2": 1, "44": 1, "x": 1}))
+    ['44', 'x']
     """
-    numbered = 2 * sum(count for symbol, count in counts.items() if is_number(symbol)) > sum(counts.values())
+    numbers = sorted(filter(is_number, counts), key=int)
+    numbered = 2 * sum(counts[number] for number in numbers) > sum(counts.values())
     common = statistics.median(counts.values()) >= COMMON
-    once = [symbol for symbol, count in counts.items() if count == 1]
-    return {x for x in once if (common and numbers_too) or (not is_number(x) and (numbered or common))}
+    suspects = set(counts) - set(numbers) if numbered or common else set()
+    if common and numbers_too:
+        suspects |= set(numbers)
+    if len(numbers) > 3 and int(numbers[-1]) > 2 * int(numbers[-2]) > 0:
+        suspects.add(numbers[-1])
+    return {symbol for symbol in suspects if counts[symbol] == 1}

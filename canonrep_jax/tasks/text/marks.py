@@ -10,7 +10,7 @@ from canonrep_jax.tasks.text.cells import Row, is_number
 
 MARKS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "false", "no"), False)
 PARTS = {"train": True} | dict.fromkeys(("test", "val", "valid", "validation"), False)
-INDEX_COLUMNS = ("index", "indices", "train_indices")
+INDEX_COLUMNS = ("index", "indices", "train_indices", "train_idx", "train_mask")
 
 
 class Named(NamedTuple):
@@ -34,6 +34,8 @@ def _labelled(top: list[str], side: list[str], rows: list[Row]) -> Named:
 
 
 def _listed(listed: columns.Columns) -> Named:
+    if "answer" in listed.places and {cell.lower() for cell in listed.of("answer")} <= (MARKS | PARTS).keys():
+        raise ValueError("its answers could be marks; call that column split if it is one, and otherwise notes")
     if listed.others:
         remedy = "call it split if it tells which pairs are trained on, and otherwise notes"
         raise ValueError(f"its column {listed.others[0]} is not understood; {remedy}")
@@ -74,5 +76,6 @@ def read(rows: list[Row]) -> Named | np.ndarray:
     if len(rest) == len(top) and top[0] and not all(is_mark):
         return _labelled(top, top, rest)
     if not is_mark[0] and not is_number(top[0]):
+        columns.refuse_transposed(top[0])
         return _labelled(top[1:], [row.cells[0] for row in rest], rest)
     return np.array([_marks(row, row.cells) for row in rows])

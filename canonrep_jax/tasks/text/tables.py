@@ -60,6 +60,7 @@ def _square(top: Row, rows: list[Row]) -> Table:
 
 
 def _labelled(rows: list[Row]) -> Table:
+    columns.refuse_transposed(rows[0].cells[0])
     return _square(Row(rows[0].line, rows[0].cells[1:]), rows[1:])
 
 
@@ -119,6 +120,15 @@ def _of_square(rows: list[Row]) -> Table:
     return _unlabelled(rows)
 
 
+def _unlike_the_operands(answers: set[str], operands: set[str]) -> set[str]:
+    """An answer that is never an operand may be an element too, but only if it is written as they are."""
+    strangers = answers - operands
+    if strangers == answers:
+        return strangers
+    kinds, folded = set(map(is_number, operands)), {operand.casefold() for operand in operands}
+    return {x for x in strangers if is_number(x) not in kinds or x.casefold() in folded}
+
+
 def of_triples(triples: list[Row]) -> Table:
     """From rows of a, b and their answer. The elements are those that occur: numbers ascending, and names as they come.
 
@@ -135,6 +145,7 @@ def of_triples(triples: list[Row]) -> Table:
     counts = Counter(cell for cell in chain(a, b, c) if cell not in marks)
     check_size(n := len(counts))
     slips = columns.slips(counts, numbers_too=True)
+    strangers = _unlike_the_operands({*c} - marks, {*a, *b})
     elements = sorted(counts, key=int) if all(map(is_number, counts)) else list(counts)
     index, labels = {name: i for i, name in enumerate(elements)}, np.full((n, n), LEFT_OUT)
     for row in triples:
@@ -143,6 +154,8 @@ def of_triples(triples: list[Row]) -> Table:
             raise row.wrong(f"an operand is {(x if x in marks else y) or 'empty'}; mend it, or delete the line")
         if slip := next(filter(slips.__contains__, row.cells), None):
             raise row.wrong(f"{slip} occurs nowhere else; mend it, or if it is an element, repeat the line")
+        if z in strangers:
+            raise row.wrong(f"the answer {z} is not written as the operands are; mend it, or write ? if it is unknown")
         if z in marks:
             continue
         if (earlier := labels[index[x], index[y]]) not in (LEFT_OUT, index[z]):
@@ -166,5 +179,8 @@ def table_of(rows: list[Row]) -> Table:
     listed = listed or columns.by_position(rows, ["a", "b", "answer"], "a,b,c in the order of its columns")
     if "answer" not in listed.places:
         raise rows[0].wrong("no column is named as the answer; call it c or result")
+    for name in listed.others:
+        if len({row.cells[rows[0].cells.index(name)] for row in listed.rows}) > 1:
+            raise rows[0].wrong(f"its column {name} is not understood; if it does not matter, call it notes")
     places = [listed.places[role] for role in ("a", "b", "answer")]
     return of_triples([Row(line, [cells[i] for i in places]) for line, cells in listed.rows])
