@@ -17,6 +17,7 @@ MAX_NAME = 1000  # characters
 UNKNOWN = {"", "?", "??", ".", "-", "--", "–", "—", "_", "-1", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
 NO_ROW = re.compile(r'\s*($|#\s|"?sep=|gap>|sage:|>>>|```)')  # empty lines, comments and prompts
 RULE = re.compile(r"(?=.*(--|==))[\s|+:=-]*$")
+TUPLE = re.compile(r"^\s*\(([^()]*, [^()]*)\),?\s*$")  # a whole line, as Python prints a pair
 REMARKS = re.compile(r"(note|remark|comment)s?", re.I)  # the heading of a column that is passed over
 WORD = re.compile(r"[^\W\d_]{3}")
 ENCLOSED = re.compile(r'"[^"]*"|\([^()]*\)|\[[^\[\]]*\]')  # in which a comma is part of a name
@@ -95,6 +96,8 @@ def _fixed_width(line: str) -> list[str]:
 def _delimited(separator: str) -> Callable[[str], list[str]]:
     def split(line: str) -> list[str]:
         line = " ".join(line.split()) if separator == " " else line
+        if '"' not in line:
+            return line.split(separator)
         return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
 
     return split
@@ -141,9 +144,11 @@ def _nested_lists(text: str) -> list[Row]:
 def _split(text: str) -> list[Row]:
     text = re.sub(r"\\\r?\n", "", text)  # GAP wraps a long line anywhere, even inside a number
     lines = {number: line for number, line in enumerate(text.splitlines(), 1) if not NO_ROW.match(line)}
-    if re.search(r"(?:^|[=(:])\s*\[\s*\[|\A\s*\[[^\[\]]*\]\s*\Z", joined := "\n".join(lines.values()), re.M):
+    if "[" in text and re.search(
+        r"(?:^|[=(:])\s*\[\s*\[|\A\s*\[[^\[\]]*\]\s*\Z", joined := "\n".join(lines.values()), re.M
+    ):
         return _nested_lists(joined)
-    unruled = {n: re.sub(r"^\s*\(([^()]*, [^()]*)\),?\s*$", r"\1", x) for n, x in lines.items() if not RULE.match(x)}
+    unruled = {n: TUPLE.sub(r"\1", x) if "(" in x else x for n, x in lines.items() if not RULE.match(x)}
     if not unruled:
         return []
     split = _splitter(list(unruled.values()), has_rule=len(unruled) < len(lines))
