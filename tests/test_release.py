@@ -153,6 +153,19 @@ def test_a_released_run_goes_on_as_it_began_and_a_new_one_follows_todays_rules(k
     assert np.allclose(old[:2], new[:2]) and not np.allclose(old, new, rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("trunk", "piece", "state"),
+    [
+        ("own-muon", "--optimizer=released_pieces:muon", "carried"),
+        ("own-factored", "--optimizer=released_pieces:factored", "fresh"),
+        ("own-model-muon", "--model=released_pieces:Attender", "fresh"),
+    ],
+)
+def test_a_fork_of_a_released_run_keeps_only_an_optimizer_state_that_still_fits(trunk, piece, state, tmp_path):
+    assert cli.run("grok", [f"--init_from={THIRD / trunk}@20", piece, "--steps=22", f"--out={tmp_path}"]) == 0
+    assert manifest.read(tmp_path)["starts"][0]["optimizer_state"] == state
+
+
 def test_a_released_learning_coefficient_keeps_its_temperature(resume, tmp_path):
     assert resume("release-0.2.0/diagnostics") == 0
     last = load(tmp_path / "diagnostics").metrics.query("step == 40")

@@ -46,9 +46,9 @@ def _shapes(arrays: Arrays, skip: int = 0) -> dict[str, tuple[object, ...]]:
 
 
 def _is_shaped_as_weights(state: Arrays) -> bool:
-    """Whether the optimizer keeps only single numbers and arrays like the weights, which no transposing affects."""
-    shapes = {x.shape[1:] for x in section("params", state).values()}
-    return all(x.shape[1:] in shapes or x[0].size == 1 for x in section("opt_state", state).values())
+    """Whether all that the optimizer keeps for a weight has that weight's shape, so that no transposing affects it."""
+    weights, kept = section("params", state), section("opt_state", state)
+    return all(x.shape == w.shape for name, w in weights.items() for key, x in kept.items() if key.endswith(f".{name}"))
 
 
 def beginning(condition: Condition, definition: StepDefinition) -> Beginning:
@@ -67,6 +67,8 @@ def beginning(condition: Condition, definition: StepDefinition) -> Beginning:
         model = stored["custom"].get("model", "a built-in model")
         raise SettingError("init_from", f"{folder} has another architecture: its weights are those of {model}")
 
+    if section("initial_norms", state).keys() != section("initial_norms", like).keys():  # they are then made anew
+        state = {name: x for name, x in state.items() if not name.startswith("initial_norms.")}
     same_shapes = _shapes(section("opt_state", state), skip=1) == _shapes(section("opt_state", like))
     trunks_optimizer = stored["custom"].get("optimizer", trunk_at(origin).optimizer)
     if "step" not in state:

@@ -130,18 +130,16 @@ def _of_entries(entries: Entries, key: str | None) -> Checkpoint:
             others.append(model)
     if len(others) > 1:
         first, second = (prefix[:-1] or "one with no name" for prefix in others[:2])
-        raise SettingError(
-            "weights", f"it holds {len(others)} models, such as {first} and {second}; choose one with key=NAME"
-        )
+        problem = f"it holds {len(others)} models, such as {first} and {second}"
+        raise SettingError("weights", f"{problem}; choose one with key=NAME")
     notes: tuple[str, ...] = ()
     for model in others:
         step = _own_step(model, rest)
         if states and (step or 0) <= max(states):
             *_, before, last = [0, *states]
             step = last + max(last - before, 1)
-            notes = (
-                f"The file gives its final model no later step than its checkpoint at {last}, so it is put at {step}.",
-            )
+            gap = f"The file gives its final model no later step than its checkpoint at {last}"
+            notes = (f"{gap}, so it is put at {step}.",)
         states[step] = models[model]
     return Checkpoint(states, config_in(rest, others[0] if others else in_time[-1][1]), rest, notes)
 

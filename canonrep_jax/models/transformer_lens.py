@@ -34,7 +34,8 @@ CONFIG_KEYS |= {"eps", "p"}
 # What a config may have besides: sizes and layers, which the arrays show; how the model was trained; and those of
 # TransformerLens's options that are for its hooks, its tokenizers or the positions that we refuse.
 NO_EFFECT = re.compile(
-    r"""(n|d|num|max)_\w+|(vocab|batch|hidden)_(size|dim|style)|width|depth|layers|attn_only|gated_mlp|uses_rms_norm|use_qk_norm
+    r"""(n|d|num|max)_\w+|(vocab|batch|hidden)_(size|dim|style)|width|depth|layers
+    |attn_only|gated_mlp|uses_rms_norm|use_qk_norm
     |post_embedding_ln|use_normalization_before_and_after|use_attention_sinks|experts_per_token|norm_topk_prob
     |lr|learning_rate|wd|weight_decay|betas?\d?|optimizer|dropout|epochs|steps|warmup\w*|frac\w*|train_\w+|task|fn_name
     |stopping_thresh|\w+_every(_\w+)?|\w*seed|device|dtype|((model|run|experiment|dataset|tokenizer)_)?name

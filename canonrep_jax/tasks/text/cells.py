@@ -18,6 +18,7 @@ UNKNOWN = {"", "?", "??", ".", "-", "--", "–", "—", "_", "-1", "na", "n/a", 
 NO_ROW = re.compile(r'\s*($|#\s|"?sep=|gap>|sage:|>>>|```)')  # empty lines, comments and prompts
 RULE = re.compile(r"(?=.*(--|==))[\s|+:=-]*$")
 TUPLE = re.compile(r"^\s*\(([^()]*, [^()]*)\),?\s*$")  # a whole line, as Python prints a pair
+LISTS = re.compile(r"(?:^|[=(:])\s*\[\s*\[|\A\s*\[[^\[\]]*\]\s*\Z", re.M)  # a list of lists, or a single one
 REMARKS = re.compile(r"(note|remark|comment)s?", re.I)  # the heading of a column that is passed over
 WORD = re.compile(r"[^\W\d_]{3}")
 ENCLOSED = re.compile(r'"[^"]*"|\([^()]*\)|\[[^\[\]]*\]')  # in which a comma is part of a name
@@ -144,9 +145,8 @@ def _nested_lists(text: str) -> list[Row]:
 def _split(text: str) -> list[Row]:
     text = re.sub(r"\\\r?\n", "", text)  # GAP wraps a long line anywhere, even inside a number
     lines = {number: line for number, line in enumerate(text.splitlines(), 1) if not NO_ROW.match(line)}
-    if "[" in text and re.search(
-        r"(?:^|[=(:])\s*\[\s*\[|\A\s*\[[^\[\]]*\]\s*\Z", joined := "\n".join(lines.values()), re.M
-    ):
+    joined = "\n".join(lines.values())
+    if "[" in text and LISTS.search(joined):
         return _nested_lists(joined)
     unruled = {n: TUPLE.sub(r"\1", x) if "(" in x else x for n, x in lines.items() if not RULE.match(x)}
     if not unruled:
