@@ -39,7 +39,7 @@ def phases_by_condition(summary: pd.DataFrame) -> pd.DataFrame:
     """
     unstable = summary.grok_step.notna() & summary.stable_step.isna()
     ends_above = summary.get("val_acc", np.nan) >= summary.grok_acc
-    seeds = summary.astype({"stable_step": float})  # a median may be infinite
+    seeds = summary[["condition", "phase", "stable_step"]].astype({"stable_step": float})  # a median may be infinite
     seeds = seeds.assign(unwatched=unstable & ends_above, fallen=unstable & ~ends_above)
     return seeds.groupby("condition", sort=False).agg(
         phase=("phase", median_phase),
