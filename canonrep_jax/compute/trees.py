@@ -10,10 +10,14 @@ from canonrep_jax.errors import CanonrepError
 Arrays = dict[str, np.ndarray]
 
 
+def full_name(path: jax.tree_util.KeyPath) -> str:
+    """A leaf's dotted name, such as params.block_0.query.weight."""
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
 def to_arrays(tree: Any) -> Arrays:
-    """A pytree's leaves under dotted names, such as params.block_0.query.weight."""
-    leaves = jax.tree.leaves_with_path(tree)
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
+    """A pytree's leaves under their full names."""
+    return {full_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def from_arrays(arrays: Arrays, like: Any) -> Any:

@@ -14,8 +14,9 @@ import numpy as np
 
 from canonrep_jax.compute.fingerprints import Fingerprint, trace
 from canonrep_jax.compute.probes import ROWS, Source, fixed_tokens, results_of, sample
+from canonrep_jax.compute.trees import full_name
 from canonrep_jax.errors import SettingError
-from canonrep_jax.models.roles import SOWN, full_name, inner_matrices
+from canonrep_jax.models.roles import SOWN, inner_matrices
 from canonrep_jax.tasks.examples import Form
 
 APPLYING = "applying it to (tokens, train=...)"

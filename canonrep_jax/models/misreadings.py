@@ -101,10 +101,9 @@ def _other_trials(trial: Trial, assumed: Collection[str]) -> Iterator[tuple[str,
     }
     for values in itertools.product(*(choices[name] for name in assumed)):
         changes = {name: x for name, x in zip(assumed, values, strict=True) if x != trial.reading[name]}
-        yield (
-            " ".join(f"{name}={x}" for name, x in changes.items()),
-            Trial(trial.state, trial.spec, trial.reading | changes),
-        )
+        if changes:
+            advice = " ".join(f"{name}={x}" for name, x in changes.items())
+            yield advice, Trial(trial.state, trial.spec, trial.reading | changes)
 
 
 def _other_tasks(trial: Trial) -> Iterator[tuple[str, Trial]]:
@@ -117,11 +116,11 @@ def _other_tasks(trial: Trial) -> Iterator[tuple[str, Trial]]:
                 yield f"task={spec.task} p={p}", Trial(trial.state, spec, reading)
 
 
-def _refuse_a_better_one(trial: Trial, assumed: Collection[str], train_mask: Among) -> None:
-    own, better = trial.right(train_mask), {}
+def _refuse_a_better_one(trial: Trial, assumed: Collection[str], among: Among, own: Right) -> None:
+    better = {}
     for advice, other in itertools.chain(_other_trials(trial, assumed), _other_tasks(trial)):
         with suppress(SettingError):  # the vocabulary has no room for it
-            right = other.right(train_mask if other.spec == trial.spec else True)
+            right = other.right(among if other.spec == trial.spec else True)
             if other.is_above_chance(right) and (clearly_more(right, own) or right.all()):
                 better[advice] = right.mean()
     if better:
@@ -164,7 +163,7 @@ def check(trial: Trial, assumed: Collection[str], train_mask: Bool[np.ndarray, "
         if "activation" in assumed:
             _refuse_a_smoother_activation(trial, among, right)
         return True
-    _refuse_a_better_one(trial, assumed, among)
+    _refuse_a_better_one(trial, assumed, among, right)
     _refuse_another_group(trial)
     is_trained = trial.is_above_chance(right)
     if is_trained and train_mask is not None and (of_layers := [name for name in assumed if name != "tokens"]):

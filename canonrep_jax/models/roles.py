@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 
+from canonrep_jax.compute.trees import full_name
+
 PER_ELEMENT = ("embedding", "left", "right", "readout")  # in a built-in model, these begin with a row for each element
 POSITIONS = "positions"
 READOUT_BIAS = "readout_bias"
@@ -19,10 +21,6 @@ Hidden = frozenset[str] | None  # the full names of a user's model's hidden matr
 
 def name_of(path: KeyPath) -> str:
     return jax.tree_util.keystr(path[-1:], simple=True)
-
-
-def full_name(path: KeyPath) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
 def input_axes(path: KeyPath, w: Any) -> tuple[int, ...]:

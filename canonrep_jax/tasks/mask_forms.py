@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int, Shaped
 
 from canonrep_jax.tasks import packed
 from canonrep_jax.tasks.formulas.values import LEFT_OUT
-from canonrep_jax.tasks.text.cells import counting
+from canonrep_jax.tasks.text.cells import case_folder, counting
 
 PLAIN_FORM = "give it as true or false for each pair"
 
@@ -126,7 +126,7 @@ class Pairs(TrainMask):
 
     def _index(self, task: PairsOfTask) -> dict[str, int]:
         """By the elements' names; or else by their numbers from 0, as a model's tokens are."""
-        fold = str.casefold if len({name.casefold() for name in task.names}) == task.n else str
+        fold = case_folder(task.names)
         given = {fold(name) for name in self.names}
         by_name = {fold(name): i for i, name in enumerate(task.names)}
         by_residue = dict.fromkeys(counting(0, task.p or 0), LEFT_OUT) | by_name

@@ -4,7 +4,7 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +51,11 @@ def is_number(cell: str) -> bool:
 
 def counting(first: int, n: int) -> list[str]:
     return [str(first + i) for i in range(n)]
+
+
+def case_folder(names: Collection[str]) -> Callable[[str], str]:
+    """What to compare these names by. Their case counts only where it alone tells two of them apart."""
+    return str.casefold if len({name.casefold() for name in names}) == len(names) else str
 
 
 def text_in(path: Path) -> str:

@@ -11,7 +11,7 @@ from jaxtyping import Int
 from canonrep_jax.tasks.formulas.values import LEFT_OUT
 from canonrep_jax.tasks.groups.group import broken_axiom
 from canonrep_jax.tasks.text import columns
-from canonrep_jax.tasks.text.cells import Row, counting, is_number, is_unknown
+from canonrep_jax.tasks.text.cells import Row, case_folder, counting, is_number, is_unknown
 
 MAX_ORDER = 1024
 ADD_LABELS = "label its rows and its columns with the elements, and leave the corner empty"
@@ -35,7 +35,7 @@ def _square(top: Row, rows: list[Row]) -> Table:
     """From the columns' labels, and from rows that each begin with their own."""
     check_size(n := len(top.cells))
     side = [row.cells[0] for row in rows]
-    fold = str.casefold if len({x.casefold() for x in top.cells}) == n else str
+    fold = case_folder(top.cells)
     for labels, where in ((top.cells, "the header"), (side, "the first column")):
         label, count = Counter(map(fold, labels)).most_common(1)[0]
         if count > 1 or "" in labels:
