@@ -68,7 +68,7 @@ small-figures: $(VENV)/.run
 # Both conversions against the real TransformerLens, which is too large an install for every test run.
 transformer-lens: $(VENV)/.test
 	$(BIN)/python -m pip install -q -e ".[transformer-lens]"
-	$(BIN)/python -m pytest -q -m transformer_lens tests/models/test_transformer_lens.py
+	$(BIN)/python -m pytest -q -m transformer_lens tests/results/test_transformer_lens.py
 
 # On a GPU, in ten minutes: the benchmark, which writes each part's figures as it ends, and then the tests that need one.
 gpu: $(VENV)/.test

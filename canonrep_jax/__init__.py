@@ -8,18 +8,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from canonrep_jax.errors import CanonrepError
-from canonrep_jax.measure.batch import Batch
 
 if TYPE_CHECKING:
-    from canonrep_jax.api import sweep, train
-    from canonrep_jax.compute.compilation_cache import use_compilation_cache
-    from canonrep_jax.measure.analysis import Analysis
-    from canonrep_jax.measure.subspace import Subspace, canonical_subspace, make_task
+    from canonrep_jax.canonical.deviation import Batch
+    from canonrep_jax.canonical.subspace import Analysis, Subspace, canonical_subspace, make_task
+    from canonrep_jax.config.cluster import Cluster
+    from canonrep_jax.config.grid import grid
+    from canonrep_jax.config.resolve import Config
+    from canonrep_jax.launch.api import sweep, train
     from canonrep_jax.results.loading import Evaluation, Result, Sweep, load
     from canonrep_jax.results.snapshot import Snapshot
-    from canonrep_jax.settings.cluster import Cluster
-    from canonrep_jax.settings.config import Config
-    from canonrep_jax.settings.grid import grid
+    from canonrep_jax.training.compilation_cache import use_compilation_cache
 
     __version__: str
 
@@ -45,15 +44,15 @@ __all__ = [
 
 # Imported on first use, so that --help, a bad flag or reading results does not wait for JAX.
 _MODULES = {
-    "api": ("sweep", "train"),
-    "compute.compilation_cache": ("use_compilation_cache",),
-    "measure.analysis": ("Analysis",),
-    "measure.subspace": ("Subspace", "canonical_subspace", "make_task"),
+    "launch.api": ("sweep", "train"),
+    "training.compilation_cache": ("use_compilation_cache",),
+    "canonical.deviation": ("Batch",),
+    "canonical.subspace": ("Analysis", "Subspace", "canonical_subspace", "make_task"),
     "results.loading": ("Evaluation", "Result", "Sweep", "load"),
     "results.snapshot": ("Snapshot",),
-    "settings.cluster": ("Cluster",),
-    "settings.config": ("Config",),
-    "settings.grid": ("grid",),
+    "config.cluster": ("Cluster",),
+    "config.resolve": ("Config",),
+    "config.grid": ("grid",),
 }
 _SUBPACKAGES = ("baseline", "boolean", "circuits", "plots")  # which have public names of their own
 

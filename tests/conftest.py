@@ -1,5 +1,4 @@
 import dataclasses
-import functools
 import gc
 import os
 import sys
@@ -13,7 +12,8 @@ from jax._src import compiler
 from jaxtyping import install_import_hook
 
 # The shapes in these modules' annotations are checked on every call that the tests make.
-CHECKED = ["tasks.groups", "tasks.task", "theory", "measure.deviation", "measure.sums", "measure.restricted"]
+CHECKED = ["tasks.groups", "tasks.irreps", "tasks.recognition", "tasks.task"]
+CHECKED += [f"canonical.{name}" for name in ("modes", "representations", "exact_search", "deviation", "sums")]
 CHECKED += ["models.layers", "models.attention", "models.transformer"]
 if sys.version_info < (3, 15):  # jaxtyping 0.3.11's hook cannot load a module there
     install_import_hook([f"canonrep_jax.{name}" for name in CHECKED], "beartype.beartype")
@@ -35,13 +35,15 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def compilation_cache(tmp_path_factory, worker_id):
-    """Tests that train the same shapes compile them once, also across processes. The cache starts empty.
+    """Tests that train the same shapes compile them once, also across processes.
 
+    The cache starts empty, unless TEST_COMPILATION_CACHE names a folder that keeps it from one session to the next.
     Compiling takes most of the tests' time, so XLA optimizes only in those that ask for `optimized`.
     """
     session = tmp_path_factory.getbasetemp()
+    new = (session if worker_id == "master" else session.parent) / "xla"
     settings = {
-        "jax_compilation_cache_dir": str((session if worker_id == "master" else session.parent) / "xla"),
+        "jax_compilation_cache_dir": os.environ.get("TEST_COMPILATION_CACHE", str(new)),
         "jax_disable_most_optimizations": True,
         "jax_persistent_cache_min_compile_time_secs": 0.025,
     }
@@ -52,37 +54,18 @@ def compilation_cache(tmp_path_factory, worker_id):
         yield
 
 
-@pytest.fixture(scope="session", autouse=True)
-def shared_programs():
-    """A user's process keeps the programs of its last few jobs. The tests come back to many, and so keep more.
-
-    Jobs also share each program that computes the same, as those with a user's own code do. Yields what it replaces.
-    """
-    from canonrep_jax.launch import compile_groups  # after the import hook
-    from canonrep_jax.training import programs
-
-    shared = {
-        (compile_groups, "recent_programs"): functools.lru_cache(maxsize=24)(programs.Programs),
-        (programs, "compile_once"): functools.lru_cache(maxsize=144)(programs.compile_once.__wrapped__),
-        (programs.Programs, "_start"): lambda self, traced: programs.compile_if_new(traced, self.stacks),
-    }
-    replaced = {place: getattr(*place) for place in shared}
-    with pytest.MonkeyPatch.context() as session:
-        for place, replacement in shared.items():
-            session.setattr(*place, replacement)
-        yield replaced
-
-
 @pytest.fixture
-def no_programs(shared_programs, monkeypatch):
+def no_programs():
     """As in a new process, the test finds no programs that others have compiled, and leaves none to them."""
-    from canonrep_jax.launch import compile_groups  # after the import hook
-    from canonrep_jax.training import programs
+    from canonrep_jax.training import programs  # after the import hook
 
-    for place, original in shared_programs.items():
-        monkeypatch.setattr(*place, original)
-    compile_groups.recent_programs.cache_clear()
-    programs.compile_once.cache_clear()
+    def forget():
+        programs.recent_programs.cache_clear()
+        programs.compile_once.cache_clear()
+
+    forget()
+    yield
+    forget()
 
 
 @pytest.fixture
@@ -128,13 +111,13 @@ def small_boolean_runs(monkeypatch):
     """Every condition of an experiment gets a few steps of one small network, so that they share their compilations."""
     from helpers import skip_rendering  # after the import hook
 
-    from canonrep_jax.launch import boolean_run
+    from canonrep_jax.studies.boolean import report
 
-    def train(parent, verbose, label, setup, real=boolean_run.train):
+    def train(parent, label, setup, real=report.trained):
         sizes = {"batch_size": 4, "steps": 2, "eval_every": 1, "num_seeds": min(setup.num_seeds, 2)}
         small = dataclasses.replace(setup, model="lazy", width=2, optimizer="sgd", **sizes)
-        with patch("canonrep_jax.runs.checkpoints.save"):  # it takes longer than all the rest
-            return real(parent, verbose, label, small)
+        with patch("canonrep_jax.folders.checkpoints.save"):  # it takes longer than all the rest
+            return real(parent, label, small)
 
-    monkeypatch.setattr(boolean_run, "train", train)
+    monkeypatch.setattr(report, "trained", train)
     skip_rendering(monkeypatch)

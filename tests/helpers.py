@@ -9,12 +9,14 @@ import numpy as np
 from PIL import Image
 
 from canonrep_jax import Config
-from canonrep_jax.compute.trees import to_arrays
-from canonrep_jax.models.custom import weight_shapes
-from canonrep_jax.results.kept_weights import snapshot_of
-from canonrep_jax.runs import checkpoints
-from canonrep_jax.settings.seed_task import SeedTask
+from canonrep_jax.canonical.seed_task import SeedTask
+from canonrep_jax.config.condition import Condition
+from canonrep_jax.folders import checkpoints
+from canonrep_jax.launch.prepare import Preparer
+from canonrep_jax.models.roles import to_arrays
+from canonrep_jax.results.snapshot_files import snapshot_of
 from canonrep_jax.training import job
+from canonrep_jax.training.custom_model import weight_shapes
 
 ROOT = Path(__file__).parent.parent
 PATIENCE = 180  # only against a hang
@@ -42,7 +44,7 @@ def as_flags(settings):
 
 def assemble(config, **pieces):
     """The resolved config and its definition."""
-    config = job.resolve(config, {})
+    config = job.on_this_device(config.resolved)
     return config, job.define_step(config, pieces)
 
 
@@ -99,3 +101,9 @@ def assert_same_run(a, b):
     for name in names:
         np.testing.assert_array_equal(first[name], second[name], err_msg=name, strict=True)
     assert (a / "metrics.csv").read_bytes() == (b / "metrics.csv").read_bytes()
+
+
+def prepared(given, **pieces):
+    """The run, checked as `train` checks it. Nothing is compiled or written."""
+    condition = given if isinstance(given, Condition) else Condition.of(given, **pieces)
+    return Preparer().prepare(condition, Path("nowhere"), None)

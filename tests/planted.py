@@ -3,8 +3,8 @@
 import numpy as np
 
 from canonrep_jax import Config, Snapshot
+from canonrep_jax.canonical.seed_task import SeedTask
 from canonrep_jax.models.architectures import build
-from canonrep_jax.settings.seed_task import SeedTask
 from canonrep_jax.training import job
 
 P = 23
@@ -18,7 +18,7 @@ def gromov(frequencies, scale=1.0, step=0):
     k, first, second = (x.reshape(-1) for x in np.meshgrid(frequencies, range(5), range(5), indexing="ij"))
     angle, phi, psi = 2 * np.pi * np.outer(np.arange(P), k) / P, 2 * np.pi * first / 5, 2 * np.pi * second / 5
     weights = {"left": np.cos(angle + phi), "right": np.cos(angle + psi), "readout": scale * np.cos(angle + phi + psi)}
-    config = job.resolve(Config.from_preset("gromov", p=P, d_ff=len(k), num_seeds=1), {})
+    config = job.on_this_device(Config.from_preset("gromov", p=P, d_ff=len(k), num_seeds=1).resolved)
     weights = {name: x.astype(np.float32) for name, x in weights.items()}
     return Snapshot(seed=42, step=step, weights=weights, _of=SeedTask(config, 42), _model=build(config)), k
 

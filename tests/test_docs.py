@@ -14,9 +14,9 @@ from helpers import DATA, MODEL, ROOT, copy_results, skip_rendering, tiny, tiny_
 
 from canonrep_jax import __version__, cli, load, train
 from canonrep_jax.cli import reference
+from canonrep_jax.config.presets import PRESETS
+from canonrep_jax.config.settings import SETTINGS, RunConfig
 from canonrep_jax.launch import prepare
-from canonrep_jax.settings.config import SETTINGS
-from canonrep_jax.settings.presets import PRESETS
 from canonrep_jax.studies.paper import design
 from canonrep_jax.studies.speedrun.board import least_fraction
 from canonrep_jax.studies.speedrun.design import DESIGN, GIVEN, Method, Problem
@@ -44,11 +44,9 @@ def shrunk(monkeypatch, small_boolean_runs):
     real_prepare = prepare.Preparer.prepare
 
     def prepare_tiny(preparer, condition, path, stored, poll=None):
-        config, committed = (
-            condition.config,
-            path.parent.as_posix() in ("results/power", "results/scaffold", "results/standard", "results/found"),
-        )
-        if "model" not in condition.pieces and not committed:
+        config = condition.config
+        committed = path.parent.as_posix() in ("results/power", "results/scaffold", "results/standard", "results/found")
+        if isinstance(config, RunConfig) and "model" not in condition.pieces and not committed:
             sizes = {name: DATA[name] for name in ("batch_size", "num_seeds", "deterministic")}
             if not (config.table or config.train_mask or config.data):
                 sizes |= (
@@ -59,8 +57,8 @@ def shrunk(monkeypatch, small_boolean_runs):
             sizes |= {"samples": 500, "eval_samples": 100} if config.samples else {}
             sizes |= {"init_from": dataclasses.replace(config.init_from, step=0)} if config.init_from else {}
             sizes |= {name: x for name, x in MODEL.items() if not SETTINGS[name].unused(vars(config), ())}
-            config = dataclasses.replace(config, **sizes, steps=min(config.steps, 100))
-            condition = dataclasses.replace(condition, config=config)
+            request = dataclasses.replace(condition.request, **vars(config) | sizes | {"steps": min(config.steps, 100)})
+            condition = dataclasses.replace(condition, request=request)
         return real_prepare(preparer, condition, path, stored, poll)
 
     monkeypatch.setattr(prepare.Preparer, "prepare", prepare_tiny)
@@ -70,9 +68,9 @@ def shrunk(monkeypatch, small_boolean_runs):
     monkeypatch.setattr("canonrep_jax.studies.boolean.leap.DIMENSIONS", (4,))
     monkeypatch.setitem(sys.modules, "wandb", MagicMock())
     monkeypatch.setattr("canonrep_jax.studies.benchmark.suite.measure", lambda *_: [{}])
-    monkeypatch.setattr("canonrep_jax.launch.dry_run.TIMED_SECONDS", 0.01)
-    monkeypatch.setattr("canonrep_jax.theory.tables.MAX_WORK", 1e6)
-    monkeypatch.setattr("canonrep_jax.theory.exact.RESTARTS", 0)
+    monkeypatch.setattr("canonrep_jax.launch.sweep_plan.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("canonrep_jax.canonical.exact_search.MAX_WORK", 1e6)
+    monkeypatch.setattr("canonrep_jax.canonical.exact_search.RESTARTS", 0)
     skip_rendering(monkeypatch)  # other tests render them
 
 

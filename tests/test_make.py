@@ -10,7 +10,7 @@ import pytest
 from helpers import ROOT
 from PIL import Image
 
-from canonrep_jax.runs import outputs
+from canonrep_jax.folders import outputs
 
 NEW, OLD = "580.65.06, 9.0", "570.86.15, 9.0"
 CUDA_12, CUDA_13 = ["jax_cuda12_plugin", "nvidia_cudnn_cu12"], ["jax_cuda13_plugin", "nvidia_cudnn_cu13"]

@@ -22,7 +22,7 @@ from helpers import ROOT, contents, skip_rendering
 
 import canonrep_jax
 from canonrep_jax import cli, load
-from canonrep_jax.runs import manifest
+from canonrep_jax.folders import manifest
 from canonrep_jax.training import job
 
 FIRST, SECOND, THIRD = (ROOT / f"tests/data/release-{name}" for name in ("1", "2", "0.2.0"))
@@ -44,6 +44,9 @@ UPGRADE_STEPS = {
     "--data=digits.csv": "--data=digits.csv --p=10",
 }  # as the changelog has them
 
+AXES = dict.fromkeys(["own-muon", "own-clipping"], "transposed")
+AXES |= dict.fromkeys(["own-muon-with-axes", "own-factored"], "untransposed")
+
 
 def has_libraries_of(release):
     """The release's jax, 0.10.2, is no longer allowed. Its neighbour traces all but a model and Muon alike."""
@@ -62,9 +65,8 @@ def resume(tmp_path, monkeypatch):
         release, name, text = COMMANDS[key]
         if not (tmp_path / name).exists():
             shutil.copytree(release / name, tmp_path / name)
-        if release != THIRD:  # these have only hashes of their pieces, which show nothing with other libraries
-            traced_otherwise = "model" if has_libraries_of(release) and name != "muon" else "model,penalty,optimizer"
-            monkeypatch.setenv(manifest.UNEDITED, f"{traced_otherwise},{vouch}")
+        traced_otherwise = "model" if has_libraries_of(release) and "muon" not in name else "model,penalty,optimizer"
+        monkeypatch.setenv(manifest.UNEDITED, f"{traced_otherwise},{AXES.get(name, '')},{vouch}")
         for old, new in UPGRADE_STEPS.items():
             text = text.replace(old, new)
         command, *flags = text.split()
@@ -161,9 +163,24 @@ def test_a_released_run_goes_on_as_it_began_and_a_new_one_follows_todays_rules(k
         ("own-model-muon", "--model=released_pieces:Attender", "fresh"),
     ],
 )
-def test_a_fork_of_a_released_run_keeps_only_an_optimizer_state_that_still_fits(trunk, piece, state, tmp_path):
+def test_a_fork_of_a_released_run_keeps_only_an_optimizer_state_that_fits(trunk, piece, state, tmp_path, monkeypatch):
+    monkeypatch.setenv(manifest.UNEDITED, "model")
     assert cli.run("grok", [f"--init_from={THIRD / trunk}@20", piece, "--steps=22", f"--out={tmp_path}"]) == 0
     assert manifest.read(tmp_path)["starts"][0]["optimizer_state"] == state
+
+
+@pytest.mark.parametrize("name", AXES)
+def test_a_released_optimizers_axes_are_told_by_its_hash_or_else_by_the_user(
+    name, resume, tmp_path, monkeypatch, capsys
+):
+    traced_alike = has_libraries_of(THIRD) and "muon" not in name
+    word = AXES[name]
+    monkeypatch.setitem(AXES, name, "")
+    if not traced_alike:
+        assert resume(f"release-0.2.0/{name}") == 2 and "or else untransposed" in capsys.readouterr().err
+        assert resume(f"release-0.2.0/{name}", "--steps=20", vouch=word) == 0
+    assert resume(f"release-0.2.0/{name}") == 0
+    assert_carried_on(THIRD, name, tmp_path)
 
 
 def test_a_released_learning_coefficient_keeps_its_temperature(resume, tmp_path):

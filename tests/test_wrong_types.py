@@ -8,8 +8,8 @@ from helpers import ROOT, tiny
 from planted import state_dict
 
 import canonrep_jax as cr
-from canonrep_jax.settings.config import SETTINGS
-from canonrep_jax.settings.fields import declared_in
+from canonrep_jax.config.fields import declared_in
+from canonrep_jax.config.settings import SETTINGS
 
 TASK = cr.make_task("add", 5)
 SUBSPACE, LOGITS = cr.canonical_subspace(TASK, modes=[1]), np.zeros((25, 2, 5))

@@ -1,4 +1,4 @@
-"""The PyTorch trainer: one seed after another, with its data on the device.
+"""The PyTorch step and trainer: one seed after another, with its data on the device.
 
 A seed has the same split and initial weights as in JAX, and PyTorch's own batches and dropout. Both backends are
 measured by the same evaluation, in JAX.
@@ -6,26 +6,83 @@ measured by the same evaluation, in JAX.
 
 import inspect
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from flax.traverse_util import unflatten_dict
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, softplus
 
-from canonrep_jax.baseline.convert import from_torch, to_torch
-from canonrep_jax.baseline.model import Transformer
-from canonrep_jax.baseline.step import Learner, objective
-from canonrep_jax.compute import hardware
-from canonrep_jax.compute.stacks import stack_trees, take
-from canonrep_jax.compute.trees import from_arrays, to_arrays
-from canonrep_jax.measure.deviation import projector
-from canonrep_jax.runs.history import Arrays, prefixed, section
-from canonrep_jax.settings.config import MODEL
+from canonrep_jax.baseline.model import Transformer, from_torch, to_torch
+from canonrep_jax.canonical.deviation import projector
+from canonrep_jax.config.settings import MODEL, RunConfig
+from canonrep_jax.folders.history import Arrays, prefixed, section
+from canonrep_jax.models.roles import from_arrays, to_arrays
+from canonrep_jax.training import hardware
+from canonrep_jax.training.stacks import stack_trees, take
 from canonrep_jax.training.step import RunInputs, StepMetrics
 from canonrep_jax.training.trainer import BaseTrainer
+
+
+def exact_loss(logits: Float[Tensor, "2 batch n"], labels: Int[Tensor, " batch"]) -> Float[Tensor, "2"]:
+    """The mean cross-entropy from the margins, as `measure.deviation.exact_loss` has it."""
+    right = labels[:, None] == torch.arange(logits.shape[-1], device=labels.device)
+    return softplus(logits.masked_fill(right, -torch.inf).logsumexp(-1) - (logits * right).sum(-1)).mean(-1)
+
+
+def objective(
+    model: Callable[[Tensor], Tensor],
+    tokens: Int[Tensor, "batch 4"],
+    labels: Int[Tensor, " batch"],
+    P: Float[Tensor, "n n"],
+    lam: float,
+) -> tuple[Float[Tensor, ""], Float[Tensor, "3"]]:
+    """Cross-entropy + λ · penalty, and the step's loss, deviation energy and deviation loss."""
+    logits = model(tokens)
+    z = logits - logits.mean(dim=-1, keepdim=True)
+    z_star = z @ P
+    loss, penalty = cross_entropy(z, labels), (z - z_star).square().sum(dim=-1).mean()
+    with torch.no_grad():
+        reported, projected = exact_loss(torch.stack([z, z_star]), labels)
+        info = torch.stack([reported, penalty, reported - projected])
+    return loss + lam * penalty, info
+
+
+def adamw(weights: Iterable[Tensor], weight_decay: float) -> torch.optim.AdamW:
+    settings = {"betas": (RunConfig.beta1, RunConfig.beta2), "eps": RunConfig.adam_eps, "weight_decay": weight_decay}
+    return torch.optim.AdamW([{"params": list(weights), **settings}], fused=True)
+
+
+@dataclass(eq=False)
+class Learner:
+    """One seed's model and optimizer."""
+
+    model: nn.Module
+    P: Float[Tensor, "n n"]
+    lam: float
+    lr: float
+    weight_decay: float
+    objective: Callable[..., tuple[Tensor, Tensor]] = objective
+
+    def __post_init__(self) -> None:
+        self.optimizer = adamw(self.model.parameters(), self.weight_decay)
+
+    def step(self, step: int, tokens: Int[Tensor, "batch 4"], labels: Int[Tensor, " batch"]) -> Float[Tensor, "3"]:
+        """`step` is the optimizer's own count."""
+        self.optimizer.param_groups[0]["lr"] = self.lr * min(step / RunConfig.warmup_steps, 1)
+        self.optimizer.zero_grad()
+        loss, info = self.objective(self.model, tokens, labels, self.P, self.lam)
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.model.parameters(), RunConfig.clip_norm, foreach=True)
+        self.optimizer.step()
+        return info
+
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 MOMENTS = ("exp_avg", "exp_avg_sq")

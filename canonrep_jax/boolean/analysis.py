@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from canonrep_jax import parsing
-from canonrep_jax.boolean import measures, syntax
+from canonrep_jax.boolean import polynomial, syntax
 from canonrep_jax.boolean import polynomial as poly
 from canonrep_jax.boolean.polynomial import MAX_ENUMERATED, Polynomial
 from canonrep_jax.boolean.unseen import Equations, OutsideBall, Unseen
@@ -75,7 +75,7 @@ class Problem:
 def zero_one_error(problem: Problem, unseen: Unseen) -> float | None:
     """How often the interpolator's sign is not f on the unseen points, if f is ±1 and has few variables."""
     variables = sorted({*poly.support(problem.f), *unseen.variables})
-    if len(variables) > MAX_ENUMERATED or not np.isclose(measures.squared_norm(problem.f), 1):
+    if len(variables) > MAX_ENUMERATED or not np.isclose(polynomial.squared_norm(problem.f), 1):
         return None
     f, g = (poly.truth_table(each, variables) for each in (problem.f, problem.interpolator))
     weights = unseen.probability(poly.cube(len(variables)), variables, problem.d)
@@ -86,10 +86,10 @@ def on_the_unseen(problem: Problem, unseen: Unseen) -> dict[str, Any]:
     """The interpolator differs from f on unseen points alone, so Parseval's identity gives its error there."""
     problem.refuse_nothing_unseen()
     g, fraction = problem.interpolator, unseen.fraction(problem.d)
-    error = measures.squared_norm(poly.difference(g, problem.f))
+    error = polynomial.squared_norm(poly.difference(g, problem.f))
     return {
         "interpolator": poly.as_dict(g),
-        "mass_by_degree": measures.degree_profile(g, measures.degree(problem.f)),
+        "mass_by_degree": polynomial.degree_profile(g, polynomial.degree(problem.f)),
         "unseen_fraction": fraction,
         "gotu_mse": error and error / fraction,
         "full_cube_mse": error,
@@ -98,18 +98,18 @@ def on_the_unseen(problem: Problem, unseen: Unseen) -> dict[str, Any]:
 
 
 def report(problem: Problem, epsilon: float) -> dict[str, Any]:
-    f, (leap, order) = problem.f, measures.leap(problem.f)
+    f, (leap, order) = problem.f, polynomial.leap(problem.f)
     return {
         "d": problem.d,
         "coefficients": poly.as_dict(f),
         "support_size": len(poly.support(f)),
-        "degree": measures.degree(f),
-        "degree_profile": measures.degree_profile(f, measures.degree(f)),
+        "degree": polynomial.degree(f),
+        "degree_profile": polynomial.degree_profile(f, polynomial.degree(f)),
         "epsilon": epsilon,
-        "stability": measures.noise_stability(f, epsilon),
+        "stability": polynomial.noise_stability(f, epsilon),
         "leap": leap,
         "leap_order": list(map(poly.key_of, order)),
-        "sample_exponents": measures.sample_exponents(f),
+        "sample_exponents": polynomial.sample_exponents(f),
     } | (on_the_unseen(problem, problem.unseen) if problem.unseen else {})
 
 

@@ -5,12 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from canonrep_jax.boolean import measures
+from canonrep_jax.boolean import polynomial
 from canonrep_jax.boolean.analysis import Problem
+from canonrep_jax.config.fields import declared_in, read_settings, setting
+from canonrep_jax.config.settings import MAX_WIDTH, like_setting
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.parsing import choice, integer, non_negative, share
-from canonrep_jax.settings.config import MAX_WIDTH, like_setting
-from canonrep_jax.settings.fields import declared_in, read_settings, setting
 
 MAX_TERMS = 256
 MAX_D = 1000
@@ -73,7 +73,7 @@ class BooleanConfig:
         read_settings(self)
         require_type("unseen", self.unseen, str | None, "text, such as 'x0=-1,x1=-1'")
         object.__setattr__(self, "d", self.problem.d)
-        if not measures.degree(self.problem.f) or len(self.problem.f) > MAX_TERMS:
+        if not polynomial.degree(self.problem.f) or len(self.problem.f) > MAX_TERMS:
             raise SettingError("f", f"a target to train on has a variable, and at most {MAX_TERMS} terms")
         if not self.width and self.model != "monomials":
             raise SettingError("width", "0 is less than 1")

@@ -1,7 +1,7 @@
 """A function on {±1}^d as its Fourier expansion Σ_S f̂_S χ_S, where χ_S is the product of the variables in S."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -109,3 +109,90 @@ def as_text(f: Polynomial, exact: bool = True) -> str:
 
     text = " ".join(f"{'-' if c < 0 else '+'} {term(S, abs(c))}" for S, c in f.items())
     return f"-{text[2:]}" if text.startswith("-") else text[2:] or "0"
+
+
+MAX_SIZE = 1000
+MAX_MAJORITY = 15  # it has 2^(k - 1) terms
+
+
+def parity(k: int) -> Polynomial:
+    return {tuple(range(k)): Fraction(1)}
+
+
+def staircase(k: int) -> Polynomial:
+    """x0 + x0·x1 + x0·x1·x2 and so on."""
+    return {tuple(range(degree)): Fraction(1) for degree in range(1, k + 1)}
+
+
+def majority(k: int) -> Polynomial:
+    if k % 2 == 0 or k > MAX_MAJORITY:
+        raise ValueError(f"a majority takes an odd number of variables, up to {MAX_MAJORITY}")
+    return from_truth_table(np.sign(cube(k).sum(axis=1)))
+
+
+FAMILIES: dict[str, Callable[[int], Polynomial]] = {"parity": parity, "staircase": staircase, "majority": majority}
+
+# The lecture's examples of generalization on the unseen: a target, and the equations of its unseen set.
+GOTU_EXAMPLES = {
+    "f1": ("x0*x1 - 1.25*x1*x2 + 1.5*x2*x0", "x0*x1*x2=-1"),
+    "f2": ("x0*x1", "x0=-1,x1=-1"),
+    "f3": (" + ".join(f"x{i}*x{(i + 1) % 15}*x{(i + 2) % 15}" for i in range(15)), "x0=-1,x1=-1,x2=-1"),
+    "majority": ("majority:3", "x0=-1,x1=-1"),
+}
+
+
+def degree(f: Polynomial) -> int:
+    return max(map(len, f), default=0)
+
+
+def squared_norm(f: Polynomial) -> float:
+    """E[f²], by Parseval's identity."""
+    return float(sum(c * c for c in f.values()))
+
+
+def degree_profile(f: Polynomial, highest: int) -> list[float]:
+    """m_k = Σ f̂_S² over |S| = k, from k = 0 up."""
+    masses = [Fraction(0)] * (highest + 1)
+    for S, c in f.items():
+        masses[len(S)] += c * c
+    return list(map(float, masses))
+
+
+def noise_stability(f: Polynomial, epsilon: float) -> float:
+    """E[f(x) f(y)], where y is x with each coordinate flipped with probability ε."""
+    return sum((1 - 2 * epsilon) ** k * mass for k, mass in enumerate(degree_profile(f, degree(f))))
+
+
+def leap(f: Polynomial) -> tuple[int, list[Monomial]]:
+    """The most new variables that one monomial brings, in the order that makes that least; and such an order.
+
+    Always taking the monomial with the fewest new variables is exact: the next of an optimal order is never worse.
+    """
+    monomials, having = list(f), defaultdict(list)  # by variable that is still new, the monomials that have it
+    for index, S in enumerate(monomials):
+        for i in S:
+            having[i].append(index)
+    new, largest, order = np.array([len(S) for S in monomials], float), 0, list[Monomial]()
+    while len(order) < len(monomials):
+        largest = max(largest, int(new.min()))
+        for i in having.keys() & set(monomials[new.argmin()]):
+            new[having.pop(i)] -= 1
+        order += [monomials[index] for index in np.flatnonzero(new == 0)]
+        new[new == 0] = np.inf
+    return largest, order
+
+
+def sample_exponents(f: Polynomial) -> dict[str, int]:
+    """Learning f takes about d to this power of samples. For networks that is a conjecture, beyond special cases."""
+    return {"network": max(leap(f)[0] - 1, 1), "kernel": max(degree(f), 1)}
+
+
+def stepping_stones(f: Polynomial) -> list[Monomial]:
+    """Monomials that, added to f, bring its leap down to 1."""
+    covered: set[int] = set()
+    stones = []
+    for S in leap(f)[1]:
+        new = [i for i in S if i not in covered]
+        stones += [tuple(i for i in S if i not in new[count:]) for count in range(1, len(new))]
+        covered |= set(S)
+    return stones

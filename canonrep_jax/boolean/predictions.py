@@ -11,9 +11,8 @@ from scipy.special import expit
 
 from canonrep_jax.boolean import polynomial as poly
 from canonrep_jax.boolean.data import random_points
-from canonrep_jax.boolean.measures import degree
-from canonrep_jax.boolean.models import SIGMOID_SHIFT
-from canonrep_jax.boolean.polynomial import Polynomial
+from canonrep_jax.boolean.models import SIGMOID_SHIFT, up_to_degree
+from canonrep_jax.boolean.polynomial import Points, Polynomial, degree, squared_norm
 
 RIDGE = 1e-8  # of the kernel's diagonal: enough for repeated points
 KERNEL_TEST_POINTS = 512
@@ -78,3 +77,18 @@ def dimension_free(f: Polynomial, time_step: float, steps: int, every: int) -> I
                 "other_norm": float(np.sqrt(np.square(particles.s).mean())),
             } | dict(zip(map(poly.key_of, f), coefficients, strict=True))
         particles = Particles(*(x + time_step * v for x, v in zip(particles, velocity, strict=True)))
+
+
+class Errors(NamedTuple):
+    approximation: float  # R(h_H) - R(h*): the best in the class against the target
+    estimation: float  # R(h_ERM) - R(h_H)
+    optimization: float  # R(ĥ) - R(h_ERM), which is negative where stopping early helps
+
+
+def decompose(f: Polynomial, degree: int, sample: Points, risk: float) -> Errors:
+    """`risk` is that of the trained ĥ. Of several empirical minimizers, h_ERM has the least norm."""
+    monomials = up_to_degree(sample.shape[1], degree)
+    erm = np.linalg.lstsq(poly.characters(monomials, sample).T.astype(float), poly.values_at(f, sample))[0]
+    approximation = squared_norm({S: c for S, c in f.items() if len(S) > degree})
+    estimation = float(np.square(erm - np.array([f.get(S, 0) for S in monomials], float)).sum())
+    return Errors(approximation, estimation, risk - approximation - estimation)

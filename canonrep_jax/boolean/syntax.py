@@ -3,8 +3,9 @@
 import re
 from fractions import Fraction
 
-from canonrep_jax.boolean.families import FAMILIES, MAX_SIZE
 from canonrep_jax.boolean.polynomial import (
+    FAMILIES,
+    MAX_SIZE,
     MAX_TERMS,
     MAX_WORK,
     Polynomial,
@@ -14,7 +15,7 @@ from canonrep_jax.boolean.polynomial import (
     scaled,
     support,
 )
-from canonrep_jax.tasks.tokens import CLOSING, TokenStream
+from canonrep_jax.tasks.formula_syntax import CLOSING, TokenStream
 
 MAX_LENGTH = 20_000
 MAX_NESTING = 50

@@ -1,34 +1,131 @@
-"""A Boolean condition's seeds, as the `Trainer` that `runs.loop` drives."""
+"""One Boolean run's training step on the square loss, and the trainer that maps it over seeds."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
 
-from canonrep_jax.boolean import metrics, step
+from canonrep_jax.boolean import data
 from canonrep_jax.boolean.config import BooleanConfig
-from canonrep_jax.boolean.data import course
-from canonrep_jax.boolean.models import MODELS, TwoLayer
+from canonrep_jax.boolean.data import Curriculum, course
+from canonrep_jax.boolean.models import MODELS, Inputs, TwoLayer, characters
 from canonrep_jax.boolean.polynomial import support
-from canonrep_jax.boolean.step import RunInputs, StepDefinition
-from canonrep_jax.compute import hardware
-from canonrep_jax.compute.fingerprints import Fingerprint, trace
-from canonrep_jax.compute.loops import STEPS_PER_BLOCK
-from canonrep_jax.compute.stacks import RunStacks, take
-from canonrep_jax.compute.trees import from_arrays, to_arrays
-from canonrep_jax.models.custom import blame, imported, probe_model, require
-from canonrep_jax.runs.history import Arrays
+from canonrep_jax.folders.history import Arrays
+from canonrep_jax.folders.manifest import Fingerprint
+from canonrep_jax.models.roles import from_arrays, to_arrays
+from canonrep_jax.training import hardware
+from canonrep_jax.training.custom_model import blame, fingerprint_model, imported, require
+from canonrep_jax.training.stacks import STEPS_PER_BLOCK, RunStacks, repeat, take
+
+MAX_STEPS_PER_CALL = 5000
+MEMORY = 50  # steps that the recent loss averages over
+CHUNK = 1024  # points that are predicted at once
+OPTIMIZERS = {"sgd": optax.sgd, "momentum": partial(optax.sgd, momentum=0.99), "adam": optax.adam}
+
+
+class RunInputs(NamedTuple):
+    """What is traced, and stays the same while a run trains."""
+
+    seed: Any
+    lr: Any
+    stage_loss: Any
+    stage_steps: Any
+    course: Curriculum
+
+
+class State(NamedTuple):
+    step: Any
+    params: Any
+    opt_state: Any
+    stage: Any
+    stage_began: Any
+    recent_loss: Any
+
+
+@dataclass(frozen=True)
+class StepDefinition:
+    model: nn.Module
+    optimizer: str
+    batch_size: int
+    online: bool
+    steps_per_block: int = 1  # of the compiled loop
+
+
+def keys(run: RunInputs) -> Array:
+    """For the initial weights, and for the batches."""
+    return jax.random.split(jax.random.key(run.seed, impl="threefry2x32"))
+
+
+def init(definition: StepDefinition, run: RunInputs) -> State:
+    params = definition.model.init(keys(run)[0], run.course.points[:1].astype(jnp.float32))["params"]
+    zero = jnp.zeros((), jnp.int32)
+    opt_state = OPTIMIZERS[definition.optimizer](run.lr).init(params)
+    first_stage = jnp.sum(run.course.sizes == 0, dtype=jnp.int32)
+    return State(zero, params, opt_state, first_stage, zero, jnp.float32(0))
+
+
+def outputs(definition: StepDefinition, params: Any, x: Inputs) -> Float[Array, " batch"]:
+    """A model may give them as a column."""
+    return jnp.reshape(jnp.asarray(definition.model.apply({"params": params}, x)), len(x))
+
+
+def draw(definition: StepDefinition, run: RunInputs, state: State) -> Inputs:
+    key, (points, sizes, _, _) = jax.random.fold_in(keys(run)[1], state.step), run.course
+    if definition.online:
+        return jax.random.rademacher(key, (definition.batch_size, points.shape[1]), jnp.float32)
+    return points[jax.random.randint(key, (definition.batch_size,), 0, sizes[state.stage])].astype(jnp.float32)
+
+
+def step(definition: StepDefinition, run: RunInputs, state: State) -> tuple[State, Float[Array, ""]]:
+    """A gradient step on half the mean square error, and then to the curriculum's next stage if this one is over."""
+    x = draw(definition, run, state)
+    y = characters(x, run.course.monomials) @ run.course.coefficients[state.stage]
+    half, grads = jax.value_and_grad(lambda p: optax.l2_loss(outputs(definition, p, x), y).mean())(state.params)
+    updates, opt_state = OPTIMIZERS[definition.optimizer](run.lr).update(grads, state.opt_state)
+
+    age = state.step + 1 - state.stage_began
+    recent = state.recent_loss + (2 * half - state.recent_loss) / jnp.minimum(age, MEMORY)
+    over = ((recent < run.stage_loss) & (age >= MEMORY)) | (age >= run.stage_steps)
+    over &= state.stage + 1 < len(run.course.sizes)
+    began = jnp.where(over, state.step + 1, state.stage_began)
+    params = optax.apply_updates(state.params, updates)
+    return State(state.step + 1, params, opt_state, state.stage + over, began, recent), 2 * half
+
+
+def advance(
+    definition: StepDefinition, run: RunInputs, state: State, count: Int[Array, ""]
+) -> tuple[State, Float[Array, " steps"]]:
+    def logged_step(state: State) -> tuple[State, Float[Array, " 1"]]:
+        state, loss = step(definition, run, state)
+        return state, loss[None]
+
+    with jax.default_matmul_precision("highest"):
+        state, log = repeat(logged_step, state, count, (MAX_STEPS_PER_CALL, 1), definition.steps_per_block)
+    return state, log[:, 0]
+
+
+def predict(definition: StepDefinition, params: Any, points: Int[Array, "points d"]) -> Float[Array, " points"]:
+    count, d = points.shape
+    size = min(CHUNK, count)
+    padded = jnp.pad(points.astype(jnp.float32), ((0, -count % size), (0, 0)), constant_values=1)
+    with jax.default_matmul_precision("highest"):
+        return jax.lax.map(partial(outputs, definition, params), padded.reshape(-1, size, d)).reshape(-1)[:count]
+
 
 NO_LIMIT = np.iinfo(np.int32).max  # on the steps of a stage
 
 
 @lru_cache(maxsize=8)
 def programs(definition: StepDefinition, stacks: RunStacks) -> tuple[Any, Any, Any]:
-    advance = stacks.jit(partial(step.advance, definition), donate=(1,))
-    return stacks.jit(partial(step.init, definition)), advance, stacks.jit(partial(step.predict, definition))
+    train = stacks.jit(partial(advance, definition), donate=(1,))
+    return stacks.jit(partial(init, definition)), train, stacks.jit(partial(predict, definition))
 
 
 def load_model(given: Any, config: BooleanConfig) -> tuple[nn.Module, Fingerprint]:
@@ -40,17 +137,15 @@ def load_model(given: Any, config: BooleanConfig) -> tuple[nn.Module, Fingerprin
         require("model", set(variables) == {"params"}, "it must have params, and no other variables")
         return model.apply(variables, x)
 
+    def apply(given: Any) -> Any:
+        return model.apply({"params": given["params"]}, given["inputs"])
+
+    key, points = jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct((size, config.d), "float32")
     with blame("model", "applying it to points [batch, d]"):
         model = model if isinstance(model, nn.Module) else model()
-        fingerprint, y = trace(
-            use, jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct((size, config.d), "float32")
-        )
+        y = jax.eval_shape(use, key, points)
         require("model", y.shape in [(size,), (size, 1)], f"it must give one number for each point, not {y.shape}")
-
-    def points(rows: int) -> np.ndarray:
-        return np.random.RandomState(0).choice([-1, 1], (rows, config.d)).astype(np.float32)
-
-    return model, fingerprint | probe_model(model, points, size, takes_train=False)
+        return model, fingerprint_model(use, apply, jax.eval_shape(model.init, key, points)["params"], points)
 
 
 def run_inputs(config: BooleanConfig, seed: int) -> RunInputs:
@@ -60,7 +155,7 @@ def run_inputs(config: BooleanConfig, seed: int) -> RunInputs:
 
 
 class BooleanTrainer:
-    max_steps_per_call = step.MAX_STEPS_PER_CALL
+    max_steps_per_call = MAX_STEPS_PER_CALL
 
     def __init__(self, config: BooleanConfig, own_model: nn.Module | None = None) -> None:
         self.config, self.everyone = config, range(config.num_seeds)
@@ -78,7 +173,7 @@ class BooleanTrainer:
         self.runs = stacks.split([run_inputs(self.config, seed) for seed in self.config.seeds])
         self.initial = stacks.join(list(map(self.init, self.runs)), self.everyone)
         states = [from_arrays(state, self.initial) if state else take(self.initial, i) for i, state in enumerate(saved)]
-        self.states, self.measurer = stacks.split(states), metrics.Measurer(self.config)
+        self.states, self.measurer = stacks.split(states), data.Measurer(self.config)
         self.points = jax.device_put(self.measurer.points)
         self.samples = stacks.split(self.measurer.samples) if self.measurer.samples else []
         poll(0.5)
@@ -94,7 +189,7 @@ class BooleanTrainer:
     def _on_samples(self, stack: int) -> np.ndarray:
         return np.asarray(self.predict(self.states[stack].params, self.samples[stack]))
 
-    def _outputs(self, of_stack: Callable[[int], np.ndarray]) -> metrics.Outputs:
+    def _outputs(self, of_stack: Callable[[int], np.ndarray]) -> data.Outputs:
         outputs = self.stacks.each(of_stack, range(len(self.states)))
         return self.stacks.join(outputs, self.everyone).astype(float)
 
@@ -112,7 +207,7 @@ class BooleanTrainer:
         with np.errstate(invalid="ignore", over="ignore"):
             row = self.measurer(g, on_samples) | {"stage": state.stage}
             if isinstance(self.definition.model, TwoLayer):
-                row |= metrics.first_layer(state.params["w"], self.initial.params["w"], support(self.config.problem.f))
+                row |= data.first_layer(state.params["w"], self.initial.params["w"], support(self.config.problem.f))
         diverged = ~np.isfinite(row["cube_loss"])
         row = {name: np.where(diverged, np.nan, values.T).T for name, values in row.items()} | {"diverged": diverged}
         return {name: values[list(runs)].astype(float) for name, values in row.items()}

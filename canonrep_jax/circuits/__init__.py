@@ -3,8 +3,7 @@
 The names below are the public interface. Everything in the submodules may change.
 """
 
-from canonrep_jax.circuits.fourier import circles, neurons, spectra
-from canonrep_jax.circuits.history import phases, progress
+from canonrep_jax.circuits.fourier import circles, neurons, phases, progress, spectra
 from canonrep_jax.circuits.probe import analyze, attention
 from canonrep_jax.circuits.removal import ablations
 

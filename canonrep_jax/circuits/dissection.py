@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from canonrep_jax.circuits import fourier, history
+from canonrep_jax.circuits import fourier
 from canonrep_jax.circuits.probe import Chosen, Probe, attention
 from canonrep_jax.circuits.removal import ablate
 from canonrep_jax.results.labels import mode_list
@@ -103,7 +103,7 @@ def _joined(curves: pd.DataFrame | None, progress: pd.DataFrame, chosen: bool) -
 
     A run has measured its active irreps, so of chosen ones only the snapshots can tell.
     """
-    as_a_run_names_them = {name: f"learned_{name}" for name in history.OF_KEY_IRREPS}
+    as_a_run_names_them = {name: f"learned_{name}" for name in fourier.OF_KEY_IRREPS}
     if chosen and curves is not None:
         curves = curves.drop(columns=list(as_a_run_names_them.values()), errors="ignore")
     both = pd.concat([curves, progress.rename(columns=as_a_run_names_them)])
@@ -119,7 +119,7 @@ def dissect(
         summary = "The model has diverged: its logits are not finite, so there is nothing to look at."
         return Dissection(task=probe.task, state="diverged", summary=summary)
     for each in map(Probe.of, earlier):
-        rows.append(history.progress_row(each, probe.key_irreps))
+        rows.append(fourier.progress_row(each, probe.key_irreps))
         spectra += [] if each.diverged else [fourier.spectra(each).assign(step=each.step)]
     circles, not_drawn = _circles(probe)
     tables = {"spectra": fourier.spectra(probe), "circles": circles, "neurons": fourier.neurons(probe)}
@@ -127,10 +127,10 @@ def dissect(
     tables |= {"attention": attention_table(maps, probe.task), "ablations": ablate(probe, tables["neurons"])}
     if rows:
         tables["spectra_by_step"] = pd.concat([*spectra, tables["spectra"].assign(step=probe.step)], ignore_index=True)
-        tables["progress"] = pd.DataFrame([*rows, history.progress_row(probe, probe.key_irreps)])
+        tables["progress"] = pd.DataFrame([*rows, fourier.progress_row(probe, probe.key_irreps)])
         curves = _joined(curves, tables["progress"], bool(probe.chosen))
         if probe._knows_split:
-            tables["phases"] = history.phases(curves, probe.task.n, probe._of.config.grok_acc)
+            tables["phases"] = fourier.phases(curves, probe.task.n, probe._of.config.grok_acc)
     state, summary = _standing(probe)
     return Dissection(
         task=probe.task,

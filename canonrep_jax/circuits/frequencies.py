@@ -14,8 +14,8 @@ import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 from scipy import fft
 
-from canonrep_jax.circuits.scores import Tie, removed_and_alone, tie_of
-from canonrep_jax.measure.deviation import Labels, Logits, at_label, centre, is_label
+from canonrep_jax.canonical.deviation import Labels, Logits, at_label, centre, is_label
+from canonrep_jax.circuits.probe import Tie, removed_and_alone, tie_of
 
 WEAK = 2.0  # the largest amplitude for the series, whose terms cancel to lose a factor of up to exp(2 WEAK)
 HARMONICS = 12  # the terms of the series that float32 can see, up to that amplitude

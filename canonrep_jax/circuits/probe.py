@@ -1,4 +1,4 @@
-"""A snapshot's model, run on all pairs in float32, with what it computes kept for the analyses to share."""
+"""A snapshot's model, run on all pairs in float32, with what it computes kept for the analyses."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -7,23 +7,63 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
 from canonrep_jax import parsing
+from canonrep_jax.canonical import subspace
+from canonrep_jax.canonical.deviation import Labels, Logits, Values, centre, exact_loss, exact_matmul, is_label
+from canonrep_jax.canonical.subspace import Analysis
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
-from canonrep_jax.measure import analysis
-from canonrep_jax.measure.analysis import Analysis
+from canonrep_jax.models.architectures import MLP
 from canonrep_jax.models.hooked import HookedTransformer
-from canonrep_jax.models.hooks import PATTERN, UNITS, Site
-from canonrep_jax.models.mlp import MLP
 from canonrep_jax.models.plain import forward, with_hooks
-from canonrep_jax.results.rows import in_batches
+from canonrep_jax.models.roles import PATTERN, UNITS, Site
+from canonrep_jax.results.patching import in_batches
 from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.tasks.examples import table_tokens
-from canonrep_jax.tasks.groups.irreps import Irreps
+from canonrep_jax.tasks.irreps import Irreps
 from canonrep_jax.tasks.spec import numbers_in
 from canonrep_jax.tasks.task import Task
+
+SCORES = ["removed_loss", "removed_acc", "alone_loss", "alone_acc"]
+Tie = Float[Values, ""]  # logits that differ by no more than this are equal
+
+
+def tie_of(whole: Logits) -> Tie:
+    """What an ablation leaves may be only the rounding error of the whole model's logits, so those set the scale."""
+    return 1e-6 * abs(whole).max()
+
+
+def scores(logits: Logits, labels: Labels, tie: Tie) -> Float[Array, "batch 2"]:
+    """Classes that tie for the first place share the credit, so that logits with no information score as chance."""
+    first = logits >= logits.max(axis=-1, keepdims=True) - tie
+    credit = (first & is_label(logits, labels)).any(axis=-1) / first.sum(axis=-1)
+    return jnp.stack([exact_loss(logits, labels), credit], axis=-1)
+
+
+def removed_and_alone(logits: Logits, component: Logits, labels: Labels, tie: Tie) -> Float[Array, "batch 4"]:
+    return jnp.concatenate([scores(logits - component, labels, tie), scores(component, labels, tie)], axis=-1)
+
+
+def summed(by_pair: Float[Array, "batch score"], labels: Labels) -> Float[Array, " score"]:
+    """A pair that is left out has the label -1, and does not count."""
+    return jnp.where(labels[:, None] >= 0, by_pair, 0).sum(axis=0)
+
+
+@jax.jit
+def of_subspaces(bases: Float[Array, "part n dim"], logits: Logits, labels: Labels) -> Float[Array, "part 4"]:
+    """The summed `SCORES` of the logits' component in each of these orthonormal bases."""
+    centred = centre(logits)
+    tie = tie_of(logits)
+
+    def of_one(basis: Float[Array, "n dim"]) -> Float[Array, " 4"]:
+        component = exact_matmul(exact_matmul(centred, basis), basis.T)
+        return summed(removed_and_alone(centred, component, labels, tie), labels)
+
+    return jax.lax.map(of_one, bases)
+
 
 Chosen = Iterable[int | str] | int | str | None  # irreps by number or by name, as `modes` takes them
 
@@ -119,7 +159,7 @@ class Probe(Snapshot):
 
     def measured(self, modes: Sequence[int] = ()) -> Analysis:
         """Relative to these modes, or else to the run's subspace."""
-        return analysis.analyze(self.task, modes or self._of.modes, self._of.config.delta, self._split, self.logits())
+        return subspace.analyze(self.task, modes or self._of.modes, self._of.config.delta, self._split, self.logits())
 
     @cached_property
     def analysis(self) -> Analysis:

@@ -11,13 +11,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Array, Bool, Float
 
+from canonrep_jax.canonical.deviation import Values
 from canonrep_jax.circuits.fourier import natural_order, neurons
 from canonrep_jax.circuits.frequencies import of_frequencies, phases_of
-from canonrep_jax.circuits.probe import Chosen, Probe
-from canonrep_jax.circuits.scores import SCORES, of_subspaces, scores, summed, tie_of
-from canonrep_jax.measure.deviation import Values
-from canonrep_jax.models.hooks import HEADS, NEURONS, Site
-from canonrep_jax.results.rows import each_row
+from canonrep_jax.circuits.probe import SCORES, Chosen, Probe, of_subspaces, scores, summed, tie_of
+from canonrep_jax.models.roles import HEADS, NEURONS, Site
+from canonrep_jax.results.patching import each_row
 from canonrep_jax.results.snapshot import Snapshot
 
 Parts = Mapping[str, Bool[np.ndarray, " unit"]]  # by name, the units that make up each

@@ -14,25 +14,25 @@ import pandas as pd
 from tqdm import tqdm
 
 from canonrep_jax import parsing
+from canonrep_jax.canonical.exact_search import best_overlap
+from canonrep_jax.canonical.subspace import Subspace, canonical_subspace, make_task
 from canonrep_jax.cli import figure_flags, flags
 from canonrep_jax.cli.advice import as_flags
 from canonrep_jax.cli.file_steps import by_step, files
+from canonrep_jax.config.fields import read_settings, setting
+from canonrep_jax.config.settings import like_setting
+from canonrep_jax.config.task_settings import read_task
 from canonrep_jax.errors import SettingError
-from canonrep_jax.measure.subspace import Subspace, canonical_subspace, make_task
+from canonrep_jax.folders import outputs
+from canonrep_jax.folders.files import as_csv, as_json
 from canonrep_jax.results import markdown
 from canonrep_jax.results.labels import mode_list
-from canonrep_jax.runs import outputs
-from canonrep_jax.runs.files import as_csv, as_json
-from canonrep_jax.settings.config import like_setting
-from canonrep_jax.settings.fields import read_settings, setting
-from canonrep_jax.settings.task_settings import read_task
 from canonrep_jax.tasks import names
 from canonrep_jax.tasks.array_files import read_array
 from canonrep_jax.tasks.mask import read as read_mask
-from canonrep_jax.theory.symmetry import best_overlap
 
 if TYPE_CHECKING:
-    from canonrep_jax.measure.analysis import Analysis
+    from canonrep_jax.canonical.subspace import Analysis
 
 # The metrics that the command prints. analysis.csv and --json have all.
 RELATIVE = (
@@ -124,7 +124,7 @@ def describe(analysis: "Analysis", subspace: Subspace, name: str) -> str:
 
 
 def write(config: AnalyzeConfig, subspace: Subspace, analyses: dict[int, "Analysis"], last: Path) -> list[str]:
-    from canonrep_jax.plots import analysis as plots
+    from canonrep_jax.plots import runs as plots
     from canonrep_jax.plots.style import rendered
 
     table = pd.DataFrame([{"step": step} | each._reported for step, each in analyses.items()])

@@ -13,9 +13,9 @@ from canonrep_jax import parsing
 from canonrep_jax.boolean import analysis
 from canonrep_jax.boolean.polynomial import Polynomial, as_text
 from canonrep_jax.cli import flags
+from canonrep_jax.config.fields import read_settings, setting
 from canonrep_jax.errors import SettingError
-from canonrep_jax.runs.files import as_json
-from canonrep_jax.settings.fields import read_settings, setting
+from canonrep_jax.folders.files import as_json
 
 SHOWN_TERMS = 40
 

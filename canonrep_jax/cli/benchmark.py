@@ -13,10 +13,10 @@ from typing import Any
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import flags
+from canonrep_jax.config.fields import read_settings, setting
 from canonrep_jax.errors import CanonrepError, SettingError
-from canonrep_jax.runs import outputs
-from canonrep_jax.runs.files import as_json
-from canonrep_jax.settings.fields import read_settings, setting
+from canonrep_jax.folders import outputs
+from canonrep_jax.folders.files import as_json
 from canonrep_jax.studies.benchmark.report import markdown
 
 PARTS = ("job", "step", "regularizer", "start", "preset", "reach", "evaluation", "sizes", "length", "sweep")

@@ -6,7 +6,7 @@ from typing import Any
 
 from canonrep_jax import parsing
 from canonrep_jax.cli.flags import Option
-from canonrep_jax.settings.config import SETTINGS
+from canonrep_jax.config.settings import SETTINGS
 
 OPTION = Option(
     "compilation_cache",
@@ -23,7 +23,7 @@ def wanted(given: dict[str, Any]) -> bool:
 
 def start_jax(cached: bool) -> None:
     """Call it once the flags are known to be good, since importing JAX takes a second."""
-    from canonrep_jax.compute import compilation_cache, hardware
+    from canonrep_jax.training import compilation_cache, hardware
 
     hardware.skip_cuda_without_a_card()
     # `hardware.warn_if_gpu_is_unused` says the same, and what to do about it.

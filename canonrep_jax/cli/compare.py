@@ -14,18 +14,17 @@ import pandas as pd
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import figure_flags, flags
+from canonrep_jax.config.fields import read_settings, setting
 from canonrep_jax.errors import SettingError, UsageError
+from canonrep_jax.folders import outputs
 from canonrep_jax.plots import FORMATS
 from canonrep_jax.plots.curves import learning_curves, metric_curves, require_labels, title_and_labels
 from canonrep_jax.plots.style import rendered
 from canonrep_jax.results import markdown
 from canonrep_jax.results.kinds import ends_above
 from canonrep_jax.results.labels import grokked
-from canonrep_jax.results.loading import Result, Sweep, load_folder, require_transformer
+from canonrep_jax.results.loading import Result, Sweep, load_folder, require_transformer, with_trunks
 from canonrep_jax.results.medians import CONFIDENCE, interval_text, median_interval, median_step
-from canonrep_jax.results.trunks import with_trunks
-from canonrep_jax.runs import outputs
-from canonrep_jax.settings.fields import read_settings, setting
 
 STABLE = "Stable step by seed"
 

@@ -14,13 +14,13 @@ import pandas as pd
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache, flags
+from canonrep_jax.config.fields import read_settings, setting
 from canonrep_jax.errors import SettingError
-from canonrep_jax.runs import outputs
-from canonrep_jax.runs.files import as_csv, as_json
-from canonrep_jax.settings.fields import read_settings, setting
+from canonrep_jax.folders import outputs
+from canonrep_jax.folders.files import as_csv, as_json
 from canonrep_jax.tasks import table as tables
-from canonrep_jax.tasks.groups.recognition import name_of
 from canonrep_jax.tasks.hidden_group import UNKNOWN, Finding, triples_of
+from canonrep_jax.tasks.recognition import name_of
 from canonrep_jax.tasks.spec import MAX_SEARCHED
 from canonrep_jax.tasks.table import UserTable
 
@@ -110,11 +110,13 @@ def main(args: Sequence[str]) -> int:
         raise SettingError("out", f"it would replace the table itself; choose another folder than {out}")
     outputs.check("discover", out, (COMPLETED, WRONG))
     cache.start_jax(cached)
-    from canonrep_jax.discovery.search import search  # and so JAX, which a bad flag need not wait for
     from canonrep_jax.launch.progress import searching
+    from canonrep_jax.launch.searching import search_on_host  # and so JAX, which a bad flag need not wait for
 
     with searching(verbose=True) as poll:
-        finding = search(triples_of(labels := table.labels(), labels != UNKNOWN), len(labels), config.seed, poll)
+        finding = search_on_host(
+            triples_of(labels := table.labels(), labels != UNKNOWN), len(labels), config.seed, poll
+        )
     found = report(table, finding)
     if finding.structure:
         outputs.write("discover", out, files_of(found))

@@ -20,17 +20,17 @@ from canonrep_jax.cli import cache, figure_flags, flags
 from canonrep_jax.cli.advice import as_flags
 from canonrep_jax.cli.file_steps import by_step, files
 from canonrep_jax.cli.grok import allow_local_modules
+from canonrep_jax.config.fields import declared_in, read_settings, setting
+from canonrep_jax.config.settings import ACTIVATIONS, SETTINGS, like_setting
 from canonrep_jax.errors import SettingError, UsageError
+from canonrep_jax.folders import outputs
+from canonrep_jax.folders.files import as_csv, as_json
 from canonrep_jax.results.labels import describe
 from canonrep_jax.results.loading import load_run
-from canonrep_jax.runs import outputs
-from canonrep_jax.runs.files import as_csv, as_json
-from canonrep_jax.settings.config import ACTIVATIONS, SETTINGS, like_setting
-from canonrep_jax.settings.fields import declared_in, read_settings, setting
 
 if TYPE_CHECKING:
     from canonrep_jax.circuits.dissection import Dissection
-    from canonrep_jax.models.misreadings import OtherOrder
+    from canonrep_jax.results.misreadings import OtherOrder
     from canonrep_jax.results.snapshot import Snapshot
 
 DEFAULT_OUT = Path("runs", "dissection")
@@ -147,9 +147,9 @@ def with_implied_table(error: "OtherOrder", out: Path) -> SettingError:
 
 def of_weights(paths: Sequence[Path], config: DissectConfig) -> Subject:
     """Several files, or the history in one. The latest model decides how all are read."""
-    from canonrep_jax.models.checkpoint_files import Checkpoint, read_checkpoint
-    from canonrep_jax.models.misreadings import OtherOrder
     from canonrep_jax.results import foreign
+    from canonrep_jax.results.checkpoint_files import Checkpoint, read_checkpoint
+    from canonrep_jax.results.misreadings import OtherOrder
     from canonrep_jax.results.snapshot import Snapshot
 
     @lru_cache(maxsize=1)

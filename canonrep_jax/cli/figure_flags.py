@@ -6,12 +6,12 @@ from typing import Any
 
 from canonrep_jax import parsing, plots
 from canonrep_jax.cli.flags import Option
+from canonrep_jax.config.fields import setting
+from canonrep_jax.config.settings import SETTINGS
 from canonrep_jax.errors import SettingError
+from canonrep_jax.folders import outputs
 from canonrep_jax.results.labels import has_modes
 from canonrep_jax.results.loading import Result, Sweep
-from canonrep_jax.runs import outputs
-from canonrep_jax.settings.config import SETTINGS
-from canonrep_jax.settings.fields import setting
 
 read_format = parsing.choice(*plots.FORMATS, synonyms={f".{name}": name for name in plots.FORMATS})
 OPTIONS = [  # of the commands that train

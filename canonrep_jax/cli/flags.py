@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from absl import flags
 
 from canonrep_jax import parsing
+from canonrep_jax.config.fields import declared_in
 from canonrep_jax.errors import SettingError, UsageError
-from canonrep_jax.settings.fields import declared_in
 
 COMMENT = re.compile(r"""(?P<quoted>"[^"]*"|'[^']*')|(?<!\S)#.*""")  # as in a shell, only at the start of a word
 # What comes along when a command is pasted from sh, PowerShell or cmd: the marks that continue a line, and its name.

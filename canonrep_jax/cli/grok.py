@@ -13,10 +13,10 @@ import canonrep_jax
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache, figure_flags, flags
 from canonrep_jax.cli.flags import Option
+from canonrep_jax.config.condition import PIECES, Condition
+from canonrep_jax.config.grid import values_of
+from canonrep_jax.config.settings import SETTINGS
 from canonrep_jax.errors import SettingError
-from canonrep_jax.settings.condition import PIECES, Condition
-from canonrep_jax.settings.config import SETTINGS
-from canonrep_jax.settings.grid import values_of
 
 PRESET = "classic (a late grok), fast, sequence (words), or a paper's: authors, nanda, gromov, chughtai; flags win"
 OPTIONS = [
@@ -47,6 +47,6 @@ def main(args: Sequence[str]) -> int:
     cache.start_jax(cached)
     train = canonrep_jax.train  # imported before a local module can stand in for a library
     allow_local_modules(given)
-    result = train(condition.config, figures=figures, overwrite=overwrite, **condition.pieces)
+    result = train(condition.request, figures=figures, overwrite=overwrite, **condition.pieces)
     figure_flags.write_too(result, format)
     return int(result.summary["stop_reason"] == "diverged")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache, flags, study_flags, sweep
+from canonrep_jax.config.fields import read_settings, setting
 from canonrep_jax.errors import SettingError
 from canonrep_jax.results.loading import load_sweep
-from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.studies.paper.design import SCALES
 from canonrep_jax.studies.publishing import check_marks
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from canonrep_jax.canonical.metrics import METRICS
 from canonrep_jax.cli import flags, grok
-from canonrep_jax.measure.metrics import METRICS
+from canonrep_jax.config.condition import PIECES
+from canonrep_jax.config.settings import SETTINGS
 from canonrep_jax.results.markdown import sentences
-from canonrep_jax.settings.condition import PIECES
-from canonrep_jax.settings.config import SETTINGS
 from canonrep_jax.studies.publishing import between_marks
 
 

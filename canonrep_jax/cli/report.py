@@ -10,12 +10,12 @@ from pathlib import Path
 
 from canonrep_jax import parsing, plots
 from canonrep_jax.cli import figure_flags, flags
+from canonrep_jax.config.fields import read_settings, setting
 from canonrep_jax.errors import SettingError, UsageError
+from canonrep_jax.folders import files
+from canonrep_jax.folders.sweep_folder import SUMMARY
 from canonrep_jax.results import critical, labels, outcomes
 from canonrep_jax.results.loading import Result, Sweep, load_folder, require_transformer
-from canonrep_jax.runs import files
-from canonrep_jax.runs.sweep_folder import SUMMARY
-from canonrep_jax.settings.fields import read_settings, setting
 
 CRITICAL = "critical_fraction"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache, flags, study_flags
+from canonrep_jax.config.fields import read_settings, setting
 from canonrep_jax.errors import SettingError
-from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.studies.publishing import Report, check_marks
 from canonrep_jax.studies.speedrun import design
 

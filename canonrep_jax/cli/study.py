@@ -9,8 +9,8 @@ from pathlib import Path
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache, flags, study_flags
+from canonrep_jax.config.fields import read_settings, setting
 from canonrep_jax.errors import SettingError
-from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.studies.publishing import check_marks
 
 NAMES = ("power", "scaffold", "standard", "found", "lengths", "signs")

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache
-from canonrep_jax.settings.fields import setting
+from canonrep_jax.config.fields import setting
 from canonrep_jax.studies.publishing import Report, publish
 
 C = TypeVar("C")

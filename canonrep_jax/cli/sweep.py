@@ -11,11 +11,11 @@ from typing import Any
 from canonrep_jax import parsing
 from canonrep_jax.cli import cache, figure_flags, flags, grok
 from canonrep_jax.cli.flags import Option
+from canonrep_jax.config.cluster import Cluster
+from canonrep_jax.config.condition import Condition
+from canonrep_jax.config.grid import DEFAULT_OUT, grid
+from canonrep_jax.config.named_files import Opener
 from canonrep_jax.errors import SettingError
-from canonrep_jax.settings.cluster import Cluster
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.settings.grid import DEFAULT_OUT, grid
-from canonrep_jax.settings.opening import Opener
 
 CLUSTER = "On a cluster"
 HOW = [
@@ -50,19 +50,14 @@ def run(
     conditions = [Condition.of(cell, opener) for cell in cells]
 
     cache.start_jax(cached)
-    from canonrep_jax.launch import (  # and so JAX, which a bad flag need not wait for
-        dry_run,
-        sweep_plan,
-        sweep_run,
-        worker,
-    )
+    from canonrep_jax.launch import api, sweep_plan, sweep_worker  # and so JAX, which a bad flag need not wait for
 
     planned = sweep_plan.make_plan(conditions, out, cluster)
     if dry:
-        for paragraph in dry_run.dry_run(planned):
+        for paragraph in sweep_plan.dry_run(planned):
             print(paragraph, flush=True)
         return 0
-    results = sweep_run.launch(planned, cluster, worker.SweepOptions(figures=figures))
+    results = api.carry_out(planned, sweep_worker.SweepOptions(figures=figures))
     figure_flags.write_too(results, format)
     own = results.summary[results.summary.condition.isin(list(planned.conditions))]
     return int(bool(planned.failed) or own.status.isin(["failed", "diverged"]).any())

@@ -13,25 +13,25 @@ import pandas as pd
 from tqdm import tqdm
 
 from canonrep_jax import parsing
+from canonrep_jax.canonical import exact_search, representations
+from canonrep_jax.canonical.modes import cheapest_sufficient, cost
 from canonrep_jax.cli import flags
+from canonrep_jax.config.fields import read_settings, setting
+from canonrep_jax.config.settings import RunConfig, like_setting
 from canonrep_jax.errors import SettingError
+from canonrep_jax.folders import outputs
 from canonrep_jax.parsing import boolean, choice, several
 from canonrep_jax.plots import FORMATS
 from canonrep_jax.results import markdown
-from canonrep_jax.runs import outputs
-from canonrep_jax.settings.config import Config, like_setting
-from canonrep_jax.settings.fields import read_settings, setting
-from canonrep_jax.tasks.groups import families
+from canonrep_jax.tasks import groups
 from canonrep_jax.tasks.names import is_formula, task_name
 from canonrep_jax.tasks.spec import TaskSpec, modulus, task_of
 from canonrep_jax.tasks.task import OPERATIONS
-from canonrep_jax.theory import listing, tables
-from canonrep_jax.theory.search import cheapest_sufficient, cost
 
 MAX_AMPLITUDE = 100  # past this, exp(-2A) nears the limits of a float
 MAX_CELLS = 10_000
 SMALL_LOSS = 0.005  # under this, four decimals are off by more than 1%
-COSTS = [f"cost_c{c}" for c in tables.COSTS_PER_IRREP]
+COSTS = [f"cost_c{c}" for c in exact_search.COSTS_PER_IRREP]
 FORMS = {"delta": "g", "amplitude": "g", "m": ".0f", "greedy_m": ".0f", "alpha": ".2f", "loss": ".4f"}
 
 
@@ -40,15 +40,15 @@ amplitude = parsing.real(lambda x: 0 < x <= MAX_AMPLITUDE, f"above 0 and at most
 
 @dataclass(frozen=True, kw_only=True)
 class TheoryConfig:
-    task: str = setting(Config.task, task_name, f"add, sub, mul or div; or {families.FORMS}")
-    p: Sequence[int] = setting(tables.PRIMES, several(modulus), "moduli, for add, sub, mul and div")
+    task: str = setting(RunConfig.task, task_name, f"add, sub, mul or div; or {groups.FORMS}")
+    p: Sequence[int] = setting(exact_search.PRIMES, several(modulus), "moduli, for add, sub, mul and div")
     table: Any = like_setting("table")
     irreps: bool = setting(False, boolean, "print the irreps and their characters in place of the tables")
-    delta: Sequence[float] = setting(tables.DELTAS, several(parsing.positive), "target losses δ")
-    amplitude: Sequence[float] = setting(tables.AMPLITUDES, several(amplitude), "total amplitudes A")
+    delta: Sequence[float] = setting(exact_search.DELTAS, several(parsing.positive), "target losses δ")
+    amplitude: Sequence[float] = setting(exact_search.AMPLITUDES, several(amplitude), "total amplitudes A")
     search: str = setting("greedy", choice("greedy", "exact"), "greedy, as in the paper, or exact")
     max_work: float | None = setting(
-        None, parsing.positive, f"exact: the most multiplications for one A and size (auto: {tables.MAX_WORK:g})"
+        None, parsing.positive, f"exact: the most multiplications for one A and size (auto: {exact_search.MAX_WORK:g})"
     )
     unequal: bool = setting(False, boolean, "share A among the modes in the best way, not equally")
     improved: bool = setting(False, boolean, "list only the cells with fewer modes than the paper's search finds")
@@ -79,13 +79,17 @@ class TheoryConfig:
     @property
     def specs(self) -> list[TaskSpec]:
         modular = self.task in OPERATIONS and not self.table
-        if not modular and self.p != tables.PRIMES:
+        if not modular and self.p != exact_search.PRIMES:
             raise SettingError("p", f"has no effect with {self.table or self.task}")
         return [TaskSpec.of(self.task, p, self.table) for p in (self.p if modular else [None])]
 
     @property
     def papers_cells(self) -> bool:
-        given = (self.p, tables.PRIMES), (self.delta, tables.DELTAS), (self.amplitude, tables.AMPLITUDES)
+        given = (
+            (self.p, exact_search.PRIMES),
+            (self.delta, exact_search.DELTAS),
+            (self.amplitude, exact_search.AMPLITUDES),
+        )
         return self.specs[0].p is not None and all(set(ours) <= set(theirs) for ours, theirs in given)
 
     @property
@@ -95,10 +99,10 @@ class TheoryConfig:
 
 def _rows(config: TheoryConfig, spec: TaskSpec) -> Iterator[dict[str, Any]]:
     irreps = task_of(spec).irreps
-    options = (config.search == "exact", config.unequal, config.max_work or tables.MAX_WORK)
+    options = (config.search == "exact", config.unequal, config.max_work or exact_search.MAX_WORK)
     for A in tqdm(map(float, config.amplitude), spec.title, len(config.amplitude), leave=False, disable=None):
-        greedy = tables.fewest_modes(irreps, A, config.delta)
-        cells = tables.fewest_modes(irreps, A, config.delta, *options) if config.beyond_the_paper else greedy
+        greedy = exact_search.fewest_modes(irreps, A, config.delta)
+        cells = exact_search.fewest_modes(irreps, A, config.delta, *options) if config.beyond_the_paper else greedy
         for delta, cell in cells.items():
             m = len(cell.modes)
             row: dict[str, Any] = {
@@ -109,7 +113,7 @@ def _rows(config: TheoryConfig, spec: TaskSpec) -> Iterator[dict[str, Any]]:
                 "alpha": A / m if m else None,
             }
             row |= {"loss": cell.loss} | {
-                f"cost_c{c}": cost(irreps, cell.modes, A, float(c)) if m else None for c in tables.COSTS_PER_IRREP
+                f"cost_c{c}": cost(irreps, cell.modes, A, float(c)) if m else None for c in exact_search.COSTS_PER_IRREP
             }
             row["modes"] = " ".join(irreps.names[k] for k in cell.modes)
             if config.beyond_the_paper:
@@ -126,10 +130,10 @@ def theory(config: TheoryConfig) -> pd.DataFrame:
 
 def irreps_of(config: TheoryConfig) -> pd.DataFrame:
     """V* is for the default δ, unless one is given."""
-    task, delta = task_of(config.specs[0]), Config.delta if config.delta[1:] else config.delta[0]
+    task, delta = task_of(config.specs[0]), RunConfig.delta if config.delta[1:] else config.delta[0]
     found = cheapest_sufficient(task.irreps, delta)
-    table = listing.irrep_list(task, found.modes if found else ())
-    return table.join(listing.character_table(task).map("{:g}".format)) if config.irreps else table
+    table = representations.irrep_list(task, found.modes if found else ())
+    return table.join(representations.character_table(task).map("{:g}".format)) if config.irreps else table
 
 
 def formatted(table: pd.DataFrame, papers_cells: bool) -> pd.DataFrame:

@@ -1,35 +1,124 @@
-"""Which folder of a sweep a condition gets."""
+"""The default name of a run folder, made from what sets the run apart, and which folder of a sweep a condition gets."""
 
+import hashlib
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from canonrep_jax.config import hyper
+from canonrep_jax.config.condition import PIECES, Condition, identity_of
+from canonrep_jax.config.resolve import parent_of
+from canonrep_jax.config.settings import DEFAULTS, SETTINGS, derived_defaults
 from canonrep_jax.errors import SettingError
-from canonrep_jax.runs.sweep_folder import FAILED, LOGS, Entries
-from canonrep_jax.settings.condition import Condition, identity_of
-from canonrep_jax.settings.naming import DETAILS, HASH_LENGTH, STEPS, folder_name, has_parts, joined, name_parts
+from canonrep_jax.folders.sweep_folder import FAILED, LOGS, Entries
+from canonrep_jax.launch.boolean_runs import BooleanCondition
+from canonrep_jax.tasks.names import is_formula
 
-Parts = list[list[str]]  # of a condition's name, at each detail
+MAX_NAME_LENGTH = 100
+HASH_LENGTH = 8
+DETAILS = IDENTITY, SCHEDULE, STEPS = range(3)  # what a name tells apart; each includes those before it
+
+Parts = tuple[str, ...]  # of a name
 
 
-def _parts(condition: Condition) -> Parts:
-    return [name_parts(condition, detail) for detail in DETAILS]
+def _part(name: str, value: object) -> str:
+    text = re.sub(r"[^\w.+-]+", "_", str(value).removesuffix(".0")).strip("_")
+    return name + ("" if text[:1].isdigit() else "_") + text
 
 
-def own_name(out: Path | str) -> str:
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:HASH_LENGTH]
+
+
+def _task_part(task: str) -> str:
+    """Spell a task for a name. A formula loses some of its signs here, so a hash tells it from others.
+
+    >>> _task_part("cyclic:4*dihedral:3"), _task_part("a^2+a*b")
+    ('cyclic4xdihedral3', 'a2+ab-e511331b')
+    """
+    if not is_formula(task):
+        return task.replace(":", "").replace("*", "x")
+    readable = re.sub(r"[^\w+-]+", "_", re.sub(r"[*^]", "", task))[:30].strip("_-")
+    return f"{readable}-{_hash(task)}"
+
+
+def _parts(condition: Condition, detail: int) -> Parts:
+    """List the task, the modulus, the fraction and λ, and then every other setting of that detail that is no default.
+
+    A fork's parts are its parent's name with the step, and the settings that it changes.
+    """
+    config, origin = condition.config, condition.config.init_from
+    given = {name: x for name, x in vars(config).items() if detail >= SCHEDULE or SETTINGS[name].identity}
+    given = {name: x for name, x in given.items() if name not in ("table", "data", "init_from", "steps", "out")}
+    if origin:
+        beginning = f"{_part('', origin.name).lstrip('_')}-at{origin.step}"
+        parent = vars(parent_of(origin))
+        values = {
+            name: x for name, x in given.items() if x != parent[name] and not SETTINGS[name].unused(vars(config), ())
+        }
+        values = {name: x for name, x in values.items() if x is not None or SETTINGS[name].none_is_off}
+        if "task" in values:
+            values["task"] = _task_part(config.task)
+        if detail >= SCHEDULE:
+            values["of"] = origin.id
+    else:
+        beginning = _task_part(given.pop("task"))
+        derived = derived_defaults(config)
+        shown = {"p": config.p, "length": config.length, "frac": not (config.train_mask or config.samples), "lam": True}
+        values = {name: given[name] for name, on in shown.items() if on}
+        values |= {name: x for name, x in given.items() if x not in (DEFAULTS[name], derived.get(name), None)}
+    values = hyper.as_columns(values)
+    if values.get("train_mask"):
+        values["train_mask"] = values["train_mask"].identity
+    values |= {name: x for name, x in sorted(condition.custom.items()) if detail >= SCHEDULE or PIECES[name].identity}
+    if detail >= STEPS:
+        values["steps"] = config.steps
+    return (beginning, *(_part(name, value) for name, value in values.items()))
+
+
+def _joined(parts: Parts, telling: Collection[str] = (), existing: Mapping[str, str] = {}) -> str:
+    """Join the parts. A name that is too long has its `telling` parts first, is cut, and ends in a hash of the whole.
+
+    `existing` has names by their endings. If one has that hash, it is the one, however it was cut.
+
+    >>> _joined(("add", "p13", "a" * 100, "lr0.1"), telling=["lr0.1"])[:16]
+    'add-lr0.1-p13-aa'
+    """
+    whole = "-".join(parts)
+    if len(whole) <= MAX_NAME_LENGTH:
+        return whole
+    ending = f"-{_hash(whole)}"
+    shown = "-".join([parts[0], *sorted(parts[1:], key=lambda part: part not in telling)])
+    cut = shown[: MAX_NAME_LENGTH - len(ending)] + ending
+    return existing.get(ending, cut)
+
+
+def folder_name(condition: Condition | BooleanCondition) -> str:
+    """Name the folder of a run on its own.
+
+    >>> folder_name(Condition.of({"task": "div", "frac": 0.1, "steps": 50, "modes": [3, 1]}))
+    'div-p113-frac0.1-lam0.1-modes1_3'
+    """
+    if isinstance(condition, BooleanCondition):
+        return condition.folder_name()
+    return _joined(_parts(condition, IDENTITY))
+
+
+def _own_name(out: Path | str) -> str:
     if len(Path(out).parts) != 1 or not str(out)[0].isalnum() or str(out) in (FAILED, LOGS):
         raise SettingError("out", f"a condition's {str(out)!r} must be a plain name, for its folder in the sweep's")
     return str(out)
 
 
-def refuse_sharing(names: Iterable[str]) -> None:
+def _refuse_sharing(names: Iterable[str]) -> None:
     if shared := [name for name, count in Counter(names).items() if count > 1]:
         raise SettingError("out", f"two conditions would share the folder {shared[0]}; give each condition its own out")
 
 
-def refuse_overlapping_seeds(identities: Iterable[Mapping[str, Any]]) -> None:
+def _refuse_overlapping_seeds(identities: Iterable[Mapping[str, Any]]) -> None:
     """--seed=1,2,3 looks like three seeds, but would train 1 to 5, 2 to 6 and 3 to 7."""
     firsts = defaultdict(set)
     for identity in identities:
@@ -42,47 +131,49 @@ def refuse_overlapping_seeds(identities: Iterable[Mapping[str, Any]]) -> None:
                 raise SettingError("seed", f"{problem}; for several seeds give one --seed, and --num_seeds")
 
 
-def _telling_parts(all_parts: Sequence[Parts]) -> set[str]:
-    """Those that some of the conditions have and others lack."""
-    each = [set(parts[STEPS]) for parts in all_parts]
-    return set.union(*each) - set.intersection(*each) if each else set()
+def name_conditions(conditions: Sequence[Condition], sweep: Path, entries: Entries) -> dict[str, Condition]:
+    """Give each distinct condition of a sweep its folder, by name.
 
-
-def name_conditions(
-    conditions: Sequence[Condition], entries: Entries, folders: Collection[str] = ()
-) -> dict[str, Condition]:
-    """By folder name, without repeats. `folders` are those in the sweep's, with an entry or without.
-
-    A condition takes over the earlier folder that is most like it. A new folder gets `grok.py`'s name, with only as
-    much of the schedule added as tells it from the other conditions. If that is too long, it keeps what sets it apart.
+    A condition takes over the earlier folder whose stored settings are most like its own. A new folder gets the name
+    of a run on its own, with only as much of the schedule added as tells it from the other conditions.
     """
-    by_key = {(folder_name(x, STEPS), x.config.out, *map(identity_of, x.pieces.values())): x for x in conditions}
-    parts = {condition: _parts(condition) for condition in by_key.values() if condition.config.out is None}
-    options = {condition: list(map(joined, each)) for condition, each in parts.items()}
-    counts = Counter((detail, names[detail]) for names in options.values() for detail in DETAILS)
-    chosen = {condition: own_name(condition.config.out) for condition in by_key.values() if condition.config.out}
-    earlier = {name: _parts(Condition.of(entry["settings"] | entry["custom"])) for name, entry in entries.items()}
-    earlier = {name: each for name, each in earlier.items() if any(has_parts(name, x) for x in each)}
-
+    _refuse_overlapping_seeds(each.identity for each in conditions)
+    distinct = {(_parts(x, STEPS), x.config.out, *map(identity_of, x.pieces.values())): x for x in conditions}.values()
+    chosen = {each: _own_name(each.config.out) for each in distinct if each.config.out}
+    parts = {each: [_parts(each, detail) for detail in DETAILS] for each in distinct if each not in chosen}
+    counts = Counter((detail, own[detail]) for own in parts.values() for detail in DETAILS)
+    stored = {name: Condition.of(entry["settings"] | entry["custom"]) for name, entry in entries.items()}
+    earlier = {name: [_parts(each, detail) for detail in DETAILS] for name, each in stored.items()}
     for detail in reversed(DETAILS):
         taken = set(chosen.values())
-        free = {joined(each[detail]): name for name, each in earlier.items() if name not in taken}
-        for condition, names in options.items():
-            if condition not in chosen and counts[detail, names[detail]] == 1 and names[detail] in free:
-                chosen[condition] = free[names[detail]]
+        free = {own[detail]: name for name, own in earlier.items() if name not in taken}
+        for condition, own in parts.items():
+            if counts[detail, own[detail]] == 1 and own[detail] in free:
+                chosen.setdefault(condition, free[own[detail]])
 
-    taken, telling = set(chosen.values()), _telling_parts([*parts.values(), *earlier.values()])
-    by_ending = {name[-HASH_LENGTH:]: name for name in (*folders, *entries)}
+    everything = [set(own[STEPS]) for own in (*parts.values(), *earlier.values())]
+    telling = set().union(*everything) - set.intersection(*everything or [set()])
+    existing = {name[-HASH_LENGTH - 1 :]: name for name in (*(path.name for path in sweep.glob("*/")), *entries)}
+    taken = set(chosen.values())
+    for condition in parts.keys() - chosen.keys():
+        own = parts[condition]
+        unique = [detail for detail in DETAILS if counts[detail, own[detail]] == 1] or [STEPS]
+        names = [_joined(own[detail], telling, existing) for detail in unique]
+        chosen[condition] = next((name for name in names if name not in taken), names[-1])
+    _refuse_sharing(chosen.values())
+    return {chosen[condition]: condition for condition in distinct}
 
-    def spelled(parts: Sequence[str]) -> str:
-        """A long name stays as it was first cut."""
-        name = joined(parts, telling)
-        known = by_ending.get(name[-HASH_LENGTH:], name)
-        return known if has_parts(known, parts) else name
 
-    for condition, names in options.items():
-        unique = (spelled(parts[condition][detail]) for detail in DETAILS if counts[detail, names[detail]] == 1)
-        fitting = (name for name in unique if name not in taken)
-        chosen.setdefault(condition, next(fitting, None) or spelled(parts[condition][STEPS]))
-    refuse_sharing(chosen.values())
-    return {chosen[condition]: condition for condition in by_key.values()}
+def name_boolean_conditions(
+    conditions: Sequence[BooleanCondition], sweep: Path, entries: Entries
+) -> dict[str, BooleanCondition]:
+    """Give each distinct condition of a Boolean sweep its folder, by name."""
+    distinct = {}
+    for each in conditions:
+        name = _own_name(each.config.out) if each.config.out else each.folder_name(sweep)
+        distinct[name, each.config.steps, tuple(each.identity.values())] = each
+    names = [name for name, _, _ in distinct]
+    _refuse_sharing(names)
+    if set(names) - set(entries):  # a sweep that has begun may always be carried on
+        _refuse_overlapping_seeds(each.identity for each in conditions)
+    return dict(zip(names, distinct.values(), strict=True))

@@ -1,7 +1,9 @@
-"""A fork's first state, read from its trunk, which is never written to."""
+"""A fork's first state, and what a fork is refused for.
 
-import dataclasses
-from collections.abc import Collection
+It has to begin as the same function as its parent run, which is never written to, and go on as its settings say.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -9,36 +11,35 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from canonrep_jax.compute.trees import to_arrays, unwrap_keys
+from canonrep_jax.canonical.seed_task import SeedTask, seed_tasks
+from canonrep_jax.canonical.subspace import Subspace
+from canonrep_jax.config.condition import Condition
+from canonrep_jax.config.method_settings import BEGINNING, GROUP_PENALTIES
+from canonrep_jax.config.resolve import parent_of
+from canonrep_jax.config.settings import DEFAULTS, RunConfig
 from canonrep_jax.errors import CanonrepError, SettingError
-from canonrep_jax.migrations.folders import earlier_start, run_id
-from canonrep_jax.runs import manifest
-from canonrep_jax.runs.history import Arrays, section
-from canonrep_jax.runs.manifest import Manifest
-from canonrep_jax.runs.states import state_at
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.settings.config import SETTINGS
-from canonrep_jax.settings.splits import trunk_at
+from canonrep_jax.folders import manifest
+from canonrep_jax.folders.history import Arrays, section
+from canonrep_jax.folders.manifest import Manifest, findings_in
+from canonrep_jax.folders.migrations import earlier_start, run_id
+from canonrep_jax.folders.run_folder import state_at
+from canonrep_jax.models.roles import to_arrays, unwrap_keys
+from canonrep_jax.tasks.hidden_group import Finding
+from canonrep_jax.tasks.spec import elements_of
+from canonrep_jax.tasks.words import ListedWords
+from canonrep_jax.training.custom_model import inspect_model, load_model
 from canonrep_jax.training.job import input_shapes
 from canonrep_jax.training.step import StepDefinition, init
 from canonrep_jax.training.trainer import FRESH
 
+SIZES = ("d_model", "num_heads", "d_ff", "num_layers")
+ARCHITECTURE = ("architecture", "normalization", *SIZES, "tied", "readout_bias", "positions")
+
 
 class Beginning(NamedTuple):
     state: Arrays  # with a leading axis of the fork's seeds
-    why_fresh: str | None  # why the trunk's optimizer state is not part of it
-    trunk: Manifest
-
-
-def without_idle_inheritance(condition: Condition, pieces: Collection[str]) -> Condition:
-    """A setting of the trunk's is no mistake of the fork's, if one of the fork's own pieces leaves it no effect."""
-    config = condition.config
-    idle = {
-        name: declared.default
-        for name, declared in SETTINGS.items()
-        if declared.unused(vars(config), pieces) and getattr(config, name) == config.init_from.settings.get(name)
-    }
-    return dataclasses.replace(condition, config=dataclasses.replace(config, **idle))
+    why_fresh: str | None  # why the parent's optimizer state is not part of it
+    parent: Manifest
 
 
 def _shapes(arrays: Arrays, skip: int = 0) -> dict[str, tuple[object, ...]]:
@@ -51,8 +52,9 @@ def _is_shaped_as_weights(state: Arrays) -> bool:
     return all(x.shape == w.shape for name, w in weights.items() for key, x in kept.items() if key.endswith(f".{name}"))
 
 
-def beginning(condition: Condition, definition: StepDefinition) -> Beginning:
-    config, origin = condition.config, condition.config.init_from
+def beginning(config: RunConfig, custom: Mapping[str, str], definition: StepDefinition) -> Beginning:
+    """Read the state that a fork begins from. `custom` has the names of its own pieces."""
+    origin = config.init_from
     try:
         stored = manifest.read(folder := Path(origin.run))
         if run_id(stored) != origin.id:
@@ -70,14 +72,14 @@ def beginning(condition: Condition, definition: StepDefinition) -> Beginning:
     if section("initial_norms", state).keys() != section("initial_norms", like).keys():  # they are then made anew
         state = {name: x for name, x in state.items() if not name.startswith("initial_norms.")}
     same_shapes = _shapes(section("opt_state", state), skip=1) == _shapes(section("opt_state", like))
-    trunks_optimizer = stored["custom"].get("optimizer", trunk_at(origin).optimizer)
+    parents_optimizer = stored["custom"].get("optimizer", parent_of(origin).optimizer)
     if "step" not in state:
         why = "it is only a snapshot of the weights"
     elif origin.settings["backend"] != config.backend:
         why = "it has the other backend"
-    elif trunks_optimizer != condition.custom.get("optimizer", config.optimizer):
+    elif parents_optimizer != custom.get("optimizer", config.optimizer):
         why = "it has another optimizer"
-    elif earlier_start(stored) and "optimizer" in condition.pieces and not _is_shaped_as_weights(state):
+    elif earlier_start(stored) and "optimizer" in custom and not _is_shaped_as_weights(state):
         why = "an earlier version began it, whose optimizer may have taken the matrices the other way round"
     elif config.backend == "jax" and not same_shapes:
         why = "its optimizer keeps other arrays"
@@ -87,3 +89,137 @@ def beginning(condition: Condition, definition: StepDefinition) -> Beginning:
     each = partial(np.full, config.num_seeds)
     fresh = weights | {"step": each(np.int32(origin.step)), FRESH: each(True)}
     return Beginning(fresh, why if origin.step else None, stored)
+
+
+def check_settings(config: RunConfig, pieces: Collection[str], path: Path) -> None:
+    """Refuse a fork for what its settings alone can tell."""
+    origin = config.init_from
+    parent = parent_of(origin)
+    if path.resolve().is_relative_to(Path(origin.run).resolve()):
+        raise SettingError("out", f"a fork never writes to its parent run, {origin.run}; choose a folder outside it")
+    if config.steps <= origin.step:
+        raise SettingError("steps", f"a fork goes on counting from step {origin.step}, so {config.steps} is too few")
+    replaced = (*ARCHITECTURE, "embed_init") if "model" in pieces else ()  # `beginning` compares the weights
+    for name in ("n", *ARCHITECTURE):
+        was, now = getattr(parent, name), getattr(config, name)
+        if was != now and name not in replaced:
+            differs = f"it has {was} classes" if name == "n" else f"its --{name} is {was}"
+            raise SettingError("init_from", f"{origin.run} has another architecture: {differs}, not {now}")
+    if parent.form.is_table != config.form.is_table:
+        kinds = "a table's pairs, and the fork words" if config.words else "words, and the fork a table's pairs"
+        raise SettingError("init_from", f"{origin.run} has another architecture: it takes {kinds}")
+    if (was := parent.form.vocabulary) != (now := config.form.vocabulary):
+        raise SettingError("init_from", f"{origin.run} has another architecture: it has {was} tokens, not {now}")
+    for name in BEGINNING:
+        if getattr(parent, name) != getattr(config, name) and name not in replaced:
+            raise SettingError(name, f"has no effect with a fork, which begins from the weights of {origin}")
+    if not set(config.seeds) <= set(parent.seeds):
+        seeds = f"{parent.seed} to {parent.seeds[-1]}, not {config.seed} to {config.seeds[-1]}"
+        raise SettingError("init_from", f"{origin.run} has the seeds {seeds}; see --seed and --num_seeds")
+
+
+def check_beginning(config: RunConfig, condition: Condition, stored: Manifest, findings: Sequence[Finding]) -> None:
+    """Check a new fork against what its parent has `stored`. One that searches may have no findings yet."""
+    given = dict(condition.request.given)
+    _check_function(condition, stored)
+    _check_pieces(condition, given, stored)
+    _check_control(config, given)
+    _check_rate(config, given)
+    parent = parent_of(config.init_from)
+    of_parent = {each.seed: each for each in seed_tasks(parent, findings_in(stored))}
+    for own in seed_tasks(config, findings):
+        dataset = own.dataset()
+        if not all(each.held_out.any() for each in (dataset.measured, *dataset.longer.values())):
+            problem = f"or a run before it has trained on all that seed {own.seed} would hold out"
+            raise SettingError("init_from", f"{config.init_from.run} {problem}; choose another split")
+        if own.finding or not config.spec.searched:
+            _check_structure(of_parent[own.seed], own)
+
+
+def _another_function(config: RunConfig, setting: str, why: str) -> SettingError:
+    return SettingError(setting, f"the weights of {config.init_from} would compute something else, since {why}")
+
+
+def _has_the_parents_model(condition: Condition, stored: Manifest) -> bool:
+    given, parent = condition.pieces.get("model"), parent_of(condition.config.init_from)
+    if given is None or "model" not in stored["custom"]:
+        return given is None and "model" not in stored["custom"]
+    fingerprint, _ = inspect_model(load_model(given, parent.n), parent.form, parent.inputs_per_step)
+    return manifest.is_same_model(stored, fingerprint)
+
+
+def _check_function(condition: Condition, stored: Manifest) -> None:
+    config = condition.config
+    parent = parent_of(config.init_from)
+    if config.activation != parent.activation:
+        raise _another_function(config, "activation", f"they were trained with {parent.activation}")
+    if not _has_the_parents_model(condition, stored):
+        raise _another_function(config, "model", f"this is not {stored['custom'].get('model', 'the built-in model')}")
+    before, after = _tokens_by_symbol(parent), _tokens_by_symbol(config)
+    moved = [symbol for symbol in after if before.get(symbol, after[symbol]) != after[symbol]]
+    if moved and (parent.data or config.data):
+        raise _another_function(config, "data", f"the symbol {moved[0]!r} would be another token")
+    if moved and before.keys() == after.keys():
+        raise _another_function(config, "table" if config.table else "task", "the elements are in another order")
+
+
+def _tokens_by_symbol(config: RunConfig) -> dict[str, int]:
+    tokens = {str(element): i for i, element in enumerate(elements_of(config.spec))}
+    if isinstance(words := config.words, ListedWords):
+        tokens |= zip(words.data.rows.symbols.tolist(), words.tokens.tolist(), strict=True)
+    return tokens
+
+
+def _check_pieces(condition: Condition, given: Collection[str], stored: Manifest) -> None:
+    """No folder's word is enough to import code. A built-in piece must not take the parent's place unasked."""
+    config, origin = condition.config, condition.config.init_from
+    replacements = {"optimizer": "optimizer", "penalty": "regularizer"} if config.lam else {"optimizer": "optimizer"}
+    for piece, setting in replacements.items():
+        chosen = setting in given or getattr(config, setting) != DEFAULTS[setting]
+        if piece in stored["custom"] and piece not in condition.pieces and not chosen:
+            problem = f"{origin.run} was trained with your own, {stored['custom'][piece]}"
+            remedy = f"give it again, or name a built-in one, as in --{setting}={DEFAULTS[setting]}"
+            raise SettingError(piece, f"{problem}; {remedy}")
+
+
+def _check_control(config: RunConfig, given: Collection[str]) -> None:
+    """Taking λ away may mean all penalties, or only that on the logits."""
+    origin = config.init_from
+    if config.lam or not parent_of(origin).lam:
+        return
+    for name in GROUP_PENALTIES[1:]:
+        if (kept := getattr(config, name)) and name not in given:
+            problem = f"with --lam=0 the fork would still have this penalty of {origin.run}"
+            raise SettingError(name, f"{problem}; give --{name}=0 for a control, or --{name}={kept:g} to keep it")
+
+
+def _check_rate(config: RunConfig, given: Collection[str]) -> None:
+    if 0 < config.cosine_steps <= config.init_from.step and "cosine_steps" not in given:
+        problem = f"the rate of {config.init_from.run} is zero from step {config.cosine_steps}, so nothing would train"
+        raise SettingError("cosine_steps", f"{problem}; give a later step, or 0 for a constant rate")
+
+
+def _check_structure(of_parent: SeedTask, own: SeedTask) -> None:
+    """A search may rename the operands, and numbers the group in its own way."""
+    parent, config, seed = of_parent.config, own.config, own.seed
+    before, after = of_parent.task, own.task
+    if not np.array_equal(np.asarray(before.tokens), np.asarray(after.tokens)):
+        why = f"the operands of seed {seed} would be named otherwise; keep the parent's task, structure and delta"
+        raise _another_function(config, "structure", why)
+    was_pulled = before.structured and (_is_penalized(parent) or parent.embed_init == "canonical")
+    is_pulled = after.structured and _is_penalized(config)
+    same_task = parent.task == config.task or np.array_equal(before.labels, after.labels)
+    renumbered = parent.spec.searched != config.spec.searched and same_task
+    if not (renumbered and was_pulled and is_pulled):
+        return
+    if not np.allclose(_projector(of_parent), _projector(own)):
+        problem = f"a search numbers the group in its own way, so seed {seed} would be pulled towards other modes"
+        raise SettingError("structure", f"{problem} than in {config.init_from.run}; keep the parent's structure")
+
+
+def _is_penalized(config: RunConfig) -> bool:
+    return any(getattr(config, lam) for lam in GROUP_PENALTIES)
+
+
+def _projector(seed: SeedTask) -> np.ndarray:
+    return Subspace(task=seed.task, modes=seed.modes, delta=seed.config.delta).projector

@@ -1,81 +1,171 @@
-"""From a condition to a prepared run: what `train` and `sweep` have in common."""
+"""From a condition to a `Run`: resolve its settings, check them against its folder, and find what it is compiled as."""
 
+import dataclasses
 import warnings
-from collections.abc import Collection, Hashable
-from dataclasses import replace
+from collections.abc import Collection, Hashable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from canonrep_jax.compute import hardware
-from canonrep_jax.errors import SettingError
-from canonrep_jax.launch import fork_checks, forks, resolving, searching
-from canonrep_jax.launch.compile_groups import CompileGroup, CompileGroups
-from canonrep_jax.launch.schedule import schedule_of
-from canonrep_jax.launch.single_run import PreparedRun
-from canonrep_jax.migrations.folders import earlier_start
-from canonrep_jax.migrations.pieces import check_metrics, with_released_hashes
-from canonrep_jax.results.kept_weights import snapshot_of
-from canonrep_jax.results.searches import as_stored, findings_in
-from canonrep_jax.runs import folder, manifest
-from canonrep_jax.runs.loop import Poll
-from canonrep_jax.runs.manifest import Manifest
-from canonrep_jax.settings.cluster import Cluster
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.settings.config import Config
+import numpy as np
+
+from canonrep_jax import plots
+from canonrep_jax.canonical.seed_task import seed_tasks
+from canonrep_jax.config.cluster import Cluster
+from canonrep_jax.config.condition import PIECES, Condition, compile_key, without_replaced
+from canonrep_jax.config.resolve import resolve
+from canonrep_jax.config.settings import DEFAULTS, IDENTITY, SETTINGS, RunConfig, named_setting, with_absent
+from canonrep_jax.errors import SettingError, require_extra
+from canonrep_jax.folders import manifest, run_folder
+from canonrep_jax.folders.history import Arrays, Goal
+from canonrep_jax.folders.manifest import Manifest, findings_in, stored_findings
+from canonrep_jax.folders.migrations import earlier_start, with_nbeta
+from canonrep_jax.launch import boolean_runs, forks, searching
+from canonrep_jax.launch.boolean_runs import BooleanCondition
+from canonrep_jax.launch.recorder import Group, Run
+from canonrep_jax.results.snapshot_files import snapshot_of
 from canonrep_jax.tasks.hidden_group import Finding
 from canonrep_jax.tasks.spec import left_out_note
-from canonrep_jax.tasks.user_data import UserData, needed_by
-from canonrep_jax.training import custom
+from canonrep_jax.tasks.user_data import needed_by
+from canonrep_jax.training import custom, custom_optimizer, hardware, job, older_pieces, packing
+from canonrep_jax.training.programs import Programs, recent_programs
+from canonrep_jax.training.step import StepDefinition
+from canonrep_jax.training.trainer import BaseTrainer, JaxTrainer, Poll
+
+AnyCondition = Condition | BooleanCondition
+
+
+class Compiled(NamedTuple):
+    """What the conditions with one `compile_key` share."""
+
+    group: Group
+    definition: StepDefinition
+    inspection: custom.Inspection
 
 
 class Preparer:
-    """It remembers what the conditions of a sweep may share: their programs, their searches and their `hyper`."""
+    """Prepares one run, or those of a sweep, which may share their programs, their searches and their `hyper`."""
 
     def __init__(self, cluster: Cluster | None = None) -> None:
         self.cluster = cluster  # if they will train there
-        self._groups = CompileGroups()
+        self._compiled: dict[Hashable, Compiled] = {}
+        self._traceable: dict[Hashable, bool] = {}
         self._searches: dict[Hashable, Finding] = {}
         self._hyper_given: set[str] = set()
         self._hyper_read: set[str] = set()
+        self._boolean_runs: list[Run] = []
 
-    def prepare(
-        self, condition: Condition, path: Path, stored: Manifest | None, poll: Poll | None = None
-    ) -> PreparedRun[Config]:
-        """Without `poll` it searches for no structure, so the run is good for planning but not for training."""
+    def prepare(self, condition: AnyCondition, path: Path, stored: Manifest | None, poll: Poll | None = None) -> Run:
+        """Check a condition against what its folder has `stored`. Nothing is written.
+
+        Without `poll` it searches for no group, so the run is good for planning but not for training.
+        """
+        if isinstance(condition, BooleanCondition):
+            self._boolean_runs.append(boolean_runs.prepare(condition, path, stored, self.cluster))
+            return self._boolean_runs[-1]
+
         pieces, names = custom.load_pieces(condition.pieces, condition.config)
-        condition = resolving.checked(condition, names, path, stored)
-        data = _data_of(condition)
-        condition = resolving.resolved(condition, stored, self.cluster)
-        config = condition.config
-        group = self._groups.of(condition, pieces, earlier_start(stored))
-        self._check_pieces(config, group.inspection, stored)
-        _warn(config)
+        config = resolve(condition.request, names, partial(self._automatic, condition, names, path, stored))
+        job.check_penalties(config, "penalty" in pieces)
+        group, definition, inspection = self._compiled_as(config, condition, pieces, stored)
+        self._check_inspection(config, inspection, stored)
+        hardware.warn_if_gpu_is_unused()
+        if note := left_out_note(config.spec):
+            warnings.warn(note, stacklevel=1)
 
-        begin = partial(forks.beginning, condition, group.definition)
-        is_new_fork = config.init_from and not (stored and folder.has_begun(path))
+        begin = partial(forks.beginning, config, condition.custom, definition)
+        is_new_fork = config.init_from and not (stored and run_folder.has_begun(path))
         beginning = begin() if is_new_fork else None
-        findings = self._findings(config, stored, beginning, poll)
-        record = _new_manifest(condition, names, group, stored)
+        findings = findings_in(stored) if stored else []
+        if config.spec.searched and poll and not findings:
+            inherited = findings_in(beginning.parent) if beginning else []
+            findings = searching.search_seeds(config, inherited, poll, self._searches)
+
+        fingerprints = older_pieces.with_released_hashes(stored, definition, inspection)
+        device = trainer_class(config.backend).device()
+        record = manifest.create(_settings_in_effect(config, names), condition.custom, device, fingerprints)
         if beginning:
-            fork_checks.check_beginning(condition, beginning.trunk, findings)
-            _note_optimizer_state(config, beginning, record)
-        run = PreparedRun(
+            forks.check_beginning(config, condition, beginning.parent, findings)
+            record["starts"][0]["optimizer_state"] = "fresh" if beginning.why_fresh else "carried"
+            if beginning.why_fresh:
+                why = f"{config.init_from} has no state for it, as {beginning.why_fresh}"
+                warnings.warn(f"the optimizer starts afresh, with its warm-up: {why}", stacklevel=1)
+
+        seeds = seed_tasks(config, findings)
+        run = Run(
             config=config,
             path=path,
             stored=stored,
-            manifest=manifest.carry_on(path, stored, record) | as_stored(findings),
-            schedule=schedule_of(config, findings),
-            make_trainer=group,
-            snapshot_of=partial(snapshot_of, config, group.definition.model, findings),
+            manifest=manifest.carry_on(path, stored, record) | stored_findings(findings),
+            group=group,
+            goal=goal_of(config),
+            modes=np.arange(1, max(len(each.task.irreps.dims) for each in seeds)),
+            checkpoint_every=config.checkpoint_every,
+            snapshot_steps=config.snapshot_steps or (),
+            figures=plots.run_figures(vars(config), any(each.task.structured for each in seeds)),
+            facts=searching.summary_of(seeds) if findings else {},
+            snapshot_of=partial(snapshot_of, config, definition.model, findings),
             fork=(lambda: begin().state) if beginning else None,  # read again, so that a sweep's plan holds no weights
             findings=findings,
-            data=data,
+            # The rows are in memory, since the folder that they come from may be the one that is replaced.
+            data=[dataclasses.replace(data, source=data.rows) for data in needed_by(condition.settings)],
         )
         if stored and poll:
-            check_metrics(path, stored, group.inspection.fingerprints, partial(group, [run]))
+            older_pieces.check_metrics(path, stored, fingerprints, partial(group.make_trainer, [run]))
         return run
 
-    def _check_pieces(self, config: Config, inspection: custom.Inspection, stored: Manifest | None) -> None:
+    def refuse_unused(self) -> None:
+        """Refuse what no condition uses. A control may carry a setting that only the others read."""
+        if unread := self._hyper_given - self._hyper_read:
+            raise SettingError("hyper", f"no penalty, optimizer or metric of yours reads {min(unread)}")
+        boolean_runs.refuse_unused(self._boolean_runs)
+
+    def _automatic(
+        self, condition: Condition, pieces: Collection[str], path: Path, stored: Manifest | None, config: RunConfig
+    ) -> dict[str, Any]:
+        """Check the settings that are known, and choose the others. A folder keeps those that it has chosen."""
+        held = with_nbeta(stored["settings"]) if stored else {}
+        if config.init_from:
+            forks.check_settings(config, pieces, path)
+        if stored:
+            manifest.refuse_differences(path, stored["custom"], condition.custom, ["model", "penalty", "optimizer"])
+            _refuse_another_run(config, path, held)
+        if config.tensorboard:
+            require_extra("tensorboard", "tensorboard")
+        _refuse_idle(vars(config) | condition.custom, pieces, held)
+
+        backend = trainer_class(config.backend)
+        preferred: dict[str, Any] = {"dtype": backend.fastest_dtype()}
+        if config.backend == "torch":
+            preferred["vmap_width"] = 1
+        moved = stored and stored["starts"][-1]["device"].startswith("CPU") != backend.device().startswith("CPU")
+        chosen_anew = ("layout", "vmap_width") if moved else ("layout",)
+        preferred |= {name: x for name, x in held.items() if x is not None and name not in chosen_anew}
+        return job.automatic_values(config, preferred, condition.peers, self.cluster, own_model="model" in pieces)
+
+    def _compiled_as(
+        self, config: RunConfig, condition: Condition, pieces: dict[str, Any], stored: Manifest | None
+    ) -> Compiled:
+        """Hand the conditions that can share their programs the same group."""
+        earlier = stored if pieces and earlier_start(stored) else None  # which goes on treating its pieces as it did
+        key: Hashable = (compile_key(config, condition.pieces), bool(earlier))
+        if optimizer := pieces.get("optimizer"):
+            if key not in self._traceable:
+                self._traceable[key] = custom_optimizer.takes_traced_settings(optimizer, config)
+            if not self._traceable[key]:
+                key = (key, config.lr, config.weight_decay, config.hyper)
+                pieces = pieces | {"optimizer": custom_optimizer.with_fixed_settings(optimizer, config)}
+        if key not in self._compiled:
+            definition = job.define_step(config, pieces, begun_earlier=bool(earlier))
+            if optimizer and "model" not in pieces and earlier:
+                definition = older_pieces.with_its_axes(earlier, definition)
+            elif optimizer and "model" not in pieces:
+                definition = custom_optimizer.with_flax_axes(definition)
+            group = _group(config, definition, condition.peers or config.num_seeds, own_code=bool(pieces))
+            self._compiled[key] = Compiled(group, definition, custom.inspect_pieces(definition, config, pieces))
+        return self._compiled[key]
+
+    def _check_inspection(self, config: RunConfig, inspection: custom.Inspection, stored: Manifest | None) -> None:
         if inspection.penalty_reads_subspace and not config.spec.searched:
             config.spec.require_group("penalty", "it reads the subspace, which")
         self._hyper_read |= inspection.hyper_read
@@ -83,43 +173,68 @@ class Preparer:
             inherited = config.init_from.settings.get("hyper") if config.init_from else None
             self._hyper_given |= set(config.hyper or ()) - set(inherited or ())
 
-    def _findings(
-        self, config: Config, stored: Manifest | None, beginning: forks.Beginning | None, poll: Poll | None
-    ) -> list[Finding]:
-        """The folder's, or else those of a new search."""
-        findings = findings_in(stored) if stored else []
-        if findings or not (config.spec.searched and poll):
-            return findings
-        trunks = findings_in(beginning.trunk) if beginning else []
-        return searching.search_seeds(config, trunks, poll, self._searches)
 
-    def refuse_unused(self) -> None:
-        """Once all conditions are prepared, since a control may carry a hyperparameter that only the others read."""
-        if unread := self._hyper_given - self._hyper_read:
-            raise SettingError("hyper", f"no penalty, optimizer or metric of yours reads {min(unread)}")
+def trainer_class(backend: str) -> type[BaseTrainer]:
+    if backend == "jax":
+        return JaxTrainer
+    require_extra("backend", "torch")
+    from canonrep_jax.baseline.trainer import TorchTrainer
+
+    return TorchTrainer
 
 
-def _data_of(condition: Condition) -> list[UserData]:
-    """With the rows in memory, since the folder that they come from may be the one that is replaced."""
-    return [replace(data, source=data.rows) for data in needed_by(condition.settings)]
+def _group(config: RunConfig, definition: StepDefinition, peers: int, own_code: bool) -> Group:
+    backend = trainer_class(config.backend)
+    stacks = packing.stacks_for(config, peers)
+    programs = (Programs if own_code else recent_programs)(definition, stacks)  # a user's code may have changed
+
+    def make_trainer(runs: Sequence[Run]) -> BaseTrainer:
+        return backend([seed for run in runs for seed in seed_tasks(run.config, run.findings)], programs)
+
+    capacity = packing.capacity(config, peers)
+    packs = f"packs of up to {capacity} run{'s' * (capacity > 1)}"
+    return Group(make_trainer, capacity, f"{backend.device()}, {config.dtype}, vmap width {config.vmap_width}, {packs}")
 
 
-def _warn(config: Config) -> None:
-    hardware.warn_if_gpu_is_unused()
-    if note := left_out_note(config.spec):
-        warnings.warn(note, stacklevel=1)
+def goal_of(config: RunConfig) -> Goal:
+    """Say when a seed has memorized and grokked, and when training may stop early."""
+    low = config.stop_loss or (np.inf if config.loss == "squared_error" else config.delta)
+
+    def solved(row: Arrays) -> np.ndarray:
+        return (row["val_acc"] >= config.grok_acc) & (row["val_loss"] <= low)
+
+    milestones = {
+        "memorize_step": lambda rows: rows["train_acc"] >= config.grok_acc,
+        "grok_step": lambda rows: rows["val_acc"] >= config.grok_acc,
+    }
+    return Goal("grokked", solved if config.stop_early else None, milestones)
 
 
-def _new_manifest(
-    condition: Condition, pieces: Collection[str], group: CompileGroup, stored: Manifest | None
-) -> Manifest:
-    """With this start alone."""
-    fingerprints = with_released_hashes(stored, group.definition, group.inspection)
-    return manifest.create(condition.settings_in_effect(pieces), condition.custom, group.backend.device(), fingerprints)
+def _refuse_another_run(config: RunConfig, path: Path, stored: dict[str, Any]) -> None:
+    """Refuse settings that differ from the folder's. An automatic value agrees with whatever the folder holds."""
+    held = DEFAULTS | {name: value for name, value in with_absent(stored).items() if value is not None}
+    held |= {name: named_setting(name, held[name]) for name in ("train_mask", "init_from")}
+    given = vars(config)
+    names = [name for name in IDENTITY if given[name] is not None or SETTINGS[name].none_is_off]
+    if held["nbeta"] and given["nbeta"]:  # llc may be switched on later, but then keeps its temperature
+        names.append("nbeta")
+    manifest.refuse_differences(path, held, given, sorted(names, key=lambda name: name != "init_from"))
 
 
-def _note_optimizer_state(config: Config, beginning: forks.Beginning, record: Manifest) -> None:
-    record["starts"][0]["optimizer_state"] = "fresh" if beginning.why_fresh else "carried"
-    if beginning.why_fresh:
-        why = f"{config.init_from} has no state for it, as {beginning.why_fresh}"
-        warnings.warn(f"the optimizer starts afresh, with its warm-up: {why}", stacklevel=1)
+def _refuse_idle(given: dict[str, Any], pieces: Collection[str], stored: dict[str, Any]) -> None:
+    """Refuse a setting or a piece that would do nothing, unless the run's folder has stored that very value."""
+    for name, declared in (SETTINGS | PIECES).items():
+        if given.get(name) in (DEFAULTS.get(name), None):
+            continue
+        if declared.jax_only and given["backend"] == "torch":
+            raise SettingError(name, "needs the jax backend")
+        situation = declared.unused(given, pieces)
+        if situation and given[name] != stored.get(name):
+            raise SettingError(name, f"has no effect with {situation.words}")
+
+
+def _settings_in_effect(config: RunConfig, pieces: Collection[str]) -> dict[str, Any]:
+    """Return what a folder stores: nothing that would be refused, and nothing untrue."""
+    settings = config.stored()
+    unused = {name: x.default for name, x in SETTINGS.items() if name != "p" and x.unused(settings, pieces)}
+    return without_replaced(settings | unused, pieces)

@@ -1,19 +1,19 @@
 """What a training job prints: what it is about to do, and how it is going."""
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from tqdm import tqdm
 
-from canonrep_jax.results.facts import additions, as_facts
-from canonrep_jax.results.kinds import Kind
+from canonrep_jax.canonical.seed_task import num_no_longer_held_out
+from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.folders.history import Arrays
+from canonrep_jax.folders.manifest import Manifest
+from canonrep_jax.launch.recorder import Recorder, Run
+from canonrep_jax.results.kinds import additions, as_facts, kind_of
 from canonrep_jax.results.labels import mode_list, phrase
-from canonrep_jax.runs.history import Arrays
-from canonrep_jax.runs.manifest import Manifest
-from canonrep_jax.runs.recorder import RunRecorder
-from canonrep_jax.settings.config import Config
-from canonrep_jax.settings.splits import num_no_longer_held_out
 from canonrep_jax.tasks.spec import task_of
 from canonrep_jax.tasks.words import roughly
 
@@ -27,15 +27,17 @@ def searching(verbose: bool) -> Iterator[Callable[[float], None]]:
         yield lambda done: bar().update(max(done - bar().n, 0))
 
 
-def _found(config: Config, recorder: RunRecorder) -> Iterator[str]:
-    facts = recorder.schedule.facts
-    for i, finding in enumerate(recorder.prepared.findings):
-        usable = "; its operands are renamed" * facts["renamed"][i] if facts["found_group"][i] else "; so no penalty"
-        too_small = ", but not on all classes" if finding.structure and not facts["found_group"][i] else ""
-        yield f"found    seed {config.seeds[i]}: {finding.words}{too_small}{usable}"
+def _found(run: Run) -> Iterator[str]:
+    for i, finding in enumerate(run.findings):
+        words = finding.words
+        if not run.facts["found_group"][i]:
+            words += ", but not on all classes; so no penalty" if finding.structure else "; so no penalty"
+        elif run.facts["renamed"][i]:
+            words += "; its operands are renamed"
+        yield f"found    seed {run.config.seeds[i]}: {words}"
 
 
-def _fork(config: Config, manifest: Manifest) -> Iterator[str]:
+def _fork(config: RunConfig, manifest: Manifest) -> Iterator[str]:
     if not config.init_from:
         return
     optimizer = {"carried": ", with its optimizer's state", "fresh": ", with a fresh optimizer"}
@@ -44,17 +46,7 @@ def _fork(config: Config, manifest: Manifest) -> Iterator[str]:
         yield f"         seed {config.seed} leaves out {count} pairs, which were trained on before the fork"
 
 
-def seed_words(seeds: range) -> str:
-    return f"seeds {seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else f"seed {seeds[0]}"
-
-
-def folder_line(recorder: RunRecorder, first_step: int = 0) -> str:
-    step = recorder.history.step
-    resuming = f", resuming from step {step}" if step > first_step else ""
-    return f"folder   {recorder.path}{resuming}"
-
-
-def _penalty_words(config: Config, manifest: Manifest) -> Iterator[str]:
+def _penalty_words(config: RunConfig, manifest: Manifest) -> Iterator[str]:
     yield f"lam {config.lam:g}" if config.regularizer == "logits" else f"lam {config.lam:g} ({config.regularizer})"
     if "optimizer" not in manifest["custom"]:
         yield f"weight decay {config.weight_decay:g}"
@@ -66,7 +58,7 @@ def _penalty_words(config: Config, manifest: Manifest) -> Iterator[str]:
         yield "no group, so no modes"
 
 
-def _device_words(config: Config, manifest: Manifest) -> Iterator[str]:
+def _device_words(config: RunConfig, manifest: Manifest) -> Iterator[str]:
     yield manifest["starts"][-1]["device"]
     if dtype := manifest["settings"]["dtype"]:
         yield dtype
@@ -78,27 +70,43 @@ def _device_words(config: Config, manifest: Manifest) -> Iterator[str]:
     yield f"vmap width {config.vmap_width}"
 
 
-def opening(recorder: RunRecorder) -> str:
-    """Of a classification run."""
-    config, manifest = recorder.prepared.config, recorder.prepared.manifest
-    facts = as_facts(vars(config))
-    options = phrase(facts, [name for name in additions(facts) if name != "structure"])
+def _classification(run: Run, seeds: str) -> Iterator[str]:
+    config, manifest = run.config, run.manifest
     inputs = f"words of {config.form.length} terms" if config.words else "pairs"
     data = f"training on {config.num_train} of {roughly(config.num_inputs)} {inputs}"
-    lines = [
-        f"task     {config.spec.title}: {data}, {seed_words(config.seeds)}",
-        f"penalty  {', '.join(_penalty_words(config, manifest))}",
-        *_found(config, recorder),
-        *_fork(config, manifest),
-        *([f"options  {options}"] if options else []),
-        *(f"custom   {name} {piece}" for name, piece in manifest["custom"].items()),
-        f"device   {', '.join(_device_words(config, manifest))}",
-        folder_line(recorder, config.init_from.step if config.init_from else 0),
-    ]
-    return "\n".join(lines)
+    yield f"task     {config.spec.title}: {data}, {seeds}"
+    yield f"penalty  {', '.join(_penalty_words(config, manifest))}"
+    yield from _found(run)
+    yield from _fork(config, manifest)
+    facts = as_facts(vars(config))
+    if options := phrase(facts, [name for name in additions(facts) if name != "structure"]):
+        yield f"options  {options}"
+    for name, piece in manifest["custom"].items():
+        yield f"custom   {name} {piece}"
+    yield f"device   {', '.join(_device_words(config, manifest))}"
 
 
-def evaluation_line(kind: Kind, step: int, row: Arrays) -> str:
+def _boolean(run: Run, seeds: str) -> Iterator[str]:
+    config = run.config
+    model = run.manifest["custom"].get("model", config.model)
+    yield f"task     {config.f} on {config.d} variables, {seeds}"
+    yield f"model    {model}, by {config.optimizer} at a rate of {config.lr:g}"
+    yield f"device   {run.group.description}"
+
+
+def opening(recorder: Recorder) -> str:
+    """Describe the run that is about to train."""
+    run, step = recorder.run, recorder.history.step
+    first, *others = run.config.seeds
+    seeds = f"seeds {first} to {others[-1]}" if others else f"seed {first}"
+    lines = _classification(run, seeds) if isinstance(run.config, RunConfig) else _boolean(run, seeds)
+    origin = getattr(run.config, "init_from", None)
+    resuming = f", resuming from step {step}" if step > (origin.step if origin else 0) else ""
+    return "\n".join([*lines, f"folder   {run.path}{resuming}"])
+
+
+def evaluation_line(run: Run, step: int, row: Arrays) -> str:
+    kind = kind_of(run.manifest["settings"])
     alive = row["diverged"] == 0
     parts = [f"step {step:>6}"]
     if alive.any():
@@ -109,18 +117,21 @@ def evaluation_line(kind: Kind, step: int, row: Arrays) -> str:
 
 
 class Progress:
-    """On a terminal a bar, and a line for each evaluation if there is a way to describe one."""
+    """Prints lines, and on a terminal shows a bar below them. Unless it is `verbose`, it does neither."""
 
-    def __init__(self, recorder: RunRecorder, verbose: bool, describe: Callable[[int, Arrays], str] | None) -> None:
-        self.describe = describe if verbose else None
-        counts = {"total": recorder.schedule.steps, "initial": recorder.history.step}
-        self.bar = tqdm(**counts, unit="step", miniters=0, leave=False, disable=None if verbose else True)
+    def __init__(self, verbose: bool, unit: str, total: int, done: int = 0) -> None:
+        self.verbose = verbose
+        self.printed_at = time.monotonic()
+        self.bar = tqdm(
+            total=total, initial=done, unit=unit, miniters=0, leave=False, disable=None if verbose else True
+        )
 
-    def working(self, step: int, activity: str, done: float) -> None:
-        self.bar.set_description(activity if activity == "training" else f"{activity} {done:.0%}", refresh=False)
-        self.bar.update(step - self.bar.n)
-
-    def evaluated(self, step: int, row: Arrays) -> None:
-        if self.describe:
+    def say(self, text: str) -> None:
+        self.printed_at = time.monotonic()
+        if self.verbose:
             with self.bar.external_write_mode():
-                print(self.describe(step, row), flush=True)
+                print(text, flush=True)
+
+    def show(self, activity: str, more: int = 0) -> None:
+        self.bar.set_description(activity, refresh=False)
+        self.bar.update(more)

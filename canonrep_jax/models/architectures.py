@@ -1,13 +1,131 @@
-"""The built-in models, by the setting that chooses them."""
+"""The built-in models besides the paper's transformer, and the setting that chooses among them all.
+
+The hidden layer's input is a sum of one vector for a and one for b. These are worked out per element, and looked up.
+"""
 
 import dataclasses
+import math
+from typing import ClassVar
 
 import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
 
-from canonrep_jax.models.mlp import ChughtaiMLP, GromovMLP
-from canonrep_jax.models.nanda import NandaTransformer
-from canonrep_jax.models.transformer import Transformer
-from canonrep_jax.settings.config import MODEL, Config
+from canonrep_jax.canonical.deviation import exact_matmul
+from canonrep_jax.config.settings import MODEL, RunConfig
+from canonrep_jax.models.layers import ACTIVATIONS, Layout, Linear, NormalLinear, look_up, normalize
+from canonrep_jax.models.roles import FEATURES, NEURONS, Hook, no_hook
+from canonrep_jax.models.transformer import SITES_PER_BLOCK, Block, Prefixes, Transformer, dropout_words
+
+PerElement = Float[Array, "n _"]
+
+
+class MLP(nn.Module):
+    """It sows its hidden layer as the `features`, and its left and right embeddings side by side as the `embedding`."""
+
+    num_classes: int
+    d_ff: int
+    dropout: float
+    embed_std: float
+    activation: str
+    normalization: str
+    layout: str = "cpu"  # or "gpu"; or "plain", for analysis, with no hand-written gradient
+
+    def embeddings(self, width: int) -> tuple[PerElement, PerElement]:
+        initial, shape = nn.initializers.normal(self.embed_std), (self.num_classes, width)
+        left, right = self.param("left", initial, shape), self.param("right", initial, shape)
+        self.sow("intermediates", "embedding", jnp.concatenate([left, right], axis=1))
+        return left, right
+
+    def logits(
+        self, left: PerElement, right: PerElement, readout_std: float, tokens: Array, train: bool, hook: Hook
+    ) -> Float[Array, "batch n"]:
+        by_token = Layout("gpu", "float32", plain=self.layout == "plain")  # a row for each input suits a CPU too
+        rate = self.dropout if train else 0.0
+
+        def rows(table: PerElement, index: Array) -> Array:
+            """Adding the gradient's rows up is deterministic on a CPU, and cheaper than `look_up`'s product."""
+            if self.layout == "gpu":
+                return look_up(table, index, by_token)
+            return table.at[index].get(mode="promise_in_bounds")
+
+        x = ACTIVATIONS[self.activation](rows(left, tokens[:, 0]) + rows(right, tokens[:, 2]))
+        x = hook((NEURONS, 0), x[:, None, :, None])[:, 0, :, 0]
+        x = by_token.dropout(x, dropout_words(self, 1, rate)[0], rate)
+        readout = self.param("readout", nn.initializers.normal(readout_std), (self.num_classes, self.d_ff))
+        features = hook((FEATURES, 0), normalize(x, self.normalization, by_token, "final_norm"))
+        self.sow("intermediates", "features", features)
+        self.sow("intermediates", "readout", readout)
+        return exact_matmul(features, readout.T)
+
+
+class GromovMLP(MLP):
+    """Two layers on the one-hot vectors of a and b. The first layer's two halves are the embeddings."""
+
+    @nn.compact
+    def __call__(self, tokens: Int[Array, "batch 4"], train: bool, hook: Hook = no_hook) -> Float[Array, "batch n"]:
+        return self.logits(*self.embeddings(self.d_ff), self.embed_std, tokens, train, hook)
+
+
+class ChughtaiMLP(MLP):
+    """A left and a right embedding, joined and passed through a linear layer."""
+
+    d_model: int = 256
+
+    @nn.compact
+    def __call__(self, tokens: Int[Array, "batch 4"], train: bool, hook: Hook = no_hook) -> Float[Array, "batch n"]:
+        d, (left, right) = self.d_model, self.embeddings(self.d_model)
+        hidden = self.param("hidden", nn.initializers.normal(1 / math.sqrt(2 * d)), (self.d_ff, 2 * d))
+        left, right = exact_matmul(left, hidden[:, :d].T), exact_matmul(right, hidden[:, d:].T)
+        return self.logits(left, right, 1 / math.sqrt(self.d_ff), tokens, train, hook)
+
+
+class NandaBlock(Block):
+    def layer(self, name: str, inputs: int, outputs: int, d_model: int) -> Linear:
+        return NormalLinear(inputs, outputs, std=1 / math.sqrt(d_model), has_bias=name.startswith("mlp"), name=name)
+
+
+class NandaTransformer(Transformer):
+    """It is given a, op, b, = like every model, and drops op. Its own number for "=" is n."""
+
+    block: ClassVar[type[Block]] = NandaBlock
+    length: ClassVar[int] = 3
+
+    @property
+    def before_b(self) -> int:
+        """A single block already computes each token once, and gains nothing from prefixes."""
+        return 0 if self.num_layers == 1 else 1
+
+    @nn.compact
+    def __call__(
+        self, tokens: Int[Array, "batch 4"], train: bool, prefixes: Prefixes | None = None
+    ) -> Float[Array, "batch n"]:
+        n, d, layout, batch = self.num_classes, self.d_model, Layout(self.layout, self.dtype), len(tokens)
+        rate = self.dropout if train else 0.0
+        words = dropout_words(self, 1 + SITES_PER_BLOCK * self.num_layers, rate)
+
+        normal = nn.initializers.normal
+        embedding = self.param("embedding", normal(self.embed_std), (n + 1, d), jnp.float32)
+        positions = self.param("positions", normal(1 / math.sqrt(d)), (self.length, d), jnp.float32)
+        readout = embedding[:n] if self.tied else self.param("readout", normal(1 / math.sqrt(n + 1)), (n, d))
+        self.sow("intermediates", "embedding", embedding[:n])
+
+        as_a, as_b, equals = (
+            embedding[:n] + positions[:1],
+            embedding[:n] + positions[1:2],
+            embedding[n:] + positions[2:],
+        )
+        operands = tokens[:, ::2].T
+        if self.prune and self.num_layers == 1 and not rate:  # until attention, nothing then depends on the pair
+            x = jnp.moveaxis(jnp.concatenate([as_a, as_b, equals]), 0, layout.token_axis).astype(layout.storage)
+            return self.through_blocks(x, readout, words[1:], rate, batch, operands=operands)
+
+        rows = ((as_a, operands[0]), (as_b, operands[1]), (equals, jnp.zeros(batch, tokens.dtype)))
+        first = self.before_b if prefixes else 0
+        x = jnp.concatenate([look_up(table, index, layout) for table, index in rows[first:]], layout.token_axis)
+        x = layout.dropout(x, words[0], rate).astype(layout.storage)
+        return self.through_blocks(x, readout, words[1:], rate, batch, prefixes)
+
 
 ARCHITECTURES: dict[str, type[nn.Module]] = {
     "transformer": Transformer,
@@ -17,7 +135,7 @@ ARCHITECTURES: dict[str, type[nn.Module]] = {
 }
 
 
-def build(config: Config) -> nn.Module:
+def build(config: RunConfig) -> nn.Module:
     """The config has its automatic values filled in. Each model takes the settings that it has a field for."""
     module = ARCHITECTURES[config.architecture]
     settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(module) if field.name in MODEL}

@@ -10,8 +10,8 @@ import numpy as np
 from flax.traverse_util import flatten_dict
 from jaxtyping import Array, Float, Int
 
-from canonrep_jax.models.hooks import BLOCK, EMBEDDED, FEATURES, HEADS, NEURONS, PATTERN, Hook, no_hook
 from canonrep_jax.models.layers import ACTIVATIONS, NORM_EPSILON
+from canonrep_jax.models.roles import BLOCK, EMBEDDED, FEATURES, HEADS, NEURONS, PATTERN, Hook, no_hook
 
 FEW_POSITIONS = 4  # so few are quicker written out by pairs, which takes memory for each pair's whole vector
 

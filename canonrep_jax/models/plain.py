@@ -18,11 +18,9 @@ from flax.core.tracers import current_trace
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Array, Float, Int
 
+from canonrep_jax.models.architectures import MLP, NandaTransformer
 from canonrep_jax.models.hooked import HookedTransformer
-from canonrep_jax.models.hooks import BLOCK, EMBEDDED, FEATURES, HEADS, NEURONS, PATTERN, Hook, Site
-from canonrep_jax.models.mlp import MLP
-from canonrep_jax.models.nanda import NandaTransformer
-from canonrep_jax.models.roles import READOUT_BIAS
+from canonrep_jax.models.roles import BLOCK, EMBEDDED, FEATURES, HEADS, NEURONS, PATTERN, READOUT_BIAS, Hook, Site
 from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.tasks.examples import Form
 

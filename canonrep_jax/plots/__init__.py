@@ -9,20 +9,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from canonrep_jax.errors import CanonrepError
-from canonrep_jax.results.facts import has_positions
-from canonrep_jax.results.kinds import KINDS, kind_of
+from canonrep_jax.folders import manifest, outputs, sweep_folder
+from canonrep_jax.results.kinds import KINDS, has_positions, kind_of
 from canonrep_jax.results.loading import Result, Sweep
-from canonrep_jax.runs import manifest, outputs, sweep_folder
 
 if TYPE_CHECKING:
-    from canonrep_jax.plots.analysis import analysis_series, analysis_spectrum
-    from canonrep_jax.plots.critical import critical_fractions
     from canonrep_jax.plots.curves import deviation, learning_curves, metric_curves
-    from canonrep_jax.plots.heatmap import phase_diagram
-    from canonrep_jax.plots.history import spectra_by_step, training_phases
-    from canonrep_jax.plots.inside import ablation_losses, attention_maps, circles, neuron_irreps, weight_spectra
-    from canonrep_jax.plots.positions import accuracy_by_position
-    from canonrep_jax.plots.spectrum import mode_spectra
+    from canonrep_jax.plots.heatmap import critical_fractions, phase_diagram
+    from canonrep_jax.plots.inside import (
+        ablation_losses,
+        attention_maps,
+        circles,
+        neuron_irreps,
+        spectra_by_step,
+        training_phases,
+        weight_spectra,
+    )
+    from canonrep_jax.plots.runs import accuracy_by_position, analysis_series, analysis_spectrum, mode_spectra
     from canonrep_jax.plots.sweep import grok_steps, sweep_curves
 
 __all__ = [
@@ -54,9 +57,9 @@ SWEEP_FIGURES = ("curves", "grok_step", "heatmap")  # which need no, one and two
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from canonrep_jax.plots import analysis, critical, curves, heatmap, history, inside, positions, spectrum, sweep
+    from canonrep_jax.plots import curves, heatmap, inside, runs, sweep
 
-    modules = (analysis, critical, curves, heatmap, history, inside, positions, spectrum, sweep)
+    modules = (curves, heatmap, inside, runs, sweep)
     return next(vars(each)[name] for each in modules if name in vars(each))
 
 
@@ -89,10 +92,10 @@ def set_aside_older_figures(path: Path) -> None:
 
 def draw(file: str, result: Result) -> bytes:
     """One of a run folder's figures, or else the curve of the metric that the file is named after."""
-    from canonrep_jax.plots import curves, positions, spectrum, style
+    from canonrep_jax.plots import curves, runs, style
 
     name, _, format = file.rpartition(".")
-    drawers = (curves.learning_curves, curves.deviation, spectrum.mode_spectra, positions.accuracy_by_position)
+    drawers = (curves.learning_curves, curves.deviation, runs.mode_spectra, runs.accuracy_by_position)
     figures: dict[str, Any] = dict(zip(RUN_FIGURES, drawers, strict=False))
     return style.rendered(figures[name](result) if name in figures else curves.metric_curves(result, name), format)
 

@@ -14,11 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 
+from canonrep_jax.config.resolve import Config
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.plots.style import COLOURS, GREY, key_below, legend, legend_below, palette, panels, plain, step_axis
 from canonrep_jax.results.labels import describe, grokked, has_modes, irreps_of, mode_list
 from canonrep_jax.results.loading import Result, require_transformer
-from canonrep_jax.settings.config import Config
 
 BANDS = "mean ± 1 s.d. over seeds, within their range"
 SHARES = re.compile(

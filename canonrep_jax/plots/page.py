@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 
 from canonrep_jax.circuits.dissection import Dissection
 from canonrep_jax.circuits.fourier import natural_order
-from canonrep_jax.plots import history, inside
+from canonrep_jax.plots import inside
 from canonrep_jax.plots.style import rendered
 
 SECTIONS = {
@@ -108,8 +108,8 @@ def figures(found: Dissection) -> Iterator[tuple[str, Figure]]:
     if "ablations" in tables:
         yield "ablations", inside.ablation_losses(tables["ablations"])
     if "progress" in tables:
-        yield "phases", history.training_phases(tables["progress"], tables.get("phases"), found.curves)
-        yield "spectra_by_step", history.spectra_by_step(tables["spectra_by_step"])
+        yield "phases", inside.training_phases(tables["progress"], tables.get("phases"), found.curves)
+        yield "spectra_by_step", inside.spectra_by_step(tables["spectra_by_step"])
 
 
 def _section(words: tuple[str, str], figure: Figure, key: str) -> str:

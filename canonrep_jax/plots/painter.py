@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from canonrep_jax import plots
+from canonrep_jax.folders import outputs
 from canonrep_jax.results.loading import Result, load_run
-from canonrep_jax.runs import outputs
 
 SLOWEST = "deviation.png"  # it takes as long as the others together
 
@@ -55,7 +55,7 @@ def painter(path: Path, names: Sequence[str]) -> Iterator[Paint]:
 
 
 if __name__ == "__main__":
-    import canonrep_jax.plots.spectrum  # noqa: F401  (and so matplotlib, while there is time)
+    import canonrep_jax.plots.runs  # noqa: F401  (and so matplotlib, while there is time)
 
     if sys.stdin.buffer.read(1):  # and not to its end, since a process that the run has forked may hold it open
         _paint(load_run(sys.argv[1]), [SLOWEST], lambda: True)

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from canonrep_jax.errors import SettingError, require_type
-from canonrep_jax.tasks.groups.irreps import Irreps
+from canonrep_jax.tasks.irreps import Irreps
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")

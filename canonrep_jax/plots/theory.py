@@ -10,12 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
+from canonrep_jax.canonical.modes import COST_PER_IRREP, cheapest_sufficient, unit_margins
+from canonrep_jax.canonical.representations import irrep_representation
+from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.plots.style import COLOURS, GREY, legend, mode_axis, panels, plain
-from canonrep_jax.settings.config import Config
 from canonrep_jax.tasks.task import Task, modular_task
-from canonrep_jax.theory.margins import unit_margins
-from canonrep_jax.theory.representations import irrep_representation
-from canonrep_jax.theory.search import COST_PER_IRREP, cheapest_sufficient
 
 SMALL_PRIME = 7
 MAX_LABELS = 24
@@ -99,7 +98,7 @@ def characters(task: Task, title: str) -> Figure:
 
 def margins_by_class(task: Task, title: str) -> Figure:
     """Figure 2 for any group: how the margins of V*'s irreps add."""
-    irreps, found = task.irreps, cheapest_sufficient(task.irreps, Config.delta)
+    irreps, found = task.irreps, cheapest_sufficient(task.irreps, RunConfig.delta)
     figure, (bars,) = panels(1, 1, f"Figure 2: V*'s margins at amplitude 1 in {title}")
     firsts = _class_axis(bars, task)
     below = np.zeros(len(firsts))

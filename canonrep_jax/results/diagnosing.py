@@ -8,11 +8,10 @@ import jax
 import numpy as np
 
 from canonrep_jax import parsing
-from canonrep_jax.compute import hardware
 from canonrep_jax.errors import SettingError
-from canonrep_jax.measure.learning_coefficient import Sampler
-from canonrep_jax.training.diagnostics import Sample, left_empty, measure, warn_of_empty
-from canonrep_jax.training.plain_model import PlainModel
+from canonrep_jax.training import hardware
+from canonrep_jax.training.diagnostics import PlainModel, Sample, left_empty, measure, warn_of_empty
+from canonrep_jax.training.estimators import Sampler
 from canonrep_jax.training.programs import compile_if_new
 
 OF_WEIGHTS_ALONE = ("norms", "rank")

@@ -8,15 +8,15 @@ from typing import Any
 import flax.linen as nn
 
 from canonrep_jax import parsing
+from canonrep_jax.config.resolve import Config
+from canonrep_jax.config.settings import RunConfig, named_setting
 from canonrep_jax.errors import SettingError
-from canonrep_jax.models import misreadings, readings, state_dicts
-from canonrep_jax.models.checkpoint_files import Checkpoint, Entries, config_in, entries_of
-from canonrep_jax.models.misreadings import Trial
-from canonrep_jax.models.readings import Reading
-from canonrep_jax.models.state_dicts import State
-from canonrep_jax.models.transformer_lens import CHOICES, fields_of
-from canonrep_jax.settings.config import Config, named_setting
-from canonrep_jax.tasks import array_files, mask, stand_ins
+from canonrep_jax.results import misreadings, state_dicts
+from canonrep_jax.results.checkpoint_files import Checkpoint, Entries, config_in, entries_of
+from canonrep_jax.results.misreadings import Trial
+from canonrep_jax.results.state_dicts import Reading, State
+from canonrep_jax.results.transformer_lens import CHOICES, fields_of
+from canonrep_jax.tasks import array_files, mask
 from canonrep_jax.tasks.spec import MAX_P, labels_of
 
 DOUBT = (
@@ -29,14 +29,14 @@ DOUBT = (
 class Foreign:
     """How to read the checkpoints of one run."""
 
-    config: Config
+    config: RunConfig
     reading: Reading
     notes: tuple[str, ...]  # sentences on what was not given, and had to be assumed
     doubtful: bool  # it answers so little that it may be misread
 
     def model(self, arrays: State) -> tuple[nn.Module, State]:
         state = state_dicts.checked(arrays, self.reading.get("final_rms", False))
-        return readings.build(state, self.config.spec, self.reading)
+        return state_dicts.build(state, self.config.spec, self.reading)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +67,7 @@ def read_config(value: Any) -> Entries:
             raise ValueError(f"cannot read {path}: {error.strerror}") from None
         except json.JSONDecodeError as error:
             raise ValueError(f"{path} is no JSON ({error})") from None
-    entries = dict(entries_of(stand_ins.plain(content)))
+    entries = dict(entries_of(array_files.plain(content)))
     return config_in(entries) or entries
 
 
@@ -81,11 +81,11 @@ def _told(arrays: State, config: Entries, given: Given) -> Reading:
         if (value := getattr(given, name)) is not None:
             told[name] = named_setting(name, value)
     if given.tokens is not None:
-        told["tokens"] = parsing.named("tokens", readings.read_tokens, given.tokens)
+        told["tokens"] = parsing.named("tokens", state_dicts.read_tokens, given.tokens)
     return told
 
 
-def _reading(state: State, config: Config, told: Reading) -> tuple[Reading, list[str]]:
+def _reading(state: State, config: RunConfig, told: Reading) -> tuple[Reading, list[str]]:
     """With the names of its parts that are assumed: ReLU, no normalization unless it has arrays, the usual tokens."""
     stored = state_dicts.stored_normalization(state)
     is_settled = stored != "none" or state_dicts.is_mlp(state)
@@ -93,21 +93,21 @@ def _reading(state: State, config: Config, told: Reading) -> tuple[Reading, list
         why = "Chughtai et al.'s MLP has none" if stored == "none" else f"the model has the arrays of {stored}"
         raise SettingError("normalization", why)
     reading = {"activation": "relu", "normalization": stored} | told
-    reading["tokens"] = told.get("tokens") or readings.usual_tokens(state, config.spec)
+    reading["tokens"] = told.get("tokens") or state_dicts.usual_tokens(state, config.spec)
     left_open = {"activation": state_dicts.has_neurons(state), "normalization": not is_settled, "tokens": True}
     return reading, [name for name, is_open in left_open.items() if is_open and name not in told]
 
 
-def _on_task(task: dict[str, Any], train_mask: Any) -> Config:
+def _on_task(task: dict[str, Any], train_mask: Any) -> RunConfig:
     split: dict[str, Any] = {"frac": 0.5} if train_mask is None else {"train_mask": train_mask}
-    config = Config(**task, **split, seed=0, num_seeds=1).opened()
+    config = Config(**task, **split, seed=0, num_seeds=1).opened().resolved
     config.form.require_table("task", "someone else's model")
     if config.spec.searched:
         config.spec.require_group("structure", "someone else's model")
     return config
 
 
-def _task_config(given: Given, saved: Entries) -> Config:
+def _task_config(given: Given, saved: Entries) -> RunConfig:
     """With the modulus of the file's config, unless one is given."""
     config = _on_task({name: value for name, value in given.task.items() if value is not None}, None)
     p = saved.get("p")
@@ -116,11 +116,11 @@ def _task_config(given: Given, saved: Entries) -> Config:
     return config
 
 
-def _with_split(config: Config, train_mask: Any) -> Config:
+def _with_split(config: RunConfig, train_mask: Any) -> RunConfig:
     return _on_task({name: getattr(config, name) for name in ("task", "p", "table", "group", "structure")}, train_mask)
 
 
-def _with_own_split(config: Config, checkpoint: Checkpoint, trial: Trial | None) -> tuple[Config, list[str]]:
+def _with_own_split(config: RunConfig, checkpoint: Checkpoint, trial: Trial | None) -> tuple[RunConfig, list[str]]:
     """Indices may count the rows of a shuffled data set. A trained model is then no better on them than on the rest."""
     not_used = "The file's own split is not used, since {}; give one as train_mask=."
     try:

@@ -1,9 +1,11 @@
-"""The two kinds of run, as their folders are read and put into words. `launch/kinds.py` has how they are started."""
+"""The two kinds of run, as their folders are read and put into words."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Integral
 from operator import itemgetter
 from os import PathLike
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,27 +13,97 @@ import pandas as pd
 
 from canonrep_jax import parsing
 from canonrep_jax.boolean import config as boolean_config
-from canonrep_jax.errors import SettingError, require_type
-from canonrep_jax.migrations.folders import boolean_settings
-from canonrep_jax.results.facts import IN_TITLES, additions, as_cell, as_facts
-from canonrep_jax.results.run import Run
-from canonrep_jax.runs.history import Arrays
-from canonrep_jax.settings import hyper
-from canonrep_jax.settings.condition import PIECES, without_replaced
-from canonrep_jax.settings.config import (
+from canonrep_jax.config import hyper
+from canonrep_jax.config.condition import PIECES, without_replaced
+from canonrep_jax.config.method_settings import OPTIMIZERS, USES_THE_GROUP
+from canonrep_jax.config.named_files import Origin
+from canonrep_jax.config.no_effect import OWN_MODEL, OWN_OPTIMIZER, OWN_PENALTY
+from canonrep_jax.config.presets import is_control
+from canonrep_jax.config.resolve import Config
+from canonrep_jax.config.settings import (
     DEFAULTS,
     IDENTITY,
+    OPTIONS,
     SETTINGS,
-    Config,
     derived_defaults,
     named_setting,
     with_absent,
 )
-from canonrep_jax.settings.method_settings import OPTIMIZERS
-from canonrep_jax.settings.presets import USES_THE_GROUP, is_control
-from canonrep_jax.settings.situations import OWN_MODEL, OWN_OPTIMIZER, OWN_PENALTY
-from canonrep_jax.settings.task_settings import FILES
+from canonrep_jax.config.task_settings import FILES
+from canonrep_jax.errors import SettingError, require_type
+from canonrep_jax.folders.history import Arrays
+from canonrep_jax.folders.migrations import boolean_settings
 from canonrep_jax.tasks.names import title
+from canonrep_jax.tasks.spec import FOUND
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Run:
+    path: Path
+    settings: dict[str, Any]  # with every automatic value filled in
+    custom: dict[str, str]  # the import paths of the user's own pieces
+    summary: dict[str, Any]
+    metrics: pd.DataFrame  # a row per evaluation and seed
+    spectrum: Arrays  # each [step, seed, mode], and those three axes
+
+
+IN_TITLES = ("task", "length", "frac", "samples", "lam", "weight_decay")
+DEPARTURES: tuple[str, ...] = ("answers", "architecture", "positions", "activation", "normalization", "loss")
+DEPARTURES += ("split", "train_mask", "label_noise", "lam_from", "lam_until", "cosine_steps")
+DEPARTURES += ("embed_init", "optimizer", "hidden_rate", "init_scale", "max_norm_of")
+
+
+def _name(value: Any) -> str:
+    return f"{value.name}@{value.step}" if isinstance(value, Origin) else str(value)
+
+
+def _path(value: Any) -> str:
+    return str(value) if isinstance(value, Origin) else value.file
+
+
+def _path_and_digest(value: Any) -> str:
+    return f"{_path(value)} ({value.identity})"
+
+
+def as_facts(settings: Mapping[str, Any], labels: Mapping[str, str] | None = None) -> dict[str, Any]:
+    """A table, data and a mask go by their files' names, and a trunk by its folder's, or else by these `labels`."""
+    return hyper.as_columns(settings) | dict(labels or told_apart([settings])[0])
+
+
+def told_apart(all_settings: Sequence[Mapping[str, Any]]) -> list[dict[str, str]]:
+    """For each run, a label for each of its files and for its trunk.
+
+    They go by their names. If two different ones share a name, they go by their paths, and if need be with a digest.
+    """
+    labels: list[dict[str, str]] = [{} for _ in all_settings]
+    for name in (*FILES, "init_from"):
+        values = {i: named_setting(name, each[name]) for i, each in enumerate(all_settings) if each.get(name)}
+        for spell in (_name, _path, _path_and_digest):
+            if len({spell(x) for x in values.values()}) == len({(spell(x), x.identity) for x in values.values()}):
+                break
+        for i, value in values.items():
+            labels[i][name] = spell(value)
+    return labels
+
+
+def as_cell(value: Any) -> Any:
+    """A set has spaces, since a spreadsheet would read 1,17 as a number."""
+    return (" ".join(map(str, value)) or "none") if isinstance(value, list | tuple) else value
+
+
+def has_positions(settings: Mapping[str, Any]) -> bool:
+    """Whether the run measures its accuracy at more than one position."""
+    if data := settings.get("data"):
+        return named_setting("data", data).answers > 1
+    return settings.get("answers") == "all" or bool(settings.get("test_lengths"))
+
+
+def additions(facts: Mapping[str, Any]) -> list[str]:
+    """The settings that a title mentions only where they depart from the paper."""
+    departing = [name for name in (*OPTIONS, *DEPARTURES) if facts.get(name) not in (DEFAULTS[name], None)]
+    departing += ["structure"] * (facts.get("structure") == FOUND)
+    return departing + [name for name in facts if name.startswith(hyper.PREFIX)]
+
 
 Settings = Mapping[str, Any]
 
@@ -83,7 +155,7 @@ class Classification:
 
     def planned_settings(self, given: Settings, custom: Settings) -> dict[str, Any]:
         """Before it has a folder, as far as they follow from those that were given."""
-        config = Config(**given)
+        config = Config(**given).resolved
         automatic = {name: x for name, x in derived_defaults(config).items() if getattr(config, name) is None}
         return without_replaced(vars(config) | automatic, custom)
 

@@ -2,23 +2,95 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
 from pandas.api.typing import NAType
 
-from canonrep_jax.results.differences import differing, edited_pieces, varying
-from canonrep_jax.results.facts import IN_TITLES, additions, told_apart
-from canonrep_jax.results.kinds import CLASSIFICATION, Kind, kind_of
-from canonrep_jax.results.run import Run
-from canonrep_jax.results.searches import findings_in
-from canonrep_jax.runs import manifest
-from canonrep_jax.settings import hyper
-from canonrep_jax.settings.condition import PIECES
-from canonrep_jax.settings.config import SETTINGS, Config
-from canonrep_jax.settings.method_settings import OPTIMIZERS
-from canonrep_jax.settings.seed_task import seed_tasks
-from canonrep_jax.tasks.groups.irreps import Irreps
+from canonrep_jax.canonical.seed_task import seed_tasks
+from canonrep_jax.config import hyper
+from canonrep_jax.config.condition import PIECES
+from canonrep_jax.config.method_settings import MOMENTUM, OPTIMIZERS
+from canonrep_jax.config.resolve import Config
+from canonrep_jax.config.settings import SETTINGS
+from canonrep_jax.errors import CanonrepError
+from canonrep_jax.folders import manifest
+from canonrep_jax.folders.manifest import findings_in
+from canonrep_jax.folders.migrations import same_fingerprint
+from canonrep_jax.results.kinds import CLASSIFICATION, IN_TITLES, Kind, Run, additions, kind_of, told_apart
+from canonrep_jax.tasks.irreps import Irreps
+from canonrep_jax.tasks.spec import FOUND
+
+Facts = Mapping[str, Any]
+
+REPLACERS = ("model", "penalty", "optimizer", "architecture", "backend")  # which decide what other settings a run has
+
+
+def varying(facts: Sequence[Facts]) -> list[str]:
+    names = dict.fromkeys(name for one in facts for name in one)
+    return [name for name in names if any(one.get(name) != facts[0].get(name) for one in facts)]
+
+
+def _is_only_lacking(name: str, facts: Sequence[Facts]) -> bool:
+    """Whether the runs that have this setting agree on it, and in the others something else does its job."""
+    if name not in SETTINGS or name in ("frac", "optimizer") or SETTINGS[name].none_is_off:
+        return False
+    having = [one for one in facts if one.get(name) is not None]
+    if name == "momentum" and all(one[name] == MOMENTUM.get(one["optimizer"]) for one in having):
+        return True
+    return len({str(one[name]) for one in having}) == 1
+
+
+def _is_automatic(name: str, facts: Sequence[Facts]) -> bool:
+    automatic = SETTINGS[name].auto
+    assert automatic
+    return all(one[name] is None or one[name] == automatic(SimpleNamespace(**one)) for one in facts)
+
+
+def differing(facts: Sequence[Facts]) -> list[str]:
+    """The names of the facts that a legend has to give."""
+    names = varying(facts)
+    following = set()
+    if "task" in names:  # V* follows from it
+        following |= {"modes", "structure"}
+    if "length" in names:  # and so may how many inputs are measured
+        following.add("eval_samples")
+    if "embed_std" in names and _is_automatic("embed_std", facts):
+        following.add("embed_std")
+    if set(REPLACERS) & set(names):
+        following |= {name for name in names if _is_only_lacking(name, facts)}
+    names = [name for name in names if name not in following]
+    if 0 < sum(one.get("structure") == FOUND for one in facts) < len(facts):  # only it says where the modes are from
+        names = [*(name for name in names if name not in ("modes", "structure")), "structure"]
+    return names
+
+
+def _last_start(run: Run) -> Mapping[str, Any]:
+    with suppress(CanonrepError):  # its folder may be gone
+        return manifest.read(run.path)["starts"][-1]
+    return {}
+
+
+def _is_edited(piece: str, runs: Sequence[Run], facts: Sequence[Facts]) -> bool:
+    """A fingerprint depends on shapes, libraries and some constants, so only runs alike in those are compared."""
+    first: dict[str, Any] = {}
+    for run, one in zip(runs, facts, strict=True):
+        start = _last_start(run) if piece in run.custom else {}
+        if isinstance(own := start.get("fingerprints", {}).get(piece), dict):
+            alike = {name: x for name, x in one.items() if name not in ("lam", "seed", "num_seeds")}
+            if not same_fingerprint(first.setdefault(str([alike, start["versions"]]), own), own):
+                return True
+    return False
+
+
+def edited_pieces(runs: Sequence[Run], facts: Sequence[Facts]) -> list[str]:
+    """The user's pieces that compute different things under one name, as any two ready-made optimizers do."""
+    if _is_edited("model", runs, facts):  # the others' fingerprints change with its weights
+        return ["model"]
+    return [piece for piece in ("penalty", "optimizer") if _is_edited(piece, runs, facts)]
+
 
 TEMPLATES = {"task": "{}", "p": "p = {}", "frac": "fraction {}", "lam": "λ = {}", "weight_decay": "weight decay {}"}
 TEMPLATES |= {"group": "in {}", "init_from": "fork of {}", "embed_init": "{} start", "max_norm_of": "per {}"}
@@ -130,7 +202,7 @@ def describe(runs: Sequence[Run]) -> tuple[str, list[str]]:
 def irreps_of(result: Run, index: int = 0) -> Irreps:
     """Those of the seed at that index, if each has found its own."""
     findings = findings_in(manifest.read(result.path))
-    return seed_tasks(Config(**result.settings), findings)[index].task.irreps
+    return seed_tasks(Config(**result.settings).resolved, findings)[index].task.irreps
 
 
 def modes_by_seed(result: Run) -> list[Sequence[int]]:

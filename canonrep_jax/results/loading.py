@@ -12,17 +12,20 @@ import pandas as pd
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, DamagedFile, SettingError
-from canonrep_jax.migrations.folders import restated_columns
-from canonrep_jax.results import critical, outcomes, overview
+from canonrep_jax.folders import checkpoints, manifest, run_folder, sweep_folder
+from canonrep_jax.folders.migrations import restated_columns
+from canonrep_jax.folders.run_folder import read_tables
+from canonrep_jax.results import critical, outcomes
 from canonrep_jax.results import summary as sweep_summary
-from canonrep_jax.results.kinds import kind_of
-from canonrep_jax.results.run import Run
-from canonrep_jax.runs import checkpoints, manifest, sweep_folder
-from canonrep_jax.runs import folder as run_folder
-from canonrep_jax.runs.tables import read_tables
+from canonrep_jax.results.kinds import Run, kind_of
 
 if TYPE_CHECKING:
     from canonrep_jax.results.snapshot import Snapshot
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from canonrep_jax.folders.migrations import run_id
 
 T = TypeVar("T")
 
@@ -61,10 +64,10 @@ class Result(Run):
     """A run folder's contents: its `path`, `settings`, `custom`, `summary`, `metrics` and `spectrum`."""
 
     def __repr__(self) -> str:
-        return f"<Result {self.path}: {overview.of_run(self)}>"
+        return f"<Result {self.path}: {outcomes.of_run(self)}>"
 
     def _repr_markdown_(self) -> str:
-        return overview.run_page(self)
+        return outcomes.run_page(self)
 
     @property
     def snapshot_steps(self) -> list[int]:
@@ -75,7 +78,7 @@ class Result(Run):
 
     def snapshot(self, seed: int, step: int | None = None, *, model: Any = None) -> "Snapshot":
         """One seed at one of `snapshot_steps`, or at its last checkpoint. Pass your own `model` if it has one."""
-        from canonrep_jax.results.kept_weights import read_snapshot  # and so JAX, which tables do not need
+        from canonrep_jax.results.snapshot_files import read_snapshot  # and so JAX, which tables do not need
 
         return read_snapshot(require_transformer(self).path, seed, step, model)
 
@@ -89,10 +92,10 @@ class Sweep:
     summary: pd.DataFrame  # a row per condition and seed
 
     def __repr__(self) -> str:
-        return f"<Sweep {self.path}: {overview.of_sweep(self.summary, self.swept)}>"
+        return f"<Sweep {self.path}: {outcomes.of_sweep(self.summary, self.swept)}>"
 
     def _repr_markdown_(self) -> str:
-        return overview.sweep_page(self.path, self.summary, self.swept)
+        return outcomes.sweep_page(self.path, self.summary, self.swept)
 
     @cached_property
     def runs(self) -> dict[str, Result]:
@@ -194,3 +197,28 @@ def load(path: str | os.PathLike[str], model: Any = None) -> "Result | Sweep | S
     if model is not None:
         raise SettingError("model", "a folder opens without it; pass it to the result's snapshot(seed, model=...)")
     return loaded
+
+
+def _id(path: Path) -> str:
+    return run_id(manifest.read(path))
+
+
+def _trunk_of(fork: Result) -> Result | None:
+    """Where the fork says that it is or, since folders get moved together, beside the fork or its sweep."""
+    if origin := fork.settings["init_from"]:
+        given = Path(origin["run"])
+        for path in (given, *(parent / given.name for parent in fork.path.absolute().parents[:2])):
+            with suppress(CanonrepError):
+                if _id(path) == origin["id"]:
+                    return load_run(path)
+    return None
+
+
+def with_trunks(results: Sequence[Result]) -> list[Result]:
+    """In front of them, those of their trunks that are not among them and can still be found."""
+    known, trunks = {_id(result.path) for result in results}, []
+    for result in results:
+        while (trunk := _trunk_of(result)) and _id(trunk.path) not in known:
+            known.add(_id(trunk.path))
+            trunks.append(result := trunk)
+    return [*reversed(trunks), *results]

@@ -16,18 +16,18 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from canonrep_jax import parsing
-from canonrep_jax.compute import hardware
+from canonrep_jax.canonical.seed_task import SeedTask
+from canonrep_jax.config.condition import name_of
+from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.errors import SettingError
+from canonrep_jax.folders import manifest, run_folder
+from canonrep_jax.folders.history import Arrays
+from canonrep_jax.folders.manifest import stored_findings
 from canonrep_jax.models.architectures import ARCHITECTURES, build
-from canonrep_jax.models.custom import inspect_model
 from canonrep_jax.models.hooked import HookedTransformer
-from canonrep_jax.results.searches import as_stored
-from canonrep_jax.runs import folder, manifest
-from canonrep_jax.runs.history import Arrays
-from canonrep_jax.settings.condition import Condition, name_of
-from canonrep_jax.settings.config import Config
-from canonrep_jax.settings.seed_task import SeedTask
 from canonrep_jax.tasks.user_data import needed_by
+from canonrep_jax.training import hardware
+from canonrep_jax.training.custom_model import inspect_model
 
 KEY = "canonrep"
 ROWS = "canonrep.rows."  # before the data's digest
@@ -50,14 +50,14 @@ def _without_folders(settings: Any) -> Any:
     return {key: _without_folders(value) for key, value in settings.items()} | paths
 
 
-def _follows_from(config: Config, model: nn.Module) -> bool:
+def _follows_from(config: RunConfig, model: nn.Module) -> bool:
     """A run's model does. Someone else's has its own sizes, and a config whose automatic values are left open."""
     return config.embed_std is not None and model == build(dataclasses.replace(config, layout=config.layout or "cpu"))
 
 
 def _record(of: SeedTask, model: nn.Module) -> dict[str, Any]:
     config = of.config
-    settings = _without_folders(Condition(config, {}).settings)
+    settings = _without_folders(config.stored())
     kind = next((name for name, module in MODULES.items() if type(model) is module), None)
     custom = {} if kind else {"model": name_of(model)}
     fingerprints = {} if kind else {"model": inspect_model(model, config.form, config.inputs_per_step)[0]}
@@ -65,7 +65,7 @@ def _record(of: SeedTask, model: nn.Module) -> dict[str, Any]:
     if kind and not _follows_from(config, model):
         names = [field.name for field in dataclasses.fields(model) if field.name not in ("parent", "name")]
         record["module"] = {"kind": kind, "fields": {name: getattr(model, name) for name in names}}
-    return record | as_stored([of.finding] if of.finding else [])
+    return record | stored_findings([of.finding] if of.finding else [])
 
 
 def save(path: Any, of: SeedTask, weights: Arrays, model: nn.Module, facts: dict[str, Any]) -> None:
@@ -73,7 +73,7 @@ def save(path: Any, of: SeedTask, weights: Arrays, model: nn.Module, facts: dict
     if os.path.lexists(file) and not is_snapshot_file(file):
         raise SettingError("path", f"{file} exists and is no saved snapshot; move it away, or choose another name")
     tensors = {name: np.array(x, order="C") for name, x in weights.items()}
-    for data in needed_by(Condition(of.config, {}).settings):
+    for data in needed_by(of.config.stored()):
         tensors[ROWS + data.digest] = np.frombuffer(data.rows.as_npz(), np.uint8)
     record = json.dumps(_record(of, model) | facts, default=np.generic.item)
-    folder.write(file.parent, {file.name: safetensors.numpy.save(tensors, {KEY: record})})
+    run_folder.write(file.parent, {file.name: safetensors.numpy.save(tensors, {KEY: record})})

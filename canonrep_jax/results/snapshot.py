@@ -16,25 +16,23 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, Bool, Float, Int
 
 from canonrep_jax import parsing
+from canonrep_jax.canonical.seed_task import SeedTask, dataset_of, split_of
+from canonrep_jax.config.settings import DIAGNOSTICS, RunConfig, named_setting
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
-from canonrep_jax.models.checkpoint_files import read_checkpoint
-from canonrep_jax.models.mlp import MLP
+from canonrep_jax.folders.history import Arrays
+from canonrep_jax.models.architectures import MLP
 from canonrep_jax.models.plain import activation_names, activations, forward
 from canonrep_jax.models.transformer import Transformer
-from canonrep_jax.results import conversions, foreign, saving
+from canonrep_jax.results import foreign, saving, transformer_lens
+from canonrep_jax.results.checkpoint_files import read_checkpoint
 from canonrep_jax.results.diagnosing import diagnose
-from canonrep_jax.results.patching import Hooks, named_hook, require_activations
-from canonrep_jax.results.rows import in_batches
-from canonrep_jax.runs.history import Arrays
-from canonrep_jax.settings.config import DIAGNOSTICS, Config, named_setting
-from canonrep_jax.settings.seed_task import SeedTask
-from canonrep_jax.settings.splits import dataset_of, split_of
+from canonrep_jax.results.patching import Hooks, in_batches, named_hook, require_activations
 from canonrep_jax.tasks.array_files import as_numpy
 from canonrep_jax.tasks.examples import Examples, table_tokens
-from canonrep_jax.tasks.listed_words import ListedWords
 from canonrep_jax.tasks.spec import elements_of
 from canonrep_jax.tasks.splits import Split
-from canonrep_jax.training.plain_model import PlainModel
+from canonrep_jax.tasks.words import ListedWords
+from canonrep_jax.training.diagnostics import PlainModel
 from canonrep_jax.training.step import in_true_float32
 
 TOKENS_PER_BATCH = 2048  # of words
@@ -204,7 +202,7 @@ class Snapshot:
     def torch_model(self) -> Any:
         """A `baseline.Transformer` with these weights, in float32 and in evaluation mode."""
         self._check_convertible()
-        return conversions.as_torch_model(self._of.config, self._model, self.weights)
+        return transformer_lens.as_torch_model(self._of.config, self._model, self.weights)
 
     def to_transformer_lens(self) -> Any:
         """A TransformerLens `HookedTransformer` that computes the same in float32, on the CPU.
@@ -213,13 +211,13 @@ class Snapshot:
         and the logits are those of the last position.
         """
         self._check_convertible()
-        return conversions.as_transformer_lens(self._own_model, self.weights)
+        return transformer_lens.as_transformer_lens(self._own_model, self.weights)
 
     @classmethod
     def from_transformer_lens(
         cls,
         weights: Any,
-        task: str = Config.task,
+        task: str = RunConfig.task,
         p: int | None = None,
         *,
         table: Any = None,

@@ -8,19 +8,18 @@ from typing import Any
 
 import pandas as pd
 
+from canonrep_jax.config import hyper
+from canonrep_jax.config.condition import PIECES
+from canonrep_jax.config.settings import SETTINGS, named_setting
 from canonrep_jax.errors import CanonrepError
-from canonrep_jax.migrations.folders import restated_columns
-from canonrep_jax.results.facts import as_cell, as_facts, told_apart
-from canonrep_jax.results.kinds import kind_of
-from canonrep_jax.results.phases import seed_phases
-from canonrep_jax.runs import files, manifest, sweep_folder
-from canonrep_jax.runs.reading import read_json
-from canonrep_jax.runs.stopping import stable_step
-from canonrep_jax.runs.sweep_folder import Entries
-from canonrep_jax.runs.tables import check_tables, read_tables
-from canonrep_jax.settings import hyper
-from canonrep_jax.settings.condition import PIECES
-from canonrep_jax.settings.config import SETTINGS, named_setting
+from canonrep_jax.folders import files, manifest, sweep_folder
+from canonrep_jax.folders.files import read_json
+from canonrep_jax.folders.history import stable_step
+from canonrep_jax.folders.migrations import restated_columns
+from canonrep_jax.folders.run_folder import check_tables, read_tables
+from canonrep_jax.folders.sweep_folder import Entries
+from canonrep_jax.results.kinds import as_cell, as_facts, kind_of, told_apart
+from canonrep_jax.results.medians import seed_phases
 
 HEADLINE = ("task", "p", "frac", "lam", "weight_decay")
 ENDED = ("grokked", "solved", "steps", "diverged", "stopped")

@@ -10,16 +10,16 @@ from tqdm import tqdm
 
 import canonrep_jax
 from canonrep_jax import Config, Result, make_task
-from canonrep_jax.compute import hardware
+from canonrep_jax.folders import files, run_folder
+from canonrep_jax.folders.files import read_csv
 from canonrep_jax.plots.curves import BANDS, band, finish, share_axis
 from canonrep_jax.plots.style import COLOURS, panels, rendered
 from canonrep_jax.results import markdown
-from canonrep_jax.runs import files, folder
-from canonrep_jax.runs.reading import read_csv
 from canonrep_jax.studies.claims import by_seed, of, span
 from canonrep_jax.studies.publishing import Report, finished_sweep
 from canonrep_jax.studies.search_alone import search_alone
 from canonrep_jax.studies.speedrun.design import METHODS
+from canonrep_jax.training import hardware
 
 SEARCHES, CASE = "searches.csv", ["task", "label_noise", "frac"]
 CASES = {  # by the task and the share of wrong labels: the fractions
@@ -78,7 +78,7 @@ def _search_what_is_missing(out: Path) -> None:
         config = Config(**(settings := dict[str, Any](zip(CASE, case, strict=True))))
         rows = [settings | {"seed": seed, **search_alone(config, seed)._asdict()} for seed in config.seeds]
         done[case] = pd.DataFrame(rows).assign(device=hardware.describe_cpu())
-        folder.write(out, {SEARCHES: files.as_csv(pd.concat(done[each] for each in cases if each in done))})
+        run_folder.write(out, {SEARCHES: files.as_csv(pd.concat(done[each] for each in cases if each in done))})
 
 
 def run(out: Path) -> None:

@@ -16,12 +16,12 @@ from matplotlib.lines import Line2D
 
 import canonrep_jax
 from canonrep_jax import CanonrepError, Result
+from canonrep_jax.folders import files, run_folder
+from canonrep_jax.folders.files import read_csv
 from canonrep_jax.plots.curves import share_axis
 from canonrep_jax.plots.style import COLOURS, GREY, panels, rendered
 from canonrep_jax.results import markdown
 from canonrep_jax.results.summary import ENDED
-from canonrep_jax.runs import files, folder
-from canonrep_jax.runs.reading import read_csv
 from canonrep_jax.studies.claims import of, span
 from canonrep_jax.studies.publishing import Report
 
@@ -92,7 +92,7 @@ def run(out: Path) -> None:
             if not result or result.summary["stop_reason"] not in ENDED:
                 raise CanonrepError(f"{out / 'runs' / name} has not finished")
             tables = [outcomes, _outcome(case, result)] if len(outcomes) else [_outcome(case, result)]
-            folder.write(out, {OUTCOMES: files.as_csv(pd.concat(tables))})
+            run_folder.write(out, {OUTCOMES: files.as_csv(pd.concat(tables))})
 
 
 def _row(case: Case, rows: pd.DataFrame) -> list[str]:

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from canonrep_jax.errors import CanonrepError, SettingError
-from canonrep_jax.migrations.folders import unrecorded_files
+from canonrep_jax.folders import outputs, run_folder
+from canonrep_jax.folders.migrations import unrecorded_files
 from canonrep_jax.results.loading import Sweep, load_sweep
 from canonrep_jax.results.summary import ENDED
-from canonrep_jax.runs import folder, outputs
 
 COMMAND = "study"  # all studies share a ledger
 
@@ -47,11 +47,11 @@ def between_marks(document: str, name: str, text: str) -> str:
 
 def publish(report: Report, out: Path, readme: Path | None) -> None:
     """Write the report's files, and put its text into a README with the links still right."""
-    with folder.as_bad_out(out):
+    with run_folder.as_bad_out(out):
         for file in unrecorded_files(outputs.ledger(COMMAND, out), out / report.document, report.text, report.files):
             outputs.record(COMMAND, file)
     outputs.write(COMMAND, out, {**report.files, report.document: f"{report.text}\n".encode()})
     if readme:
         linked = report.text.replace("](", f"]({Path(os.path.relpath(out, readme.parent)).as_posix()}/")
         new = between_marks(readme.read_text(encoding="utf-8"), report.name, linked)
-        folder.write(readme.parent, {readme.name: new.encode()})
+        run_folder.write(readme.parent, {readme.name: new.encode()})

@@ -4,9 +4,8 @@ import time
 from typing import NamedTuple
 
 from canonrep_jax import Config
-from canonrep_jax.discovery.search import search
-from canonrep_jax.launch.searching import training_triples
-from canonrep_jax.settings.splits import split_of
+from canonrep_jax.canonical.seed_task import split_of
+from canonrep_jax.launch.searching import search_on_host, training_triples
 
 
 class Outcome(NamedTuple):
@@ -16,8 +15,8 @@ class Outcome(NamedTuple):
 
 
 def search_alone(config: Config, seed: int) -> Outcome:
-    began, split = time.perf_counter(), split_of(config, seed)
-    structure = search(training_triples(config, seed), config.n, seed).structure
+    began, split = time.perf_counter(), split_of(config.resolved, seed)
+    structure = search_on_host(training_triples(config.resolved, seed), config.n, seed).structure
     seconds = time.perf_counter() - began
     if not structure:
         return Outcome(False, 0.0, seconds)

@@ -14,10 +14,10 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 import canonrep_jax
+from canonrep_jax.folders import files, outputs
+from canonrep_jax.folders.files import read_csv
 from canonrep_jax.plots.style import COLOURS, panels, rendered
 from canonrep_jax.results import markdown
-from canonrep_jax.runs import files, outputs
-from canonrep_jax.runs.reading import read_csv
 from canonrep_jax.studies.claims import of, span
 from canonrep_jax.studies.publishing import COMMAND, Report, finished_sweep
 

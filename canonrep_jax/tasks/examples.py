@@ -11,6 +11,8 @@ from jaxtyping import Bool, Float, Int
 from canonrep_jax.errors import SettingError
 
 SYMBOL = np.int16  # the dtype of tokens and labels, which every vocabulary fits
+MAX_LENGTH = 512
+MAX_SAMPLES = 10_000_000
 TABLE_LENGTH = 4  # a, op, b, =
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from jaxtyping import Bool, Int
 
-from canonrep_jax.tasks.groups.group import Group, generators, table_from_columns
-from canonrep_jax.tasks.groups.recognition import name_of
+from canonrep_jax.tasks.groups import Group, generators, table_from_columns
+from canonrep_jax.tasks.recognition import name_of
 from canonrep_jax.tasks.task import Task, group_task
 
 Triples = Int[np.ndarray, "3 triples"]  # a, b and their label c

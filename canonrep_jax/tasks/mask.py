@@ -13,11 +13,10 @@ from jaxtyping import Bool, Int, Shaped
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
-from canonrep_jax.tasks import array_files, packed
-from canonrep_jax.tasks.groups.families import MAX_ORDER
-from canonrep_jax.tasks.mask_forms import Indices, Pairs, PairsOfTask, TrainMask
+from canonrep_jax.tasks import array_files, cells, mask_files, table
+from canonrep_jax.tasks.groups import MAX_ORDER
+from canonrep_jax.tasks.mask_files import Indices, Pairs, PairsOfTask, TrainMask
 from canonrep_jax.tasks.task import Task
-from canonrep_jax.tasks.text import cells, marks
 
 TRAINING = ("train_mask", "train_indices", "train_idx", "train_pairs")  # the names of a split in a checkpoint
 HELD_OUT = ("test_indices", "test_idx", "val_indices", "val_idx", "test", "val")
@@ -27,8 +26,8 @@ SHAPES = "true or false for each pair, as (n, n) or (n²,); or a list of indices
 
 def _named(kind: type[TrainMask], marked: Bool[np.ndarray, "rows columns"], **more: Any) -> TrainMask:
     """An array has no file, and goes by a digest of its entries."""
-    packed_cells = packed.pack(marked)
-    return kind(f"mask {packed.digest(packed_cells)}", packed_cells, **more)
+    packed_cells = table.pack(marked)
+    return kind(f"mask {table.digest(packed_cells)}", packed_cells, **more)
 
 
 def _from_indices(indices: Int[np.ndarray, " count"], total: int = 0) -> TrainMask:
@@ -114,8 +113,8 @@ def _from_text(text: str) -> TrainMask:
     if isinstance(content, list | dict):
         return _from_content(content)
     rows = cells.rows_of(text)
-    found = marks.read(rows)
-    return _from_pairs(found.pairs, found.labels, rows) if isinstance(found, marks.Named) else _from_array(found)
+    found = mask_files.read(rows)
+    return _from_pairs(found.pairs, found.labels, rows) if isinstance(found, mask_files.Named) else _from_array(found)
 
 
 def _from_file(path: Path) -> TrainMask:
@@ -146,7 +145,7 @@ def read(value: Any) -> TrainMask:
 def fitted(value: Any, task: PairsOfTask) -> TrainMask:
     """Whatever `read` takes, as true or false for each of the task's n × n pairs."""
     given = parsing.named("train_mask", read, value)
-    return TrainMask(given.file, packed.pack(parsing.named("train_mask", given.on, task)))
+    return TrainMask(given.file, table.pack(parsing.named("train_mask", given.on, task)))
 
 
 def trained_pairs(value: Any, task: Task) -> Bool[np.ndarray, "n n"]:

@@ -3,8 +3,7 @@
 import re
 from typing import Any
 
-from canonrep_jax.tasks.formulas import syntax
-from canonrep_jax.tasks.groups import families
+from canonrep_jax.tasks import formula_syntax, groups
 from canonrep_jax.tasks.table import PREFIX as TABLE
 from canonrep_jax.tasks.task import OPERATIONS
 from canonrep_jax.tasks.user_data import PREFIX as DATA
@@ -30,21 +29,21 @@ def task_name(value: Any) -> str:
         return SYNONYMS.get(word, word)
     if not BEGINS_WITH_OPERAND.match(word):
         try:
-            return families.normal_name(word)
+            return groups.normal_name(word)
         except LookupError:
             if not isinstance(value, str) or ":" in word or not LIKE_A_FORMULA.search(word):
-                names = f"{', '.join(OPERATIONS)}, a formula such as a^2+b, {families.FORMS}"
+                names = f"{', '.join(OPERATIONS)}, a formula such as a^2+b, {groups.FORMS}"
                 raise ValueError(f"{value!r} is not one of {names}") from None
-    formula = syntax.spelling(syntax.parse(str(value).strip()))
-    syntax.parse(formula)  # the limits hold for this spelling too, which the run folder keeps
+    formula = formula_syntax.spelling(formula_syntax.parse(str(value).strip()))
+    formula_syntax.parse(formula)  # the limits hold for this spelling too, which the run folder keeps
     return formula
 
 
 def group_name(value: Any) -> str:
     try:
-        return families.normal_name(str(value).strip())
+        return groups.normal_name(str(value).strip())
     except LookupError:
-        raise ValueError(f"{value!r} is not one of {families.FORMS}") from None
+        raise ValueError(f"{value!r} is not one of {groups.FORMS}") from None
 
 
 def title(task: str, p: Any, file: Any = None, group: Any = None) -> str:

@@ -9,10 +9,10 @@ from jaxtyping import Int, Shaped
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
-from canonrep_jax.tasks.formulas import syntax, values
-from canonrep_jax.tasks.formulas.structure import structure_of
-from canonrep_jax.tasks.groups import families
-from canonrep_jax.tasks.groups.irreps import cyclic_irreps
+from canonrep_jax.tasks import formula_syntax, formulas, groups
+from canonrep_jax.tasks.cells import is_number
+from canonrep_jax.tasks.formulas import structure_of
+from canonrep_jax.tasks.irreps import cyclic_irreps
 from canonrep_jax.tasks.names import is_formula, title
 from canonrep_jax.tasks.table import PREFIX as TABLE
 from canonrep_jax.tasks.table import UserTable
@@ -26,12 +26,11 @@ from canonrep_jax.tasks.task import (
     unit_group,
     units,
 )
-from canonrep_jax.tasks.text.cells import is_number
 from canonrep_jax.tasks.user_data import PREFIX as DATA
 from canonrep_jax.tasks.user_data import UserData
 
 DEFAULT_TASK, DEFAULT_P = "add", 113
-MAX_P = families.MAX_ORDER
+MAX_P = groups.MAX_ORDER
 FOUND, MAX_SEARCHED = "found", 512  # the structure that each seed looks for itself, and the most classes for that
 OWN_TASKS = {"table": TABLE, "data": DATA}  # the settings that are a task of their own, and how its name begins
 FORMULAS = {"add": "a+b", "sub": "a-b", "mul": "a*b", "div": "a/b"}
@@ -143,7 +142,7 @@ class TaskSpec(NamedTuple):
 
     @property
     def operands(self) -> int:
-        return syntax.num_operands(self.task) if is_formula(self.task) else 2
+        return formula_syntax.num_operands(self.task) if is_formula(self.task) else 2
 
     @property
     def of_pairs(self) -> Self:
@@ -182,7 +181,7 @@ class TaskSpec(NamedTuple):
             return len(self.residues)
         if self.data and not self.group:
             return self.data.classes
-        return len(self.table.elements) if self.table else families.order(self.group or self.task)
+        return len(self.table.elements) if self.table else groups.order(self.group or self.task)
 
     @property
     def searched(self) -> bool:
@@ -198,7 +197,7 @@ class TaskSpec(NamedTuple):
     def num_pairs(self) -> int:
         """Without those that are left out."""
         partial = is_formula(self.task) or self.table
-        return int((labels_of(self) != values.LEFT_OUT).sum()) if partial else self.n**2
+        return int((labels_of(self) != formulas.LEFT_OUT).sum()) if partial else self.n**2
 
     @property
     def title(self) -> str:
@@ -251,15 +250,15 @@ def labels_of(spec: TaskSpec) -> Int[np.ndarray, "n n"]:
     """Without working out any irreps."""
     spec = spec.of_pairs
     if spec.data:
-        return np.full((spec.n, spec.n), values.LEFT_OUT)
+        return np.full((spec.n, spec.n), formulas.LEFT_OUT)
     if spec.table:
         labels, first = spec.table.labels(), int(spec.table.elements[0]) if spec.on_units else 0
     elif spec.p:
         formula, p = FORMULAS.get(spec.task, spec.task), spec.p
-        labels, first = parsing.named("task", partial(values.modulo, p=p, inputs=values.all_pairs(p)), formula), 0
+        labels, first = parsing.named("task", partial(formulas.modulo, p=p, inputs=formulas.all_pairs(p)), formula), 0
     else:
-        group = families.named_group(spec.group or spec.task)
-        in_group = partial(values.in_group, group=group, inputs=values.all_pairs(group.n))
+        group = groups.named_group(spec.group or spec.task)
+        in_group = partial(formulas.in_group, group=group, inputs=formulas.all_pairs(group.n))
         return parsing.named("task", in_group, spec.task) if spec.group else group.table
     return among(labels, spec.residues - first) if spec.on_units else labels
 
@@ -270,7 +269,7 @@ def elements_of(spec: TaskSpec) -> Shaped[np.ndarray, " n"]:
         return spec.residues
     if spec.data and not spec.group:
         return spec.data.rows.symbols[: spec.n]
-    return np.array(spec.table.elements) if spec.table else families.named_group(spec.group or spec.task).elements
+    return np.array(spec.table.elements) if spec.table else groups.named_group(spec.group or spec.task).elements
 
 
 @lru_cache(maxsize=4)
@@ -287,7 +286,7 @@ def task_of(spec: TaskSpec) -> Task:
         indices = np.arange(spec.n)
         return Task(labels, cyclic_irreps(indices), np.array(table.elements) if table else indices, indices, modulus=p)
     group = table and table.group()
-    return group_task(group or families.named_group(spec.group or spec.task), labels)
+    return group_task(group or groups.named_group(spec.group or spec.task), labels)
 
 
 def left_out_note(spec: TaskSpec) -> str | None:

@@ -8,11 +8,9 @@ from jaxtyping import Int
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
-from canonrep_jax.tasks.formulas.values import LEFT_OUT
-from canonrep_jax.tasks.groups.decomposition import real_irreps
-from canonrep_jax.tasks.groups.group import Group
-from canonrep_jax.tasks.groups.irreps import Irreps, cyclic_irreps
-from canonrep_jax.tasks.groups.matrices import Matrices, matrices, rotations
+from canonrep_jax.tasks.formulas import LEFT_OUT
+from canonrep_jax.tasks.groups import Group
+from canonrep_jax.tasks.irreps import Irreps, Matrices, cyclic_irreps, matrices, real_irreps, rotations
 
 # Per task: whether its group is the multiplicative one, and the sign of b's exponent.
 OPERATIONS = {"add": (False, 1), "sub": (False, -1), "mul": (True, 1), "div": (True, -1)}

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Bool, Int, Shaped
 
 from canonrep_jax.errors import DamagedFile, SettingError
-from canonrep_jax.tasks.text.cells import is_number
+from canonrep_jax.tasks.cells import is_number
 
 PREFIX = "data:"  # how the task of such sequences begins
 COLUMNS = ("input", "target")

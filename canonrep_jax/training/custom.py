@@ -1,72 +1,110 @@
 """A user's own model, penalty, optimizer and metrics: bringing them into the step's form, and checking them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
+from jaxtyping import PyTree
 
-from canonrep_jax.compute.fingerprints import Fingerprint, inputs_read, trace_each, trace_used
-from canonrep_jax.measure.batch import Batch
-from canonrep_jax.models.custom import (
-    APPLYING,
-    blame,
-    imported,
-    inspect_model,
-    load_model,
-    require,
-    sows,
-    weight_shapes,
-)
+from canonrep_jax.canonical.deviation import Batch
+from canonrep_jax.config.no_effect import HIDES_EMBEDDING, READY_MADE
+from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.errors import SettingError
+from canonrep_jax.folders.manifest import METRIC, Fingerprint
 from canonrep_jax.models.roles import hidden_matrices
-from canonrep_jax.runs.manifest import METRIC
-from canonrep_jax.settings.config import Config
-from canonrep_jax.settings.situations import HIDES_EMBEDDING, READY_MADE
-from canonrep_jax.training.custom_metrics import refuse_combined_pairs
+from canonrep_jax.training import custom_model, diagnostics
+from canonrep_jax.training.custom_model import APPLYING, blame, require
 from canonrep_jax.training.custom_optimizer import fingerprint_optimizer
+from canonrep_jax.training.fingerprints import gradient_hash, inputs_read, used_part
+from canonrep_jax.training.job import input_shapes
 from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import feature_penalty
-from canonrep_jax.training.piece_probes import probe_metrics, probe_penalty
+from canonrep_jax.training.programs import compile_if_new
 from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of, training_examples
 
-ONE_OR_EACH = "must be one number, or one per pair or word"
+BY_PAIR = {"tokens", "labels", "position", "logits", "projected", "deviation", "features"}  # with a row for each
+TRIAL_ROWS = 64
+
+Fields = dict[str, PyTree]  # of a `Batch`, or their shapes
 
 
-def load_pieces(given: Mapping[str, Any], config: Config) -> tuple[dict[str, Any], list[str]]:
-    """The pieces as a `StepDefinition` holds them, and their names as a setting's situations know them."""
-    pieces = {name: load_model(x, config.n) if name == "model" else imported(name, x) for name, x in given.items()}
-    kinds = list(pieces)
+def load_pieces(given: Mapping[str, Any], config: RunConfig) -> tuple[dict[str, Any], list[str]]:
+    """Return the pieces as a `StepDefinition` holds them, and the names by which `config.no_effect` knows them."""
+    pieces = {name: custom_model.imported(name, piece) for name, piece in given.items()}
+    names = list(pieces)
+    if "model" in pieces:
+        model = pieces["model"] = custom_model.load_model(pieces["model"], config.n)
+        if config.embed_lam and not custom_model.sows(model, config.form, config.inputs_per_step, "embedding"):
+            names.append(HIDES_EMBEDDING)
     if isinstance(fixed := pieces.get("optimizer"), optax.GradientTransformation):
         pieces["optimizer"] = lambda learning_rate, weight_decay: fixed
-        kinds.append(READY_MADE)
-    model = pieces.get("model")
-    if model and config.embed_lam and not sows(model, config.form, config.inputs_per_step, "embedding"):
-        kinds.append(HIDES_EMBEDDING)
-    return pieces, kinds
+        names.append(READY_MADE)
+    return pieces, names
 
 
 class Inspection(NamedTuple):
+    """What tracing the user's pieces has shown."""
+
     fingerprints: dict[str, Fingerprint]  # of each piece, and in the place of `metrics` of each metric
     hyper_read: set[str]
-    fields: dict[str, Any]  # the shapes of a `Batch`
+    fields: Fields
     penalty_reads_subspace: bool = False
 
 
-def _fingerprint_penalty(definition: StepDefinition, fields: dict[str, Any], read: dict[str, Any]) -> Fingerprint:
-    fingerprint, value = trace_used(lambda fields: definition.penalty(Batch(**fields)), fields)
-    require("penalty", getattr(value, "shape", None) == (), "it must return one number for the whole batch")
-    return fingerprint | probe_penalty(definition, fields, read)
+def inspect_pieces(definition: StepDefinition, config: RunConfig, names: Collection[str]) -> Inspection:
+    """Check the named pieces, and take their fingerprints."""
+    if not names:
+        return Inspection({}, set(), {})
+
+    def batch_fields(run: RunInputs, params: PyTree) -> Fields:
+        tokens, labels = training_examples(run, jnp.zeros(definition.batch_size, jnp.int32))
+        outputs = apply_model(definition, params, tokens)
+        return vars(batch_of(run, run.basis, params, jnp.int32(0), tokens, labels, outputs))
+
+    def penalty(fields: Fields) -> jax.Array:
+        return definition.penalty(Batch(**fields))
+
+    def metrics(fields: Fields) -> Mapping[str, jax.Array]:
+        return definition.metrics(Batch(**fields))
+
+    fingerprints = {}
+    model, form = definition.model, definition.form
+    if "model" in names:
+        fingerprints["model"], params = custom_model.inspect_model(model, form, definition.batch_size)
+    else:
+        params = custom_model.weight_shapes(model, form, definition.batch_size)
+    with blame("model", APPLYING):
+        fields = jax.eval_shape(batch_fields, input_shapes(config), params)
+        _check_model_fits(definition, fields)
+    with blame("penalty", "calling it on a batch"):
+        by_penalty = inputs_read(penalty, fields)
+        if "penalty" in names:
+            is_number = getattr(jax.eval_shape(penalty, fields), "shape", None) == ()
+            require("penalty", is_number, "it must return one number for the whole batch")
+            fingerprints["penalty"] = {
+                "program": used_part(penalty, fields)[0],
+                "gradient": gradient_hash(penalty, fields),
+            }
+    if "optimizer" in names:
+        fingerprints["optimizer"] = fingerprint_optimizer(definition, params)
+    with blame("metrics", "calling it on a batch"):
+        fingerprints |= inspect_metrics(metrics, fields)
+        by_metrics = inputs_read(metrics, fields)
+    if "model" in names:
+        diagnostics.check_model(definition)
+        if config.data and form.vocabulary > config.n:
+            custom_model.check_vocabulary(model, config)
+    hyper_read = {name for name in fields["hyper"] if by_penalty["hyper"][name] or by_metrics["hyper"][name]}
+    reads_subspace = "penalty" in names and any(by_penalty[name] for name in ("projected", "deviation", "projector"))
+    return Inspection(fingerprints, hyper_read | set(definition.optimizer_hyper), fields, reads_subspace)
 
 
-def _fingerprint_metrics(definition: StepDefinition, fields: dict[str, Any]) -> dict[str, Fingerprint]:
-    traced = list(trace_each(lambda fields: definition.metrics(Batch(**fields)), fields))
-    results = probe_metrics(definition, fields, {name: "step" in inputs for name, _, inputs in traced})
-    return {METRIC + name: fingerprint | results[name] for name, fingerprint, _ in traced}
-
-
-def _check_model_fits(definition: StepDefinition, fields: dict[str, Any], n: int) -> None:
-    """It has to have what the run's settings act on."""
+def _check_model_fits(definition: StepDefinition, fields: Fields) -> None:
+    """Refuse a model that lacks what the run's settings act on."""
+    n = definition.form.classes
     for name, rows in (("features", len(fields["labels"])), ("readout", n), ("embedding", n)):
         sown = fields[name]
         require("model", sown is None or sown.shape[:-1] == (rows,), f"its {name} must have shape ({rows}, d)")
@@ -83,38 +121,57 @@ def _check_model_fits(definition: StepDefinition, fields: dict[str, Any], n: int
         require("max_norm", "max_norm" not in definition.options, f"it {problem}")
 
 
-def inspect_pieces(definition: StepDefinition, run: RunInputs, names: list[str]) -> Inspection:
-    """Check the named pieces, and take their fingerprints."""
-    form, size, prints = definition.form, definition.batch_size, {}
-    n = form.classes
+def inspect_metrics(metrics: Callable[[Fields], Mapping[str, jax.Array]], fields: Fields) -> dict[str, Fingerprint]:
+    """Check the user's metrics, and take the fingerprint of each.
 
-    def batch_fields(run: RunInputs, params: Any) -> dict[str, Any]:
-        tokens, labels = training_examples(run, jnp.zeros(size, jnp.int32))
-        outputs = apply_model(definition, params, tokens)
-        return vars(batch_of(run, run.basis, params, jnp.int32(0), tokens, labels, outputs))
+    They are called on chunks, whose size depends on the device, and which mix training pairs, held-out pairs and
+    padding. A mean, a maximum or a rank within a chunk would therefore measure nothing, and is refused.
+    """
+    values = jax.eval_shape(metrics, fields)
+    require("metrics", isinstance(values, Mapping), "it must return a dict from names to values")
+    fingerprints, combined = {}, set()
+    for name, value in values.items():
+        require("metrics", str(name).isidentifier(), f"the name {name!r} is not letters, digits and _")
+        fits = value.shape in [(), fields["labels"].shape]
+        require("metrics", fits, f"{name} must be one number, or one per pair or word")
+        program, inputs = used_part(lambda fields: metrics(fields)[name], fields)  # noqa: B023  (it is called at once)
+        fingerprints[METRIC + name] = {"program": program}
+        if not value.shape and BY_PAIR.intersection(inputs):
+            combined.add(name)
+    if any(value.shape for value in values.values()):
+        combined |= _changed_by_other_rows(metrics, fields)
+    for name in sorted(combined):
+        problem = f"{name} combines the pairs of a batch, which is an arbitrary part of the table"
+        remedy = f"return each pair's own value, and custom_train_{name} and custom_val_{name} are their means"
+        raise SettingError("metrics", f"{problem}; {remedy}")
+    return fingerprints
 
-    if "model" in names:
-        prints["model"], params = inspect_model(definition.model, form, size)
-    else:
-        params = weight_shapes(definition.model, form, size)
-    with blame("model", APPLYING):
-        fields = jax.eval_shape(batch_fields, run, params)
-        _check_model_fits(definition, fields, n)
-    with blame("penalty", "calling it on a batch"):
-        read = inputs_read(lambda fields: definition.penalty(Batch(**fields)), fields)
-        if "penalty" in names:
-            prints["penalty"] = _fingerprint_penalty(definition, fields, read)
-    if "optimizer" in names:
-        prints["optimizer"] = fingerprint_optimizer(definition, params)
-    with blame("metrics", "calling it on a batch"):
-        values = jax.eval_shape(lambda fields: definition.metrics(Batch(**fields)), fields)
-        require("metrics", isinstance(values, Mapping), "it must return a dict from names to values")
-        for name, value in values.items():
-            require("metrics", str(name).isidentifier(), f"the name {name!r} is not letters, digits and _")
-            require("metrics", value.shape in [(), fields["labels"].shape], f"{name} {ONE_OR_EACH}")
-        refuse_combined_pairs(definition.metrics, fields)
-        measured = inputs_read(lambda fields: definition.metrics(Batch(**fields)), fields)
-        prints |= _fingerprint_metrics(definition, fields)
-    hyper_read = {name for name in run.hyper if read["hyper"][name] or measured["hyper"][name]}
-    reads_subspace = "penalty" in names and any(read[name] for name in ("projected", "deviation", "projector"))
-    return Inspection(prints, hyper_read | set(definition.optimizer_hyper), fields, reads_subspace)
+
+def metric_columns(name: str) -> list[str]:
+    """Return the columns that the metric with this fingerprint's name may have."""
+    return [f"custom_{part}{name.removeprefix(METRIC)}" for part in ("", "train_", "val_")]
+
+
+def _changed_by_other_rows(metrics: Callable[[Fields], Mapping[str, jax.Array]], fields: Fields) -> set[str]:
+    """Return the metrics whose values on one half of a random batch change when the other half is replaced."""
+    random = np.random.default_rng(0)
+
+    def noise(like: jax.ShapeDtypeStruct, rows: int | None = None) -> np.ndarray:
+        shape = (rows, *like.shape[1:]) if rows else like.shape
+        if jnp.issubdtype(like.dtype, jnp.integer):
+            return random.integers(len(fields["projector"]), size=shape).astype(like.dtype)
+        return random.standard_normal(shape).astype(like.dtype)
+
+    shared = jax.tree.map(noise, {name: x for name, x in fields.items() if name not in BY_PAIR})
+    by_pair = {name: x for name, x in fields.items() if name in BY_PAIR}
+    a, b, c = (jax.tree.map(lambda x: noise(x, TRIAL_ROWS), by_pair) for _ in range(3))
+    a["logits"][np.arange(TRIAL_ROWS), a["labels"]] += 3  # so that the halves differ in their accuracy
+    batches = [shared | jax.tree.map(lambda *x: np.concatenate(x), *halves) for halves in ((a, b), (a, c), (c, b))]
+    measure = compile_if_new(jax.jit(metrics).trace(batches[0])).result()
+
+    def by_half(batch: Fields) -> dict[str, np.ndarray]:
+        return {name: np.asarray(x, float).reshape(2, -1) for name, x in measure(batch).items() if jnp.ndim(x)}
+
+    both, first_kept, second_kept = map(by_half, batches)
+    kept = {name: [first_kept[name][0], second_kept[name][1]] for name in both}
+    return {name for name in both if not np.allclose(both[name], kept[name], rtol=1e-4, atol=1e-6, equal_nan=True)}

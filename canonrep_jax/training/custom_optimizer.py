@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import wraps
 from typing import Any
@@ -11,16 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jaxtyping import PyTree
 
-from canonrep_jax.compute.fingerprints import Fingerprint, trace_used
-from canonrep_jax.models.custom import blame
+from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.folders.manifest import Fingerprint
 from canonrep_jax.models.roles import OUTPUTS_FIRST, name_of
-from canonrep_jax.settings.config import Config
-from canonrep_jax.training.piece_probes import probe_optimizer
+from canonrep_jax.training.custom_model import blame
+from canonrep_jax.training.fingerprints import used_part
 from canonrep_jax.training.step import StepDefinition
 
 
-def hyper_taken_by(optimizer: Callable[..., optax.GradientTransformation], config: Config) -> tuple[str, ...]:
+def hyper_taken_by(optimizer: Callable[..., optax.GradientTransformation], config: RunConfig) -> tuple[str, ...]:
     """Those of the user's hyperparameters that it has an argument for."""
     if not config.hyper:
         return ()
@@ -30,7 +31,7 @@ def hyper_taken_by(optimizer: Callable[..., optax.GradientTransformation], confi
     return tuple(name for name in config.hyper if takes_any or name in arguments)
 
 
-def takes_traced_settings(optimizer: Callable[..., optax.GradientTransformation], hyper: Sequence[str] = ()) -> bool:
+def takes_traced_settings(optimizer: Callable[..., optax.GradientTransformation], config: RunConfig) -> bool:
     """Some of optax's schedules, such as `warmup_cosine_decay_schedule`, branch on the learning rate in Python."""
 
     def build(numbers: Mapping[str, jax.Array]) -> None:
@@ -38,6 +39,7 @@ def takes_traced_settings(optimizer: Callable[..., optax.GradientTransformation]
         with suppress(AttributeError, KeyError, ValueError):  # it may only fit the model's own weights
             made.update(weights := {"weight": jnp.ones((2, 2))}, made.init(weights), weights)
 
+    hyper = hyper_taken_by(optimizer, config)
     with blame("optimizer", "one update"):
         try:
             jax.eval_shape(build, dict.fromkeys(("learning_rate", "weight_decay", *hyper), np.float32(1)))
@@ -50,7 +52,9 @@ def takes_traced_settings(optimizer: Callable[..., optax.GradientTransformation]
     return True
 
 
-def with_fixed_settings(optimizer: Callable[..., optax.GradientTransformation], config: Config) -> Callable[..., Any]:
+def with_fixed_settings(
+    optimizer: Callable[..., optax.GradientTransformation], config: RunConfig
+) -> Callable[..., Any]:
     """It gets plain numbers, and so each of their values compiles anew. One that may count something gets an int."""
     hyper = {name: config.hyper[name] for name in hyper_taken_by(optimizer, config)}
     numbers = {name: int(x) if x.is_integer() else x for name, x in hyper.items()}
@@ -87,13 +91,12 @@ def with_flax_axes(definition: StepDefinition) -> StepDefinition:
     return dataclasses.replace(definition, optimizer=optimizer)
 
 
-def fingerprint_optimizer(definition: StepDefinition, params: Any) -> Fingerprint:
-    def use(inputs: dict[str, Any]) -> Any:
+def fingerprint_optimizer(definition: StepDefinition, params: PyTree) -> Fingerprint:
+    def use(inputs: dict[str, PyTree]) -> PyTree:
         optimizer = definition.optimizer(**inputs["numbers"])
         return optimizer.update(inputs["grads"], optimizer.init(inputs["params"]), inputs["params"])
 
     names = ("learning_rate", "weight_decay", *definition.optimizer_hyper)
     numbers = dict.fromkeys(names, jax.ShapeDtypeStruct((), "float32"))
     with blame("optimizer", "one update"):
-        fingerprint, _ = trace_used(use, {"numbers": numbers, "params": params, "grads": params})
-    return fingerprint | probe_optimizer(definition, params)
+        return {"program": used_part(use, {"numbers": numbers, "params": params, "grads": params})[0]}

@@ -10,23 +10,82 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
-from canonrep_jax.compute.trees import to_arrays
+from canonrep_jax.config.settings import BY_SAMPLE_SIZE, NBETA, RunConfig
 from canonrep_jax.errors import SettingError
-from canonrep_jax.measure import curvature, geometry
-from canonrep_jax.measure.learning_coefficient import Sampler, excess_losses, learning_coefficient, step_size_for
-from canonrep_jax.models.custom import blame, weight_shapes
-from canonrep_jax.settings.config import BY_SAMPLE_SIZE, NBETA
+from canonrep_jax.models.plain import forward
+from canonrep_jax.models.roles import to_arrays
 from canonrep_jax.tasks.examples import Form
-from canonrep_jax.training.plain_model import PlainModel
-from canonrep_jax.training.step import StepDefinition
+from canonrep_jax.training import estimators
+from canonrep_jax.training.custom_model import blame, weight_shapes
+from canonrep_jax.training.estimators import Sampler, excess_losses, learning_coefficient, step_size_for
+from canonrep_jax.training.step import Labels, StepDefinition, Tokens, reported_loss
+
+TOKENS_PER_CHUNK = 8192
+
+
+def in_chunks(compute: Callable[..., Array], tokens: Tokens, *more: Array) -> Array:
+    """`compute` on all rows. Its derivatives keep the activations of one chunk at a time, and compute them again."""
+    count, length = tokens.shape
+    chunks = math.ceil(count * length / TOKENS_PER_CHUNK)
+    if chunks == 1:
+        return compute(tokens, *more)
+    size = math.ceil(count / chunks)
+
+    def split(x: Array) -> Array:
+        return jnp.resize(x, (chunks, size, *x.shape[1:]))  # the last chunk is filled up with the first rows
+
+    results = jax.lax.map(jax.checkpoint(lambda chunk: compute(*chunk)), [split(x) for x in (tokens, *more)])
+    return results.reshape(-1, *results.shape[2:])[:count]
+
+
+@dataclass(frozen=True)
+class PlainModel:
+    module: nn.Module
+    form: Form
+    loss_name: str
+    stablemax: bool
+
+    @classmethod
+    def of(cls, module: nn.Module, config: RunConfig) -> Self:
+        return cls(module, config.form, config.loss, config.stablemax)
+
+    def last_logits(self, params: Any, tokens: Tokens) -> Float[Array, "batch n"]:
+        def compute(tokens: Tokens) -> Array:
+            logits, _ = forward(self.module, self.form, params, tokens)
+            return logits[:, -1] if logits.ndim == 3 else logits
+
+        return in_chunks(compute, tokens)
+
+    def last_features(self, params: Any, tokens: Tokens) -> Float[Array, "batch d"]:
+        def compute(tokens: Tokens) -> Array:
+            _, sown = forward(self.module, self.form, params, tokens)
+            if "features" not in sown:
+                raise SettingError("diagnostics", 'cannot measure dimension: the model sows no "features"')
+            features = sown["features"].astype(jnp.float32)
+            return features[:, -1] if features.ndim == 3 else features
+
+        return in_chunks(compute, tokens)
+
+    def loss(self, params: Any, tokens: Tokens, labels: Labels) -> Float[Array, ""]:
+        """The mean over all answers, with no penalty."""
+
+        def by_input(tokens: Tokens, labels: Labels) -> Float[Array, " batch"]:
+            logits, _ = forward(self.module, self.form, params, tokens)
+            rows = logits.reshape(-1, self.form.classes)
+            losses = reported_loss(self.loss_name, self.stablemax, rows, labels.reshape(-1))
+            return losses.reshape(labels.shape).mean(axis=1)
+
+        return in_chunks(by_input, tokens, labels).mean()
+
 
 MOST_EXAMPLES = 4096
 KERNEL_EXAMPLES = 512
@@ -111,21 +170,21 @@ class Diagnostics:
         matrices = {name: w for name, w in to_arrays(self.params).items() if w.ndim >= 2 and not _is_bias(name)}
         if not matrices:
             raise SettingError("diagnostics", "cannot measure rank: the model has no matrix")
-        return {f"rank_{_layer_of(name)}": geometry.effective_rank(jnp.asarray(w)) for name, w in matrices.items()}
+        return {f"rank_{_layer_of(name)}": estimators.effective_rank(jnp.asarray(w)) for name, w in matrices.items()}
 
     def gradient(self) -> Columns:
         return {"gradient_norm": optax.tree.norm(jax.grad(self._loss)(self.params))}
 
     def sharpness(self) -> Columns:
-        return {"sharpness": curvature.sharpness(self._loss, self.params, self.sample.key)}
+        return {"sharpness": estimators.sharpness(self._loss, self.params, self.sample.key)}
 
     def alignment(self) -> Columns:
         logits = partial(self.model.last_logits, tokens=self.sample.tokens[:KERNEL_EXAMPLES])
         labels = self.sample.labels[:KERNEL_EXAMPLES, -1]
-        return {"alignment": curvature.alignment(logits, self.params, labels, self.sample.key)}
+        return {"alignment": estimators.alignment(logits, self.params, labels, self.sample.key)}
 
     def dimension(self) -> Columns:
-        return {"dimension": geometry.two_nn(self.model.last_features(self.params, self.sample.tokens))}
+        return {"dimension": estimators.two_nn(self.model.last_features(self.params, self.sample.tokens))}
 
     def llc(self) -> Columns:
         _, tokens, labels, nbeta = self.sample

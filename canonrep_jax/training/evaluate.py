@@ -17,10 +17,8 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int
 
-from canonrep_jax.compute import hardware
-from canonrep_jax.compute.stacks import stack_trees
-from canonrep_jax.measure.deviation import projector
-from canonrep_jax.measure.evaluation import (
+from canonrep_jax.canonical.deviation import projector
+from canonrep_jax.canonical.evaluation import (
     FirstSums,
     Maps,
     ModelSums,
@@ -30,11 +28,13 @@ from canonrep_jax.measure.evaluation import (
     first_sums,
     second_sums,
 )
-from canonrep_jax.measure.sums import VAL, is_correct, sum_by_label, sum_by_part
+from canonrep_jax.canonical.sums import VAL, is_correct, sum_by_label, sum_by_part
 from canonrep_jax.models.architectures import ARCHITECTURES
 from canonrep_jax.models.roles import READOUT_BIAS
 from canonrep_jax.models.transformer import Prefixes, prefixes_of
 from canonrep_jax.tasks.examples import TABLE_LENGTH, Examples, Form
+from canonrep_jax.training import hardware
+from canonrep_jax.training.stacks import stack_trees
 from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of, in_true_float32
 
 FEATURE_CACHE_BYTES = 64 * 2**20  # per run; past this, the second pass applies the model again

@@ -9,56 +9,68 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from canonrep_jax.compute import hardware
-from canonrep_jax.compute.loops import STEPS_PER_BLOCK
+from canonrep_jax.canonical.seed_task import SeedTask, modes_of
+from canonrep_jax.config.cluster import Cluster
+from canonrep_jax.config.method_settings import GROUP_PENALTIES
+from canonrep_jax.config.no_effect import MLPS, Values
+from canonrep_jax.config.settings import TRACED, RunConfig, derived_defaults
 from canonrep_jax.errors import SettingError
 from canonrep_jax.models.architectures import build
-from canonrep_jax.models.custom import check_length, hidden_in
-from canonrep_jax.settings.cluster import Cluster
-from canonrep_jax.settings.config import TRACED, Config, derived_defaults
-from canonrep_jax.settings.seed_task import SeedTask, modes_of
-from canonrep_jax.settings.situations import MLPS, PENALTIES
 from canonrep_jax.tasks.examples import SYMBOL, Curriculum, Dataset
 from canonrep_jax.tasks.spec import task_of
-from canonrep_jax.training import packing
+from canonrep_jax.training import hardware, packing
+from canonrep_jax.training.custom_model import check_length, hidden_in
 from canonrep_jax.training.custom_optimizer import hyper_taken_by
 from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import REGULARIZERS
+from canonrep_jax.training.stacks import STEPS_PER_BLOCK
 from canonrep_jax.training.step import RunInputs, StepDefinition
 
 NEVER = 2**31 - 1  # as a step
 
 
-def resolve(
-    config: Config,
-    preferred: Mapping[str, Any],
+def automatic_values(
+    config: RunConfig,
+    preferred: Values | None = None,
     peers: int = 0,
     cluster: Cluster | None = None,
     own_model: bool = False,
-) -> Config:
-    """Fill in the automatic values (first from `preferred`, such as a folder's own), and see that the job fits.
+) -> dict[str, Any]:
+    """Choose the values that `resolve` puts in the place of None, and refuse a job that does not fit in memory.
 
-    `peers` is the number of runs that share the config's compilation, if there are more than its own. With a
-    `cluster`, the job has to fit there.
+    Args:
+        config: The other settings.
+        preferred: Values that win over any other, such as those of a folder that is resumed.
+        peers: The runs that share the config's compilation, if there are more than its own.
+        cluster: Where the job has to fit, if not here.
+        own_model: Whether the user has a model of their own, which computes in float32.
     """
-    peers = peers or config.num_seeds
+    peers, preferred = peers or config.num_seeds, preferred or {}
     if config.vmap_width and config.vmap_width > peers and config.vmap_width != preferred.get("vmap_width"):
         raise SettingError("vmap_width", f"{config.vmap_width} is more than the {peers} seeds that could share a call")
-    width = packing.best_width(config, peers)
-    device = {"dtype": hardware.fastest_dtype(), "layout": hardware.layout(), "vmap_width": width}
-    automatic: dict[str, Any] = derived_defaults(config) | device | dict(preferred)
-    automatic |= {"dtype": "float32"} if config.architecture in MLPS or own_model else {}
-    config = dataclasses.replace(config, **{k: v for k, v in automatic.items() if getattr(config, k, 0) is None})
-    packing.check_memory(config, cluster, own_model)
-    modes = modes_of(task_of(config.spec).irreps, config.delta, config.modes) if config.spec.has_group else None
-    return dataclasses.replace(config, modes=modes)
+    values = derived_defaults(config)
+    values["dtype"] = hardware.fastest_dtype()
+    values["layout"] = hardware.layout()
+    values["vmap_width"] = packing.best_width(config, peers)
+    values |= preferred
+    if own_model or config.architecture in MLPS:
+        values["dtype"] = "float32"
+    packing.check_memory(config.filled(values), cluster, own_model)  # before the search for V*, which may be long
+    if config.spec.has_group:
+        values["modes"] = modes_of(task_of(config.spec).irreps, config.delta, config.filled(values).modes)
+    return values
 
 
-def check_penalties(config: Config, own_penalty: bool) -> None:
+def on_this_device(config: RunConfig, **preferred: Any) -> RunConfig:
+    """Fill in the automatic values of a config that has no pieces and no folder."""
+    return config.filled(automatic_values(config, preferred))
+
+
+def check_penalties(config: RunConfig, own_penalty: bool) -> None:
     """The built-in ones, and the canonical start, need a subspace that leaves something out."""
     if config.spec.searched:
         return
-    on = [lam for lam in PENALTIES if getattr(config, lam) and not (lam == "lam" and own_penalty)]
+    on = [lam for lam in GROUP_PENALTIES if getattr(config, lam) and not (lam == "lam" and own_penalty)]
     for lam in on:
         config.spec.require_group(lam, "the penalty", f"train it with --{lam}=0, ")
     if config.embed_init == "canonical" and not config.init_from:
@@ -67,7 +79,7 @@ def check_penalties(config: Config, own_penalty: bool) -> None:
         warnings.warn(f"the subspace holds every mode of the {config.n} classes, so the penalty is zero", stacklevel=3)
 
 
-def _check_test_lengths(config: Config, own_model: Any) -> None:
+def _check_test_lengths(config: RunConfig, own_model: Any) -> None:
     for length in config.test_lengths or ():
         if own_model:
             check_length(own_model, config.form, length)
@@ -75,7 +87,7 @@ def _check_test_lengths(config: Config, own_model: Any) -> None:
             raise SettingError("test_lengths", "learned positions end at the training length; give --positions=none")
 
 
-def define_step(config: Config, pieces: Mapping[str, Any], begun_earlier: bool = False) -> StepDefinition:
+def define_step(config: RunConfig, pieces: Mapping[str, Any], begun_earlier: bool = False) -> StepDefinition:
     """A run that was `begun_earlier`, before format 3, tells a user's model's hidden matrices as a built-in one's."""
     _check_test_lengths(config, pieces.get("model"))
     hidden = hidden_in(pieces["model"], config.form) if "model" in pieces and not begun_earlier else None
@@ -112,7 +124,7 @@ def _in_room(rows: Int[np.ndarray, "training width"], room: int) -> Int[np.ndarr
 
 def run_inputs(seed_task: SeedTask, dataset: Dataset) -> RunInputs:
     config = seed_task.config
-    off = PENALTIES if seed_task.found_nothing else ()
+    off = GROUP_PENALTIES if seed_task.found_nothing else ()
     return RunInputs(
         seed=np.uint32(seed_task.seed),
         settings={name: _traced(0.0 if name in off else getattr(config, name)) for name in TRACED},
@@ -127,7 +139,7 @@ def run_inputs(seed_task: SeedTask, dataset: Dataset) -> RunInputs:
     )
 
 
-def input_shapes(config: Config) -> RunInputs:
+def input_shapes(config: RunConfig) -> RunInputs:
     """Those of any seed's inputs. No examples are made for this."""
     form, room, array = config.form, config.training_room, jax.ShapeDtypeStruct
     matrix = array((form.classes, form.classes), np.float32)

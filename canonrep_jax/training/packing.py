@@ -2,20 +2,20 @@
 
 import dataclasses
 import math
+from typing import NamedTuple
 
-from canonrep_jax.compute import hardware, memory
-from canonrep_jax.compute.memory import GIB
-from canonrep_jax.compute.stacks import RunStacks
+from canonrep_jax.config.cluster import Cluster
+from canonrep_jax.config.no_effect import MLPS
+from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.errors import SettingError
-from canonrep_jax.measure.curvature import LANCZOS_STEPS, PROBES
-from canonrep_jax.models.nanda import NandaTransformer
-from canonrep_jax.settings.cluster import Cluster
-from canonrep_jax.settings.config import Config
-from canonrep_jax.settings.situations import MLPS
+from canonrep_jax.models.architectures import NandaTransformer
 from canonrep_jax.tasks.examples import TABLE_LENGTH
-from canonrep_jax.training.diagnostics import KERNEL_EXAMPLES, MOST_EXAMPLES
+from canonrep_jax.training import hardware
+from canonrep_jax.training.diagnostics import KERNEL_EXAMPLES, MOST_EXAMPLES, TOKENS_PER_CHUNK
+from canonrep_jax.training.estimators import LANCZOS_STEPS, PROBES
 from canonrep_jax.training.evaluate import FEATURE_CACHE_BYTES, chunk_size
-from canonrep_jax.training.plain_model import TOKENS_PER_CHUNK
+from canonrep_jax.training.hardware import GIB
+from canonrep_jax.training.stacks import RunStacks
 
 PAIRS_PER_CALL = 16_384  # an accelerator's products are then large enough; more runs would only pad a sweep's tail
 RUNS_PER_CORE = 3  # so that few cores wait for the last run of a round
@@ -23,14 +23,14 @@ HOST_SHARE = 2 / 3  # of the state's memory: the copies that a checkpoint takes
 MEMORY_SHARE = 0.5  # of the device's, for what is chosen automatically: the estimate is rough
 
 
-def _tokens(config: Config) -> int:
+def _tokens(config: RunConfig) -> int:
     return NandaTransformer.length if config.architecture == "nanda" else config.form.length
 
 
-def matrix_flops(config: Config) -> int:
+def matrix_flops(config: RunConfig) -> int:
     """The blocks' and the readout's products in one seed-step: forward, and twice that backward.
 
-    >>> round(matrix_flops(Config(task="div")) / 1e9, 2)
+    >>> round(matrix_flops(RunConfig(task="div")) / 1e9, 2)
     3.37
     """
     d, length = config.d_model, _tokens(config)
@@ -44,24 +44,24 @@ def matrix_flops(config: Config) -> int:
     return 3 * 2 * config.inputs_per_step * (other_blocks + last_block + answers * config.n * d)
 
 
-def stacks_for(config: Config, peers: int) -> RunStacks:
+def stacks_for(config: RunConfig, peers: int) -> RunStacks:
     """`peers` is the number of runs that share the compilation. Devices that would hold only padding stay out."""
     width = config.vmap_width or config.num_seeds
     return RunStacks(width, min(hardware.num_devices(), math.ceil(peers / width)), config.deterministic)
 
 
-def _bytes_of_logits(config: Config) -> int:
+def _bytes_of_logits(config: RunConfig) -> int:
     """Of one input's, with their parts and their gradients."""
     return 4 * 12 * config.n * config.form.answers
 
 
-def _bytes_per_input(config: Config, length: int) -> int:
+def _bytes_per_input(config: RunConfig, length: int) -> int:
     """Of a transformer's activations, in a step."""
     per_token = 20 * config.d_model + 4 * config.d_ff + (4 * config.num_heads * length if config.words else 0)
     return 4 * length * per_token * config.num_layers + _bytes_of_logits(config)
 
 
-def _bytes_of_examples(config: Config) -> int:
+def _bytes_of_examples(config: RunConfig) -> int:
     """One run's: the training examples on the device and as they are made, and those that it is measured on."""
     form, longer = config.form, sum(config.test_lengths or ())
     per_example = 2 * (form.length + form.answers)
@@ -69,7 +69,7 @@ def _bytes_of_examples(config: Config) -> int:
     return copies * per_example * config.training_room + (per_example + longer + 5) * config.num_measured
 
 
-def _bytes_of_diagnostics(config: Config, weights: float, per_input: float) -> float:
+def _bytes_of_diagnostics(config: RunConfig, weights: float, per_input: float) -> float:
     """One run's, for the largest of them, since they are taken one after another."""
     in_a_chunk = min(config.num_train, MOST_EXAMPLES, TOKENS_PER_CHUNK // config.form.length) * per_input
     sharpness = (2 * LANCZOS_STEPS + 8) * weights + 3 * in_a_chunk
@@ -87,8 +87,17 @@ def _bytes_of_diagnostics(config: Config, weights: float, per_input: float) -> f
     return max((needs[name] for name in config.diagnostics or ()), default=0)
 
 
-def memory_needs(config: Config, capacity: int = 0, cores: int = 0, own_model: bool = False) -> dict[str, float]:
-    """A device's bytes for a built-in model, estimated, and itemized by the setting that drives each part.
+class Needs(NamedTuple):
+    """A device's bytes, by what takes them."""
+
+    activations: float
+    examples: float  # and their evaluation
+    state: float
+    diagnostics: float
+
+
+def memory_needs(config: RunConfig, capacity: int = 0, cores: int = 0, own_model: bool = False) -> Needs:
+    """Estimate what a job needs of one device's memory.
 
     The `cores` are those of another machine, if the job will run there. Of the activations of the user's `own_model`,
     only its logits are known.
@@ -110,48 +119,52 @@ def memory_needs(config: Config, capacity: int = 0, cores: int = 0, own_model: b
     state = (12 if config.grokfast else 9) * weights * runs
     examples = (4 * n * n + _bytes_of_examples(config)) * runs
     evaluation = at_once * (per_pair / layers * chunk_size(config.form, stacks.width) + FEATURE_CACHE_BYTES)
-    largest_size = "d_model" if 2 * d >= d_ff / 2 else "d_ff"
-    order = "p" if config.p else "table" if config.table else "task"
-    if config.words:
-        order = "samples" if config.samples else "frac"
     activations = at_once * per_pair * config.inputs_per_step
     diagnostics = at_once * _bytes_of_diagnostics(config, weights, per_pair)
-    return {"batch_size": activations, order: examples + evaluation, largest_size: state, "diagnostics": diagnostics}
+    return Needs(activations, examples + evaluation, state, diagnostics)
 
 
-def _refuse_over(limit: float, whose: str, needs: dict[str, float], remedy: str = "") -> None:
-    if (total := sum(needs.values())) > limit:
-        problem = f"the job needs about {total / GIB:,.1f} GiB, over {whose} limit of {limit / GIB:.1f} GiB"
-        raise SettingError(max(needs, key=needs.__getitem__), f"{problem}; lower it, num_seeds or vmap_width{remedy}")
+def _refuse_over(config: RunConfig, needs: Needs, limit: float, whose: str, remedy: str = "") -> None:
+    """Refuse a job that needs more than the limit, and blame the setting that drives the largest part."""
+    if sum(needs) <= limit:
+        return
+    if config.words:
+        examples = "samples" if config.samples else "frac"
+    else:
+        examples = "p" if config.p else "table" if config.table else "task"
+    state = "d_model" if 4 * config.d_model >= config.d_ff else "d_ff"
+    drivers = ("batch_size", examples, state, "diagnostics")
+    problem = f"the job needs about {sum(needs) / GIB:,.1f} GiB, over {whose} limit of {limit / GIB:.1f} GiB"
+    raise SettingError(drivers[needs.index(max(needs))], f"{problem}; lower it, num_seeds or vmap_width{remedy}")
 
 
-def check_memory(config: Config, cluster: Cluster | None = None, own_model: bool = False) -> None:
+def check_memory(config: RunConfig, cluster: Cluster | None = None, own_model: bool = False) -> None:
     """The host holds a checkpoint's copies of the state, wherever the run trains.
 
     A Slurm job has the memory that it asks for. Its GPU is not known here, and is checked when the job starts.
     """
     slurm = cluster if cluster and cluster.executor == "slurm" else None
     needs = memory_needs(config, cores=slurm.job_cpus if slurm else 0, own_model=own_model)
-    _, _, (size, state), _ = needs.items()
-    copies = {size: state * HOST_SHARE}
+    copies = Needs(activations=0, examples=0, state=needs.state * HOST_SHARE, diagnostics=0)
     if slurm:
-        _refuse_over(slurm.job_gb * GIB, "its Slurm job's", copies if slurm.job_gpus else needs, ", or raise mem_gb")
+        on_host = copies if slurm.job_gpus else needs
+        _refuse_over(config, on_host, slurm.job_gb * GIB, "its Slurm job's", ", or raise mem_gb")
     else:
-        _refuse_over(memory.memory_limit(), "this device's", needs)
-        _refuse_over(memory.host_memory(), "the host's", copies)
+        _refuse_over(config, needs, hardware.memory_limit(), "this device's")
+        _refuse_over(config, copies, hardware.host_memory(), "the host's")
 
 
-def _fits(config: Config, capacity: int = 0) -> bool:
-    return sum(memory_needs(config, capacity).values()) <= MEMORY_SHARE * memory.memory_limit()
+def _fits(config: RunConfig, capacity: int = 0) -> bool:
+    return sum(memory_needs(config, capacity)) <= MEMORY_SHARE * hardware.memory_limit()
 
 
-def runs_that_pay(config: Config) -> int:
+def runs_that_pay(config: RunConfig) -> int:
     """On one accelerator: whole conditions, and at least one."""
     tokens_per_step = config.inputs_per_step * config.form.length
     return config.num_seeds * max(PAIRS_PER_CALL * TABLE_LENGTH // tokens_per_step // config.num_seeds, 1)
 
 
-def best_width(config: Config, peers: int) -> int:
+def best_width(config: RunConfig, peers: int) -> int:
     """An accelerator wants many runs in each kernel. A CPU core wants one run, which stays in its cache."""
     width = 1 if hardware.on_cpu() else min(runs_that_pay(config), math.ceil(peers / hardware.num_devices()))
     while width > 1 and not _fits(dataclasses.replace(config, vmap_width=width)):
@@ -159,7 +172,7 @@ def best_width(config: Config, peers: int) -> int:
     return width
 
 
-def capacity(config: Config, peers: int) -> int:
+def capacity(config: RunConfig, peers: int) -> int:
     """How many runs train at once. It does not grow with the sweep, so neither does the memory."""
     stack = stacks_for(config, peers).size
     runs = max(stack, RUNS_PER_CORE * hardware.cpu_cores()) if hardware.on_cpu() else stack

@@ -1,5 +1,6 @@
 """The uses of the subspace: a penalty on the logits, the features or the weights, and a start inside it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -7,8 +8,7 @@ import numpy as np
 from jax.scipy.linalg import solve
 from jaxtyping import Array, Float
 
-from canonrep_jax.measure.batch import Batch
-from canonrep_jax.measure.deviation import centre, decompose, energy, exact_matmul
+from canonrep_jax.canonical.deviation import Batch, centre, decompose, energy, exact_matmul
 from canonrep_jax.models.roles import PER_ELEMENT, READOUT_BIAS
 
 RIDGE = 1e-6  # keeps the Gram matrix invertible when the subspace has more dimensions than the features
@@ -67,12 +67,17 @@ def readout_penalty(batch: Batch) -> Float[Array, ""]:
     return energy(decompose(batch.readout.T, batch.projector)[1]).sum()
 
 
-WEIGHT_PENALTIES = {"embed_lam": embedding_penalty, "readout_lam": readout_penalty}  # by the setting that weighs each
-
-
-def target_penalty(target_logits: Float[Array, "n n"], batch: Batch) -> Float[Array, ""]:
+def target_penalty(batch: Batch, target_logits: Float[Array, "n n"]) -> Float[Array, ""]:
     """The mean of ‖z - z_y‖², for Corollary 1's logits z_y of each label. It pulls every mode of the subspace up."""
     return energy(centre(batch.logits) - target_logits[batch.labels]).mean()
+
+
+# The terms besides λ's, by the setting that weighs each. They get the step's `Batch` and the run's `RunInputs`.
+TERMS: dict[str, Callable[[Batch, Any], Float[Array, ""]]] = {
+    "embed_lam": lambda batch, run: embedding_penalty(batch),
+    "readout_lam": lambda batch, run: readout_penalty(batch),
+    "target_lam": lambda batch, run: target_penalty(batch, run.target_logits),
+}
 
 
 def canonical_start(params: dict[str, Any], P: Float[Array, "n n"]) -> dict[str, Any]:

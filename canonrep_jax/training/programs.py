@@ -11,14 +11,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from canonrep_jax.compute import hardware
-from canonrep_jax.compute.fingerprints import calls_back, fingerprint
-from canonrep_jax.compute.stacks import RunStacks
-from canonrep_jax.compute.trees import unwrap_keys
-from canonrep_jax.measure.evaluation import Maps
-from canonrep_jax.measure.metrics import at_length
+from canonrep_jax.canonical.evaluation import Maps
+from canonrep_jax.canonical.metrics import at_length
+from canonrep_jax.models.roles import unwrap_keys
 from canonrep_jax.tasks.examples import Form
-from canonrep_jax.training import diagnostics, evaluate
+from canonrep_jax.training import diagnostics, evaluate, hardware
+from canonrep_jax.training.fingerprints import calls_back, hash_of
+from canonrep_jax.training.stacks import RunStacks
 from canonrep_jax.training.step import RunInputs, State, StepDefinition, advance, init
 
 EVALUATION = ("prepare", "apply_chunk", "first_pass", "second_pass")
@@ -51,7 +50,7 @@ class Computation:
     traced: jax.stages.Traced = field(compare=False)
 
 
-@lru_cache(maxsize=24)
+@lru_cache(maxsize=144)
 def compile_once(computation: Computation) -> Future[Any]:
     return compile_in_background(computation.traced)
 
@@ -60,7 +59,7 @@ def compile_if_new(traced: jax.stages.Traced, options: Hashable = None) -> Futur
     """A program that computes the same as a recent one, with the same `options`, shares its compilation."""
     if calls_back(traced.jaxpr):
         return compile_in_background(traced)
-    identity = (fingerprint(traced.jaxpr), jax.tree.structure((traced.args_info, traced.out_info)), options)
+    identity = (hash_of(traced.jaxpr), jax.tree.structure((traced.args_info, traced.out_info)), options)
     return compile_once(Computation(identity, traced))
 
 
@@ -69,16 +68,12 @@ def shapes_of(tree: Any, leading: tuple[int, ...], sharding: Any) -> Any:
 
 
 class Programs:
-    """Each is compiled once, when it is first asked for.
-
-    A user's code may change between two calls of `train`. So with `own_code` the programs are traced each time, and
-    are compiled only if what they compute is new.
-    """
+    """The programs of one step definition. Each is traced when it is first asked for, and compiled if it is new."""
 
     shapes: State  # of a stack's state
 
-    def __init__(self, definition: StepDefinition, stacks: RunStacks, own_code: bool = False) -> None:
-        self.definition, self.stacks, self.own_code = definition, stacks, own_code
+    def __init__(self, definition: StepDefinition, stacks: RunStacks) -> None:
+        self.definition, self.stacks = definition, stacks
         self.jobs: dict[str, Future[Any]] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -110,7 +105,7 @@ class Programs:
 
         # Initializing is quick to run and slow to compile, above all for a GPU. So the host does it, unoptimized.
         unoptimized = jax.jit(initialize, compiler_options={"xla_backend_optimization_level": 0})
-        initializer = unoptimized.trace(shapes_of(run, (), hardware.host()))
+        initializer = unoptimized.trace(shapes_of(run, (), jax.sharding.make_single_device_sharding(hardware.host())))
         runs, state = in_stack(run), self.shapes
         if "advance" in training:
             yield "advance", stacks.jit(partial(advance, definition), (1,)).trace(runs, state, count=np.int32(0))
@@ -151,7 +146,7 @@ class Programs:
         if missing := {*EVALUATION, *on_longer_words, *on_samples, *training} - set(jobs):
             for name, traced in self.traced(run, self.stacks.sharding, missing, sample_sizes):
                 if name in missing:
-                    jobs[name] = self._start(traced)
+                    jobs[name] = compile_if_new(traced, self.stacks)
                     poll(0)
         while pending := wait(jobs.values(), timeout=0.2).not_done:
             poll(1 - len(pending) / len(jobs))
@@ -160,5 +155,5 @@ class Programs:
             compile_once.cache_clear()
             raise error
 
-    def _start(self, traced: jax.stages.Traced) -> Future[Any]:
-        return compile_if_new(traced, self.stacks) if self.own_code else compile_in_background(traced)
+
+recent_programs = lru_cache(maxsize=24)(Programs)  # so that calling `train` in a loop traces only once

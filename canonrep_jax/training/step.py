@@ -11,9 +11,8 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, Int
 
-from canonrep_jax.compute.loops import repeat
-from canonrep_jax.measure.batch import Batch
-from canonrep_jax.measure.deviation import (
+from canonrep_jax.canonical.deviation import (
+    Batch,
     Logits,
     PerPair,
     cross_entropy,
@@ -22,14 +21,22 @@ from canonrep_jax.measure.deviation import (
     projector,
     squared_error,
 )
-from canonrep_jax.models.initial_weights import initial_weights
+from canonrep_jax.config.method_settings import PENALTIES
 from canonrep_jax.models.roles import SOWN, Hidden
-from canonrep_jax.models.transformer import Prefixes, Transformer
-from canonrep_jax.settings.situations import PENALTIES
+from canonrep_jax.models.transformer import Prefixes, Transformer, initial_weights
 from canonrep_jax.tasks.examples import Curriculum, Form
-from canonrep_jax.training import rivals
-from canonrep_jax.training.optimizer import Optimizer
-from canonrep_jax.training.penalties import WEIGHT_PENALTIES, canonical_penalty, canonical_start, target_penalty
+from canonrep_jax.training.optimizer import (
+    Optimizer,
+    grokfast,
+    limit_matrices,
+    limit_rows,
+    matrix_norms,
+    orthograd,
+    rows_of_norm,
+    stablemax_logits,
+)
+from canonrep_jax.training.penalties import TERMS, canonical_penalty, canonical_start
+from canonrep_jax.training.stacks import repeat
 
 LOSSES = {"cross_entropy": cross_entropy, "exact_cross_entropy": exact_loss, "squared_error": squared_error}
 MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with each step's StepMetrics
@@ -41,7 +48,7 @@ Labels = Int[Array, "batch answers"]
 
 def reported_loss(loss: str, stablemax: bool, logits: Logits, labels: Int[Array, " batch"]) -> PerPair:
     """The loss that a run trains on, with a cross-entropy in the form that keeps its digits when it is tiny."""
-    logits = rivals.stablemax_logits(logits) if stablemax else logits
+    logits = stablemax_logits(logits) if stablemax else logits
     return squared_error(logits, labels) if loss == "squared_error" else exact_loss(logits, labels)
 
 
@@ -104,24 +111,23 @@ class StepDefinition:
     optimizer: Callable[..., optax.GradientTransformation] = field(default_factory=Optimizer)
     metrics: Callable[[Batch], Mapping[str, Any]] = lambda batch: {}
     loss: str = "cross_entropy"
-    options: frozenset[str] = frozenset()  # `Config.options`
+    options: frozenset[str] = frozenset()  # `RunConfig.options`
     steps_per_block: int = 1  # of the compiled loop
     embed_init: str = "random"
     hidden: Hidden = None
     max_norm_of: str = "matrix"
-    training_room: int = 0  # `Config.training_room`
+    training_room: int = 0  # `RunConfig.training_room`
     test_lengths: tuple[int, ...] = ()
     diagnostics: tuple[str, ...] = ()
     optimizer_hyper: tuple[str, ...] = ()  # those of the user's hyperparameters that their optimizer takes
 
     def objective(self, run: RunInputs, batch: Batch) -> tuple[Float[Array, ""], StepMetrics]:
         """The loss + λ · penalty, and the step's metrics from the same logits."""
-        logits = rivals.stablemax_logits(batch.logits) if "stablemax" in self.options else batch.logits
+        logits = stablemax_logits(batch.logits) if "stablemax" in self.options else batch.logits
         loss = LOSSES[self.loss](logits, batch.labels)
         on = (batch.step >= run.settings["lam_from"]) & (batch.step < run.settings["lam_until"])
         weight = {lam: jnp.where(on, run.settings[lam], 0) for lam in PENALTIES}
-        terms = WEIGHT_PENALTIES | {"target_lam": partial(target_penalty, run.target_logits)}
-        additions = [weight[lam] * term(batch) for lam, term in terms.items() if lam in self.options]
+        additions = [weight[lam] * TERMS[lam](batch, run) for lam in PENALTIES if lam in self.options]
         with in_true_float32():
             total = sum(additions, loss.mean() + weight["lam"] * self.penalty(batch))
 
@@ -132,8 +138,8 @@ class StepDefinition:
     def update_rule(self, run: RunInputs) -> optax.GradientTransformation:
         """The optimizer, behind the gradient filters that are switched on."""
         filters = {
-            "orthograd": rivals.orthograd(),
-            "grokfast": rivals.grokfast(run.settings["grokfast"], run.settings["grokfast_alpha"]),
+            "orthograd": orthograd(),
+            "grokfast": grokfast(run.settings["grokfast"], run.settings["grokfast_alpha"]),
             "coupled_decay": optax.add_decayed_weights(run.settings["coupled_decay"]),
         }
         chosen = [each for name, each in filters.items() if name in self.options]
@@ -149,8 +155,8 @@ class StepDefinition:
         if "max_norm" not in self.options:
             return params
         if self.max_norm_of == "matrix":
-            return rivals.limit_matrices(params, run.settings["max_norm"], initial_norms)
-        return rivals.limit_rows(params, run.settings["max_norm"], self.max_norm_of == "all_rows", self.hidden)
+            return limit_matrices(params, run.settings["max_norm"], initial_norms)
+        return limit_rows(params, run.settings["max_norm"], self.max_norm_of == "all_rows", self.hidden)
 
 
 def run_keys(run: RunInputs) -> Array:
@@ -170,11 +176,11 @@ def init(definition: StepDefinition, run: RunInputs) -> State:
     else:
         params = model.init(key, tokens, train=False)["params"]
     if "max_norm" in definition.options and definition.max_norm_of == "all_rows":
-        params = rivals.rows_of_norm(params, run.settings["max_norm"], definition.hidden)
+        params = rows_of_norm(params, run.settings["max_norm"], definition.hidden)
     if definition.embed_init == "canonical":
         params = canonical_start(params, projector(run.basis, run.subspace))
     params = optax.tree.cast_like(optax.tree.scale(run.settings["init_scale"], params), params)
-    norms = rivals.matrix_norms(params, definition.hidden) if definition.keeps_initial_norms else None
+    norms = matrix_norms(params, definition.hidden) if definition.keeps_initial_norms else None
     return State(jnp.zeros((), jnp.int32), params, definition.update_rule(run).init(params), norms)
 
 

@@ -5,28 +5,52 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import jax
 import numpy as np
 
-from canonrep_jax.compute import hardware
-from canonrep_jax.compute.stacks import RunStacks, stack_trees, take
-from canonrep_jax.compute.trees import from_arrays, to_arrays, unwrap_keys, wrap_keys
-from canonrep_jax.measure.evaluation import Target
-from canonrep_jax.measure.metrics import at_length
-from canonrep_jax.runs.history import Arrays, prefixed, section
-from canonrep_jax.settings.config import Config
-from canonrep_jax.settings.seed_task import SeedTask, seed_tasks
+from canonrep_jax.canonical.evaluation import Target
+from canonrep_jax.canonical.metrics import at_length
+from canonrep_jax.canonical.seed_task import SeedTask, seed_tasks
+from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.folders.history import Arrays, prefixed, section
+from canonrep_jax.models.roles import from_arrays, to_arrays, unwrap_keys, wrap_keys
 from canonrep_jax.tasks.examples import Examples
+from canonrep_jax.training import hardware
 from canonrep_jax.training.diagnostics import Sample, left_empty, warn_of_empty
 from canonrep_jax.training.evaluate import accuracy_of_stack, blank_if_diverged, evaluate_stack
 from canonrep_jax.training.job import run_inputs
 from canonrep_jax.training.packing import stacks_for
 from canonrep_jax.training.programs import EVALUATION, Programs, on_sample
+from canonrep_jax.training.stacks import RunStacks, stack_trees, take
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL, RunInputs, StepDefinition, StepMetrics
 
 FRESH = "fresh_optimizer"  # marks a fork's first state, if that has only its step and its weights
+
+
+Poll = Callable[[float], None]  # takes the share done of a long activity, and raises to abandon it
+
+
+class Trainer(Protocol):
+    """What the host's loop drives: the seeds of a pack, numbered one condition after another."""
+
+    max_steps_per_call: int
+    steps_per_block: int  # a call costs as much as the next multiple of these
+
+    def start(self, saved: Sequence[Arrays | None], poll: Poll) -> None:
+        """Get each run ready, from the beginning or from its part of what `state` gave."""
+
+    def advance(self, count: int) -> Arrays:
+        """Train all runs, and return each step's metrics as [count, runs]."""
+
+    def evaluate(self, runs: Sequence[int], poll: Poll) -> Arrays:
+        """Measure, as numbers [runs] and spectra [runs, modes], which may be padded at the end."""
+
+    def weights(self, runs: range) -> Arrays: ...
+
+    def state(self, runs: range) -> Arrays:
+        """All that is needed to carry on, as arrays with a leading axis of runs."""
 
 
 def stack_padded(values: Sequence[np.ndarray]) -> np.ndarray:
@@ -36,7 +60,7 @@ def stack_padded(values: Sequence[np.ndarray]) -> np.ndarray:
 
 
 class BaseTrainer(ABC):
-    """What the backends share: the runs, their initial weights and their evaluation. See `runs.loop.Trainer`."""
+    """What the backends share: the runs, their initial weights and their evaluation."""
 
     max_steps_per_call = MAX_STEPS_PER_CALL
     device = staticmethod(hardware.describe_device)
@@ -51,13 +75,13 @@ class BaseTrainer(ABC):
         self.steps_per_block = programs.definition.steps_per_block if "advance" in self.needs else 1
 
     @classmethod
-    def alone(cls, config: Config, definition: StepDefinition, stacks: RunStacks | None = None) -> Self:
+    def alone(cls, config: RunConfig, definition: StepDefinition, stacks: RunStacks | None = None) -> Self:
         """One condition at step 0, ready to advance."""
         trainer = cls(seed_tasks(config), Programs(definition, stacks or stacks_for(config, config.num_seeds)))
         trainer.start([None] * config.num_seeds, lambda _: None)
         return trainer
 
-    def start(self, saved: Sequence[Arrays | None], poll: Callable[[float], None]) -> None:
+    def start(self, saved: Sequence[Arrays | None], poll: Poll) -> None:
         stacks, states = self.stacks, {i: state or {} for i, state in enumerate(saved)}
         incomplete = [i for i, state in states.items() if not self.is_complete(state)]
         runs = self._make_examples(poll)
@@ -70,7 +94,7 @@ class BaseTrainer(ABC):
         self.diverged = np.array([states[i].get("diverged", False) for i in self.everyone])
         self.load([states[i] for i in self.everyone])
 
-    def _make_examples(self, poll: Callable[[float], None]) -> list[RunInputs]:
+    def _make_examples(self, poll: Poll) -> list[RunInputs]:
         """What each run trains on. The host keeps only what it is measured on."""
         runs, self.targets, self.longer = [], list[Target](), list[Mapping[int, Examples]]()
         self.samples: list[Sample] = []
@@ -88,7 +112,7 @@ class BaseTrainer(ABC):
         """A new run has no state. A fork may lack the norms that its seed's weights had at step 0."""
         return bool(section("initial_norms", state) if self.programs.definition.keeps_initial_norms else state)
 
-    def evaluate(self, runs: Sequence[int], poll: Callable[[float], None]) -> Arrays:
+    def evaluate(self, runs: Sequence[int], poll: Poll) -> Arrays:
         size, params = self.stacks.size, self.params()
         targets, steps = self.stacks.group(self.targets), self.stacks.group(list(self.steps))
         programs = {name: self.programs[name] for name in EVALUATION}

@@ -13,9 +13,9 @@ from helpers import MODEL, assemble, assert_same_run, inputs_of, skip_rendering,
 
 from canonrep_jax import CanonrepError, Config, train
 from canonrep_jax.baseline import Transformer, from_torch, to_torch
-from canonrep_jax.baseline.step import Learner, objective
-from canonrep_jax.compute.trees import to_arrays
-from canonrep_jax.measure.deviation import projector
+from canonrep_jax.baseline.trainer import Learner, objective
+from canonrep_jax.canonical.deviation import projector
+from canonrep_jax.models.roles import to_arrays
 from canonrep_jax.training.step import apply_model, batch_of, draw, init, step
 
 CASES = {

@@ -11,7 +11,7 @@ from helpers import ROOT
 from scipy.linalg import hadamard
 
 from canonrep_jax import CanonrepError, cli
-from canonrep_jax.boolean import analyze, measures, syntax
+from canonrep_jax.boolean import analyze, polynomial, syntax
 from canonrep_jax.boolean import polynomial as poly
 
 EXAMPLES = json.loads((ROOT / "tests/data/boolean_examples.json").read_text())
@@ -57,10 +57,10 @@ def test_leap_is_the_best_over_all_orders_and_stepping_stones_bring_it_to_one():
 
     rng = np.random.default_rng(0)
     for f in (random_polynomial(rng, 7, 5) for _ in range(100)):
-        leap, order = measures.leap(f)
+        leap, order = polynomial.leap(f)
         assert sorted(order) == sorted(f)
         assert leap == largest_step(order) == min(map(largest_step, itertools.permutations(f)))
-        assert measures.leap(f | dict.fromkeys(measures.stepping_stones(f), 1))[0] == 1
+        assert polynomial.leap(f | dict.fromkeys(polynomial.stepping_stones(f), 1))[0] == 1
 
 
 @pytest.mark.parametrize("unseen", ["x0+x1+x2=1", "x1=x3", "x0=-1, x2*x3=1", "0.1x0+0.2x1=0.3", "x0=x1=x2=x3=-1"])
@@ -82,7 +82,7 @@ def test_a_ball_is_fitted_by_degree_r_and_its_cost_does_not_follow_d():
     g = {tuple(map(int, key.split(","))) if key else (): c for key, c in found.items()}
     seen = (points < 0).sum(axis=1) <= 2
     np.testing.assert_allclose(poly.values_at(g, points)[seen], poly.values_at(f, points)[seen], atol=1e-9)
-    assert measures.degree(g) == 2
+    assert polynomial.degree(g) == 2
     assert analyze("x0*x500*x999", radius=1, d=1000)["gotu_mse"] == pytest.approx(8)
     assert analyze("x0*x999", unseen="x0=-1,x999=-1", d=10**6)["gotu_mse"] == 16
     assert analyze("x0*x1", radius=99_000, d=100_000)["gotu_mse"] == 0

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from canonrep_jax import sweep, train
-from canonrep_jax.boolean import BooleanConfig, data, metrics
+from canonrep_jax.boolean import BooleanConfig, data
 from canonrep_jax.boolean import polynomial as poly
 
 
@@ -54,21 +54,21 @@ def test_samples_that_cover_the_cube_leave_no_test_and_have_not_diverged(tmp_pat
 
 @pytest.mark.parametrize(("seen", "share"), [({"unseen": "x0=-1,x1=-1"}, 12 / 16), ({"radius": 3}, 15 / 16)])
 def test_the_test_points_are_the_unseen_ones(seen, share):
-    measurer = metrics.Measurer(BooleanConfig(f="parity:4", **seen))
+    measurer = data.Measurer(BooleanConfig(f="parity:4", **seen))
     row = measurer(np.where(measurer.unseen, 0, measurer.target)[None])
     assert (row["seen_loss"], row["test_loss"], row["test_acc"], row["gotu_mse"]) == (0, 1, 0, 1)
     assert (row["cube_loss"], row["cube_acc"]) == (1 - share, share)
 
 
 def test_an_online_run_is_tested_on_the_whole_cube():
-    measurer = metrics.Measurer(BooleanConfig(f="parity:4"))
+    measurer = data.Measurer(BooleanConfig(f="parity:4"))
     row = measurer(np.where(np.arange(16) < 4, 0, measurer.target)[None])
     assert row["seen_loss"] == row["test_loss"] == row["cube_loss"] == 0.25 and row["test_acc"] == 0.75
 
 
 def test_on_a_large_cube_a_sample_that_is_not_measured_is_still_no_test_point():
     config = BooleanConfig(f="parity:10", samples=700, sparse_share=0.25, eval_points=64, num_seeds=1)
-    measurer, drawn = metrics.Measurer(config), set(map(tuple, data.training_points(config, 42)))
+    measurer, drawn = data.Measurer(config), set(map(tuple, data.training_points(config, 42)))
     (samples,) = measurer.samples
     assert len(samples) == 64 and (samples[:16] < 0).mean() < 0.05 < 0.4 < (samples[16:] < 0).mean()
     g = np.array([[x.prod() * (tuple(x) in drawn) for x in measurer.points]], float)

@@ -12,12 +12,12 @@ import pytest
 from helpers import ROOT, assert_same_run, tiny
 
 from canonrep_jax import CanonrepError, cli, load, train
-from canonrep_jax.boolean import data, metrics, predictions, risk, step, syntax, trainer
+from canonrep_jax.boolean import data, predictions, syntax, trainer
 from canonrep_jax.boolean import polynomial as poly
 from canonrep_jax.boolean.config import BooleanConfig
 from canonrep_jax.boolean.models import MODELS
-from canonrep_jax.launch import boolean_run
 from canonrep_jax.studies.boolean import gotu
+from canonrep_jax.studies.boolean.report import trained
 from canonrep_jax.studies.boolean.settings import EXPERIMENTS, ExperimentSettings
 
 SMALL = {"f": "x0*x1", "d": 4, "seed": 42, "num_seeds": 2, "batch_size": 16, "steps": 400, "eval_every": 100}
@@ -29,8 +29,8 @@ def small(**changes):
 
 def test_a_curriculum_advances_learns_and_resumes_bit_for_bit(tmp_path):
     config = small(f="parity:3", width=3, samples=200, curriculum="degree", stage_loss=1e-3, stage_steps=70)
-    boolean_run.train(tmp_path, False, "resumed", dataclasses.replace(config, steps=130))
-    resumed, whole = (boolean_run.train(tmp_path, False, label, config) for label in ("resumed", "whole"))
+    trained(tmp_path, "resumed", dataclasses.replace(config, steps=130))
+    resumed, whole = (trained(tmp_path, label, config) for label in ("resumed", "whole"))
     assert_same_run(resumed.path, whole.path)
     assert whole.metrics.groupby("step").stage.min().tolist() == [0, 1, 2, 3, 3]
     assert whole.spectrum["mode"].tolist() == ["0,1,2"]
@@ -45,7 +45,7 @@ def test_a_curriculum_advances_learns_and_resumes_bit_for_bit(tmp_path):
 def test_without_a_limit_on_its_steps_a_stage_lasts_until_its_loss_is_low(lr, stages, tmp_path):
     """The recent loss is first looked at after 50 steps, and is under 0.5 by then if anything is learned."""
     config = small(f="parity:3", width=3, samples=200, curriculum="degree", stage_loss=0.5, lr=lr)
-    result = boolean_run.train(tmp_path, False, "by-loss", dataclasses.replace(config, steps=160, eval_every=40))
+    result = trained(tmp_path, "by-loss", dataclasses.replace(config, steps=160, eval_every=40))
     assert result.metrics.query("seed == 42").stage.tolist() == stages
 
 
@@ -53,12 +53,12 @@ def test_a_ball_without_samples_is_no_stage():
     config = small(d=100, samples=50, width=1, curriculum="degree", stage_steps=10)
     run = trainer.run_inputs(config, 0)
     assert run.course.sizes[0] == 0 < run.course.sizes[1]
-    assert step.init(step.StepDefinition(MODELS["monomials"](1), "sgd", 16, False), run).stage == 1
+    assert trainer.init(trainer.StepDefinition(MODELS["monomials"](1), "sgd", 16, False), run).stage == 1
 
 
 def test_training_never_sees_an_unseen_point(tmp_path):
     """From zero, least squares on the seen points has the least norm: x0·x1 is split evenly with x0 + x1 - 1."""
-    result = boolean_run.train(tmp_path, False, "gotu", small(unseen="x0=-1,x1=-1", width=4, goal=1e-9, steps=4000))
+    result = trained(tmp_path, "gotu", small(unseen="x0=-1,x1=-1", width=4, goal=1e-9, steps=4000))
     assert result.summary["stop_reason"] == "solved" and result.summary["steps_done"] < 4000
     assert result.spectrum["mode"].tolist() == ["0,1", "", "0", "1"]
     np.testing.assert_allclose(result.spectrum["coefficient"][-1, 0], [0.75, -0.25, 0.25, 0.25], atol=1e-3)
@@ -67,7 +67,7 @@ def test_training_never_sees_an_unseen_point(tmp_path):
 
 
 def test_a_diverged_run_is_reported(tmp_path):
-    result = boolean_run.train(tmp_path, False, "wild", small(unseen="x0=-1,x1=-1", width=4, lr=100))
+    result = trained(tmp_path, "wild", small(unseen="x0=-1,x1=-1", width=4, lr=100))
     assert (result.summary["stop_reason"], result.summary["diverged_step"]) == ("diverged", [100, 100])
 
 
@@ -85,7 +85,7 @@ def test_each_curriculum_has_the_plain_runs_data_and_ends_on_all_of_it():
 def test_a_balls_metrics_by_weight_and_degree():
     config = small(f="parity:3", d=3, radius=1)
     assert data.training_points(config, 0).tolist() == [[1, 1, 1], [1, 1, -1], [1, -1, 1], [-1, 1, 1]]
-    row = metrics.Measurer(config)(poly.cube(3).sum(axis=1)[None] - 2.0)
+    row = data.Measurer(config)(poly.cube(3).sum(axis=1)[None] - 2.0)
     assert [row[f"acc_weight_{w}"][0] for w in range(4)] == [1, 1, 0, 1]
     assert [row[f"mass_degree_{k}"][0] for k in range(4)] == [4, 3, 0, 0]
     assert (row["seen_loss"], row["gotu_mse"], row["interpolator_distance"]) == (0, 16, 0)
@@ -94,13 +94,13 @@ def test_a_balls_metrics_by_weight_and_degree():
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_learns_a_linear_target(name):
     config = small(model=name, f="x0", width=2 if name == "monomials" else 16)
-    definition = step.StepDefinition(MODELS[name](config.width), "adam", 16, True)
-    run = step.RunInputs(np.uint32(0), np.float32(0.02), np.float32(0), np.int32(0), data.course(config, 0))
+    definition = trainer.StepDefinition(MODELS[name](config.width), "adam", 16, True)
+    run = trainer.RunInputs(np.uint32(0), np.float32(0.02), np.float32(0), np.int32(0), data.course(config, 0))
 
     @jax.jit
     def outputs(run):
-        state, _ = step.advance(definition, run, step.init(definition, run), 300)
-        return step.predict(definition, state.params, poly.cube(4))
+        state, _ = trainer.advance(definition, run, trainer.init(definition, run), 300)
+        return trainer.predict(definition, state.params, poly.cube(4))
 
     assert np.square(outputs(run) - poly.cube(4)[:, 0]).mean() < 0.2  # the best constant has 1
 
@@ -135,8 +135,8 @@ def test_the_kernels_curve_is_that_of_separate_regressions():
 def test_the_lectures_error_decomposition_over_every_sample():
     (example,) = json.loads((ROOT / "tests/data/boolean_examples.json").read_text())["error_decomposition"]
     samples = [np.array(each)[:, None] for each in itertools.product([1, -1], repeat=example["n"])]
-    errors = [risk.decompose(syntax.polynomial(example["f"]), 0, x, 1 + x.mean() ** 2) for x in samples]
-    assert dict(zip(risk.Errors._fields, np.mean(errors, axis=0), strict=True)) == pytest.approx(
+    errors = [predictions.decompose(syntax.polynomial(example["f"]), 0, x, 1 + x.mean() ** 2) for x in samples]
+    assert dict(zip(predictions.Errors._fields, np.mean(errors, axis=0), strict=True)) == pytest.approx(
         example["final_formula"]
     )
 
@@ -184,6 +184,6 @@ def test_every_experiment_takes_a_users_target(experiment, small_boolean_runs, t
     ],
 )
 def test_bad_requests_are_refused_before_any_training(line, message, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(boolean_run, "BooleanTrainer", None)
+    monkeypatch.setattr("canonrep_jax.launch.boolean_runs.BooleanTrainer", None)
     assert cli.run("train_boolean", [*line.split(), f"--out={tmp_path}"]) == 2
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())

@@ -8,9 +8,9 @@ import pytest
 from scipy.special import logsumexp
 
 from canonrep_jax import Config, Snapshot, circuits
+from canonrep_jax.canonical.seed_task import SeedTask
 from canonrep_jax.circuits import frequencies
-from canonrep_jax.circuits.scores import SCORES
-from canonrep_jax.settings.seed_task import SeedTask
+from canonrep_jax.circuits.probe import SCORES
 
 
 class LookUp(nn.Module):

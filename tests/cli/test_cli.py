@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import shlex
 from pathlib import Path
@@ -8,9 +7,9 @@ from helpers import TINY, as_flags, assemble, contents
 
 import canonrep_jax
 from canonrep_jax import Config, cli
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.settings.naming import folder_name
-from canonrep_jax.settings.presets import PRESETS
+from canonrep_jax.config.condition import Condition
+from canonrep_jax.config.presets import PRESETS
+from canonrep_jax.launch.folder_names import folder_name
 from canonrep_jax.training import packing
 from canonrep_jax.training.trainer import BaseTrainer
 
@@ -169,7 +168,7 @@ def test_bad_out(files, message, refusal):
 
 def test_p_1009_fits_in_a_laptop():
     config = assemble(Config(p=1009, modes=[1]))[0]
-    assert sum(packing.memory_needs(config).values()) < 4 * 2**30
+    assert sum(packing.memory_needs(config)) < 4 * 2**30
     assert config.eval_every > 200
 
 
@@ -190,7 +189,7 @@ def test_p_1009_fits_in_a_laptop():
     ],
 )
 def test_flags_as_people_type_them(line, settings, config_of):
-    assert config_of(line) == Config(**settings)
+    assert vars(config_of(line)) == vars(Config(**settings))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
@@ -230,7 +229,7 @@ def test_help_lists_every_flag(capsys):
     assert cli.run("grok", ["--help"]) == 0
     text = capsys.readouterr().out.replace(",", " ")
     assert text.index("The penalty:") < text.index("  --lam ") < text.index("The optimizer:") < text.index("  --lr ")
-    for name in [field.name for field in dataclasses.fields(Config)] + ["preset", "model", "penalty", "flagfile"]:
+    for name in [*vars(Config()), "preset", "model", "penalty", "flagfile"]:
         assert f"  --{name} " in text
 
 

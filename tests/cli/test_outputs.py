@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, TINY, as_flags, contents, skip_rendering, tiny, tiny_scale
 
 from canonrep_jax import cli, make_task, train
-from canonrep_jax.runs import outputs
+from canonrep_jax.folders import outputs
 from canonrep_jax.studies.paper import design, irreps
 
 FLAGS = " ".join(as_flags(TINY | {"steps": 20}))

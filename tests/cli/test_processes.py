@@ -13,8 +13,8 @@ from helpers import PATIENCE, ROOT, TINY, as_flags, assert_same_run, contents, s
 from PIL import Image
 
 from canonrep_jax import CanonrepError, train
-from canonrep_jax.runs import checkpoints, folder
-from canonrep_jax.runs.history import History, section
+from canonrep_jax.folders import checkpoints, run_folder
+from canonrep_jax.folders.history import History, section
 
 ENDLESS = {"steps": 10**8, "eval_every": 100, "stop_early": False}
 
@@ -123,12 +123,12 @@ def test_a_full_disk_is_an_error_that_loses_nothing(tmp_path):
 
 
 def test_files_are_replaced_together_or_not_at_all(tmp_path):
-    folder.write(tmp_path, {"a": b"old", "b": b"old"})
+    run_folder.write(tmp_path, {"a": b"old", "b": b"old"})
     before, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
     try:
         with pytest.raises(CanonrepError, match="could not save"):
-            folder.write(tmp_path, {"a": b"new", "b": bytes(2**21)})
+            run_folder.write(tmp_path, {"a": b"new", "b": bytes(2**21)})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert contents(tmp_path) == before
@@ -166,7 +166,7 @@ def test_kill_9_with_a_found_structure(tmp_path, monkeypatch):
         process.kill()
     settings = ENDLESS | found | {"steps": saved_step(out) + 150}
     assert train(tiny(out=tmp_path / "uninterrupted", **settings)).summary["found_group"] == ["cyclic:12"] * 2
-    monkeypatch.setattr("canonrep_jax.discovery.search.search", lambda *_: pytest.fail("it searched again"))
+    monkeypatch.setattr("canonrep_jax.tasks.group_search.search", lambda *_: pytest.fail("it searched again"))
     train(tiny(out=out, **settings))
     assert_same_run(out, tmp_path / "uninterrupted")
 

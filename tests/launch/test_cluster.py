@@ -14,9 +14,9 @@ import pytest
 from helpers import PATIENCE, ROOT, TINY, as_flags, assert_same_run, contents, summary, tiny, wait_until
 
 from canonrep_jax import CanonrepError, Cluster, cli, grid, load, sweep
-from canonrep_jax.launch.submit import Submitter
-from canonrep_jax.runs import checkpoints
-from canonrep_jax.settings.condition import Condition
+from canonrep_jax.config.condition import Condition
+from canonrep_jax.folders import checkpoints
+from canonrep_jax.launch.slurm import Submitter
 
 
 def test_a_sweep_killed_on_four_devices_resumes_on_one(tmp_path):

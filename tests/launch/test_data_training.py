@@ -12,9 +12,9 @@ import pytest
 from helpers import MODEL, as_flags, assert_same_run, contents
 
 from canonrep_jax import CanonrepError, Cluster, Config, cli, grid, load, make_task, sweep, train
+from canonrep_jax.folders import checkpoints
+from canonrep_jax.folders.history import section
 from canonrep_jax.results.labels import describe
-from canonrep_jax.runs import checkpoints
-from canonrep_jax.runs.history import section
 
 SMALL = MODEL | {"batch_size": 16, "num_seeds": 2, "steps": 4, "eval_every": 2, "deterministic": True}
 SUMS = SMALL | {"data": "sums.csv", "structure": "add", "modes": 1, "samples": 100}

@@ -6,7 +6,7 @@ import pytest
 from helpers import DATA, contents
 
 from canonrep_jax import CanonrepError, Config, grid, sweep, train
-from canonrep_jax.measure import curvature
+from canonrep_jax.training import estimators
 
 MLP = DATA | {"architecture": "chughtai", "d_model": 4, "d_ff": 8, "lr": 0.02, "steps": 40, "eval_every": 20}
 ALL = ["gradient_norm", "sharpness", "alignment", "dimension", "llc", "llc_error", "norm_hidden", "rank_left"]
@@ -49,8 +49,8 @@ def test_runs_of_different_sizes_share_a_call(tmp_path):
 
 
 def test_one_that_does_not_converge_is_empty_and_says_so_once(tmp_path, monkeypatch, no_programs):
-    monkeypatch.setattr(curvature, "MOST_ROUNDS", 1)
-    monkeypatch.setattr(curvature, "LANCZOS_STEPS", 2)
+    monkeypatch.setattr(estimators, "MOST_ROUNDS", 1)
+    monkeypatch.setattr(estimators, "LANCZOS_STEPS", 2)
     with pytest.warns(UserWarning, match="sharpness is left empty .* first for seed 42 at step 0") as said:
         train(Config(**MLP, diagnostics="sharpness", out=tmp_path))
     header, *rows = (line.split(",") for line in (tmp_path / "metrics.csv").read_text().splitlines())

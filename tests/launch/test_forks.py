@@ -11,13 +11,14 @@ import released_pieces as own
 from helpers import DATA, ROOT, assert_same_run, contents, tiny
 
 from canonrep_jax import CanonrepError, Config, cli, load, make_task, sweep, train
+from canonrep_jax.canonical.seed_task import split_of
+from canonrep_jax.config.condition import Condition
+from canonrep_jax.config.named_files import Origin
+from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.folders import checkpoints
+from canonrep_jax.folders.history import section
 from canonrep_jax.plots.curves import learning_curves
-from canonrep_jax.results.trunks import with_trunks
-from canonrep_jax.runs import checkpoints
-from canonrep_jax.runs.history import section
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.settings.origin import Origin
-from canonrep_jax.settings.splits import split_of
+from canonrep_jax.results.loading import with_trunks
 
 STAGED = {"checkpoint_every": 20, "snapshot_steps": [0, 10], "label_noise": 0.1, "lam_until": 30}
 
@@ -83,7 +84,7 @@ def test_a_fork_takes_what_it_is_not_given_unless_that_has_become_untrue():
     train(tiny(out="trunk", regularizer="features", beta2=0.9, steps=20), verbose=False)
     config = Config(init_from="trunk@20", lam=0).opened()
     assert (config.task, config.p, config.d_model, config.weight_decay, config.modes) == ("div", 13, 16, 0, (1, 2))
-    assert (config.regularizer, config.steps, config.out) == ("logits", Config.steps, None)
+    assert (config.regularizer, config.steps, config.out) == ("logits", RunConfig.steps, None)
     assert dataclasses.replace(config, lam=1).task == "div"
     assert Config(init_from="trunk@0", task="mul").opened().modes is None
     for _ in range(2):  # the inherited beta2 is no mistake, neither at first nor on resuming
@@ -151,7 +152,7 @@ def test_a_fork_that_would_hold_out_nothing_is_refused_unless_it_has_begun(trunk
     fork = {"init_from": "trunk@20", "train_mask": ~trunk.snapshot(42).train_mask, "num_seeds": 1}
     with pytest.raises(CanonrepError, match="has trained on all that seed 42 would hold out"):
         train(Config(**fork))
-    with patch("canonrep_jax.settings.splits._has_learned", return_value=False):  # as in version 0.1.0
+    with patch("canonrep_jax.canonical.seed_task._has_learned", return_value=False):  # as in version 0.1.0
         train(Config(**fork, steps=21))
     last = train(Config(**fork)).metrics.iloc[-1]
     assert last.step == 40 and np.isnan(last.val_acc) and last.train_acc > 0
@@ -207,8 +208,8 @@ def test_a_table_with_its_elements_in_another_order_is_refused():
         ({"p": 17}, "another architecture: it has 12 classes, not 16"),
         ({"num_seeds": 3}, "has the seeds 42 to 43, not 42 to 44"),
         ({"steps": 20}, "goes on counting from step 20"),
-        ({"out": "trunk"}, "never writes to its trunk"),
-        ({"out": "./trunk/inside"}, "never writes to its trunk"),
+        ({"out": "trunk"}, "never writes to its parent"),
+        ({"out": "./trunk/inside"}, "never writes to its parent"),
         ({"model": own.Bag}, "another architecture: its weights are those of a built-in"),
     ],
 )

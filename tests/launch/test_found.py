@@ -7,8 +7,8 @@ import pytest
 from helpers import TINY, assert_same_run, tiny
 
 from canonrep_jax import CanonrepError, Config, Snapshot, circuits, cli, load, make_task, sweep, train
-from canonrep_jax.runs import checkpoints
-from canonrep_jax.runs.history import section
+from canonrep_jax.folders import checkpoints
+from canonrep_jax.folders.history import section
 
 FOUND = {"structure": "found", "modes": None, "frac": 0.6}
 DIV = make_task("div", 13).labels
@@ -31,7 +31,7 @@ def weights(folder):
 
 @pytest.fixture
 def no_more_searches(monkeypatch):
-    return lambda: monkeypatch.setattr("canonrep_jax.discovery.search.search", lambda *_: pytest.fail("it searched"))
+    return lambda: monkeypatch.setattr("canonrep_jax.tasks.group_search.search", lambda *_: pytest.fail("it searched"))
 
 
 def test_held_out_labels_change_neither_what_is_found_nor_any_weight(tmp_path):
@@ -91,12 +91,12 @@ def test_a_fork_is_not_pulled_towards_other_modes_for_leaving_the_search(tmp_pat
 
 @pytest.mark.figures
 def test_a_seed_that_finds_nothing_has_no_penalty_and_is_marked(tmp_path, monkeypatch, capsys):
-    from canonrep_jax.discovery.search import search
+    from canonrep_jax.tasks.group_search import search
 
     def only_the_second(triples, n, seed, poll):
         return search(triples[:, :3] if seed == 42 else triples, n, seed, poll)
 
-    monkeypatch.setattr("canonrep_jax.discovery.search.search", only_the_second)
+    monkeypatch.setattr("canonrep_jax.tasks.group_search.search", only_the_second)
     shared = TINY | FOUND | {"weight_decay": 0}
     results = sweep([shared | {"lam": lam, "embed_lam": lam, "out": str(lam)} for lam in (0, 1)], out=tmp_path)
     assert results.summary.found_group.tolist() == ["none", "cyclic:12"] * 2

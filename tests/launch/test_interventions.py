@@ -9,8 +9,8 @@ import pytest
 from helpers import TINY, as_flags, assert_same_run, tiny
 
 from canonrep_jax import CanonrepError, cli, grid, load, make_task, sweep, train
+from canonrep_jax.config.condition import Condition
 from canonrep_jax.launch import sweep_plan
-from canonrep_jax.settings.condition import Condition
 from canonrep_jax.training.optimizer import Optimizer
 
 RANDOM = np.random.default_rng(0)

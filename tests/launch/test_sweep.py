@@ -13,11 +13,9 @@ from helpers import TINY, as_flags, assert_same_run, contents, tiny
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from canonrep_jax import CanonrepError, cli, grid, load, sweep, train
-from canonrep_jax.compute import hardware
-from canonrep_jax.launch import compile_groups
-from canonrep_jax.runs import checkpoints, folder
-from canonrep_jax.runs.recorder import RunRecorder
-from canonrep_jax.training import programs
+from canonrep_jax.folders import checkpoints, run_folder
+from canonrep_jax.launch.recorder import Recorder
+from canonrep_jax.training import hardware, programs
 from canonrep_jax.training.trainer import JaxTrainer
 
 GRID = TINY | {"lam": "0,0.1", "frac": "0.3,0.5"}
@@ -65,15 +63,14 @@ def test_one_compilation_no_work_on_what_has_stopped_and_a_bounded_pack(tmp_path
     def count_tracks(evaluation):
         if evaluation.step == 6:
             gc.collect()
-            held.append(sum(type(each) is RunRecorder for each in gc.get_objects()))
+            held.append(sum(type(each) is Recorder for each in gc.get_objects()))
 
     monkeypatch.setattr(programs, "compile_in_background", lambda *a, **k: compiled.append(1) or real_compile(*a, **k))
     monkeypatch.setattr(JaxTrainer, "advance", advance)
-    monkeypatch.setattr(compile_groups, "recent_programs", programs.Programs)
     changes = [{"steps": 6}, {"task": "mul"}, {"lam": 1}, {"lr": 0.1}, {"weight_decay": 1}, {"modes": "5"}, {"seed": 0}]
     conditions = [TINY | {"steps": 2} | change for change in [*changes, {"frac": 0.2, "steps": 6}]]
     gc.collect()
-    before = sum(type(each) is RunRecorder for each in gc.get_objects())
+    before = sum(type(each) is Recorder for each in gc.get_objects())
     sweep(conditions, out=tmp_path, callback=count_tracks)
     assert len(compiled) == len(("init", "advance", *programs.EVALUATION))
     assert sum(seed_steps) == 2 * (2 * 6 + 6 * 2)
@@ -119,7 +116,7 @@ def test_a_failed_or_diverged_condition_stops_no_other(reference, copy, capsys):
         path.write_bytes(b"")
     arrays = checkpoints.restore(misfit / "checkpoints")
     checkpoints.save(misfit / "checkpoints", arrays | {"state.params.positions": np.ones((2, 1), "float32")})
-    with folder.claim(busy, folder.inspect(busy)):
+    with run_folder.claim(busy, run_folder.inspect(busy)):
         assert cli.run("sweep", as_flags(GRID | {"steps": 60, "out": copy})) == 1
     assert statuses(copy) == ["failed", "failed", "steps", "steps"]
     assert [load(path).summary["steps_done"] for path in (healthy, busy)] == [60, 40]
@@ -171,7 +168,7 @@ def test_tensorboard_holds_each_evaluation_once_also_those_made_before(reference
 
 
 def test_a_dry_run_writes_nothing(copy, capsys, monkeypatch):
-    monkeypatch.setattr("canonrep_jax.launch.dry_run.TIMED_SECONDS", 0.01)
+    monkeypatch.setattr("canonrep_jax.launch.sweep_plan.TIMED_SECONDS", 0.01)
     before = contents(copy)
     assert cli.run("sweep", as_flags(GRID | {"task": "div,mul", "out": copy, "dry_run": True})) == 0
     out = capsys.readouterr().out

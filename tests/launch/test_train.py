@@ -11,8 +11,8 @@ import pytest
 from helpers import SMALL, TINY, as_flags, assert_same_run, contents, summary, tiny
 
 from canonrep_jax import CanonrepError, Config, cli, load, sweep, train
-from canonrep_jax.launch.progress import Progress
-from canonrep_jax.runs import checkpoints, folder
+from canonrep_jax.folders import checkpoints, run_folder
+from canonrep_jax.launch.loop import TrainingLoop
 from canonrep_jax.training.trainer import BaseTrainer
 
 
@@ -105,18 +105,19 @@ def test_another_run_is_refused_and_left_alone(copy, change, message):
 
 @pytest.mark.parametrize(("activity", "step"), [("compiling", 0), ("evaluating", 0), ("evaluating", 60)])
 def test_a_signal_abandons_a_long_activity_and_the_run_resumes(reference, tmp_path, monkeypatch, activity, step):
-    def working(_, at, doing, done):
-        if (doing, at) == (activity, step):
+    def poll(loop, pack, doing, done, real=TrainingLoop._poll):
+        if (doing, pack[0].history.step) == (activity, step):
             os.kill(os.getpid(), signal.SIGINT)
             time.sleep(0.1)  # for the main thread to run the handler
+        real(loop, pack, doing, done)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match=f"at step {step}"):
-        patch.setattr(Progress, "working", working)
+        patch.setattr(TrainingLoop, "_poll", poll)
         train(tiny(steps=60, out=tmp_path))
     if step:
         assert load(tmp_path).metrics.step.max() == 40
     else:  # nothing was trained, so the folder is still free for other settings
-        assert folder.inspect(tmp_path) is None
+        assert run_folder.inspect(tmp_path) is None
     train(tiny(steps=60, out=tmp_path))
     assert_same_run(tmp_path, reference)
 

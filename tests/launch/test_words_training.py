@@ -10,10 +10,10 @@ import pytest
 from helpers import MODEL, assemble, inputs_of
 
 from canonrep_jax import CanonrepError, Config, circuits, grid, load, make_task, plots, sweep, train
+from canonrep_jax.canonical.seed_task import SeedTask
+from canonrep_jax.config.condition import Condition
 from canonrep_jax.launch.sweep_plan import make_plan
 from canonrep_jax.results import summary
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.settings.seed_task import SeedTask
 from canonrep_jax.tasks.words import Words
 from canonrep_jax.training import job, step
 from canonrep_jax.training.trainer import JaxTrainer
@@ -262,11 +262,11 @@ def test_the_samples_that_a_preset_drops_are_no_axis_of_a_sweep(tmp_path):
 
 
 def test_an_own_model_is_not_charged_for_a_transformers_attention(monkeypatch):
-    monkeypatch.setattr("canonrep_jax.compute.memory.memory_limit", lambda: 2**32)
-    config = Config(task="S3", length=512, answers="all", samples=2000)
-    job.resolve(config, {}, own_model=True)
+    monkeypatch.setattr("canonrep_jax.training.hardware.memory_limit", lambda: 2**32)
+    config = Config(task="S3", length=512, answers="all", samples=2000).resolved
+    job.automatic_values(config, own_model=True)
     with pytest.raises(CanonrepError, match="batch_size: the job needs"):
-        job.resolve(config, {})
+        job.on_this_device(config)
 
 
 def test_what_needs_two_operands_says_so(result):

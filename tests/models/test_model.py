@@ -6,7 +6,7 @@ from helpers import assemble, inputs_of, tiny
 
 from canonrep_jax import Config
 from canonrep_jax.models import layers
-from canonrep_jax.models.initial_weights import initial_weights
+from canonrep_jax.models.transformer import initial_weights
 from canonrep_jax.tasks.examples import table_tokens
 from canonrep_jax.training.step import draw
 

@@ -7,9 +7,10 @@ import pytest
 from helpers import DATA, assemble, assert_same_run, tiny
 
 from canonrep_jax import CanonrepError, Config, Snapshot, grid, train
+from canonrep_jax.canonical.seed_task import SeedTask
 from canonrep_jax.circuits.probe import Probe
-from canonrep_jax.compute.trees import to_arrays
-from canonrep_jax.settings.seed_task import SeedTask
+from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.models.roles import to_arrays
 from canonrep_jax.tasks.examples import table_tokens
 from canonrep_jax.training.step import LOSSES
 
@@ -94,7 +95,7 @@ def test_every_penalty_and_rival_goes_with_a_preset(preset, tmp_path):
 
 def test_a_preset_gives_way_to_other_settings_and_a_setting_with_no_effect_is_refused(tmp_path):
     assert Config.from_preset("gromov", task="S4").n == 24 and Config.from_preset("chughtai", group="A4").n == 12
-    assert Config.from_preset("nanda", architecture="gromov").num_layers == Config.num_layers
+    assert Config.from_preset("nanda", architecture="gromov").num_layers == RunConfig.num_layers
     assert len(grid(architecture="nanda,gromov", num_heads="1,2")) == 3
     for settings, problem in (({"architecture": "chughtai"}, "no effect with an MLP"), ({"backend": "torch"}, "needs")):
         with pytest.raises(CanonrepError, match=problem):

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax import Config, load
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.settings.config import derived_defaults
+from canonrep_jax.config.condition import Condition
+from canonrep_jax.config.settings import derived_defaults
 
 EVERY = 100  # steps between evaluations
 

@@ -10,9 +10,9 @@ from helpers import ROOT, skip_rendering
 from planted_sweeps import grokking_at, plant_run, plant_sweep
 
 from canonrep_jax import CanonrepError, Config, cli, load, plots
+from canonrep_jax.config.condition import Condition, without_replaced
 from canonrep_jax.launch.prepare import Preparer
 from canonrep_jax.results.labels import describe
-from canonrep_jax.settings.condition import Condition, without_replaced
 
 NAN = np.nan
 

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from scipy.special import log_softmax
 
 from canonrep_jax import CanonrepError, Config
-from canonrep_jax.training import plain_model
+from canonrep_jax.training import diagnostics
 
 SMALL = {"p": 7, "modes": "1", "num_seeds": 1}
 SIZES = TINY | SMALL | {"d_model": 4, "d_ff": 4, "dtype": "float32"}
@@ -84,7 +84,7 @@ def test_a_loss_in_chunks_is_the_same(monkeypatch):
         return ravel_pytree(jax.jit(jax.value_and_grad(snapshot.loss))(snapshot.params))[0]
 
     whole = loss_and_gradient()
-    monkeypatch.setattr(plain_model, "TOKENS_PER_CHUNK", 20)  # 18 pairs are four chunks of five
+    monkeypatch.setattr(diagnostics, "TOKENS_PER_CHUNK", 20)  # 18 pairs are four chunks of five
     np.testing.assert_allclose(loss_and_gradient(), whole, atol=1e-6)
 
 

@@ -21,7 +21,8 @@ def test_it_opens_a_saved_snapshot_whatever_it_is_called(name, tmp_path):
     np.testing.assert_array_equal(opened.logits(), saved.logits())
 
 
-def test_it_takes_the_users_model_for_a_snapshot_and_not_for_a_folder(tmp_path):
+def test_it_takes_the_users_model_for_a_snapshot_and_not_for_a_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("CANONREP_UNEDITED", "model")  # it was trained with another JAX
     saved = load(RELEASE / "hyper").snapshot(42, 0, model=released_pieces.Bag)
     saved.save(tmp_path / "own.safetensors")
     np.testing.assert_array_equal(load(tmp_path / "own.safetensors", released_pieces.Bag).logits(), saved.logits())

@@ -16,9 +16,9 @@ from helpers import ROOT, assemble, inputs_of, tiny
 
 from canonrep_jax import CanonrepError, Config, cli
 from canonrep_jax.baseline.trainer import TorchTrainer
-from canonrep_jax.compute import timing
 from canonrep_jax.studies.benchmark import hlo, jobs, processes, report, step_times, suite, sweeps, torch_variants
 from canonrep_jax.studies.benchmark.processes import Cost
+from canonrep_jax.training import timing
 from canonrep_jax.training.step import StepDefinition, init, step
 
 

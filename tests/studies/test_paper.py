@@ -6,16 +6,16 @@ import pytest
 from helpers import ROOT, copy_results, tiny_scale
 
 from canonrep_jax import Config, cli, load
+from canonrep_jax.config.condition import Condition
+from canonrep_jax.folders.files import as_csv
 from canonrep_jax.launch.folder_names import name_conditions
-from canonrep_jax.runs.files import as_csv
-from canonrep_jax.settings.condition import Condition
 from canonrep_jax.studies.claims import verdict
 from canonrep_jax.studies.paper import design, regularizer, samples, verdicts
 from canonrep_jax.studies.paper.selection import SelectedRuns
 
 
 def conditions(scale):
-    return name_conditions([Condition.of(cell) for cell in design.SCALES[scale]()], {})
+    return name_conditions([Condition.of(cell) for cell in design.SCALES[scale]()], ROOT / "results/paper", {})
 
 
 def test_the_full_scale_has_the_papers_700_runs():

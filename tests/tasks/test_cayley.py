@@ -8,8 +8,7 @@ import pytest
 from helpers import assert_same_run, tiny
 
 from canonrep_jax import CanonrepError, Config, load, make_task, train
-from canonrep_jax.tasks.groups.families import named_group
-from canonrep_jax.tasks.groups.group import broken_axiom
+from canonrep_jax.tasks.groups import broken_axiom, named_group
 
 TABLE = named_group("dihedral:3").table
 SYMBOLS = {

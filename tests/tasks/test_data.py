@@ -6,13 +6,12 @@ import operator
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, prepared
 from sympy.combinatorics import Permutation
 
 from canonrep_jax import CanonrepError, Config
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.settings.presets import PRESETS
-from canonrep_jax.settings.splits import dataset_of
+from canonrep_jax.canonical.seed_task import dataset_of
+from canonrep_jax.config.presets import PRESETS
 from canonrep_jax.tasks import data_file
 
 WORDS = [[9, 10, 2], [2, 2, 9], [10, 9, 9], [2, 10, 10]]
@@ -169,7 +168,7 @@ def test_settings_that_do_not_fit_the_file_are_refused(settings, message, opened
 @pytest.mark.parametrize("given", [{"length": 3}, {"answers": "all"}, {"sparse_share": 0.5}, {"test_lengths": 8}])
 def test_the_settings_of_generated_words_have_no_effect(given, opened):
     with pytest.raises(CanonrepError, match=f"{min(given)}: has no effect with data"):
-        Condition.of(opened(PLAIN, **given)).refuse_unused((), {})
+        prepared(opened(PLAIN, **given))
 
 
 def test_residues_have_the_modulus_that_is_given_or_else_the_least_that_fits(opened):
@@ -217,8 +216,7 @@ def test_the_distinct_rows_are_split_whatever_their_targets(opened):
 def test_the_preset_takes_its_samples_only_from_enough_rows(length, enough, tmp_path, monkeypatch):
     monkeypatch.setitem(PRESETS["sequence"], "samples", 100)
     (tmp_path / "bits.csv").write_text(as_text((x, [sum(x) % 2]) for x in itertools.product((0, 1), repeat=length)))
-    condition = Condition.of(Config.from_preset("sequence", data=tmp_path / "bits.csv", structure="add"))
-    condition.refuse_unused((), {})
+    condition = prepared(Config.from_preset("sequence", data=tmp_path / "bits.csv", structure="add"))
     expected = 100 if enough else None
     assert (condition.config.samples, condition.config.sparse_share, condition.config.p) == (expected, 0, 2)
 

@@ -10,11 +10,10 @@ from helpers import tiny
 from scipy.special import log_softmax
 
 from canonrep_jax import CanonrepError, Config, canonical_subspace, cli, grid, load, make_task, sweep, train
-from canonrep_jax.tasks.groups.decomposition import isotypic_components
-from canonrep_jax.tasks.groups.families import named_group
-from canonrep_jax.tasks.groups.group import broken_axiom
-from canonrep_jax.theory import search, tables
-from canonrep_jax.theory.margins import canonical_loss
+from canonrep_jax.canonical import exact_search
+from canonrep_jax.canonical.modes import canonical_loss, least_loss_first
+from canonrep_jax.tasks.groups import broken_axiom, named_group
+from canonrep_jax.tasks.irreps import isotypic_components
 
 GOLDEN = (1 + 5**0.5) / 2
 # Class sizes, and the characters on them, as in any textbook.
@@ -125,7 +124,7 @@ def test_corollary_1_is_the_loss_of_the_logits_and_analyze_finds_their_amplitude
 )
 def test_small_irreps_come_first_and_their_sum_is_faithful(name, small_first, loss_first):
     task = make_task(name)
-    modes, control = canonical_subspace(task).modes, search.least_loss_first(task.irreps, 0.02)
+    modes, control = canonical_subspace(task).modes, least_loss_first(task.irreps, 0.02)
     assert [" ".join(task.irreps.names[k] for k in each) for each in (modes, control)] == [small_first, loss_first]
     assert task.irreps.is_faithful(modes)
 
@@ -141,7 +140,7 @@ def test_the_exact_search_tries_every_set_of_the_smallest_degree():
     for A in (8.0, 9.0, 12.0):
         sets = [list(each) for m in range(1, 7) for each in itertools.combinations(modes, m)]
         fewest = next(each for each in sets if canonical_loss(irreps, A * eye[each].mean(axis=0)) <= 0.02)
-        cell = tables.fewest_modes(irreps, A, [0.02], exact=True)[0.02]
+        cell = exact_search.fewest_modes(irreps, A, [0.02], exact=True)[0.02]
         assert (len(cell.modes), cell.proved) == (len(fewest), True)
 
 

@@ -12,7 +12,7 @@ from helpers import ROOT, skip_rendering
 from planted import state_dict
 
 from canonrep_jax import CanonrepError, Config, Snapshot, canonical_subspace, cli, grid, make_task
-from canonrep_jax.settings.splits import split_of
+from canonrep_jax.canonical.seed_task import split_of
 from canonrep_jax.tasks import mask
 
 MASK = np.random.default_rng(0).random((7, 7)) < 0.4

@@ -9,7 +9,7 @@ import pytest
 
 from canonrep_jax import CanonrepError, cli, make_task
 from canonrep_jax.tasks import table as tables
-from canonrep_jax.tasks.groups.families import named_group
+from canonrep_jax.tasks.groups import named_group
 
 BLOCK = "*,e,a,b,c\ne,e,a,,\na,a,e,,\nb,,,,\nc,,,,\n"
 SUB = make_task("sub", 7).labels

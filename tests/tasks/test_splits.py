@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from canonrep_jax import CanonrepError, Config, canonical_subspace, grid, make_task
-from canonrep_jax.settings.splits import split_of
+from canonrep_jax.canonical.seed_task import split_of
 
 TABLE = np.array([[0, 2, -1, 1], [1, 1, 3, -1], [-1, 0, 0, 2], [3, 3, -1, -1]])
 MASK = np.random.default_rng(0).random((7, 7)) < 0.4

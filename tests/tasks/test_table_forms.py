@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT
 
 from canonrep_jax import CanonrepError, make_task
-from canonrep_jax.tasks.groups.families import named_group
+from canonrep_jax.tasks.groups import named_group
 
 INPUTS = ROOT / "tests/data/inputs"
 GROUPS = ["cyclic:2", "cyclic:3", "cyclic:2*cyclic:2", "cyclic:5", "dihedral:3", "quaternion", "alternating:4"]

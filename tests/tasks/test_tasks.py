@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from canonrep_jax.tasks.groups.irreps import cyclic_irreps
+from canonrep_jax.tasks.irreps import cyclic_irreps
 from canonrep_jax.tasks.splits import shuffled_pairs
 from canonrep_jax.tasks.task import canonical_decomposition, modular_task
 

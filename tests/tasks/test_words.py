@@ -10,8 +10,8 @@ import pytest
 from sympy.combinatorics import Permutation
 
 from canonrep_jax import CanonrepError, Config, make_task
-from canonrep_jax.settings.config import derived_defaults
-from canonrep_jax.settings.splits import dataset_of, split_of
+from canonrep_jax.canonical.seed_task import dataset_of, split_of
+from canonrep_jax.config.settings import derived_defaults
 from canonrep_jax.tasks.spec import elements_of
 
 

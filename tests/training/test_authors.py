@@ -10,7 +10,7 @@ from helpers import assemble, inputs_of, random_snapshot, tiny
 from scipy.special import erf, log_softmax, softmax
 
 from canonrep_jax import CanonrepError, Config, train
-from canonrep_jax.measure.deviation import projector
+from canonrep_jax.canonical.deviation import projector
 from canonrep_jax.training.step import apply_model, batch_of, init
 
 N, D, HEADS = 17, 8, 2

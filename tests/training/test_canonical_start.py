@@ -5,12 +5,12 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from helpers import DATA, TINY, assemble, inputs_of, tiny
-from released_pieces import Bag
+from helpers import DATA, TINY, assemble, inputs_of, prepared, tiny
+from released_pieces import Attender, Bag
 
 from canonrep_jax import CanonrepError, Config, canonical_subspace, grid, make_task, train
+from canonrep_jax.config.condition import Condition
 from canonrep_jax.results.summary import swept
-from canonrep_jax.settings.condition import Condition
 from canonrep_jax.training.step import init
 
 CANONICAL = {"embed_init": "canonical"}
@@ -90,9 +90,8 @@ def test_a_sweep_of_a_preset_and_its_control_is_over_lam_alone_and_evaluates_all
 
 
 def test_a_presets_settings_give_way_to_the_users_pieces_and_to_a_trunk(tmp_path):
-    for preset, piece in (("nanda", {"optimizer": "optax:adamw"}), ("fast", {"model": Bag})):
-        condition = Condition.of({"preset": preset, **piece})
-        condition.refuse_unused(condition.pieces, {})
+    for preset, piece in (("nanda", {"optimizer": "optax:adamw"}), ("fast", {"model": Attender})):
+        assert prepared({"preset": preset, **piece}).manifest["custom"].keys() == piece.keys()
     small = TINY | {"steps": 0}
     for lam in (0, 0.01):
         train(Config.from_preset("fast", **small, lam=lam, out=tmp_path / str(lam)))

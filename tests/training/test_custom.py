@@ -73,7 +73,7 @@ def test_changed_code_under_the_same_name_is_refused_and_new_metrics_are_welcome
         run(weights=(1.0, 3.0))
     with pytest.raises(CanonrepError, match="--model is test_custom:Bag, not the default"):
         train(config(tmp_path))
-    assert run(40, metrics=mean_bias).metrics.custom_bias.notna().tolist() == [False] * 4 + [True] * 2
+    assert run(40, metrics=mean_bias).metrics.custom_bias.notna().tolist() == [False] * 2 + [True] * 4
 
 
 @pytest.mark.figures

@@ -1,9 +1,7 @@
-"""An edited piece never resumes, and an unedited one does, whichever libraries have changed."""
+"""An edited piece never resumes, and an unedited one does, after an upgrade on the user's word."""
 
-import json
 from functools import partial
 
-import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -11,25 +9,18 @@ import numpy as np
 import optax
 import pytest
 import released_pieces as own
-from helpers import DATA, ROOT, assemble, contents, inputs_of, tiny
+from helpers import DATA, assemble, contents, tiny
 
 from canonrep_jax import CanonrepError, Config, grid, sweep, train
 from canonrep_jax.boolean import BooleanConfig
-from canonrep_jax.compute import probes
-from canonrep_jax.runs import manifest
-from canonrep_jax.runs.sameness import Verdict, compare
+from canonrep_jax.folders import manifest
 from canonrep_jax.training import custom
 
 
 def fingerprints(**pieces):
     config = tiny(hyper={"leak": 0.5, "decay": 0.8})
     config, definition = assemble(config, **{"model": own.Bag(12)} | pieces)
-    return custom.inspect_pieces(definition, inputs_of(config, 0), list(pieces)).fingerprints
-
-
-def after_an_upgrade(name, before, after):
-    (held,), (given,) = (fingerprints(**{name: piece}).values() for piece in (before, after))
-    return compare(json.loads(json.dumps(held)), given, traced_alike=False)
+    return custom.inspect_pieces(definition, config, list(pieces)).fingerprints
 
 
 @pytest.fixture
@@ -95,68 +86,43 @@ EDITS = {
 
 
 @pytest.mark.parametrize("edit", EDITS)
-def test_an_edit_shows_without_the_traced_program(edit):
-    assert after_an_upgrade(*EDITS[edit]) != Verdict.SAME
+def test_an_edit_changes_the_fingerprint_and_tracing_again_does_not(edit):
+    name, before, after = EDITS[edit]
+    assert fingerprints(**{name: before}) == fingerprints(**{name: before}) != fingerprints(**{name: after})
 
 
-def test_other_random_streams_are_no_edit():
-    held = fingerprints(model=Net())["model"]
-    probes._results.cache_clear()
-    with jax.default_prng_impl("rbg"), flax.config.temp_flip_flag("fix_rng_separator", True):
-        assert fingerprints(model=Net())["model"]["results"] == held["results"]
-
-
-def test_stored_fingerprints_stay_valid():
-    """If this fails, every folder with a user's piece would be refused. The file never changes."""
-    held = json.loads((ROOT / "tests/data/fingerprints.json").read_text())
-    pieces = {"model": own.Bag(12), "penalty": own.leaky_deviation, "optimizer": own.momentum}
-    given = fingerprints(**pieces, metrics=own.largest_logit)
-    given["late penalty"] = fingerprints(penalty=penalty())["penalty"]
-    verdicts = {name: compare(held[name] | {"program": ""}, x, traced_alike=False) for name, x in given.items()}
-    assert verdicts == dict.fromkeys(held, Verdict.SAME)
-
-
-def test_a_piece_that_fits_only_the_runs_own_shapes_is_probed_on_those():
+def test_the_arrays_that_a_piece_closes_over_count():
     def by_row(weights):
         return lambda batch: (batch.logits.sum(axis=1) * weights).sum()
 
-    def frozen(mask):
-        scale = optax.stateless(lambda g, _: g | {"Dense_0": g["Dense_0"] | {"bias": g["Dense_0"]["bias"] * mask}})
-        return lambda learning_rate, weight_decay: scale
-
-    assert after_an_upgrade("penalty", by_row(np.arange(16) % 2), by_row(np.arange(16) % 3)) == Verdict.CHANGED
-    assert after_an_upgrade("optimizer", frozen(np.arange(12) % 2), frozen(np.arange(12) % 3)) == Verdict.CHANGED
-
-
-def test_a_piece_that_is_zero_on_every_probe_cannot_be_shown_to_be_the_same():
-    def rare(extreme):
-        return lambda batch: {"rare": (extreme(batch.logits, axis=1) > 1e4).astype(float)}
-
-    assert after_an_upgrade("metrics", rare(jnp.max), rare(jnp.min)) == Verdict.UNKNOWN
+    assert fingerprints(penalty=by_row(np.arange(16) % 2)) != fingerprints(penalty=by_row(np.arange(16) % 3))
 
 
 def config(out, steps):
     return Config(**DATA, steps=steps, eval_every=2, out=out)
 
 
-def test_after_an_upgrade_only_the_unedited_pieces_resume(upgrade, tmp_path, monkeypatch):
-    def run(steps, scale=1, eps=1e-8):
-        penalty = lambda batch: scale * own.absolute_deviation(batch) + eps  # noqa: E731
+def test_after_an_upgrade_a_piece_that_traces_otherwise_resumes_on_the_users_word(upgrade, tmp_path, monkeypatch):
+    def run(steps, scale=1):
+        penalty = lambda batch: scale * own.absolute_deviation(batch)  # noqa: E731
         return train(config(tmp_path, steps), model=Net(), penalty=penalty, optimizer=own.adamw, verbose=False)
 
-    run(2)
+    result = run(2)
     upgrade("canonrep-jax")
     before = contents(tmp_path)
-    with pytest.raises(CanonrepError, match=r"cannot tell whether you have edited your penalty.* with canonrep-jax 0"):
-        run(4, eps=1e-9)
-    monkeypatch.setenv(manifest.UNEDITED, "penalty")
+    with pytest.raises(CanonrepError, match=r"whether you have edited your model or penalty,.* with canonrep-jax 0"):
+        run(4)
+    with pytest.raises(CanonrepError, match="whether you have edited your model"):
+        result.snapshot(42, model=Net())
+    with pytest.raises(CanonrepError, match="whether you have edited your model"):
+        train(Config(init_from=f"{tmp_path}@2", steps=4, out=tmp_path.parent / "never"), model=Net())
+    assert contents(tmp_path) == before
+    monkeypatch.setenv(manifest.UNEDITED, "model,penalty")
+    run(2)
     with pytest.raises(CanonrepError, match="your penalty has changed"):
         run(4, scale=2)
     monkeypatch.delenv(manifest.UNEDITED)
-    assert contents(tmp_path) == before
-    assert run(4).summary["steps_done"] == 4
-    first, second = (start["fingerprints"] for start in manifest.read(tmp_path)["starts"])
-    assert [first[name]["program"] == second[name]["program"] for name in first] == [False, False, True]
+    assert run(4).snapshot(42, model=Net()).step == 4
 
 
 def test_a_sweeps_condition_resumes_beside_other_neighbours_and_on_another_device(tmp_path, monkeypatch):
@@ -164,7 +130,6 @@ def test_a_sweeps_condition_resumes_beside_other_neighbours_and_on_another_devic
     cells = grid(**DATA, eval_every=2, hyper="leak=0.5,2, decay=0.8")
     sweep([cell | {"steps": 2} for cell in cells], **pieces, out=tmp_path)
     monkeypatch.setattr("canonrep_jax.training.trainer.BaseTrainer.device", staticmethod(lambda: "CPU, 99 cores"))
-    monkeypatch.setattr(jnp, "abs", lambda x: jnp.where(x < 0, -x, x))
     results = sweep([cells[1] | {"steps": 4}], **pieces, out=tmp_path)
     assert results.run(hyper_leak=2).summary["steps_done"] == 4
 
@@ -180,7 +145,7 @@ def test_a_metric_keeps_its_meaning_for_as_long_as_its_name(tmp_path):
     with pytest.raises(CanonrepError, match=r"your metric x has changed .*; give it another name"):
         run(2, x=bottom)
     table = run(2, a=lambda batch: batch.step * np.array([0.3, 0.7]).sum(), x=top)
-    assert table.custom_val_x.notna().all() and table.custom_a.notna().tolist() == [False, False, True, True]
+    assert table.custom_val_x.notna().all() and table.custom_a.tolist() == [0, 0, 2, 2]
 
 
 class Ridge(nn.Module):
@@ -194,7 +159,9 @@ class Ridge(nn.Module):
 def test_a_boolean_runs_model_is_recognized_too(upgrade, tmp_path):
     run = partial(train, BooleanConfig(f="x0*x1", num_seeds=1, batch_size=4, steps=2, out=tmp_path), verbose=False)
     run(model=Ridge())
-    upgrade()
     with pytest.raises(CanonrepError, match="your model has changed"):
         run(model=Ridge(2))
     assert run(model=Ridge()).summary["steps_done"] == 2
+    upgrade()
+    with pytest.raises(CanonrepError, match="whether you have edited your model"):
+        run(model=Ridge())

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 import optax
 import pytest
 
-from canonrep_jax import CanonrepError
-from canonrep_jax.training.custom_metrics import refuse_combined_pairs
+from canonrep_jax import Batch, CanonrepError
+from canonrep_jax.training.custom import inspect_metrics
 
 
 def floats(*shape):
@@ -30,6 +30,7 @@ COMBINED = {
     "first": lambda b: b.tokens[0, 0],
     "centred": lambda b: b.logits[:, 0] - b.logits[:, 0].mean(),
     "centred_in_jit": lambda b: jax.jit(lambda x: x - x.mean())(b.logits[:, 0]),
+    "accuracy_for_each": lambda b: jnp.full(len(b.labels), (b.logits.argmax(axis=1) == b.labels).mean()),
     "rank": lambda b: b.logits[:, 0].argsort(),
     "running": lambda b: b.logits[:, 0].cumsum(),
     "nearest": lambda b: (b.features @ b.features.T).max(axis=1),
@@ -41,19 +42,23 @@ SEPARATE = {
     "cosine": lambda b: jnp.einsum("bn,bn->b", b.logits, b.features @ b.readout.T),
     "mapped": lambda b: jax.vmap(jnp.median)(b.logits) + jax.lax.map(jnp.linalg.norm, b.deviation),
     "weights": lambda b: jnp.linalg.norm(b.params["w"]) + b.readout.max(),
+    "one_hot": lambda b: (b.logits * jnp.eye(12)[b.labels]).sum(axis=1),
+    "in_blocks": lambda b: jax.lax.map(jnp.linalg.norm, b.deviation, batch_size=4),
+    "looped": lambda b: jax.vmap(lambda z: jax.lax.while_loop(lambda x: x > 1, lambda x: x / 2, z.max()))(b.logits),
+    "noisy": lambda b: (b.logits + jax.random.normal(jax.random.key(0), b.logits.shape)).argmax(axis=1) == b.labels,
     "constant": lambda b: 1.0,
 }
 
 
-def as_metrics(functions):
-    return lambda batch: {name: f(batch) for name, f in functions.items()}
+def inspected(functions):
+    return inspect_metrics(lambda fields: {name: f(Batch(**fields)) for name, f in functions.items()}, FIELDS)
 
 
 def test_values_of_one_pair_or_of_the_weights_pass():
-    refuse_combined_pairs(as_metrics(SEPARATE), FIELDS)
+    assert inspected(SEPARATE).keys() == {f"metric {name}" for name in SEPARATE}
 
 
 @pytest.mark.parametrize("name", COMBINED)
 def test_a_value_that_combines_pairs_is_named(name):
     with pytest.raises(CanonrepError, match=f"^metrics: {name} combines the pairs.*custom_val_{name}"):
-        refuse_combined_pairs(as_metrics(SEPARATE | {name: COMBINED[name]}), FIELDS)
+        inspected(SEPARATE | {name: COMBINED[name]})

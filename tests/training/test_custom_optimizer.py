@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import DATA, assemble, assert_same_run, inputs_of, tiny
+from helpers import DATA, assemble, assert_same_run, tiny
 from released_pieces import Bag
 
 from canonrep_jax import Config, grid, sweep, train
-from canonrep_jax.models.custom import weight_shapes
 from canonrep_jax.training import custom, custom_optimizer
+from canonrep_jax.training.custom_model import weight_shapes
 
 
 def warmup_cosine(learning_rate, weight_decay):
@@ -48,14 +48,16 @@ def test_the_common_ones_can_be_traced_one_way_or_the_other(number):
     def optimizer(learning_rate, weight_decay):
         return COMMON[number](learning_rate, weight_decay)
 
-    if not custom_optimizer.takes_traced_settings(optimizer):
+    if not custom_optimizer.takes_traced_settings(optimizer, Config().resolved):
         optimizer = custom_optimizer.with_fixed_settings(optimizer, Config(weight_decay=0.1))
     config, definition = assemble(Config(**DATA), model=Bag(12), optimizer=optimizer)
-    assert custom.inspect_pieces(definition, inputs_of(config, 0), ["optimizer"]).fingerprints["optimizer"]
+    assert custom.inspect_pieces(definition, config, ["optimizer"]).fingerprints["optimizer"]
 
 
 def test_an_ordinary_optimizer_still_gets_traced_settings():
-    assert custom_optimizer.takes_traced_settings(lambda learning_rate, weight_decay: optax.adamw(learning_rate))
+    assert custom_optimizer.takes_traced_settings(
+        lambda learning_rate, weight_decay: optax.adamw(learning_rate), Config().resolved
+    )
 
 
 BY_OUTPUT = optax.stateless(lambda grads, _: jax.tree.map(lambda g: g / (g**2).sum(axis=0, keepdims=True), grads))

@@ -7,13 +7,11 @@ import pytest
 from helpers import assemble
 
 from canonrep_jax import Config, canonical_subspace
-from canonrep_jax.compute import hardware
-from canonrep_jax.measure.deviation import exact_matmul
-from canonrep_jax.results.kept_weights import snapshot_of
-from canonrep_jax.settings.seed_task import SeedTask
-from canonrep_jax.settings.splits import split_of
+from canonrep_jax.canonical.deviation import exact_matmul
+from canonrep_jax.canonical.seed_task import SeedTask, split_of
+from canonrep_jax.results.snapshot_files import snapshot_of
 from canonrep_jax.tasks.spec import task_of
-from canonrep_jax.training import evaluate
+from canonrep_jax.training import evaluate, hardware
 from canonrep_jax.training.trainer import JaxTrainer
 
 N = 37  # 1,369 pairs: on a CPU two chunks, the second padded
@@ -115,7 +113,7 @@ def test_the_evaluation_equals_a_plain_one(model, layout, monkeypatch):
     """The plain one computes every position of every pair, and measures those logits in float64."""
     monkeypatch.setattr(evaluate, "FEATURE_CACHE_BYTES", 2**15)  # it holds some of the narrow chunks
     monkeypatch.setattr(hardware, "evaluation_chunk", lambda _: 5 * N)  # eight, of which the last is padded
-    monkeypatch.setattr("canonrep_jax.measure.sums.NOISE_FLOOR", 0)  # so that an untrained model has active irreps
+    monkeypatch.setattr("canonrep_jax.canonical.sums.NOISE_FLOOR", 0)  # so that an untrained model has active irreps
     seeds = {"num_seeds": 2, "vmap_width": 2 if layout == "gpu" else 1}
     config, definition = assemble(Config(task="sub", p=N, dtype="float32", layout=layout, **model, **seeds))
     monkeypatch.setattr(JaxTrainer, "needs", ())  # it takes no step
@@ -133,7 +131,7 @@ def test_the_evaluation_equals_a_plain_one(model, layout, monkeypatch):
 def test_so_it_does_with_uneven_rows_left_out_pairs_and_renamed_operands(active, monkeypatch):
     """With no active irrep, the second pass stops after the training pairs."""
     monkeypatch.setattr(hardware, "evaluation_chunk", lambda _: 3 * N)
-    monkeypatch.setattr("canonrep_jax.measure.sums.NOISE_FLOOR", 0 if active else np.inf)
+    monkeypatch.setattr("canonrep_jax.canonical.sums.NOISE_FLOOR", 0 if active else np.inf)
     monkeypatch.setattr(JaxTrainer, "needs", ())
     rng, (a, b) = np.random.RandomState(0), np.mgrid[:N, :N]
     table = np.where((rng.rand(N, N) < 0.2) | (a == 5), -1, (a + b) % N)

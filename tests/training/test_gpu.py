@@ -11,18 +11,17 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from helpers import DATA, ON_A_GPU, ROOT, SMALL, TINY, as_flags, assemble, inputs_of, tiny
+from helpers import DATA, ON_A_GPU, ROOT, SMALL, TINY, as_flags, assemble, inputs_of, prepared, tiny
 from released_pieces import Attender
 
 from canonrep_jax import CanonrepError, Cluster, Config, cli, sweep, train
 from canonrep_jax.cli import cache
-from canonrep_jax.compute import hardware, memory
-from canonrep_jax.compute.stacks import RunStacks
-from canonrep_jax.models.custom import weight_shapes
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.training import job, packing
+from canonrep_jax.config.resolve import resolve
+from canonrep_jax.training import hardware, job, packing
+from canonrep_jax.training.custom_model import weight_shapes
 from canonrep_jax.training.diagnostics import Sample, of_run
 from canonrep_jax.training.programs import Programs
+from canonrep_jax.training.stacks import RunStacks
 
 
 @pytest.mark.parametrize(("dtype", "optimizer"), [("float32", "muon"), ("bfloat16", "adamw")])
@@ -100,7 +99,7 @@ def test_a_containers_memory_limit_is_found(membership, files, limits, tmp_path)
     for name, text in (files | {"cgroup": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert memory.container_limits(tmp_path / "cgroup", tmp_path) == limits
+    assert hardware.container_limits(tmp_path / "cgroup", tmp_path) == limits
 
 
 @pytest.mark.parametrize(
@@ -112,7 +111,7 @@ def test_a_containers_memory_limit_is_found(membership, files, limits, tmp_path)
     ],
 )
 def test_what_fits_neither_the_card_nor_the_container_is_refused(card, container, message, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "container_limits", lambda: [container * 2**30])
+    monkeypatch.setattr(hardware, "container_limits", lambda: [container * 2**30])
     device = SimpleNamespace(memory_stats=lambda: card and {"bytes_limit": card * 2**30})
     monkeypatch.setattr(jax, "devices", lambda: [device])
     monkeypatch.delattr(Programs, "compile")
@@ -131,7 +130,7 @@ def test_what_fits_neither_the_card_nor_the_container_is_refused(card, container
     ],
 )
 def test_a_slurm_job_has_the_memory_that_it_asks_for(login_gib, job, fits, slurm, tmp_path, monkeypatch):
-    monkeypatch.setattr(memory, "host_memory", lambda: login_gib * 2**30)
+    monkeypatch.setattr(hardware, "host_memory", lambda: login_gib * 2**30)
     conditions, out = [Config(d_model=1536, batch_size=8)], tmp_path / "sweep"
     with nullcontext() if fits else pytest.raises(CanonrepError, match=r"over its Slurm job's limit .* raise mem_gb"):
         sweep(conditions, out=out, cluster=Cluster(**job))
@@ -192,7 +191,7 @@ def test_a_gpu_takes_all_seeds_in_one_call(capability, dtype, monkeypatch):
     config = assemble(Config(modes=[1]))[0]
     assert (config.vmap_width, config.dtype, config.layout, hardware.concurrent_calls(1)) == (5, dtype, "gpu", 1)
     for settings, gib in (({}, 3), ({"p": 1009}, 4), ({"num_seeds": 50}, 12)):
-        assert sum(packing.memory_needs(Config(**settings)).values()) < gib * 2**30
+        assert sum(packing.memory_needs(Config(**settings))) < gib * 2**30
 
 
 def test_deterministic_reaches_xla_which_knows_its_options(monkeypatch):
@@ -208,10 +207,10 @@ def test_deterministic_reaches_xla_which_knows_its_options(monkeypatch):
     [(1, 80, 700, 30, 30), (1, 80, 15, 15, 15), (4, 80, 700, 30, 120), (4, 80, 5, 2, 5), (1, 8, 700, 15, 15)],
 )
 def test_a_gpu_packs_what_pays_and_fits(gpus, gib, peers, width, runs, monkeypatch):
-    monkeypatch.setattr(memory, "memory_limit", lambda: gib * 2**30)
+    monkeypatch.setattr(hardware, "memory_limit", lambda: gib * 2**30)
     for name, value in {"on_cpu": False, "num_devices": gpus}.items():
         monkeypatch.setattr(hardware, name, lambda value=value: value)
-    config = job.resolve(Config(modes=[1]), {"dtype": "float32"}, peers)
+    config = resolve(Config(modes=[1]), automatic=lambda each: job.automatic_values(each, {"dtype": "float32"}, peers))
     assert (config.vmap_width, packing.capacity(config, peers)) == (width, runs)
 
 
@@ -219,9 +218,13 @@ def test_a_users_model_penalty_and_metrics_get_no_tf32():
     def penalty(batch):
         return (batch.logits @ batch.projector).mean()
 
-    pieces = {"model": Attender(12), "penalty": penalty, "metrics": lambda batch: {"x": penalty(batch)}}
+    pieces = {
+        "model": Attender(12),
+        "penalty": penalty,
+        "metrics": lambda batch: {"x": (batch.logits @ batch.projector).max(axis=1)},
+    }
     config, definition = assemble(Config(**DATA, dtype="float32"), **pieces)
-    Condition.of(Config(**DATA, dtype="float32"), **pieces).refuse_unused(pieces, {})
+    assert prepared(Config(**DATA, dtype="float32"), **pieces).config.dtype == "float32"
     for _, program in Programs(definition, RunStacks(width=2)).traced(inputs_of(config, 0), None, ["advance"]):
         products = re.findall(r"stablehlo\.dot_general.*", program.lower(lowering_platforms=("cuda",)).as_text())
         assert products and all("HIGHEST" in line for line in products)
@@ -232,4 +235,4 @@ def test_the_estimate_covers_what_the_compiler_reserves_for_a_diagnostic(name):
     config, definition = assemble(Config(**SMALL | {"num_seeds": 1}, diagnostics=name))
     shapes = weight_shapes(definition.model, config.form, 2), Sample.shapes(config.form, config.num_train)
     reserved = jax.jit(of_run(definition, name)).lower(*shapes).compile().memory_analysis().temp_size_in_bytes
-    assert reserved / 2 < packing.memory_needs(config)["diagnostics"] < 5 * reserved
+    assert reserved / 2 < packing.memory_needs(config).diagnostics < 5 * reserved

@@ -5,15 +5,15 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import DATA, TINY, as_flags, assemble, assert_same_run, inputs_of, tiny
+from helpers import DATA, TINY, as_flags, assemble, assert_same_run, inputs_of, prepared, tiny
 from released_pieces import Attender, Bag, adamw
 
 from canonrep_jax import CanonrepError, Config, cli, grid, load, sweep, train
-from canonrep_jax.compute.trees import to_arrays
-from canonrep_jax.models.custom import weight_shapes
+from canonrep_jax.config.condition import Condition
+from canonrep_jax.models.roles import to_arrays
 from canonrep_jax.results.labels import describe
-from canonrep_jax.settings.condition import Condition
-from canonrep_jax.training import rivals
+from canonrep_jax.training import optimizer
+from canonrep_jax.training.custom_model import weight_shapes
 from canonrep_jax.training.trainer import JaxTrainer
 
 RATE = optax.warmup_cosine_decay_schedule(0, 0.1, 2, 8)
@@ -117,13 +117,13 @@ def test_optimizers_are_named_in_tables_and_legends_beside_the_users_own(tmp_pat
 
 
 def test_trains_argument_takes_the_place_of_the_configs_optimizer():
-    assert Condition.of(Config(), optimizer="Lion").config == Config(optimizer="lion")
-    assert Condition.of(Config(optimizer="muon", momentum=0.95), optimizer="sgd").config == Config(optimizer="sgd")
-    own = Condition.of(Config.from_preset("fast", momentum=0.95), optimizer=adamw)
-    own.refuse_unused(own.pieces, {})
+    assert Condition.of(Config(), optimizer="Lion").config == Config(optimizer="lion").resolved
     assert (
-        own.custom == {"optimizer": "released_pieces:adamw"} and own.settings_in_effect(own.pieces)["optimizer"] is None
+        Condition.of(Config(optimizer="muon", momentum=0.95), optimizer="sgd").config
+        == Config(optimizer="sgd").resolved
     )
+    own = prepared(Config.from_preset("fast", momentum=0.95), optimizer=adamw).manifest
+    assert own["custom"] == {"optimizer": "released_pieces:adamw"} and own["settings"]["optimizer"] is None
 
 
 def test_a_fork_with_another_optimizer_starts_it_afresh_even_if_it_keeps_the_same_arrays(tmp_path):
@@ -176,8 +176,8 @@ def test_the_embeddings_and_the_vectors_have_no_limit():
     }
     params = jax.tree.map(np.float32, params)
     for limited in (
-        rivals.limit_matrices(params, 0.5, rivals.matrix_norms(params)),
-        rivals.limit_rows(params, 0.5**0.5),
+        optimizer.limit_matrices(params, 0.5, optimizer.matrix_norms(params)),
+        optimizer.limit_rows(params, 0.5**0.5),
     ):
         assert jax.tree.map(lambda w: round(float(w.max()), 6), limited) == {
             "embedding": 1,

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from canonrep_jax import Batch
-from canonrep_jax.measure.deviation import decompose
+from canonrep_jax.canonical.deviation import decompose
 from canonrep_jax.tasks.task import modular_task
 from canonrep_jax.training.penalties import REGULARIZERS, feature_deviation
 
@@ -24,7 +24,8 @@ def test_feature_deviation_is_the_least_squares_residual(d):
 def test_the_scrambled_subspace_has_the_same_dimension_and_other_directions():
     def penalty(name, logits):
         z_star, H = decompose(jnp.asarray(logits), P)
-        unused = dict.fromkeys(["tokens", "labels", "features", "readout", "embedding", "params"])
+        unused = dict.fromkeys(["features", "readout", "embedding", "params"])
+        unused |= {"tokens": jnp.zeros((12, 4), int), "labels": jnp.zeros(12, int)}
         return REGULARIZERS[name](Batch(logits=logits, projected=z_star, deviation=H, projector=P, **unused))
 
     for name in ("logits", "scrambled"):  # the trace of the complement: 12 - 1 - 4 dimensions

@@ -10,14 +10,14 @@ from helpers import assemble, assert_same_run, inputs_of, tiny
 from scipy.special import log_softmax
 
 from canonrep_jax import CanonrepError, canonical_subspace, grid, make_task, sweep, train
-from canonrep_jax.training import rivals
+from canonrep_jax.training import optimizer
 from canonrep_jax.training.penalties import embedding_penalty, readout_penalty
 
 ALL = {"grokfast": 2, "orthograd": True, "stablemax": True, "embed_lam": 1, "readout_lam": 0.1}
 
 
 def test_grokfast_adds_the_moving_average_from_the_first_gradient_on():
-    gradients, rule = np.random.default_rng(0).normal(size=(5, 3)).astype("float32"), rivals.grokfast(2.0, 0.9)
+    gradients, rule = np.random.default_rng(0).normal(size=(5, 3)).astype("float32"), optimizer.grokfast(2.0, 0.9)
     state, average = rule.init(gradients[0]), gradients[0]
     for g in gradients:
         filtered, state = jax.jit(rule.update)(g, state)
@@ -35,14 +35,16 @@ def test_coupled_decay_goes_through_adam():
 def test_orthograd_turns_each_arrays_gradient_and_keeps_its_length():
     params = {"a": np.float32([[2, 0]]), "zero": np.float32([0, 0]), "idle": np.float32([1, 1])}
     grads = {"a": np.float32([[3, 4]]), "zero": np.float32([1, 2]), "idle": np.float32([0, 0])}
-    turned, _ = jax.jit(rivals.orthograd().update)(grads, (), params)
+    turned, _ = jax.jit(optimizer.orthograd().update)(grads, (), params)
     assert jax.tree.map(lambda x: x.tolist(), turned) == {"a": [[0, 5]], "zero": [1, 2], "idle": [0, 0]}
 
 
 def test_stablemax_is_s_over_its_sum_with_a_slope_of_one_at_zero():
     x, s = jnp.array([[-3.0, 0.0, 2.0]]), np.array([[1 / 4, 1, 3]])
-    np.testing.assert_allclose(np.exp(rivals.stablemax_logits(x)), s, rtol=1e-6)
-    np.testing.assert_allclose(jax.grad(lambda x: rivals.stablemax_logits(x).sum())(x), [[1 / 4, 1, 1 / 3]], rtol=1e-6)
+    np.testing.assert_allclose(np.exp(optimizer.stablemax_logits(x)), s, rtol=1e-6)
+    np.testing.assert_allclose(
+        jax.grad(lambda x: optimizer.stablemax_logits(x).sum())(x), [[1 / 4, 1, 1 / 3]], rtol=1e-6
+    )
 
 
 def test_the_penalties_on_weights_charge_for_the_other_modes_alone():

@@ -8,13 +8,12 @@ import pytest
 from helpers import TINY, as_flags, assemble, inputs_of, tiny
 
 from canonrep_jax import Config
+from canonrep_jax.canonical.deviation import projector
+from canonrep_jax.canonical.seed_task import SeedTask, split_of
 from canonrep_jax.cli import flags, grok
-from canonrep_jax.compute.stacks import RunStacks
-from canonrep_jax.measure.deviation import projector
-from canonrep_jax.settings.seed_task import SeedTask
-from canonrep_jax.settings.splits import split_of
 from canonrep_jax.training import job
 from canonrep_jax.training.optimizer import Optimizer
+from canonrep_jax.training.stacks import RunStacks
 from canonrep_jax.training.step import advance, draw, init, step
 from canonrep_jax.training.trainer import JaxTrainer
 

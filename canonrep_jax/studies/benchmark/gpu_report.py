@@ -16,13 +16,14 @@ import jax
 from jax.experimental.topologies import get_topology_desc
 
 from canonrep_jax import Config
-from canonrep_jax.compute.stacks import RunStacks
+from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.folders import outputs
 from canonrep_jax.results import markdown
-from canonrep_jax.runs import outputs
 from canonrep_jax.studies.benchmark.hlo import loop_kernels
 from canonrep_jax.studies.benchmark.suite import MAIN_JOB
 from canonrep_jax.training import job
 from canonrep_jax.training.programs import Programs
+from canonrep_jax.training.stacks import RunStacks
 
 OUT = Path("runs/gpu-report")
 MAIN = "main"
@@ -58,11 +59,11 @@ def imagined_h100() -> jax.sharding.Sharding:
     return jax.sharding.make_single_device_sharding(device)
 
 
-def config_of(name: str) -> Config:
+def config_of(name: str) -> RunConfig:
     """As it would be on an H100. The fast preset gets the main job's task, and the one for words eight terms."""
     tasks: dict[str, dict[str, Any]] = {"fast": MAIN_JOB, "sequence": {"length": 8, "answers": "all"}}
-    config = Config(**MAIN_JOB) if name == MAIN else Config.from_preset(name, **tasks.get(name, {}))
-    return job.resolve(config, {"dtype": "bfloat16", "layout": "gpu"})
+    config = Config(**MAIN_JOB) if name == MAIN else Config.from_preset(name, **tasks.get(name, {})).resolved
+    return job.on_this_device(config.resolved, dtype="bfloat16", layout="gpu")
 
 
 def report(name: str) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from tqdm import trange
 
-from canonrep_jax.compute.timing import spread
 from canonrep_jax.results.loading import load_run
 from canonrep_jax.studies.benchmark.processes import run_command
+from canonrep_jax.training.timing import spread
 
 START_STEPS = 100  # of a job that is run for its start
 

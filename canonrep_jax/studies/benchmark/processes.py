@@ -17,7 +17,7 @@ import matplotlib
 import psutil
 
 from canonrep_jax import CanonrepError
-from canonrep_jax.compute.memory import GIB
+from canonrep_jax.training.hardware import GIB
 
 
 def peak_gib(usage: resource.struct_rusage) -> float:

@@ -11,14 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from canonrep_jax import Config
-from canonrep_jax.compute.memory import GIB
-from canonrep_jax.compute.stacks import RunStacks
-from canonrep_jax.compute.timing import Series, seconds_of, spread, take_turns, units_per_turn
+from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.studies.benchmark.processes import peak_gib
 from canonrep_jax.training import job
+from canonrep_jax.training.hardware import GIB
 from canonrep_jax.training.packing import matrix_flops
+from canonrep_jax.training.stacks import RunStacks
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL
+from canonrep_jax.training.timing import Series, seconds_of, spread, take_turns, units_per_turn
 from canonrep_jax.training.trainer import JaxTrainer
 
 NEAR_BEST = 1.1  # a sweep should take the narrowest call whose runs cost at most this many times the least
@@ -29,9 +29,9 @@ COMPILER_CHOICES: dict[str, dict[str, Any]] = {
 }
 
 
-def started(config: Config, stacks: RunStacks | None = None) -> tuple[JaxTrainer, float]:
+def started(config: RunConfig, stacks: RunStacks | None = None) -> tuple[JaxTrainer, float]:
     """A trainer at step 0, and the seconds that it took to trace and compile."""
-    config = job.resolve(config, {})
+    config = job.on_this_device(config)
     began = time.perf_counter()
     return JaxTrainer.alone(config, job.define_step(config, {}), stacks), time.perf_counter() - began
 
@@ -42,7 +42,7 @@ def ms_per_seed_step(trainers: Mapping[str, JaxTrainer], rounds: int, seconds: f
     return {name: 1e3 * x / len(trainers[name].members) for name, x in take_turns(contenders, counts, rounds).items()}
 
 
-def measure_size(config: Config, seconds: float) -> dict[str, Any]:
+def measure_size(config: RunConfig, seconds: float) -> dict[str, Any]:
     """Compile, evaluate the untrained model once, and train for about `seconds`. It needs a fresh process."""
     trainer, compiling = started(config)
     evaluating = seconds_of(trainer.evaluate, trainer.everyone, lambda _: None)
@@ -59,7 +59,7 @@ def measure_size(config: Config, seconds: float) -> dict[str, Any]:
     }
 
 
-def by_length(configs: Sequence[Config], rounds: int, seconds: float) -> dict[str, Any]:
+def by_length(configs: Sequence[RunConfig], rounds: int, seconds: float) -> dict[str, Any]:
     """The same job on words of several lengths. Each is compiled in every round, from nothing."""
     compiling: dict[str, list[float]] = {str(config.length): [] for config in configs}
     trainers = {}
@@ -89,7 +89,7 @@ def width_that_pays(ms_by_width: Mapping[int, float]) -> int:
     return min(width for width, ms in ms_by_width.items() if ms <= NEAR_BEST * min(ms_by_width.values()))
 
 
-def throughput(config: Config, widths: Sequence[int], rounds: int, seconds: float) -> dict[str, Any]:
+def throughput(config: RunConfig, widths: Sequence[int], rounds: int, seconds: float) -> dict[str, Any]:
     """The GPU's layout with more and more runs in one call."""
     configs = [dataclasses.replace(config, num_seeds=width, vmap_width=width, layout="gpu") for width in widths]
     with ThreadPoolExecutor() as pool:  # to compile side by side
@@ -100,7 +100,7 @@ def throughput(config: Config, widths: Sequence[int], rounds: int, seconds: floa
     return {"ms_per_seed_step": by_width, "width": width, "pairs_per_call": width * config.inputs_per_step}
 
 
-def compiler_choices(config: Config, rounds: int, seconds: float) -> dict[str, Any]:
+def compiler_choices(config: RunConfig, rounds: int, seconds: float) -> dict[str, Any]:
     """Whether the options that the step leaves off would pay on this GPU."""
     config = dataclasses.replace(config, layout="gpu")
     built = {

@@ -10,11 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from canonrep_jax import Batch, Config
+from canonrep_jax import Batch
 from canonrep_jax.baseline.trainer import TorchTrainer
-from canonrep_jax.compute import hardware
-from canonrep_jax.compute.timing import Work, median_interval, spread, take_turns, units_per_turn
-from canonrep_jax.measure.deviation import cross_entropy
+from canonrep_jax.canonical.deviation import cross_entropy
+from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.models.layers import Layout, product
 from canonrep_jax.studies.benchmark import torch_variants
 from canonrep_jax.studies.benchmark.torch_variants import (
@@ -24,9 +23,10 @@ from canonrep_jax.studies.benchmark.torch_variants import (
     one_by_one,
     repeated,
 )
-from canonrep_jax.training import job
+from canonrep_jax.training import hardware, job
 from canonrep_jax.training.packing import matrix_flops
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL, RunInputs, StepDefinition, StepMetrics
+from canonrep_jax.training.timing import Work, median_interval, spread, take_turns, units_per_turn
 from canonrep_jax.training.trainer import BaseTrainer, JaxTrainer
 
 DTYPES = ("float32", "bfloat16")
@@ -42,8 +42,8 @@ class BareStep(StepDefinition):
         return loss, StepMetrics(loss, jnp.zeros(()), jnp.zeros(()))
 
 
-def started(config: Config, dtype: str, kind: type[T], definition_kind: type = StepDefinition) -> T:
-    config = job.resolve(dataclasses.replace(config, dtype=dtype), {})
+def started(config: RunConfig, dtype: str, kind: type[T], definition_kind: type = StepDefinition) -> T:
+    config = job.on_this_device(dataclasses.replace(config, dtype=dtype))
     return kind.alone(config, definition_kind(**vars(job.define_step(config, {}))))
 
 
@@ -59,7 +59,7 @@ def matmul(dtype: str, size: int) -> Work:
     return lambda count: program(w, count).block_until_ready()
 
 
-def variants(config: Config, torch_compile: bool) -> dict[str, Callable[[], Work]]:
+def variants(config: RunConfig, torch_compile: bool) -> dict[str, Callable[[], Work]]:
     """How to set up each contender. CUDA graphs come last, since a failed recording can spoil the device for others."""
 
     def trainer(dtype: str, kind: type[BaseTrainer]) -> Work:
@@ -80,7 +80,7 @@ def variants(config: Config, torch_compile: bool) -> dict[str, Callable[[], Work
     return {name: set_up for name, set_up in ways.items() if torch_compile or "compiled" not in name}
 
 
-def race(config: Config, rounds: int, seconds: float, torch_compile: bool) -> dict[str, Any]:
+def race(config: RunConfig, rounds: int, seconds: float, torch_compile: bool) -> dict[str, Any]:
     """Milliseconds per seed-step, and speed-ups as the spread of each round's own ratio.
 
     A contender that cannot be set up is listed under "failed", and the others still race.
@@ -121,7 +121,7 @@ def race(config: Config, rounds: int, seconds: float, torch_compile: bool) -> di
     }
 
 
-def regularizer_cost(config: Config, rounds: int, seconds: float) -> dict[str, float]:
+def regularizer_cost(config: RunConfig, rounds: int, seconds: float) -> dict[str, float]:
     """The share that the penalty and the per-step metrics add. It is small, so it takes many short turns."""
     dtype = hardware.fastest_dtype()
     contenders = {

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from canonrep_jax import CanonrepError, Config
-from canonrep_jax.compute import hardware
-from canonrep_jax.runs.loop import SECONDS_PER_CALL
+from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.launch.loop import SECONDS_PER_CALL
 from canonrep_jax.studies.benchmark import jobs, reach, scaling, sweeps
 from canonrep_jax.studies.benchmark.processes import in_fresh_process
+from canonrep_jax.training import hardware
 
 SHORT_TURNS_PER_ROUND = 12
 
@@ -67,8 +68,8 @@ class Benchmark:
     against: Path | None  # a checkout of another version
 
     @property
-    def config(self) -> Config:
-        return Config(**self.scale.job)
+    def config(self) -> RunConfig:
+        return Config(**self.scale.job).resolved
 
     def job(self) -> dict[str, Any]:
         return jobs.cold_and_warm(self.scale.job)
@@ -95,7 +96,9 @@ class Benchmark:
         return {"sizes": [in_fresh_process(scaling.measure_size, each, self.scale.seconds) for each in configs]}
 
     def length(self) -> dict[str, Any]:
-        configs = [Config.from_preset("sequence", length=length, **self.scale.words) for length in self.scale.lengths]
+        configs = [
+            Config.from_preset("sequence", length=length, **self.scale.words).resolved for length in self.scale.lengths
+        ]
         return {"length": scaling.by_length(configs, self.rounds, self.scale.seconds)}
 
     def throughput(self) -> dict[str, Any]:

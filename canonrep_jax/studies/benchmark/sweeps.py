@@ -8,14 +8,14 @@ from typing import Any
 
 import jax
 
-from canonrep_jax import Config, grid
-from canonrep_jax.compute import hardware
-from canonrep_jax.compute.stacks import RunStacks
-from canonrep_jax.compute.timing import spread, take_turns, units_per_turn
+from canonrep_jax import grid
+from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.studies.benchmark.processes import run_command
-from canonrep_jax.training import job
+from canonrep_jax.training import hardware, job
 from canonrep_jax.training.packing import RUNS_PER_CORE
+from canonrep_jax.training.stacks import RunStacks
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL
+from canonrep_jax.training.timing import spread, take_turns, units_per_turn
 from canonrep_jax.training.trainer import JaxTrainer
 
 
@@ -41,13 +41,13 @@ def sweep_against_separate(settings: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def device_per_core(config: Config, rounds: int, seconds: float) -> dict[str, float] | None:
+def device_per_core(config: RunConfig, rounds: int, seconds: float) -> dict[str, float] | None:
     """The speed of a CPU device per core, over that of threads on one device. It needs a fresh process."""
     cores = hardware.cpu_cores()
     jax.config.update("jax_num_cpu_devices", cores)
     if not hardware.on_cpu():
         return None
-    config = job.resolve(dataclasses.replace(config, num_seeds=RUNS_PER_CORE * cores), {})
+    config = job.on_this_device(dataclasses.replace(config, num_seeds=RUNS_PER_CORE * cores))
     contenders = {}
     for name, devices in (("threads", 1), ("devices", cores)):
         contenders[name] = JaxTrainer.alone(config, job.define_step(config, {}), RunStacks(1, devices)).advance

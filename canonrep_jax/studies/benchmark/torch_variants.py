@@ -9,10 +9,9 @@ from torch import Tensor
 from torch.func import functional_call, stack_module_state, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from canonrep_jax.baseline.step import adamw, objective
-from canonrep_jax.baseline.trainer import DEVICE, TorchTrainer
-from canonrep_jax.compute.timing import Work
-from canonrep_jax.settings.config import Config
+from canonrep_jax.baseline.trainer import DEVICE, TorchTrainer, adamw, objective
+from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.training.timing import Work
 
 Step = Callable[[], Tensor]  # one step of all seeds, past the warm-up. It returns their metrics, [seeds, 3]
 ON_GPU = DEVICE.type == "cuda"
@@ -34,7 +33,7 @@ def one_by_one(trainer: TorchTrainer) -> Step:
         metrics = []
         for learner, (tokens, labels) in zip(trainer.learners, trainer.data, strict=True):
             rows = torch.randint(len(tokens), (size,), device=DEVICE)
-            metrics.append(learner.step(Config.warmup_steps, tokens[rows], labels[rows]))
+            metrics.append(learner.step(RunConfig.warmup_steps, tokens[rows], labels[rows]))
         return torch.stack(metrics)
 
     return step
@@ -60,7 +59,7 @@ def ensemble(trainer: TorchTrainer) -> Step:
         losses.sum().backward()
         grads = [weight.grad for weight in weights.values()]
         norms = torch.cat([g.flatten(1) for g in grads], dim=1).norm(dim=1)
-        scale = (Config.clip_norm / (norms + 1e-6)).clamp(max=1)
+        scale = (RunConfig.clip_norm / (norms + 1e-6)).clamp(max=1)
         torch._foreach_mul_(grads, [scale.view(-1, *[1] * (g.ndim - 1)) for g in grads])
         optimizer.step()
         return metrics

@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from canonrep_jax import Result
-from canonrep_jax.boolean import measures, risk, syntax
+from canonrep_jax.boolean import polynomial, predictions, syntax
 from canonrep_jax.boolean.data import training_points
 from canonrep_jax.boolean.models import up_to_degree
 from canonrep_jax.boolean.polynomial import key_of
@@ -27,7 +27,7 @@ def draw(f: str, table: pd.DataFrame, middle: int, full: Result) -> Figure:
     figure, axes = panels(1, 3, title)
     by_degree, by_samples = table[table.samples == MAIN_SAMPLES], table[table.degree == middle]
     for ax, own, x in ((axes[0], by_degree, "degree"), (axes[1], by_samples, "samples")):
-        for name, colour in zip(("risk", *risk.Errors._fields), ("black", *COLOURS), strict=False):
+        for name, colour in zip(("risk", *predictions.Errors._fields), ("black", *COLOURS), strict=False):
             drawing.seeds_and_median(ax, own, x, name, colour, "their sum, the risk" if name == "risk" else name)
         ax.plot(own.groupby(x).predicted_estimation.first(), "--", color=COLOURS[1], label="estimation, predicted")
         ax.axhline(0, color=GREY, linewidth=0.6)
@@ -69,7 +69,7 @@ def experiment(asked: ExperimentSettings, train: Train) -> Outcome:
     asked.refuse("unseen", "radius", "width")
     f = asked.f or TARGET
     target, d = syntax.polynomial(f), asked.dimension(f, 1, MAX_D)
-    degrees = range(measures.degree(target) + 1)
+    degrees = range(polynomial.degree(target) + 1)
     middle, rows, runs = degrees[-1] // 2, [], {}
     for k, n in dict.fromkeys([*((k, MAIN_SAMPLES) for k in degrees), *((middle, n) for n in SAMPLES)]):
         size = len(up_to_degree(d, k))
@@ -78,7 +78,7 @@ def experiment(asked: ExperimentSettings, train: Train) -> Outcome:
         )
         runs[k, n] = train(f"degree{k}-samples{n}", config)
         for end in last(runs[k, n]).itertuples():
-            errors = risk.decompose(target, k, training_points(config, end.seed), end.cube_loss)
+            errors = predictions.decompose(target, k, training_points(config, end.seed), end.cube_loss)
             # Least squares on p orthonormal features, with the rest of f as noise, to first order in p / n.
             predicted = errors.approximation * size / n
             rows.append(

@@ -9,8 +9,7 @@ from matplotlib.axes import Axes
 from canonrep_jax import Result
 from canonrep_jax.boolean.analysis import Problem, on_the_unseen
 from canonrep_jax.boolean.config import MAX_WHOLE_CUBE
-from canonrep_jax.boolean.families import GOTU_EXAMPLES
-from canonrep_jax.boolean.polynomial import difference, key_of
+from canonrep_jax.boolean.polynomial import GOTU_EXAMPLES, difference, key_of
 from canonrep_jax.errors import SettingError
 from canonrep_jax.plots.style import panels
 from canonrep_jax.studies.boolean import drawing

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from canonrep_jax import Result
-from canonrep_jax.boolean import measures, syntax
+from canonrep_jax.boolean import polynomial, syntax
 from canonrep_jax.boolean.polynomial import key_of
 from canonrep_jax.boolean.predictions import kernel_losses
 from canonrep_jax.plots.style import COLOURS, panels
@@ -43,7 +43,7 @@ def tuned_run(asked: ExperimentSettings, train: Train, f: str, d: int, label: st
 def kernel_rows(asked: ExperimentSettings, f: str, d: int) -> Iterator[dict[str, Any]]:
     """It has as many features as there are monomials up to the degree, and needs about as many samples."""
     target = syntax.polynomial(f)
-    features = sum(math.comb(d, k) for k in range(measures.degree(target) + 1))
+    features = sum(math.comb(d, k) for k in range(polynomial.degree(target) + 1))
     if (samples := round(1.1 * features) + 200) <= MAX_KERNEL_SAMPLES:
         for seed in range(asked.seed, asked.seed + asked.num_seeds):
             reached = kernel_losses(target, d, samples, seed) <= GOAL * energy(f)
@@ -104,7 +104,7 @@ def experiment(asked: ExperimentSettings, train: Train) -> Outcome:
     tables, findings = [], {}
     for i, f in enumerate(targets):
         target = syntax.polynomial(f)
-        name, exponents = f"{drawing.short(f)} (leap {measures.leap(target)[0]})", measures.sample_exponents(target)
+        name, exponents = f"{drawing.short(f)} (leap {polynomial.leap(target)[0]})", polynomial.sample_exponents(target)
         runs = {d: tuned_run(asked, train, f, d, f"target{i}-d{d}") for d in asked.dimensions(f, DIMENSIONS)}
         tables.append(table := measure(asked, f, runs))
         loss, learned, scaling = axes[3 * i : 3 * i + 3]

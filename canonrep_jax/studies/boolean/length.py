@@ -8,7 +8,7 @@ import pandas as pd
 from canonrep_jax.boolean import polynomial as poly
 from canonrep_jax.boolean.analysis import Problem
 from canonrep_jax.boolean.config import MAX_WHOLE_CUBE
-from canonrep_jax.boolean.metrics import by_weight_and_degree
+from canonrep_jax.boolean.data import by_weight_and_degree
 from canonrep_jax.plots.curves import share_axis
 from canonrep_jax.plots.style import COLOURS, panels
 from canonrep_jax.studies.boolean import drawing

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from canonrep_jax import Result, parsing
-from canonrep_jax.boolean import measures, syntax
+from canonrep_jax.boolean import polynomial, syntax
 from canonrep_jax.boolean.analysis import Problem
 from canonrep_jax.boolean.config import MAX_D, MAX_TERMS, BooleanConfig
+from canonrep_jax.config.fields import read_settings, setting
+from canonrep_jax.config.settings import MAX_WIDTH, like_setting
 from canonrep_jax.errors import SettingError
-from canonrep_jax.settings.config import MAX_WIDTH, like_setting
-from canonrep_jax.settings.fields import read_settings, setting
 from canonrep_jax.studies.claims import Finding
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class ExperimentSettings:
         read_settings(self)
         if self.f is not None:
             f = parsing.named("f", syntax.polynomial, self.f)
-            if not measures.degree(f) or len(f) > MAX_TERMS:
+            if not polynomial.degree(f) or len(f) > MAX_TERMS:
                 raise SettingError("f", f"a target to train on has a variable, and at most {MAX_TERMS} terms")
 
     def refuse(self, *names: str) -> None:
@@ -83,7 +83,7 @@ class ExperimentSettings:
 
 def energy(f: str) -> float:
     """E[f²]. Goals are shares of it."""
-    return measures.squared_norm(syntax.polynomial(f))
+    return polynomial.squared_norm(syntax.polynomial(f))
 
 
 def last(result: Result) -> pd.DataFrame:

@@ -4,12 +4,11 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax import Result
+from canonrep_jax.canonical.exact_search import COSTS_PER_IRREP, best_overlap, fewest_modes
+from canonrep_jax.canonical.modes import cheapest_sufficient
 from canonrep_jax.studies.claims import Finding, of, span
 from canonrep_jax.studies.paper.selection import SelectedRuns
 from canonrep_jax.tasks.task import modular_task
-from canonrep_jax.theory.search import cheapest_sufficient
-from canonrep_jax.theory.symmetry import best_overlap
-from canonrep_jax.theory.tables import COSTS_PER_IRREP, fewest_modes
 
 PREDICTED_IRREPS = 6
 

@@ -1,8 +1,8 @@
 """The paper's figures and the verdicts on its claims, from the conditions of a sweep that have ended."""
 
 from canonrep_jax import CanonrepError, Sweep
+from canonrep_jax.folders.files import as_csv
 from canonrep_jax.plots.style import rendered
-from canonrep_jax.runs.files import as_csv
 from canonrep_jax.studies.paper import figures, verdicts
 from canonrep_jax.studies.paper.selection import SelectedRuns
 from canonrep_jax.studies.publishing import Report

@@ -5,8 +5,8 @@ import pandas as pd
 
 from canonrep_jax import CanonrepError, Result
 from canonrep_jax.errors import DamagedFile
-from canonrep_jax.runs import files, outputs
-from canonrep_jax.runs.reading import read_npz
+from canonrep_jax.folders import files, outputs
+from canonrep_jax.folders.files import read_npz
 from canonrep_jax.studies.publishing import COMMAND
 from canonrep_jax.tasks.splits import shuffled_pairs
 from canonrep_jax.tasks.task import modular_task
@@ -20,7 +20,7 @@ def measure(result: Result) -> dict[str, np.ndarray]:
     """At an early snapshot and at the end: L(z), and for V* and the seed's own irreps, d_L(H) and L(z) - L(z*)."""
     import jax.numpy as jnp  # here, so that judging stored samples need not wait for JAX
 
-    from canonrep_jax.measure.deviation import decompose, deviation_loss, exact_loss, projector
+    from canonrep_jax.canonical.deviation import decompose, deviation_loss, exact_loss, projector
 
     task, spectrum = modular_task(result.settings["task"], result.settings["p"]), result.spectrum
     pairs = shuffled_pairs(task.n, 0)[:PAIRS]

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax import Result, Sweep
+from canonrep_jax.config.method_settings import BEGINNING
+from canonrep_jax.config.settings import DEFAULTS, OPTIONS
 from canonrep_jax.results.medians import by_condition
 from canonrep_jax.results.summary import ENDED
-from canonrep_jax.settings.config import DEFAULTS, OPTIONS
-from canonrep_jax.settings.method_settings import BEGINNING
 
 PAPERS_DECAY = 0.01
 PAPERS_LAM = 0.1

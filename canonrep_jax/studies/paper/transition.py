@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import mannwhitneyu
 
+from canonrep_jax.canonical.representations import prefers_sufficient
 from canonrep_jax.studies.claims import Finding, of, span
 from canonrep_jax.studies.paper.selection import SelectedRuns
-from canonrep_jax.theory.representations import prefers_sufficient
 
 INSIDE = 0.99  # the share of logit energy that counts as lying in V*
 NEAR = 0.2  # the relative distance from the grokking step that counts as marking it

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from canonrep_jax.runs import files, folder
-from canonrep_jax.runs.reading import read_csv
+from canonrep_jax.folders import files, run_folder
+from canonrep_jax.folders.files import read_csv
 from canonrep_jax.studies.speedrun.design import Design
 from canonrep_jax.studies.speedrun.protocol import COLUMNS, Outcome, Train, Trial, Untrained, next_stretch
 
@@ -21,9 +21,9 @@ def read_trials(out: Path) -> pd.DataFrame:
 def _add(out: Path, trial: Trial, outcome: Outcome) -> None:
     """Other processes may be adding the other methods' trials."""
     row = trial.labels | outcome._asdict()
-    with folder.locked(out, patience=60):
+    with run_folder.locked(out, patience=60):
         table = pd.DataFrame([*read_trials(out).to_dict("records"), row]).drop_duplicates(LABELS, keep="last")
-        folder.write(out, {TRIALS: files.as_csv(table)})
+        run_folder.write(out, {TRIALS: files.as_csv(table)})
 
 
 def _outcome(row: pd.Series) -> Outcome:

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax import Config
+from canonrep_jax.canonical.modes import choose_modes, least_loss_first
+from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.studies.speedrun.design import AXES, Cell, Design, Settings
 from canonrep_jax.tasks.spec import task_of
-from canonrep_jax.theory.search import choose_modes, least_loss_first
 
 MORE_ACCURATE = 0.05  # by so much a candidate that does not grok must beat another, since less may be luck
 TUNING, REPORTED = "tuning", "reported"
@@ -128,7 +129,7 @@ class CellTrials:
     def compare_rules(self) -> None:
         """The method's start with V*, and with the irreps that the search would take if their size were free."""
         irreps = task_of(Config(task=self.cell.problem.task).spec).irreps
-        choices = choose_modes(irreps, Config.delta, None), least_loss_first(irreps, Config.delta)
+        choices = choose_modes(irreps, RunConfig.delta, None), least_loss_first(irreps, RunConfig.delta)
         for role, modes in zip(RULES, choices, strict=True):
             self.report(role, self.method.starts[0], hopeful=False, modes=modes)
 

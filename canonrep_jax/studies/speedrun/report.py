@@ -6,9 +6,9 @@ from typing import Any
 import pandas as pd
 
 from canonrep_jax import CanonrepError
+from canonrep_jax.folders import files
+from canonrep_jax.folders.files import read_json
 from canonrep_jax.plots.style import rendered
-from canonrep_jax.runs import files
-from canonrep_jax.runs.reading import read_json
 from canonrep_jax.studies.publishing import Report
 from canonrep_jax.studies.speedrun import board, figures, kept, protocol
 from canonrep_jax.studies.speedrun.design import Design

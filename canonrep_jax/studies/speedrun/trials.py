@@ -7,16 +7,17 @@ from typing import Any
 import pandas as pd
 
 from canonrep_jax import Config, train
-from canonrep_jax.compute import hardware
-from canonrep_jax.compute.timing import spread, take_turns, units_per_turn
-from canonrep_jax.runs import manifest
+from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.folders import manifest
 from canonrep_jax.studies import search_alone as searching
 from canonrep_jax.studies.benchmark.scaling import started
 from canonrep_jax.studies.speedrun.board import timed_cells
 from canonrep_jax.studies.speedrun.design import Design, Settings
 from canonrep_jax.studies.speedrun.protocol import Outcome, Trial, next_stretch
 from canonrep_jax.tasks.spec import FOUND
+from canonrep_jax.training import hardware
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL
+from canonrep_jax.training.timing import spread, take_turns, units_per_turn
 
 TIMED_ROUNDS, TIMED_SECONDS = 9, 1.0
 
@@ -32,7 +33,7 @@ def _without_a_network(config: Settings) -> Outcome | None:
         return None
     usable, accuracy, _ = _searched(config["task"], config["frac"], config["seed"])
     if not config["lam"]:
-        return Outcome(grok_step=0 if accuracy >= Config.grok_acc else None, val_acc=accuracy)
+        return Outcome(grok_step=0 if accuracy >= RunConfig.grok_acc else None, val_acc=accuracy)
     return None if usable else Outcome()
 
 
@@ -59,7 +60,7 @@ def step_times(design: Design, trials: pd.DataFrame) -> dict[str, Any]:
     seeds = {"seed": design.seeds[0], "num_seeds": len(design.seeds)}
     winners = [rows.iloc[0] for rows in timed_cells(design, trials) if rows.grok_step.count() and rows.steps_done.any()]
     configs = {row.method: Config(**row.config | seeds) for row in winners}
-    contenders = {name: started(config)[0].advance for name, config in configs.items()}
+    contenders = {name: started(config.resolved)[0].advance for name, config in configs.items()}
     counts = {name: units_per_turn(work, TIMED_SECONDS, MAX_STEPS_PER_CALL) for name, work in contenders.items()}
     seconds = {name: spread(times) for name, times in take_turns(contenders, counts, TIMED_ROUNDS).items()}
     searches = {

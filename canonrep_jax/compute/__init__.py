@@ -1,1 +1,0 @@
-"""Running JAX programs well: devices, memory, caches, many runs in one call, and timing."""

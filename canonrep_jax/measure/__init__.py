@@ -1,1 +1,0 @@
-"""From logits and a subspace to the penalty and the metrics, for this project's models and for anyone's."""

@@ -1,1 +1,0 @@
-"""The host loop and the run folder. Neither knows what is being trained."""

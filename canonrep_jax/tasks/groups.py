@@ -1,0 +1,198 @@
+"""Finite groups as multiplication tables, and the families that have a name, such as dihedral:7."""
+
+import itertools
+import math
+import re
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+Table = Int[np.ndarray, "n n"]  # the index of a·b, at row a and column b
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    table: Table
+    elements: np.ndarray  # [n]: what each index stands for, as a number or a name
+    known_characters: Mapping[str, Float[np.ndarray, " n"]] = field(default_factory=dict)  # of irreps with a name
+
+    @property
+    def n(self) -> int:
+        return len(self.table)
+
+    @cached_property
+    def identity(self) -> int:
+        return int(np.argmax(self.table[0] == 0))
+
+    @cached_property
+    def inverses(self) -> Int[np.ndarray, " n"]:
+        return np.argmax(self.table == self.identity, axis=1)
+
+    @cached_property
+    def conjugacy_classes(self) -> Int[np.ndarray, " n"]:
+        """Each element's class, known by its first member: the least g·a·g⁻¹."""
+        return self.table[self.table, self.inverses[:, None]].min(axis=0)
+
+    def discrete_log(self) -> Int[np.ndarray, " n"] | None:
+        """Each element as a power of the first one that generates the group, if any does."""
+        powers = [np.full(self.n, self.identity)]
+        for _ in range(self.n - 1):
+            powers.append(self.table[powers[-1], np.arange(self.n)])
+        cycles = np.array(powers).T
+        generating = (cycles[:, 1:] != self.identity).all(axis=1)
+        return np.argsort(cycles[generating.argmax()]) if generating.any() else None
+
+
+def generators(table: Table) -> list[int]:
+    """Elements whose products, taken from the left, give all others. The table need not be a group's."""
+    found: list[int] = []
+    reached: Bool[np.ndarray, " n"] = np.zeros(len(table), bool)
+    while not reached.all():
+        found.append(int(reached.argmin()))
+        reached[found[-1]] = True
+        while not reached[products := table[:, found][reached]].all():
+            reached[products] = True
+    return found
+
+
+def table_from_columns(columns: Mapping[int, Sequence[int]]) -> Table:
+    """A group's table from its generators' columns, since x·(a·g) = (x·a)·g."""
+    known = {g: np.array(column) for g, column in columns.items()}
+    queue = list(known)
+    for a in queue:
+        for g in columns:
+            if (product := int(known[g][a])) not in known:
+                known[product] = known[g][known[a]]
+                queue.append(product)
+    return np.stack([known[b] for b in range(len(known))], axis=1)
+
+
+def broken_axiom(table: Table, names: Sequence[str]) -> str | None:
+    """A witness that the table is no group's, or None. One that cancels on both sides and associates is a group's.
+
+    >>> broken_axiom(np.array([[0, 2, 1], [1, 0, 2], [2, 1, 0]]), "012")  # subtraction
+    'it is not associative: (0·0)·1 = 2, but 0·(0·1) = 1'
+    """
+    for lines, form in ((table, "{}·{}"), (table.T, "{1}·{0}")):
+        for a, line in enumerate(lines):
+            if (counts := np.bincount(line)).max() > 1:
+                b, c = np.flatnonzero(line == counts.argmax())[:2]
+                same = " and ".join(form.format(names[a], names[other]) for other in (b, c))
+                return f"{same} are both {names[line[b]]}, so {names[a]} has no inverse"
+    for b in generators(table):  # Light's test: the middle elements that associate are closed under products
+        left, right = table[table[:, b]], table[:, table[b]]
+        if (left != right).any():
+            a, c = np.argwhere(left != right)[0]
+            x, y, z = names[a], names[b], names[c]
+            sides = f"({x}·{y})·{z} = {names[left[a, c]]}, but {x}·({y}·{z}) = {names[right[a, c]]}"
+            return f"it is not associative: {sides}"
+    return None
+
+
+MAX_ORDER = 4096  # an evaluation reads n³ logits
+
+
+def cyclic(n: int) -> Group:
+    return Group(np.add.outer(np.arange(n), np.arange(n)) % n, np.arange(n))
+
+
+def dihedral(sides: int) -> Group:
+    """The rotations r^i, then the reflections r^i s, with s r = r⁻¹ s."""
+    flip, turn = np.divmod(np.arange(2 * sides), sides)
+    sign = 1 - 2 * flip
+    table = (flip[:, None] ^ flip) * sides + (turn[:, None] + sign[:, None] * turn) % sides
+    names = [f"r{i}{'s' * j}" for j, i in zip(flip, turn, strict=True)]
+    return Group(table, np.array(names), {"sign": sign.astype(float)})
+
+
+def permutations(points: int, even_only: bool = False) -> Group:
+    """In lexical order, with (a·b)(i) = a(b(i)). Each is named by the images of 1, 2, 3 and so on."""
+    images = np.array(list(itertools.permutations(range(points))))
+    sign = np.linalg.det(np.eye(points)[images]).round()
+    if even_only:
+        images = images[sign > 0]
+    place_values = points ** np.arange(points)[::-1]
+    codes = images @ place_values
+    table = np.array([np.searchsorted(codes, a[images] @ place_values) for a in images])
+    standard = (images == np.arange(points)).sum(axis=1) - 1.0
+    known = {"standard": standard} | ({} if even_only else {"sign": sign, "standard_sign": standard * sign})
+    return Group(table, np.array([f"[{''.join(map(str, row + 1))}]" for row in images]), known)
+
+
+def quaternion(_: int) -> Group:
+    i, j = np.array([[1j, 0], [0, -1j]]), np.array([[0, 1], [-1, 0]])
+    units = np.array([sign * unit for unit in (np.eye(2), i, j, i @ j) for sign in (1, -1)])
+    products = np.einsum("axy,byz->abxz", units, units)
+    table = (products[:, :, None] == units).all(axis=(-2, -1)).argmax(axis=-1)
+    return Group(table, np.array(["1", "-1", "i", "-i", "j", "-j", "k", "-k"]))
+
+
+def direct_product(left: Group, right: Group) -> Group:
+    """The pairs, with the right factor counting fastest."""
+    table = left.table[:, None, :, None] * right.n + right.table[None, :, None, :]
+    names = [f"{a} {b}" for a in left.elements for b in right.elements]
+    return Group(table.reshape(len(names), -1), np.array(names))
+
+
+class Family(NamedTuple):
+    make: Callable[[int], Group]
+    order: Callable[[int], int]
+    least: int  # the first N with more than one element
+    synonyms: tuple[str, ...]
+
+
+FAMILIES = {
+    "cyclic": Family(cyclic, lambda n: n, 2, ("c", "z", "cyc")),
+    "dihedral": Family(dihedral, lambda n: 2 * n, 1, ("d", "dih")),
+    "symmetric": Family(permutations, math.factorial, 2, ("s", "sym")),
+    "alternating": Family(partial(permutations, even_only=True), lambda n: math.factorial(n) // 2, 3, ("a", "alt")),
+    "quaternion": Family(quaternion, lambda _: 8, 8, ("q", "quaternions")),
+}
+FORMS = "cyclic:N, dihedral:N, symmetric:N, alternating:N, quaternion, or a product such as cyclic:4*dihedral:3"
+
+
+def _factor(text: str) -> tuple[str, int]:
+    parts = re.fullmatch(r"\s*([a-z]+)\s*[:_(]?\s*(-?\d+)?\)?\s*", text)
+    name = next((name for name, each in FAMILIES.items() if parts and parts[1] in (name, *each.synonyms)), None)
+    if not parts or not name:
+        raise LookupError(text)
+    if name == "quaternion":
+        if parts[2] not in (None, "8"):
+            raise ValueError(f"quaternion is the group of order 8, not {parts[2]}")
+        return name, 8
+    if parts[2] is None:
+        raise ValueError(f"{name} needs a size, as in {name}:5")
+    if not FAMILIES[name].least <= float(parts[2]) <= MAX_ORDER:
+        small = float(parts[2]) < FAMILIES[name].least
+        problem = "has fewer than two elements" if small else f"is over the limit of {MAX_ORDER} elements"
+        raise ValueError(f"{name}:{parts[2]} {problem}")
+    return name, int(parts[2])
+
+
+def _factors(text: str) -> list[tuple[str, int]]:
+    return [_factor(part) for part in re.split(r"[*x×]", unicodedata.normalize("NFKC", text).lower())]
+
+
+def order(name: str) -> int:
+    return math.prod(FAMILIES[family].order(size) for family, size in _factors(name))
+
+
+def normal_name(text: str) -> str:
+    """Raises LookupError if the text names no group, and ValueError if it names one that cannot be used.
+
+    >>> normal_name("Cyclic: 4 × D3"), normal_name("S₅"), normal_name("Q8")
+    ('cyclic:4*dihedral:3', 'symmetric:5', 'quaternion')
+    """
+    name = "*".join(family if family == "quaternion" else f"{family}:{size}" for family, size in _factors(text))
+    if order(name) > MAX_ORDER:
+        raise ValueError(f"{name} is over the limit of {MAX_ORDER} elements")
+    return name
+
+
+def named_group(name: str) -> Group:
+    return reduce(direct_product, (FAMILIES[family].make(size) for family, size in _factors(name)))

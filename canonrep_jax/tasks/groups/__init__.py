@@ -1,1 +1,0 @@
-"""Finite groups as multiplication tables, and their real irreps. It is all NumPy."""
