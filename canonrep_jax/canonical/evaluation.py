@@ -7,7 +7,7 @@ second pass. Several models of one size are evaluated together, along a leading 
 Where the logits are z = Wφ for d < n features φ, every linear map of z is one of φ, and costs d × n in place of n × n.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,6 +33,7 @@ from canonrep_jax.canonical.sums import (
 )
 from canonrep_jax.tasks.examples import Examples
 from canonrep_jax.tasks.irreps import Irreps
+from canonrep_jax.tasks.splits import Split
 
 T = TypeVar("T")
 Readout = Float[np.ndarray, "d n"] | None  # Wᵀ, or None where the logits are their own features
@@ -217,3 +218,29 @@ def _row(
     for name, sums in model.custom_sums.items():
         row[f"custom_train_{name}"], row[f"custom_val_{name}"] = sums / first.split.pairs
     return row | {f"custom_{name}": value for name, value in model.custom_scalars.items()}
+
+
+def evaluate_table(
+    logits: Float[np.ndarray, "n n n"], split: Split, irreps: Irreps, modes: Sequence[int], delta: float
+) -> dict[str, Any]:
+    """Evaluate one model's logits for all pairs, by NumPy in float64.
+
+    A row of the table is a chunk, so a memory-mapped file may be larger than the memory.
+    """
+    target = Target.of(irreps, modes, delta, split.examples(np.arange(split.labels.size)))
+    labels = np.maximum(split.labels, 0)
+    parts = np.stack([split.train_mask, split.held_out], axis=1).astype(np.float64)
+
+    def each_row(sums: Callable[..., T], *stacked: object) -> Iterator[T]:
+        """Reduce the rows one by one, as a stack of a single model."""
+        against = jax.tree.map(lambda x: x[0], stacked)
+        for z, y, weights in zip(logits, labels, parts, strict=True):
+            yield jax.tree.map(lambda x: x[None], sums(np.asarray(z, np.float64), y, weights, *against))
+
+    (row,) = evaluate(
+        lambda maps: each_row(first_sums, irreps.basis[None], maps),
+        lambda maps, terms, _only_training: each_row(second_sums, maps, terms),
+        [target],
+        [None],
+    )
+    return row

@@ -1,10 +1,10 @@
 """V* on its own: the penalty and the metrics for logits from any model, in NumPy, JAX or PyTorch."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,7 @@ from jaxtyping import Float
 
 from canonrep_jax import parsing
 from canonrep_jax.canonical import logit_layout
-from canonrep_jax.canonical.evaluation import Target, evaluate, first_sums, second_sums
 from canonrep_jax.canonical.logit_layout import LogitLayout, Units, at_position
-from canonrep_jax.canonical.metrics import METRICS
 from canonrep_jax.canonical.modes import choose_modes
 from canonrep_jax.config.settings import RunConfig, named_setting
 from canonrep_jax.errors import SettingError, require_type
@@ -25,9 +23,6 @@ from canonrep_jax.tasks.spec import TaskSpec, left_out_note, numbers_in, task_of
 from canonrep_jax.tasks.splits import Split
 from canonrep_jax.tasks.task import Task
 from canonrep_jax.tasks.words import Words
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -41,6 +36,8 @@ class Analysis:
     @property
     def _reported(self) -> dict[str, float]:
         """The metrics for a file or a page. With no split, those that need one are not even named."""
+        from canonrep_jax.canonical.metrics import METRICS  # imports JAX
+
         needs_split = {name: METRICS[name.removeprefix("learned_")].needs_split for name in self.metrics}
         return {name: x for name, x in self.metrics.items() if self.knows_split or not needs_split[name]}
 
@@ -53,37 +50,20 @@ def analyze(
     logits: Float[np.ndarray, "n n n"],
     left_out: Sequence[str] = (),
 ) -> Analysis:
-    """By NumPy, in float64. A row of the table is a chunk, so a memory-mapped file may be larger than the memory.
+    """Measure a table of logits against the span of `modes`. `split` is None if the training pairs are unknown."""
+    from canonrep_jax.canonical.evaluation import evaluate_table  # imports JAX, which a PyTorch penalty must not
 
-    The split is None where it is not known what the model was trained on.
-    """
+    knows_split = split is not None and bool(split.train_mask.any())
     split = split or Split(task.labels, task.labels, np.zeros(task.labels.shape, bool))
-    target = Target.of(task.irreps, modes, delta, split.examples(np.arange(task.labels.size)))
-    labels = np.maximum(split.labels, 0)
-    parts = np.stack([split.train_mask, split.held_out], axis=1).astype(np.float64)
-
-    def each_row(sums: Callable[..., Any], *stacked: Any) -> Iterator[Any]:
-        """The evaluator's stack of models has only this one."""
-        import jax  # which neither --help nor a penalty in PyTorch should wait for
-
-        against = jax.tree.map(lambda x: x[0], stacked)
-        for z, y, weights in zip(logits, labels, parts, strict=True):
-            yield jax.tree.map(lambda x: x[None], sums(np.asarray(z, np.float64), y, weights, *against))
-
-    (row,) = evaluate(
-        lambda maps: each_row(first_sums, target.irreps.basis[None], maps),
-        lambda maps, terms, _only_training: each_row(second_sums, maps, terms),
-        [target],
-        [None],
-    )
+    row = evaluate_table(logits, split, task.irreps, modes, delta)
     spectra = {name: values for name, values in row.items() if np.ndim(values)}
-    spectrum = pd.DataFrame(spectra, index=pd.RangeIndex(1, len(target.irreps.dims), name="mode"))
+    spectrum = pd.DataFrame(spectra, index=pd.RangeIndex(1, len(task.irreps.dims), name="mode"))
     return Analysis(
         active_irreps=tuple(spectrum.index[spectrum.active].tolist()),
         left_out=tuple(left_out),
         metrics={name: float(value) for name, value in row.items() if name not in spectra},
         spectrum=spectrum,
-        knows_split=target.knows_split,
+        knows_split=knows_split,
     )
 
 
@@ -230,8 +210,6 @@ class Subspace:
         if parsing.named("check_layout", parsing.boolean, check_layout):
             trained = split.train_mask if split else None
             logit_layout.refuse(logit_layout.in_a_table(layout, by_pair, kept, labels, trained, is_ambiguous))
-        pass  # which the penalty need not wait for
-
         left_out += [f"the {count} pairs with no label"] if (count := (labels < 0).sum()) else []
         return analyze(self.task, self.modes, self.delta, split, table, left_out)
 
