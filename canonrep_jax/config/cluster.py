@@ -12,7 +12,13 @@ MIN_MINUTES = 2  # a job is warned up to 75 seconds before its limit, and has to
 
 @dataclass(frozen=True, kw_only=True)
 class Cluster:
-    """Each job's resources. None is the cluster's default, or is chosen automatically.
+    """The resources of each job that `sweep` submits.
+
+    Args:
+        executor: "slurm", or "local" to rehearse the jobs as background processes.
+        partition, gpus, cpus, mem_gb: What to ask Slurm for. None is the cluster's default, or is chosen automatically.
+        time_limit: The minutes after which a job saves and requeues itself, or text such as "4h".
+        conditions_per_job: None takes as many as fill a job's devices.
 
     >>> Cluster(partition="gpu", time_limit="4h").time_limit
     240

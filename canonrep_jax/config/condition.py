@@ -118,7 +118,8 @@ class Condition:
 
         A piece that has an effect on no condition is a mistake, and is left in to be refused.
         """
-        listed, opener = list(given), Opener(out)
+        listed = list(given)
+        opener = Opener(out)
         settings = [vars(cls.of(each, opener).config) for each in listed]
         shares: list[dict[str, Any]] = [{} for _ in listed]
         for name, piece in pieces.items():

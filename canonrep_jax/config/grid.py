@@ -24,7 +24,7 @@ SETS = [name for name, declared in SETTINGS.items() if declared.is_set]
 
 
 def _is_one_array(value: Any) -> bool:
-    """A list of rows is one table, and a list of tables or of files is several."""
+    """Say whether a value is one table, as a list of rows is, and not a list of tables or of files."""
     if not isinstance(value, list | tuple):
         return is_array(value)
     entry = value[0] if value else None
@@ -33,12 +33,13 @@ def _is_one_array(value: Any) -> bool:
 
 
 def _forks(text: str) -> list[str]:
-    """Several steps, or a range of them, may follow one @.
+    """Split a list of forks. Several steps, or a range of them, may follow one @.
 
     >>> _forks("a@100,200, b@0:50:50")
     ['a@100', 'a@200', 'b@0', 'b@50']
     """
-    forks, run = [], ""
+    forks = []
+    run = ""
     for item in filter(None, map(str.strip, text.split(","))):
         before, at, steps = item.rpartition("@")
         if not (run := before if at else run):
@@ -48,7 +49,7 @@ def _forks(text: str) -> list[str]:
 
 
 def _tasks(text: str) -> list[str]:
-    """A formula has brackets of its own, and may have a comma before its else.
+    """Split a list of tasks. A formula has brackets of its own, and may have a comma before its else.
 
     >>> _tasks("[add, (a+b)^2]"), _tasks("(a+b)^2,(a-b)")
     (['add', ' (a+b)^2'], ['(a+b)^2', '(a-b)'])
@@ -89,7 +90,7 @@ def _reader(name: str) -> Callable[[Any], Any]:
 
 
 def values_of(name: str, value: Any) -> list[Any]:
-    """A setting's distinct values, in their normal form.
+    """Return a setting's distinct values, in their normal form.
 
     >>> values_of("frac", "0.1, 20%, 0.10,"), values_of("modes", "1,2"), values_of("modes", "1,2; 3")
     ([0.1, 0.2], [(1, 2)], [(1, 2), (3,)])
@@ -111,7 +112,8 @@ def values_of(name: str, value: Any) -> list[Any]:
 
 def _has_effect(name: str, cell: dict[str, Any]) -> bool:
     settings, pieces = split_off_pieces(cell)
-    settings |= preset_values(settings.pop("preset", None), settings)
+    if preset := settings.pop("preset", None):
+        settings |= preset_values(preset, settings)
     return not (SETTINGS | PIECES)[name].unused(DEFAULTS | settings, pieces)
 
 

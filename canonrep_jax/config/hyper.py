@@ -20,7 +20,7 @@ class Hyper(dict[str, float]):
 
 
 def _assignments(text: str) -> dict[str, list[str]]:
-    """A later one of the same name wins, as with flags."""
+    """Split text into each name's values. A later one of the same name wins, as with flags."""
     before, *parts = re.split(r"""["']?([^\s,;=:{}"']+)["']?\s*[=:]""", text)
     if before.strip(" {") or not parts:
         raise ValueError(f"{text!r} is not of the form alpha=0.1")
@@ -28,7 +28,7 @@ def _assignments(text: str) -> dict[str, list[str]]:
 
 
 def combinations(value: Any) -> Iterator[Hyper]:
-    """Of each name's values.
+    """Yield every combination of the values that are given for each name.
 
     >>> list(combinations("beta=2, alpha=0.1,0.3"))
     [{'alpha': 0.1, 'beta': 2.0}, {'alpha': 0.3, 'beta': 2.0}]
@@ -58,6 +58,6 @@ def read(value: Any) -> Hyper | None:
 
 
 def as_columns(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings, with each hyperparameter as one of them."""
+    """Return the settings, with each hyperparameter as one of them."""
     others = {name: value for name, value in settings.items() if name != "hyper"}
     return others | {PREFIX + name: value for name, value in (settings.get("hyper") or {}).items()}

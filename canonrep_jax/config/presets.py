@@ -40,10 +40,8 @@ def is_control(settings: Values) -> bool:
     return settings["lam"] == 0 or settings["regularizer"] == "scrambled"
 
 
-def preset_values(name: str | None, given: Values) -> dict[str, Any]:
+def preset_values(name: str, given: Values) -> dict[str, Any]:
     """Return those of a preset's values that apply beside the settings that the user has given."""
-    if name is None:
-        return {}
     values = {key: SETTINGS[key].normal_form(value) for key, value in PRESETS[name].items()}
     asked = {**DEFAULTS, **values, **given}
     if is_control(asked):

@@ -82,9 +82,11 @@ class Config:
 
     def opened(self, opener: Opener | None = None) -> Self:
         """Return the config with its files read and checked, and with what a fork inherits."""
-        given, opener = dict(self.given), opener or Opener(self.out)
-        files = {name: opener.open(name, SETTINGS[name], given[name]) for name in unopened(given)}
-        config = self.updated(**files) if files else self
+        config = self
+        given = dict(self.given)
+        if names := unopened(given):
+            opener = opener or Opener(self.out)
+            config = self.updated(**{name: opener.open(name, SETTINGS[name], given[name]) for name in names})
         for data in needed_by(config.init_from.settings) if config.init_from else ():
             data.load()
         if config.data and config.data.load():
@@ -123,7 +125,7 @@ def resolve(
         automatic: Gives the automatic values, which depend on the device and the folder. Without it they stay None.
     """
     given = dict(config.given)
-    preset = preset_values(config.preset, given)
+    preset = preset_values(config.preset, given) if config.preset else {}
     if unopened(given):
         return RunConfig(**_with_defaults(preset | given))
     if preset:
@@ -172,7 +174,7 @@ def _inherited(own: Values) -> dict[str, Any]:
 
 
 def _kept_with_another_task(held: Values, own: Values) -> set[str]:
-    """A search stays in any case. A group, or a structure that was chosen, stays with a task of the same kind."""
+    """Name what a fork inherits despite a new task: a search, or a choice that suits that task too."""
     kept = {"structure"} if held.get("structure") == FOUND else set()
     if own.get("table"):
         return {"structure"} if held.get("table") else kept
@@ -193,5 +195,5 @@ def parent_of(origin: Origin) -> RunConfig:
 
 @lru_cache(maxsize=64)
 def _parent_of(origin: Origin, _source: object) -> RunConfig:
-    """The source is part of the key, since equal origins may have their rows in different folders."""
+    """Remember a parent. The source is in the key, since equal origins may keep their rows in different folders."""
     return Config(init_from=origin).resolved

@@ -59,7 +59,7 @@ def _test_lengths(value: Any) -> tuple[int, ...] | None:
 
 @lru_cache(maxsize=64)
 def _counts(spec: TaskSpec, rule: SplitRule) -> tuple[int, int]:
-    """The training pairs, and all pairs. They are the same for every seed."""
+    """Count the training pairs, and all pairs. The counts are the same for every seed."""
     if rule.by_fraction_alone:
         return rule.num_train(spec.n, spec.num_pairs), spec.num_pairs
     return int(rule.split(labels_of(spec), seed=0).train_mask.sum()), spec.num_pairs

@@ -23,7 +23,7 @@ PLAIN = re.compile(r"[\w./ +-]+")
 
 
 def _orbax() -> Any:
-    """It imports JAX, which reading results should not wait for."""
+    """Import orbax. It imports JAX, which reading results should not wait for."""
     import orbax.checkpoint
 
     return orbax.checkpoint
@@ -31,7 +31,7 @@ def _orbax() -> Any:
 
 @contextmanager
 def _plainly_named(directory: Path) -> Iterator[Path]:
-    """Orbax reads brackets in a path as a pattern, and a backslash as a separator. So it gets a link to an odd one."""
+    """Yield a plain path to the directory. Orbax reads brackets as a pattern, and a backslash as a separator."""
     directory = directory.resolve()
     if PLAIN.fullmatch(directory.as_posix()):
         yield directory
@@ -53,13 +53,13 @@ def _manager(directory: Path) -> Iterator[Any]:
 
 
 def _cause(error: BaseException) -> str:
-    """tensorstore buries the system's error in a long chain of its own."""
+    """Find the system's error, which tensorstore buries in a long chain of its own."""
     code = re.search(r"os_error_code='(\d+)'", str(error))
     return os.strerror(int(code[1])) if code else str(error).partition("\n")[0].partition(" [")[0]
 
 
 def saved_in(directory: Path) -> list[Path]:
-    """The finished checkpoints, oldest first. Orbax gives one its name only when it is whole."""
+    """List the finished checkpoints, oldest first. Orbax gives one its name only when it is whole."""
     numbered = {path.name.removeprefix(f"{PREFIX}_"): path for path in directory.glob(f"{PREFIX}_*")}
     return [numbered[number] for number in sorted(filter(str.isdigit, numbered), key=int)]
 
@@ -80,7 +80,7 @@ def save(directory: Path, arrays: Arrays) -> None:
 
 
 def restore(directory: Path, age: int = 0) -> Arrays | None:
-    """The last checkpoint, or one that many before it. This writes nothing, so another process may be training."""
+    """Read the last checkpoint, or one that many before it. Another process may be training meanwhile."""
     if not (saved := saved_in(directory)):
         return None
     path = saved[-1 - age]

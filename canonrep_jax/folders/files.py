@@ -19,7 +19,7 @@ from canonrep_jax.folders.history import Arrays, History
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
-    """A file that is not there is left to the caller."""
+    """Report what goes wrong in reading a file. One that is not there is left to the caller."""
     try:
         yield
     except (FileNotFoundError, NotADirectoryError):
@@ -68,7 +68,7 @@ BY_POSITION = "_by_position"  # ends the name of an array in SPECTRUM whose last
 
 
 def _strict(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Replace NaN and infinity, which JSON lacks, by None."""
     if isinstance(value, dict):
         return {name: _strict(item) for name, item in value.items()}
     if isinstance(value, list):
@@ -81,12 +81,12 @@ def as_json(value: dict[str, Any]) -> bytes:
 
 
 def _as_text(cell: Any) -> Any:
-    """A spreadsheet would run text that starts like a formula. An apostrophe in front tells it not to."""
+    """Put an apostrophe before text that starts like a formula, so that no spreadsheet runs it."""
     return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def as_csv(table: pd.DataFrame) -> bytes:
-    """With a byte order mark if it is not ASCII, since Excel would otherwise garble it."""
+    """Encode a table. It gets a byte order mark if it is not ASCII, since Excel would otherwise garble it."""
     texts = {name: [_as_text(x) for x in table[name]] for name in table if table[name].dtype.kind == "O"}
     texts = {name: pd.Series(cells, table.index, object) for name, cells in texts.items()}
     header = [_as_text(str(name)) for name in table]
@@ -101,14 +101,15 @@ def as_npz(arrays: Arrays, compressed: bool = False) -> bytes:
 
 
 def table(steps: np.ndarray, seeds: np.ndarray, evaluations: Arrays) -> pd.DataFrame:
-    """The evaluations' numbers, with a row per step and seed."""
+    """Tabulate the evaluations' numbers, with a row per step and seed."""
     numbers = {name: x.reshape(-1) for name, x in evaluations.items() if x.ndim == 2}
     return pd.DataFrame({"seed": np.tile(seeds, len(steps)), "step": np.repeat(steps, len(seeds)), **numbers})
 
 
 def render(history: History, axes: Arrays, summary: dict[str, Any]) -> dict[str, bytes]:
-    """File contents by name. `axes` labels the runs ("seed") and the last axis of the spectra."""
-    steps, seeds = history.eval_steps, axes["seed"]
+    """Make each file's contents, by its name. `axes` labels the runs ("seed") and the last axis of the spectra."""
+    steps = history.eval_steps
+    seeds = axes["seed"]
     spectra = {name: x.astype(np.float32) for name, x in history.evaluations.items() if x.ndim > 2}
     if by_position := [x for name, x in spectra.items() if name.endswith(BY_POSITION)]:
         axes = axes | {"position": np.arange(by_position[0].shape[-1]) + 1}

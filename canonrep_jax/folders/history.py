@@ -17,7 +17,7 @@ def prefixed(prefix: str, arrays: Arrays) -> Arrays:
 
 
 def section(prefix: str, arrays: Arrays) -> Arrays:
-    """The inverse of `prefixed`."""
+    """Undo `prefixed`, and drop the arrays that lack the prefix."""
     return {name.removeprefix(f"{prefix}."): x for name, x in arrays.items() if name.startswith(f"{prefix}.")}
 
 
@@ -33,8 +33,9 @@ class Table:
         return {name: values[: self.length] for name, values in self._room.items()} if self.length else {}
 
     def append(self, rows: Arrays) -> None:
-        """Where only the table or only the rows have a column, the other's part of it is NaN."""
-        start, end = self.length, self.length + len(next(iter(rows.values())))
+        """Add rows. Where only the table or only the rows have a column, the other's part of it is NaN."""
+        start = self.length
+        end = self.length + len(next(iter(rows.values())))
         held = self._room if start else {}
         self._room = {}
         for name, like in (rows | held).items():
@@ -83,17 +84,18 @@ class History:
         self._batches.append(batches)
 
     def add_evaluation(self, row: Arrays, provisional: bool) -> None:
-        """A second one at the same step only adds the columns that the first has left empty."""
+        """Add an evaluation. A second one at the same step only fills the columns that the first has left empty."""
         if self.just_evaluated:
             first = {name: x.copy() for name, x in self.last_evaluation().items() if not np.isnan(x).all()}
-            row, provisional = row | first, self.provisional
+            row = row | first
+            provisional = self.provisional
             self._drop_last()
         self._eval_steps.append(self.step)
         self._evaluations.append({name: values[None] for name, values in row.items()})
         self.provisional = provisional
 
     def drop_provisional(self) -> None:
-        """A run that is carried on gets the rows that it would have had without the stop."""
+        """Drop an evaluation that was made only to end on, so that resuming leaves no trace of the stop."""
         if self.provisional:
             self._drop_last()
             self.provisional = False
@@ -145,7 +147,7 @@ LASTING = {"grok_step": "stable_step"}  # a milestone, and the name of the step 
 
 
 def stable_step(steps: Int[np.ndarray, " time"], passed: Bool[np.ndarray, " time"]) -> int | None:
-    """The first step from which every evaluation has passed. The last one alone shows nothing about staying.
+    """Find the first step from which every evaluation has passed. The last alone shows nothing about staying.
 
     >>> steps = np.array([0, 10, 20, 30])
     >>> stable_step(steps, np.array([True, False, True, True])), stable_step(steps, np.array([True, True, False, True]))
@@ -164,14 +166,14 @@ class Goal:
     milestones: Mapping[str, Criterion]  # by their keys in summary.json
 
     def stop_reason(self, row: Arrays) -> str | None:
-        """Why training should end at this evaluation, if it should."""
+        """Say why training should end at this evaluation, if it should."""
         alive = row["diverged"] == 0
         if not alive.any():
             return "diverged"
         return self.name if self.reached and self.reached(row)[alive].all() else None
 
     def summarize(self, history: History) -> dict[str, Any]:
-        """For each seed, the first step at each milestone, and the last metrics."""
+        """Give each seed's first step at each milestone, and its last metrics."""
         summary: dict[str, Any] = {}
         steps = history.eval_steps
         for name, passed in {**self.milestones, "diverged_step": lambda rows: rows["diverged"] == 1}.items():

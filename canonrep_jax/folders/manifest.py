@@ -40,7 +40,7 @@ def refuse_newer(path: Path, format_version: int) -> None:
 def read(
     folder: Path, file: str = FILE, kind: str = "run", keys: Iterable[str] = ("settings", "custom", "starts")
 ) -> Manifest:
-    """Only ever data: nothing that a manifest names is imported."""
+    """Read a folder's manifest. It is only ever data: nothing that it names is imported."""
     foreign = CanonrepError(f"{folder} is no {kind} folder: it has no {file} written by canonrep")
     try:
         manifest = read_json(folder / file)
@@ -89,7 +89,7 @@ def library_versions(settings: dict[str, Any]) -> dict[str, str]:
 
 
 def _other_versions(start: Mapping[str, Any]) -> list[str]:
-    """Those of its versions that are not installed, and on which a traced program depends."""
+    """List the libraries that affect tracing, and of which a start had another version than is installed."""
     held = start["versions"]
     return [f"{name} {held.get(name)}" for name in TRACERS if held.get(name) != version(name)]
 
@@ -153,7 +153,7 @@ FOUND = "found"
 
 
 def findings_in(stored: Manifest) -> list[Finding]:
-    """One for each seed, or none if the run does not search."""
+    """Return what each seed's search has found, or nothing if the run does not search."""
     try:
         return [Finding.from_stored(each) for each in stored.get(FOUND, ())]
     except (LookupError, TypeError, ValueError):

@@ -24,34 +24,34 @@ HASHED = (
 
 
 def run_id(manifest: Mapping[str, Any]) -> str:
-    """That of its first start. The oldest folders' starts have only a time."""
+    """Return the id of a run's first start. The oldest folders' starts have only a time."""
     first = manifest["starts"][0]
     return first.get("id") or first["time"]
 
 
 def earlier_start(manifest: Mapping[str, Any] | None) -> Mapping[str, Any] | None:
-    """The first start of a run that was begun before format 3. Its pieces go on being treated as they were then."""
+    """Return the first start of a run that was begun before format 3, and otherwise None."""
     return manifest["starts"][0] if manifest and "format_version" not in manifest["starts"][0] else None
 
 
 def with_nbeta(settings: dict[str, Any]) -> dict[str, Any]:
-    """Before format 3, the learning coefficient had no other temperature than Watanabe's."""
+    """Add Watanabe's temperature to a run with the learning coefficient. Before format 3, there was no other."""
     return {"nbeta": "n/log(n)"} | settings if "llc" in (settings.get("diagnostics") or ()) else settings
 
 
 def with_ancestors(settings: dict[str, Any]) -> dict[str, Any]:
-    """A fork recorded only its own trunk. Those before it are looked up, if they are still there."""
+    """Add the runs before a fork's parent, if they are still there. A fork used to record only its parent."""
     origin = settings.get("init_from")
     if origin and not origin["settings"].get("init_from"):
         with suppress(OSError, ValueError, LookupError, TypeError):
-            trunk = json.loads(Path(origin["run"], "config.json").read_bytes())
-            if run_id(trunk) == origin["id"]:
-                return settings | {"init_from": origin | {"settings": with_ancestors(trunk["settings"])}}
+            parent = json.loads(Path(origin["run"], "config.json").read_bytes())
+            if run_id(parent) == origin["id"]:
+                return settings | {"init_from": origin | {"settings": with_ancestors(parent["settings"])}}
     return settings
 
 
 def has_bare_hash(start: Mapping[str, Any], piece: str) -> bool:
-    """A fingerprint was only a hash of the piece's program."""
+    """Say whether a fingerprint is of the oldest kind, which was only a hash of the piece's program."""
     return isinstance(start["fingerprints"].get(piece), str)
 
 
@@ -63,7 +63,7 @@ def same_fingerprint(held: Mapping[str, Any] | str, given: Mapping[str, str]) ->
 
 
 def migrated_checkpoint(arrays: Arrays, manifest: Mapping[str, Any]) -> Arrays:
-    """One of format 1, which has no `format_version` among its arrays."""
+    """Restate a checkpoint of format 1, which has no `format_version` among its arrays."""
     if "optimizer" not in manifest["custom"]:
         arrays = _without_empty_link(arrays)
     return _with_restated_history(arrays, manifest["settings"])
@@ -77,15 +77,17 @@ def _without_empty_link(arrays: Arrays) -> Arrays:
 
 
 def _with_restated_history(arrays: Arrays, settings: Mapping[str, Any]) -> Arrays:
-    """Where the last evaluation needs measuring, it is dropped, and so is made again."""
+    """Restate a Boolean run's history. A last evaluation that needs measuring is dropped, and so made again."""
     names = arrays.get("history.columns", np.zeros(0)).tobytes().decode().split()
     if not _measured_the_cube(names):
         return arrays
     columns = {name: arrays[EVALUATIONS + name] for name in names}
     columns |= restated_columns(columns, settings, np.full_like(columns["test_loss"], np.nan))
-    steps, provisional = arrays["history.eval_steps"], arrays["history.provisional"]
+    steps = arrays["history.eval_steps"]
+    provisional = arrays["history.provisional"]
     if needs_measuring(names, settings) and steps[-1] == arrays["history.step"]:
-        steps, provisional = steps[:-1], np.array(False)
+        steps = steps[:-1]
+        provisional = np.array(False)
     restated = {EVALUATIONS + name: x[: len(steps)] for name, x in columns.items()}
     restated["history.columns"] = np.frombuffer(" ".join(columns).encode(), np.uint8)
     return arrays | restated | {"history.eval_steps": steps, "history.provisional": provisional}
@@ -96,7 +98,7 @@ def _measured_the_cube(columns: Any) -> bool:
 
 
 def restated_columns(columns: Any, settings: Mapping[str, Any], unknown: Any) -> dict[str, Any]:
-    """A Boolean run's `test_loss` and `test_acc` were over the cube, and with samples so was `seen_loss`."""
+    """Restate a Boolean run's `test_loss`, `test_acc` and, with samples, `seen_loss`, which were over the cube."""
     if not _measured_the_cube(columns):
         return {}
     on_the_cube = {"cube_loss": columns["test_loss"], "cube_acc": columns["test_acc"]}
@@ -108,12 +110,12 @@ def restated_columns(columns: Any, settings: Mapping[str, Any], unknown: Any) ->
 
 
 def needs_measuring(columns: Any, settings: Mapping[str, Any]) -> bool:
-    """Whether neither its loss on the seen points nor that on the others is known."""
+    """Say whether an older Boolean run knows its loss neither on the seen points nor on the others."""
     return _measured_the_cube(columns) and bool(settings.get("samples"))
 
 
 def boolean_settings(stored: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """A setting that the folder lacks has its default. With a `stage_steps` of 0, each stage lasted one step."""
+    """Complete a Boolean folder's settings. With a `stage_steps` of 0, each stage used to last one step."""
     held = {**defaults, **stored}
     if held["stage_steps"] == 0:
         held["stage_steps"] = 1 if held["curriculum"] else None
@@ -121,7 +123,7 @@ def boolean_settings(stored: Mapping[str, Any], defaults: Mapping[str, Any]) -> 
 
 
 def boolean_spellings(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Each way in which this run's settings may have been hashed. There is none if it uses a newer setting."""
+    """Yield each way in which a run's settings may have been hashed. There is none if it uses a newer setting."""
     if any(given[name] != defaults[name] for name in given.keys() - {*HASHED, "steps"}):
         return
     ways = {name: [given[name]] for name in HASHED}

@@ -2,6 +2,7 @@
 
 A command replaces or deletes only what it can show that it wrote. So beside its files it keeps a ledger of their
 checksums, in the format of `sha256sum`. The ledger is only ever appended to, and therefore needs no lock.
+`--overwrite` follows the same rule when it replaces a run.
 """
 
 import hashlib
@@ -23,7 +24,7 @@ def ledger(command: str, directory: Path) -> Path:
 
 
 def _entry(file: Path, content: bytes | None = None) -> bytes:
-    """A ledger's line for the file as it is on disk, or with that content."""
+    """Make a ledger's line for the file as it is on disk, or with that content."""
     if content is None:
         with file.open("rb") as stream:
             digest = hashlib.file_digest(stream, "sha256")
@@ -39,7 +40,7 @@ def _entries(command: str, directory: Path) -> bytes:
 
 
 def wrote(command: str, file: Path) -> bool:
-    """Whether the command has written this file, and nobody has changed it since."""
+    """Say whether the command has written this file, and nobody has changed it since."""
     if file.is_symlink() or not file.is_file():
         return False
     entries = _entries(command, file.parent)
@@ -68,7 +69,7 @@ def check(command: str, out: Path, names: Iterable[str]) -> None:
 
 
 def write(command: str, out: Path, files: Mapping[str, bytes]) -> None:
-    """All of them or none. The ledger comes first, so that a crash leaves no file that is missing from it."""
+    """Write all the files or none. The ledger comes first, so that a crash leaves no file that is missing from it."""
     check(command, out, files)
     with run_folder.as_bad_out(out):
         for name, content in files.items():
@@ -77,7 +78,7 @@ def write(command: str, out: Path, files: Mapping[str, bytes]) -> None:
 
 
 def remove(command: str, files: Iterable[Path]) -> None:
-    """Those of them that the command wrote."""
+    """Delete those of the files that the command wrote."""
     for file in list(files):
         with run_folder.as_bad_out(file.parent):
             if wrote(command, file):
@@ -85,7 +86,7 @@ def remove(command: str, files: Iterable[Path]) -> None:
 
 
 def write_if_free(out: Path, name: str, content: bytes) -> None:
-    """A run does not fail at its end for a figure. If a file of the user's has that name, the figure is left out."""
+    """Write a figure, or warn if a file of the user's has its name. A run should not fail at its end for that."""
     if is_in_the_way(REPORT, out / name):
         warnings.warn(f"{out / name} is not as it was written, so it stays as it is", stacklevel=1)
     else:
@@ -93,7 +94,7 @@ def write_if_free(out: Path, name: str, content: bytes) -> None:
 
 
 def set_aside_unrecorded(directory: Path, manifest_file: str, figures: Iterable[str]) -> None:
-    """Before format 3, training kept no ledger. Its figures cannot be told from a user's, so they are renamed."""
+    """Rename the figures of a folder from before format 3, which has no ledger to tell them from a user's."""
     with suppress(CanonrepError, OSError):
         if manifest.read(directory, manifest_file, keys=())["format_version"] >= 3:
             return
@@ -112,7 +113,7 @@ def holds_a_run(directory: Path) -> bool:
 
 
 def refuse_inside_another_run(out: Path, subject: Path | None) -> None:
-    """What lies in a run's folder is taken to describe that run, and `--overwrite` deletes it with the run."""
+    """Refuse a place in another run's folder, since `--overwrite` would delete the files with that run."""
     for directory in (out.resolve(), out.resolve().parent):
         if subject and directory == subject.resolve():
             return
@@ -124,7 +125,7 @@ DESCRIBING = ("report", "dissect")  # the commands whose files in a run's folder
 
 
 def check_replaceable(path: Path) -> None:
-    """Only a free folder is, or a run's. If its config.json is damaged, a checkpoint has to show that it is one."""
+    """Refuse a folder that is neither free nor a run's. A damaged run has to have a checkpoint."""
     with run_folder.as_bad_out(path):
         if manifest.FILE not in run_folder.contents(path):
             run_folder.inspect(path)
@@ -138,7 +139,7 @@ def check_replaceable(path: Path) -> None:
 
 
 def is_under_way(path: Path, request: bytes) -> bool:
-    """Whether this very request has replaced the folder's run already, and was stopped before its end."""
+    """Say whether this very request has replaced the folder's run already, and was stopped before its end."""
     with run_folder.as_bad_out(path), suppress(FileNotFoundError):
         return (path / run_folder.UNDER_WAY).read_bytes() == request and run_folder.has_begun(path)
     return False
@@ -157,7 +158,7 @@ def _remove_descriptions(directory: Path) -> None:
 
 
 def _remove_run(path: Path) -> None:
-    """Its own files, and not the user's. If this is cut short, what is left is still that run at some step."""
+    """Delete a run's own files. If this is cut short, what is left is still that run at some step."""
     mark_as_ended(path)
     below = [each for each in path.iterdir() if each.is_dir() and not each.is_symlink()]
     below = [each for each in below if not any((each / name).exists() for name in (manifest.FILE, sweep_folder.FILE))]

@@ -1,11 +1,11 @@
-"""The run folder on disk: who may write to it, and writing without tearing."""
+"""The run folder on disk: who may write to it, writing without tearing, and reading its weights and results."""
 
 import errno
 import os
 import re
 import uuid
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ from canonrep_jax.folders.files import (
     read_json,
     read_npz,
 )
-from canonrep_jax.folders.history import Arrays, prefixed, section
+from canonrep_jax.folders.history import Arrays, History, prefixed, section
 from canonrep_jax.folders.manifest import Manifest
 from canonrep_jax.folders.migrations import migrated_checkpoint
 from canonrep_jax.tasks.user_data import COPY, Copy, UserData
@@ -56,10 +56,6 @@ def remove_if_empty(directory: Path) -> None:
         directory.rmdir()
 
 
-def seed_events(folder: Path, seed: int) -> Path:
-    return folder / EVENTS / f"seed_{seed}"
-
-
 def remove_events(folder: Path) -> None:
     for file in folder.glob(f"{EVENTS}/seed_*/*"):
         if EVENT_FILE.fullmatch(f"{file.parent.name}/{file.name}"):
@@ -81,7 +77,7 @@ def as_bad_out(folder: Path) -> Iterator[None]:
 
 
 def inspect(folder: Path) -> Manifest | None:
-    """The manifest of the run to resume, or None if the folder is free. Writes nothing."""
+    """Return the manifest of the run to resume, or None if the folder is free. Writes nothing."""
     with as_bad_out(folder):
         if not (names := contents(folder)):
             return None
@@ -127,7 +123,7 @@ def clear_leftovers(folder: Path) -> None:
 
 
 def contents(folder: Path) -> set[str]:
-    """The names in a folder, without clutter, files that were never finished, or the copies of data that come first."""
+    """List a folder's names, without clutter, unfinished files, or the copies of data that come first."""
     paths = [path for path in folder.iterdir() if not path.match(HALF_WRITTEN)] if folder.exists() else []
     return {path.name for path in paths if not (path.name.startswith(LEDGER) or COPY.fullmatch(path.name))} - CLUTTER
 
@@ -166,7 +162,7 @@ def write(folder: Path, files: Mapping[str, bytes], again: bool = True) -> None:
 
 
 def checkpoint_of(path: Path, age: int = 0) -> Arrays | None:
-    """A run's last checkpoint, or one that many before it, in today's format."""
+    """Read a run's last checkpoint, or one that many before it, in today's format."""
     saved = checkpoints.restore(path / CHECKPOINTS, age)
     if saved and checkpoints.FORMAT not in saved:
         return migrated_checkpoint(saved, manifest.read(path))
@@ -174,11 +170,14 @@ def checkpoint_of(path: Path, age: int = 0) -> Arrays | None:
 
 
 def state_at(path: Path, step: int | None, weights_suffice: bool = False) -> tuple[int, Arrays]:
-    """All seeds' state at that step, or at the last one. A checkpoint has all of it, and a snapshot only `params`."""
-    kept, directory = snapshot_steps(path), path / CHECKPOINTS
-    for age in () if weights_suffice and step in kept else range(len(checkpoints.saved_in(directory))):
+    """Read all seeds' state at that step, or at the last. A checkpoint has all of it, and a snapshot only `params`."""
+    kept = snapshot_steps(path)
+    if weights_suffice and step in kept:
+        return step, prefixed("params", read_npz(path / snapshot(step)))
+    for age in range(len(checkpoints.saved_in(path / CHECKPOINTS))):
         saved = checkpoint_of(path, age) or {}
-        if step in (None, found := int(saved["history.step"])):
+        found = int(saved["history.step"])
+        if step in (None, found):
             return found, section("state", saved)
         kept.append(found)
         if step is not None and step > found:
@@ -191,7 +190,7 @@ def state_at(path: Path, step: int | None, weights_suffice: bool = False) -> tup
 
 
 def read_tables(folder: Path, again: bool = True) -> tuple[dict[str, Any], Arrays, pd.DataFrame]:
-    """The summary, the spectra and the metrics. They are written in reverse, so none is older than the last."""
+    """Read the summary, the spectra and the metrics. They are written in reverse, so none is older than the last."""
     try:
         summary = read_json(folder / SUMMARY, SUMMARY_KEYS)
         spectrum = read_npz(folder / SPECTRUM, ["step", "seed", "mode"])
@@ -222,7 +221,7 @@ def _check(folder: Path, _state: Hashable) -> None:
 
 
 def keep_data(path: Path, needed: Iterable[UserData]) -> None:
-    """Before a manifest names them. A copy that is damaged is written again."""
+    """Copy the user's rows into the folder, before a manifest names them. A damaged copy is written again."""
     for data in needed:
         copy = Copy(path, data.digest)
         if not copy.is_sound:
@@ -230,9 +229,31 @@ def keep_data(path: Path, needed: Iterable[UserData]) -> None:
 
 
 def remove_other_data(path: Path, needed: Iterable[UserData]) -> None:
-    """Once no manifest names them."""
+    """Delete the copies of rows that no manifest names any more."""
     kept = {Copy(path, data.digest).path for data in needed}
     with as_bad_out(path):
         for file in set(path.glob("data-*.npz")) - kept:
             if COPY.fullmatch(file.name):
                 file.unlink(missing_ok=True)
+
+
+@contextmanager
+def event_files(folder: Path, seeds: Iterable[int], history: History) -> Iterator[Callable[[int, Arrays], None]]:
+    """Write TensorBoard's files anew from the history, so that they hold no step twice. Yield what adds a step."""
+    from tensorboard.summary import Writer  # an extra
+
+    remove_events(folder)
+    with ExitStack() as stack:
+        directories = [folder.absolute() / EVENTS / f"seed_{seed}" for seed in seeds]
+        writers = [stack.enter_context(closing(Writer(str(each)))) for each in directories]
+
+        def add(step: int, row: Arrays) -> None:
+            for i, writer in enumerate(writers):
+                for name in (name for name, values in row.items() if values.ndim == 1):
+                    writer.add_scalar(name, row[name][i], step)
+                writer.flush()
+
+        evaluations = history.evaluations
+        for i, step in enumerate(history.eval_steps):
+            add(int(step), {name: values[i] for name, values in evaluations.items()})
+        yield add

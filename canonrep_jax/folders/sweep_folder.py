@@ -25,7 +25,7 @@ def read(path: Path) -> Entries:
 
 
 def _from_run_folders(path: Path) -> Entries:
-    """For a writer whose sweep.json is damaged. These are the settings as resolved, where that had them as given."""
+    """Rebuild the entries of a damaged sweep.json. Their settings are then as resolved, and not as given."""
     entries = {}
     for file in sorted(path.glob(f"*/{manifest.FILE}")):
         with suppress(CanonrepError):
@@ -35,7 +35,7 @@ def _from_run_folders(path: Path) -> Entries:
 
 
 def inspect(path: Path) -> Entries:
-    """The entries so far. A folder is free for a new sweep if it holds nothing but run folders."""
+    """Return the entries so far. A folder is free for a new sweep if it holds nothing but run folders."""
     with run_folder.as_bad_out(path):
         names = run_folder.contents(path) - {LOGS}
         if FILE in names:
@@ -62,7 +62,7 @@ def _data_of(entries: Entries) -> set[UserData]:
 
 @contextmanager
 def keeping_data(path: Path, new: Entries) -> Iterator[None]:
-    """While these entries are enrolled. Their rows come first, since a job may start at once."""
+    """Keep the rows of data that these entries need. They are copied first, since a job may start at once."""
     try:
         run_folder.keep_data(path, _data_of(new))
         yield

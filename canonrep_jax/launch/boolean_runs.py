@@ -31,7 +31,7 @@ from canonrep_jax.training import hardware
 
 
 def identity_of(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """What tells one run from another. It is the same however the target and the unseen points are written."""
+    """Return what tells one run from another, however its target and its unseen points are written."""
     problem = Problem.read(settings["f"], settings["unseen"])
     identity = {name: value for name, value in settings.items() if name not in SCHEDULE}
     identity["f"] = as_text(problem.f)
@@ -83,7 +83,7 @@ class BooleanCondition:
         return identity_of(self.settings | self.custom)
 
     def folder_name(self, parent: Path = RUNS, label: str = "") -> str:
-        """A label and a hash of the run's identity, so that no other run can be in the folder.
+        """Name the folder with a label and a hash of the run's identity, so that no other run can be in it.
 
         Defaults are not hashed, so a new setting renames nothing. If the parent holds this run under older names, the
         folder that has come furthest is taken.
@@ -99,7 +99,8 @@ class BooleanCondition:
     @cached_property
     def compiled(self) -> tuple[Group, dict[str, Any]]:
         """Its group, in which it trains alone, and the fingerprint of the user's model."""
-        model, fingerprints = None, {}
+        model = None
+        fingerprints = {}
         if self.pieces:
             model, fingerprints["model"] = load_model(self.pieces["model"], self.config)
         return Group(lambda _: BooleanTrainer(self.config, model), 1, hardware.describe_device()), fingerprints

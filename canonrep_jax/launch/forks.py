@@ -3,6 +3,7 @@
 It has to begin as the same function as its parent run, which is never written to, and go on as its settings say.
 """
 
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -47,7 +48,7 @@ def _shapes(arrays: Arrays, skip: int = 0) -> dict[str, tuple[object, ...]]:
 
 
 def _is_shaped_as_weights(state: Arrays) -> bool:
-    """Whether all that the optimizer keeps for a weight has that weight's shape, so that no transposing affects it."""
+    """Say whether all that the optimizer keeps for a weight has its shape, so that no transposing affects it."""
     weights, kept = section("params", state), section("opt_state", state)
     return all(x.shape == w.shape for name, w in weights.items() for key, x in kept.items() if key.endswith(f".{name}"))
 
@@ -118,8 +119,9 @@ def check_settings(config: RunConfig, pieces: Collection[str], path: Path) -> No
         raise SettingError("init_from", f"{origin.run} has the seeds {seeds}; see --seed and --num_seeds")
 
 
-def check_beginning(config: RunConfig, condition: Condition, stored: Manifest, findings: Sequence[Finding]) -> None:
-    """Check a new fork against what its parent has `stored`. One that searches may have no findings yet."""
+def check_beginning(config: RunConfig, condition: Condition, first: Beginning, findings: Sequence[Finding]) -> None:
+    """Check a new fork against its parent. One that searches may have no findings yet."""
+    stored = first.parent
     given = dict(condition.request.given)
     _check_function(condition, stored)
     _check_pieces(condition, given, stored)
@@ -134,6 +136,9 @@ def check_beginning(config: RunConfig, condition: Condition, stored: Manifest, f
             raise SettingError("init_from", f"{config.init_from.run} {problem}; choose another split")
         if own.finding or not config.spec.searched:
             _check_structure(of_parent[own.seed], own)
+    if first.why_fresh:
+        why = f"{config.init_from} has no state for it, as {first.why_fresh}"
+        warnings.warn(f"the optimizer starts afresh, with its warm-up: {why}", stacklevel=1)
 
 
 def _another_function(config: RunConfig, setting: str, why: str) -> SettingError:
@@ -141,7 +146,8 @@ def _another_function(config: RunConfig, setting: str, why: str) -> SettingError
 
 
 def _has_the_parents_model(condition: Condition, stored: Manifest) -> bool:
-    given, parent = condition.pieces.get("model"), parent_of(condition.config.init_from)
+    given = condition.pieces.get("model")
+    parent = parent_of(condition.config.init_from)
     if given is None or "model" not in stored["custom"]:
         return given is None and "model" not in stored["custom"]
     fingerprint, _ = inspect_model(load_model(given, parent.n), parent.form, parent.inputs_per_step)
@@ -171,7 +177,7 @@ def _tokens_by_symbol(config: RunConfig) -> dict[str, int]:
 
 
 def _check_pieces(condition: Condition, given: Collection[str], stored: Manifest) -> None:
-    """No folder's word is enough to import code. A built-in piece must not take the parent's place unasked."""
+    """Refuse a built-in piece that would take the place of the parent's own unasked. No folder may import code."""
     config, origin = condition.config, condition.config.init_from
     replacements = {"optimizer": "optimizer", "penalty": "regularizer"} if config.lam else {"optimizer": "optimizer"}
     for piece, setting in replacements.items():
@@ -183,7 +189,7 @@ def _check_pieces(condition: Condition, given: Collection[str], stored: Manifest
 
 
 def _check_control(config: RunConfig, given: Collection[str]) -> None:
-    """Taking λ away may mean all penalties, or only that on the logits."""
+    """Refuse a fork with no λ that keeps another penalty unasked, since it may have been meant as a control."""
     origin = config.init_from
     if config.lam or not parent_of(origin).lam:
         return
@@ -200,7 +206,7 @@ def _check_rate(config: RunConfig, given: Collection[str]) -> None:
 
 
 def _check_structure(of_parent: SeedTask, own: SeedTask) -> None:
-    """A search may rename the operands, and numbers the group in its own way."""
+    """Refuse a fork whose search renames the operands, or numbers the group otherwise than its parent's."""
     parent, config, seed = of_parent.config, own.config, own.seed
     before, after = of_parent.task, own.task
     if not np.array_equal(np.asarray(before.tokens), np.asarray(after.tokens)):

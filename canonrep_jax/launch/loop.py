@@ -34,7 +34,7 @@ class StopRequest:
 
 @contextmanager
 def deferred_signals(*others: signal.Signals) -> Iterator[StopRequest]:
-    """Only the main thread can receive signals. In another, the request is never made."""
+    """Turn signals into a request to stop. Only the main thread receives them, so in another it is never made."""
     request = StopRequest()
     handled = (signal.SIGINT, signal.SIGTERM, *others) if threading.current_thread() is threading.main_thread() else ()
     previous = {signum: signal.signal(signum, request.receive) for signum in handled}
@@ -62,7 +62,7 @@ def _spans(recorders: Sequence[Recorder]) -> dict[Recorder, range]:
 
 @contextmanager
 def _timing(activity: str, recorders: Sequence[Recorder]) -> Iterator[None]:
-    """Conditions that work together each count their share of the time."""
+    """Time an activity. Conditions that work together each count their share."""
     total = sum(len(recorder.seeds) for recorder in recorders)
     with ExitStack() as stack:
         for recorder in recorders:
@@ -107,7 +107,7 @@ class TrainingLoop:
             pack = [recorder for recorder in pack if not recorder.ended]
 
     def _find_culprits(self, pack: Sequence[Recorder], error: Exception) -> None:
-        """The trainer has failed, and its state with it. Each condition gets a try of its own."""
+        """Give each condition a try of its own, after the trainer has failed and its state is lost."""
         if len(pack) == 1:
             pack[0].error = error
         for recorder in (recorder for recorder in pack if not recorder.ended):

@@ -40,7 +40,7 @@ class Compiled(NamedTuple):
 
     group: Group
     definition: StepDefinition
-    inspection: custom.Inspection
+    inspection: custom.Inspection | None  # of the user's pieces
 
 
 class Preparer:
@@ -64,11 +64,19 @@ class Preparer:
             self._boolean_runs.append(boolean_runs.prepare(condition, path, stored, self.cluster))
             return self._boolean_runs[-1]
 
-        pieces, names = custom.load_pieces(condition.pieces, condition.config)
+        pieces, names = custom.load_pieces(condition.pieces, condition.config) if condition.pieces else ({}, [])
         config = resolve(condition.request, names, partial(self._automatic, condition, names, path, stored))
         job.check_penalties(config, "penalty" in pieces)
         group, definition, inspection = self._compiled_as(config, condition, pieces, stored)
-        self._check_inspection(config, inspection, stored)
+        if not stored:
+            inherited_hyper = config.init_from.settings.get("hyper") if config.init_from else None
+            self._hyper_given |= set(config.hyper or ()) - set(inherited_hyper or ())
+        fingerprints = {}
+        if inspection:
+            self._hyper_read |= inspection.hyper_read
+            fingerprints = older_pieces.with_released_hashes(stored, definition, inspection)
+            if inspection.penalty_reads_subspace and not config.spec.searched:
+                config.spec.require_group("penalty", "it reads the subspace, which")
         hardware.warn_if_gpu_is_unused()
         if note := left_out_note(config.spec):
             warnings.warn(note, stacklevel=1)
@@ -81,15 +89,11 @@ class Preparer:
             inherited = findings_in(beginning.parent) if beginning else []
             findings = searching.search_seeds(config, inherited, poll, self._searches)
 
-        fingerprints = older_pieces.with_released_hashes(stored, definition, inspection)
         device = trainer_class(config.backend).device()
         record = manifest.create(_settings_in_effect(config, names), condition.custom, device, fingerprints)
         if beginning:
-            forks.check_beginning(config, condition, beginning.parent, findings)
+            forks.check_beginning(config, condition, beginning, findings)
             record["starts"][0]["optimizer_state"] = "fresh" if beginning.why_fresh else "carried"
-            if beginning.why_fresh:
-                why = f"{config.init_from} has no state for it, as {beginning.why_fresh}"
-                warnings.warn(f"the optimizer starts afresh, with its warm-up: {why}", stacklevel=1)
 
         seeds = seed_tasks(config, findings)
         run = Run(
@@ -110,7 +114,7 @@ class Preparer:
             # The rows are in memory, since the folder that they come from may be the one that is replaced.
             data=[dataclasses.replace(data, source=data.rows) for data in needed_by(condition.settings)],
         )
-        if stored and poll:
+        if stored and poll and "metrics" in pieces:
             older_pieces.check_metrics(path, stored, fingerprints, partial(group.make_trainer, [run]))
         return run
 
@@ -118,7 +122,8 @@ class Preparer:
         """Refuse what no condition uses. A control may carry a setting that only the others read."""
         if unread := self._hyper_given - self._hyper_read:
             raise SettingError("hyper", f"no penalty, optimizer or metric of yours reads {min(unread)}")
-        boolean_runs.refuse_unused(self._boolean_runs)
+        if self._boolean_runs:
+            boolean_runs.refuse_unused(self._boolean_runs)
 
     def _automatic(
         self, condition: Condition, pieces: Collection[str], path: Path, stored: Manifest | None, config: RunConfig
@@ -162,16 +167,9 @@ class Preparer:
             elif optimizer and "model" not in pieces:
                 definition = custom_optimizer.with_flax_axes(definition)
             group = _group(config, definition, condition.peers or config.num_seeds, own_code=bool(pieces))
-            self._compiled[key] = Compiled(group, definition, custom.inspect_pieces(definition, config, pieces))
+            inspection = custom.inspect_pieces(definition, config, pieces) if pieces else None
+            self._compiled[key] = Compiled(group, definition, inspection)
         return self._compiled[key]
-
-    def _check_inspection(self, config: RunConfig, inspection: custom.Inspection, stored: Manifest | None) -> None:
-        if inspection.penalty_reads_subspace and not config.spec.searched:
-            config.spec.require_group("penalty", "it reads the subspace, which")
-        self._hyper_read |= inspection.hyper_read
-        if not stored:
-            inherited = config.init_from.settings.get("hyper") if config.init_from else None
-            self._hyper_given |= set(config.hyper or ()) - set(inherited or ())
 
 
 def trainer_class(backend: str) -> type[BaseTrainer]:

@@ -20,7 +20,7 @@ from canonrep_jax.tasks.words import roughly
 
 @contextmanager
 def searching(verbose: bool) -> Iterator[Callable[[float], None]]:
-    """On a terminal, a bar for the search for a structure, from when one begins."""
+    """Yield a function that reports a search's progress. On a terminal it shows a bar, from its first call on."""
     with ExitStack() as shown:
         looks = {"desc": "searching", "bar_format": "{l_bar}{bar}| {elapsed}", "leave": False, "miniters": 0}
         bar = cache(lambda: shown.enter_context(tqdm(total=1, **looks, disable=None if verbose else True)))

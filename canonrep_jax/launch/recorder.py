@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -146,7 +146,7 @@ class Recorder:
 
     @contextmanager
     def guarded(self) -> Iterator[None]:
-        """What goes wrong here ends this condition, and no other."""
+        """Let what goes wrong here end this condition, and no other."""
         try:
             yield
         except Exception as error:
@@ -213,7 +213,7 @@ class Recorder:
         run_folder.write(self.path, {run_folder.snapshot(self.history.step): files.as_npz(weights)})
 
     def save(self) -> None:
-        """The checkpoint comes first: it is the truth, and the other files can be made from it again."""
+        """Save the checkpoint, and then the other files, which can be made from it again."""
         self._check_ownership()
         if self.unsaved:
             self._checkpoint()
@@ -244,7 +244,7 @@ class Recorder:
         self.unsaved = False
 
     def _check_ownership(self) -> None:
-        """Some shared file systems keep a lock to one machine. Each start rewrites the manifest, and the last wins."""
+        """Give way to a later start. Some shared file systems keep a lock to one machine, so the manifest decides."""
         if (self.path / manifest.FILE).read_bytes() != self.record:
             raise FolderBusy("out", f"another process has taken over {self.path}")
 
@@ -263,7 +263,8 @@ def recording(run: Run, callback: Callback | None) -> Iterator[Recorder]:
         run_folder.remove_other_data(run.path, run.data)
         del fork
         if run.manifest["settings"].get("tensorboard"):
-            recorder.listeners.append(_event_files(recorder, resources))
+            events = run_folder.event_files(run.path, recorder.seeds, recorder.history)
+            recorder.listeners.append(resources.enter_context(events))
         if callback:
             recorder.listeners.append(lambda step, row: callback(_evaluation(recorder, step, row)))
         yield recorder
@@ -290,24 +291,3 @@ def _evaluation(recorder: Recorder, step: int, row: Arrays) -> Evaluation:
     settings = kept_in(run.path, run.manifest["settings"])
     table = files.table(np.array([step]), recorder.seeds, {name: values[None] for name, values in row.items()})
     return Evaluation(path=run.path, settings=settings, step=step, metrics=table, _snapshot=snapshot, _stop=stop)
-
-
-def _event_files(recorder: Recorder, resources: ExitStack) -> Listener:
-    """Write TensorBoard's files anew from the history, so that they hold no step twice, and no lost one."""
-    from tensorboard.summary import Writer  # an extra
-
-    path = recorder.path.absolute()
-    run_folder.remove_events(path)
-    directories = [str(run_folder.seed_events(path, seed)) for seed in recorder.seeds]
-    writers = [resources.enter_context(closing(Writer(each))) for each in directories]
-
-    def write(step: int, row: Arrays) -> None:
-        for i, writer in enumerate(writers):
-            for name in (name for name, values in row.items() if values.ndim == 1):
-                writer.add_scalar(name, row[name][i], step)
-            writer.flush()
-
-    evaluations = recorder.history.evaluations
-    for i, step in enumerate(recorder.history.eval_steps):
-        write(int(step), {name: values[i] for name, values in evaluations.items()})
-    return write

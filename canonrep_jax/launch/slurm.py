@@ -66,7 +66,7 @@ class Job(submitit.helpers.Checkpointable):
 
 
 def slurm_queue() -> set[str]:
-    """squeue, since a cluster need not have the accounting that submitit asks."""
+    """Ask squeue for the ids of our jobs, since a cluster need not have the accounting that submitit asks."""
     command = ["squeue", "--noheader", "--all", "--array", f"--name={JOB_NAME}", "--format=%i"]
     try:
         return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
@@ -76,7 +76,7 @@ def slurm_queue() -> set[str]:
 
 
 def local_queue(logs: Path) -> set[str]:
-    """A local job's id is that of the process that controls it."""
+    """Find the ids of our local jobs, which are those of the processes that control them."""
     return {str(each.pid) for each in psutil.process_iter(["cmdline"]) if str(logs) in (each.info["cmdline"] or ())}
 
 
@@ -86,7 +86,8 @@ class Submitter:
         self.plan, self.cluster, self.options = plan, cluster, options
         shared = cache(Copy)  # so that a job reads each file of rows once
         self.conditions = {name: each.with_rows_in(plan.path, shared) for name, each in plan.conditions.items()}
-        self.path, self.on_slurm = plan.path.absolute(), cluster.executor == "slurm"
+        self.path = plan.path.absolute()
+        self.on_slurm = cluster.executor == "slurm"
         self.gpus, self.cpus = cluster.job_gpus, cluster.job_cpus
         if "%" in str(self.path):
             raise SettingError("out", f"Slurm would read the % in {self.path} as a pattern; choose another folder")
@@ -100,7 +101,8 @@ class Submitter:
             raise SettingError("executor", "Slurm's commands are not on this machine; run this on a login node")
 
     def jobs(self, names: Iterable[str]) -> list[Job]:
-        by_key, jobs = defaultdict(list), []
+        by_key = defaultdict(list)
+        jobs = []
         for name in names:
             condition = self.conditions[name]
             by_key[compile_key(condition.config, condition.pieces)].append(name)
@@ -118,12 +120,13 @@ class Submitter:
         return jobs
 
     def local_executor(self, number: int) -> submitit.Executor:
-        """For the job with this number. The jobs take the GPUs that this process may use in turn.
+        """Make the executor of the job with this number. The jobs take this process's GPUs in turn.
 
         Left to itself, submitit would put every job on the first GPU, and start none more than six times. So its
         controller is started here, in the place of the shell that would start it.
         """
-        logs, own = self.path / sweep_folder.LOGS, range(number * self.gpus, (number + 1) * self.gpus)
+        logs = self.path / sweep_folder.LOGS
+        own = range(number * self.gpus, (number + 1) * self.gpus)
         environment = {
             "CUDA_VISIBLE_DEVICES": ",".join(self.visible[i % len(self.visible)] for i in own),
             "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # since jobs may share one
@@ -136,7 +139,8 @@ class Submitter:
         return local
 
     def slurm_executor(self) -> submitit.Executor:
-        logs, cluster = self.path / sweep_folder.LOGS, self.cluster
+        logs = self.path / sweep_folder.LOGS
+        cluster = self.cluster
         slurm = submitit.SlurmExecutor(logs, MAX_TIMEOUTS)
         slurm.update_parameters(
             **COMMON,

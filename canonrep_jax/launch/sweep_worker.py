@@ -65,7 +65,8 @@ class Worker:
 
     def __init__(self, plan: SweepPlan, stop: StopRequest, options: SweepOptions) -> None:
         self.plan, self.stop, self.options = plan, stop, options
-        self.ended, self.total = 0, len(plan.waiting)
+        self.ended = 0
+        self.total = len(plan.waiting)
         self.progress = Progress(options.verbose, "condition", self.total)
         self.open: dict[Recorder, ExitStack] = {}
         self.painter = ThreadPoolExecutor(1)  # so that an accelerator does not wait for matplotlib

@@ -20,7 +20,7 @@ COMPLAINT = re.compile(r"Error (reading|writing) persistent compilation cache en
 
 
 def folder() -> Path:
-    """Code compiled for one processor can crash another, so each kind has its own."""
+    """Return this processor's cache folder. Code compiled for one kind can crash another."""
     kind = hashlib.sha256(hardware.processor_features().encode()).hexdigest()[:12]
     return platformdirs.user_cache_path("canonrep-jax") / f"{platform.machine()}-{kind}"
 

@@ -51,13 +51,11 @@ class Inspection(NamedTuple):
     fingerprints: dict[str, Fingerprint]  # of each piece, and in the place of `metrics` of each metric
     hyper_read: set[str]
     fields: Fields
-    penalty_reads_subspace: bool = False
+    penalty_reads_subspace: bool
 
 
 def inspect_pieces(definition: StepDefinition, config: RunConfig, names: Collection[str]) -> Inspection:
     """Check the named pieces, and take their fingerprints."""
-    if not names:
-        return Inspection({}, set(), {})
 
     def batch_fields(run: RunInputs, params: PyTree) -> Fields:
         tokens, labels = training_examples(run, jnp.zeros(definition.batch_size, jnp.int32))
@@ -129,7 +127,8 @@ def inspect_metrics(metrics: Callable[[Fields], Mapping[str, jax.Array]], fields
     """
     values = jax.eval_shape(metrics, fields)
     require("metrics", isinstance(values, Mapping), "it must return a dict from names to values")
-    fingerprints, combined = {}, set()
+    fingerprints = {}
+    combined = set()
     for name, value in values.items():
         require("metrics", str(name).isidentifier(), f"the name {name!r} is not letters, digits and _")
         fits = value.shape in [(), fields["labels"].shape]

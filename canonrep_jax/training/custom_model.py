@@ -46,7 +46,7 @@ def imported(name: str, piece: Any) -> Any:
 
 
 def load_model(model: Any, n: int) -> nn.Module:
-    """From a module, from what makes one, or from the import path of either."""
+    """Get the module from a module, from what makes one, or from the import path of either."""
     model = imported("model", model)
     with blame("model", f"calling it with num_classes={n}"):
         return model if isinstance(model, nn.Module) else model(num_classes=n)
@@ -62,7 +62,7 @@ def weight_shapes(model: nn.Module, form: Form, batch_size: int) -> Any:
 
 
 def _products(program: Any, names: list[str]) -> Iterator[tuple[set[str], bool]]:
-    """In order: the weights that multiply an activation, and whether other weights have had a part in that.
+    """Yield in order the weights that multiply an activation, and whether other weights have had a part in that.
 
     The program's first arguments are the weights of these names, and its last is the tokens.
     """
@@ -82,12 +82,12 @@ def _products(program: Any, names: list[str]) -> Iterator[tuple[set[str], bool]]
 
 
 def hidden_in(model: nn.Module, form: Form) -> frozenset[str]:
-    """The names of a user's model's hidden matrices: those that multiply an activation, but for the first and the last.
+    """Name a user's model's hidden matrices: those that multiply an activation, but for the first and the last.
 
     An embedding acts on the tokens themselves, positions and biases are added, and the output layer comes last.
     """
 
-    def apply(params: Any, others: Any, tokens: jax.Array) -> Any:
+    def apply(params: PyTree, others: Any, tokens: jax.Array) -> PyTree:
         return model.apply(others | {"params": params}, tokens, train=False)
 
     key, tokens = _abstract_inputs(form, 2)
@@ -95,7 +95,8 @@ def hidden_in(model: nn.Module, form: Form) -> frozenset[str]:
         others = dict(jax.eval_shape(partial(model.init, train=False), key, tokens))
         params = others.pop("params")
         program = jax.make_jaxpr(apply)(params, others, tokens)
-    names, matrices = [full_name(path) for path, _ in jax.tree.leaves_with_path(params)], inner_matrices(params)
+    names = [full_name(path) for path, _ in jax.tree.leaves_with_path(params)]
+    matrices = inner_matrices(params)
     *earlier, (last, _) = [(set[str](), False), *_products(program, names)]
     hidden = {name for weights, is_inner in earlier if is_inner for name in weights}
     if len(last & matrices.keys()) > 1:  # a loop or a transformed module, which holds the output layer among others
@@ -112,7 +113,7 @@ def sows(model: nn.Module, form: Form, batch_size: int, name: str) -> bool:
 
 
 def check_length(model: nn.Module, form: Form, length: int) -> None:
-    """Weights that are made for the run's words have to take longer ones too."""
+    """Refuse a model whose weights, made for the run's words, cannot take longer ones."""
     variables = {"params": weight_shapes(model, form, 2)}
     _, tokens = _abstract_inputs(form._replace(length=length), 2)
     with blame("test_lengths", f"applying your model to words of {length} terms"):
@@ -139,7 +140,8 @@ def inspect_model(model: nn.Module, form: Form, batch_size: int) -> tuple[Finger
         return variables["params"], model.apply(variables, tokens, train=True, rngs={"dropout": key})
 
     def apply(given: PyTree) -> jax.Array:
-        variables, rngs = {"params": given["params"]}, {"dropout": given["key"]}
+        variables = {"params": given["params"]}
+        rngs = {"dropout": given["key"]}
         logits, state = model.apply(variables, given["inputs"], train=True, rngs=rngs, mutable="intermediates")
         sown = [values[-1] for name, values in state.get("intermediates", {}).items() if name in SOWN]
         return jnp.stack([x.sum().astype(float) for x in (logits, *sown)])
@@ -155,7 +157,7 @@ def inspect_model(model: nn.Module, form: Form, batch_size: int) -> tuple[Finger
 
 
 def check_vocabulary(model: nn.Module, config: RunConfig) -> None:
-    """A model is told only the number of classes, and an embedding gives NaN for a token beyond its last."""
+    """Refuse a model that gives NaN for the last token. It has been told only the number of classes."""
     size = config.form.vocabulary
     tokens = np.full((1, config.form.length), size - 1, np.int32)
     with blame("model", APPLYING):

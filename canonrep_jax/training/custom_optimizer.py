@@ -22,7 +22,7 @@ from canonrep_jax.training.step import StepDefinition
 
 
 def hyper_taken_by(optimizer: Callable[..., optax.GradientTransformation], config: RunConfig) -> tuple[str, ...]:
-    """Those of the user's hyperparameters that it has an argument for."""
+    """Name the user's hyperparameters that the optimizer has an argument for."""
     if not config.hyper:
         return ()
     with blame("optimizer", "reading its arguments"):
@@ -32,7 +32,7 @@ def hyper_taken_by(optimizer: Callable[..., optax.GradientTransformation], confi
 
 
 def takes_traced_settings(optimizer: Callable[..., optax.GradientTransformation], config: RunConfig) -> bool:
-    """Some of optax's schedules, such as `warmup_cosine_decay_schedule`, branch on the learning rate in Python."""
+    """Say whether the optimizer can take traced numbers. Some of optax's schedules branch on them in Python."""
 
     def build(numbers: Mapping[str, jax.Array]) -> None:
         made = optimizer(**numbers)
@@ -55,7 +55,7 @@ def takes_traced_settings(optimizer: Callable[..., optax.GradientTransformation]
 def with_fixed_settings(
     optimizer: Callable[..., optax.GradientTransformation], config: RunConfig
 ) -> Callable[..., Any]:
-    """It gets plain numbers, and so each of their values compiles anew. One that may count something gets an int."""
+    """Give the optimizer plain numbers, so that each value compiles anew. A whole number becomes an int."""
     hyper = {name: config.hyper[name] for name in hyper_taken_by(optimizer, config)}
     numbers = {name: int(x) if x.is_integer() else x for name, x in hyper.items()}
 
@@ -66,7 +66,7 @@ def with_fixed_settings(
     return fixed
 
 
-def _transposed(tree: Any) -> Any:
+def _transposed(tree: PyTree) -> PyTree:
     def transposed(path: jax.tree_util.KeyPath, x: Any) -> Any:
         return x.T if getattr(x, "ndim", 0) == 2 and name_of(path) in OUTPUTS_FIRST else x
 
@@ -74,7 +74,7 @@ def _transposed(tree: Any) -> Any:
 
 
 def with_flax_axes(definition: StepDefinition) -> StepDefinition:
-    """The optimizer gets a built-in model's matrices as [inputs, outputs], as optax assumes.
+    """Give the optimizer a built-in model's matrices as [inputs, outputs], as optax assumes.
 
     Between updates, its state lies as the weights do.
     """
@@ -83,7 +83,7 @@ def with_flax_axes(definition: StepDefinition) -> StepDefinition:
     def optimizer(**numbers: Any) -> optax.GradientTransformation:
         rule = definition.optimizer(**numbers)
 
-        def update(grads: Any, state: optax.OptState, params: Any = None) -> tuple[Any, optax.OptState]:
+        def update(grads: PyTree, state: optax.OptState, params: PyTree = None) -> tuple[PyTree, optax.OptState]:
             return _transposed(rule.update(*_transposed((grads, state, params))))
 
         return optax.GradientTransformation(lambda params: _transposed(rule.init(_transposed(params))), update)

@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from canonrep_jax.config.settings import BY_SAMPLE_SIZE, NBETA, RunConfig
 from canonrep_jax.errors import SettingError
@@ -27,13 +27,14 @@ from canonrep_jax.tasks.examples import Form
 from canonrep_jax.training import estimators
 from canonrep_jax.training.custom_model import blame, weight_shapes
 from canonrep_jax.training.estimators import Sampler, excess_losses, learning_coefficient, step_size_for
+from canonrep_jax.training.stacks import AnyArray
 from canonrep_jax.training.step import Labels, StepDefinition, Tokens, reported_loss
 
 TOKENS_PER_CHUNK = 8192
 
 
 def in_chunks(compute: Callable[..., Array], tokens: Tokens, *more: Array) -> Array:
-    """`compute` on all rows. Its derivatives keep the activations of one chunk at a time, and compute them again."""
+    """Apply `compute` to all rows. Its derivatives keep one chunk's activations at a time, and compute them again."""
     count, length = tokens.shape
     chunks = math.ceil(count * length / TOKENS_PER_CHUNK)
     if chunks == 1:
@@ -58,14 +59,14 @@ class PlainModel:
     def of(cls, module: nn.Module, config: RunConfig) -> Self:
         return cls(module, config.form, config.loss, config.stablemax)
 
-    def last_logits(self, params: Any, tokens: Tokens) -> Float[Array, "batch n"]:
+    def last_logits(self, params: PyTree, tokens: Tokens) -> Float[Array, "batch n"]:
         def compute(tokens: Tokens) -> Array:
             logits, _ = forward(self.module, self.form, params, tokens)
             return logits[:, -1] if logits.ndim == 3 else logits
 
         return in_chunks(compute, tokens)
 
-    def last_features(self, params: Any, tokens: Tokens) -> Float[Array, "batch d"]:
+    def last_features(self, params: PyTree, tokens: Tokens) -> Float[Array, "batch d"]:
         def compute(tokens: Tokens) -> Array:
             _, sown = forward(self.module, self.form, params, tokens)
             if "features" not in sown:
@@ -75,8 +76,8 @@ class PlainModel:
 
         return in_chunks(compute, tokens)
 
-    def loss(self, params: Any, tokens: Tokens, labels: Labels) -> Float[Array, ""]:
-        """The mean over all answers, with no penalty."""
+    def loss(self, params: PyTree, tokens: Tokens, labels: Labels) -> Float[Array, ""]:
+        """Return the mean over all answers, with no penalty."""
 
         def by_input(tokens: Tokens, labels: Labels) -> Float[Array, " batch"]:
             logits, _ = forward(self.module, self.form, params, tokens)
@@ -104,10 +105,10 @@ Columns = dict[str, Array]
 class Sample(NamedTuple):
     """The training examples that a seed is diagnosed on. They are the same at every step."""
 
-    seed: Any  # []
-    tokens: Any  # [examples, length]
-    labels: Any  # [examples, answers]
-    nbeta: Any  # []: the inverse temperature of the learning coefficient
+    seed: Int[AnyArray, ""]
+    tokens: Int[AnyArray, "examples length"]
+    labels: Int[AnyArray, "examples answers"]
+    nbeta: Float[AnyArray, ""]  # the inverse temperature of the learning coefficient
 
     @classmethod
     def of(
@@ -117,7 +118,7 @@ class Sample(NamedTuple):
         labels: Int[np.ndarray, "training answers"],
         nbeta: float | str | None = None,
     ) -> "Sample":
-        """In a random order, since a curriculum's examples lie level after level."""
+        """Draw the examples in a random order, since a curriculum's lie level after level."""
         rows = np.random.default_rng(seed).choice(len(tokens), min(len(tokens), MOST_EXAMPLES), replace=False)
         if nbeta == BY_SAMPLE_SIZE:
             nbeta = len(rows) / math.log(max(len(rows), 2))
@@ -126,7 +127,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def empty(cls) -> "Sample":
-        """For the diagnostics that read only the weights."""
+        """Make the sample for diagnostics that read only the weights."""
         return cls(None, None, None, None)
 
     @classmethod
@@ -141,7 +142,8 @@ class Sample(NamedTuple):
 
 
 def _layer_of(array: str) -> str:
-    """
+    """Name the layer that an array belongs to.
+
     >>> _layer_of("block_0.query.bias"), _layer_of("embedding")
     ('block_0.query', 'embedding')
     """
@@ -153,11 +155,11 @@ class Diagnostics:
     """Each method is the diagnostic of its name."""
 
     model: PlainModel
-    params: Any
+    params: PyTree
     sample: Sample
     sampler: Sampler
 
-    def _loss(self, params: Any) -> Array:
+    def _loss(self, params: PyTree) -> Array:
         return self.model.loss(params, self.sample.tokens, self.sample.labels)
 
     def norms(self) -> Columns:
@@ -190,7 +192,7 @@ class Diagnostics:
         _, tokens, labels, nbeta = self.sample
         n = len(tokens)
 
-        def batch_loss(params: Any, key: Array) -> Array:
+        def batch_loss(params: PyTree, key: Array) -> Array:
             rows = jax.random.randint(key, (SGLD_BATCH,), 0, n) if n > SGLD_BATCH else jnp.arange(n)
             return self.model.loss(params, tokens[rows], labels[rows])
 
@@ -203,20 +205,20 @@ class Diagnostics:
 
 
 def _is_bias(array: str) -> bool:
-    """One with a row for each head has two axes."""
+    """Tell a bias by its name, since one with a row for each head has two axes."""
     return bool(re.search(r"(^|\.)(bias|b_\w+)$", array))
 
 
-def measure(name: str, model: PlainModel, sampler: Sampler, params: Any, sample: Sample) -> Columns:
-    """One diagnostic's columns. If the model cannot give it, tracing this refuses it by name."""
+def measure(name: str, model: PlainModel, sampler: Sampler, params: PyTree, sample: Sample) -> Columns:
+    """Compute one diagnostic's columns. If the model cannot give it, tracing this refuses it by name."""
     with blame("diagnostics", f"measuring {name}"), jax.default_matmul_precision("highest"):
         in_float32 = jax.tree.map(lambda w: w.astype(jnp.float32), params)
         columns = getattr(Diagnostics(model, in_float32, sample, sampler), name)()
     return {column: jnp.where(jnp.isfinite(x), x, jnp.nan) for column, x in columns.items()}
 
 
-def of_run(definition: StepDefinition, name: str) -> Callable[[Any, Sample], Columns]:
-    """A diagnostic as a run takes it, from the weights and the sample."""
+def of_run(definition: StepDefinition, name: str) -> Callable[[PyTree, Sample], Columns]:
+    """Return a diagnostic as a run takes it: a function of the weights and the sample."""
     model = PlainModel(definition.model, definition.form, definition.loss, "stablemax" in definition.options)
     return partial(measure, name, model, Sampler())
 

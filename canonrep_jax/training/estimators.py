@@ -5,14 +5,14 @@ The products use reverse-mode derivatives alone, so a model with a hand-written 
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
 from jax.scipy.special import entr
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 LANCZOS_STEPS = 12  # of one round
 MOST_ROUNDS = 10
@@ -24,18 +24,18 @@ LARGEST_SPREAD = 0.25  # between the estimates of ‖K‖², as a share of it. T
 class Ritz(NamedTuple):
     """Lanczos's estimate of the largest eigenvalue. A true one lies within `residual` of it."""
 
-    value: Any
-    vector: Any
-    residual: Any
-    rounds: Any
+    value: Float[Array, ""]
+    vector: Float[Array, " weights"]
+    residual: Float[Array, ""]
+    rounds: Int[Array, ""] | int
 
     @property
     def converged(self) -> Array:
         return self.residual <= TOLERANCE * jnp.abs(self.value)
 
 
-def sharpness(loss: Callable[[Any], Array], params: Any, key: Array) -> Float[Array, ""]:
-    """The Hessian's largest eigenvalue, by Lanczos's iteration with restarts, or NaN if that does not converge."""
+def sharpness(loss: Callable[[PyTree], Array], params: PyTree, key: Array) -> Float[Array, ""]:
+    """Find the Hessian's largest eigenvalue by Lanczos's iteration with restarts, or NaN if it does not converge."""
     from matfree import decomp  # a run with no diagnostics need not wait for it
 
     weights, unravel = ravel_pytree(params)
@@ -59,25 +59,25 @@ def sharpness(loss: Callable[[Any], Array], params: Any, key: Array) -> Float[Ar
 
 
 def _centred(x: Float[Array, "batch n"]) -> Float[Array, "batch n"]:
-    """Over the classes, whose mean softmax ignores, and over the inputs."""
+    """Subtract the mean over the classes, which softmax ignores, and that over the inputs."""
     x = x - x.mean(axis=1, keepdims=True)
     return x - x.mean(axis=0, keepdims=True)
 
 
-def _quadratic_form(v: Float[Array, "batch n"], pull_back: Callable[[Array], Any]) -> Float[Array, ""]:
+def _quadratic_form(v: Float[Array, "batch n"], pull_back: Callable[[Array], PyTree]) -> Float[Array, ""]:
     """vᵀKv = ‖Jᵀv‖²"""
     return optax.tree.norm(pull_back(v), squared=True)
 
 
 @jax.custom_batching.sequential_vmap  # one probe at a time, to bound the memory
-def _kernel_times(v: Float[Array, "batch n"], pull_back: Callable[[Array], Any], unit: Array) -> Array:
+def _kernel_times(v: Float[Array, "batch n"], pull_back: Callable[[Array], PyTree], unit: Array) -> Array:
     return jax.grad(_quadratic_form)(v, pull_back) / (2 * unit)
 
 
 def alignment(
-    logits: Callable[[Any], Float[Array, "batch n"]], params: Any, labels: Int[Array, " batch"], key: Array
+    logits: Callable[[PyTree], Float[Array, "batch n"]], params: PyTree, labels: Int[Array, " batch"], key: Array
 ) -> Float[Array, ""]:
-    """The centred alignment yᵀKy / (‖K‖ ‖y‖²), or NaN if its estimates disagree.
+    """Return the centred alignment yᵀKy / (‖K‖ ‖y‖²), or NaN if its estimates disagree.
 
     K = JJᵀ is the tangent kernel over all inputs and classes, and y holds the one-hot labels. The numerator is exact.
     K's Frobenius norm is estimated from random probes.
@@ -116,7 +116,7 @@ def effective_rank(weight: Float[Array, "..."]) -> Float[Array, ""]:
 
 
 def two_nn(points: Float[Array, "points d"]) -> Float[Array, ""]:
-    """The intrinsic dimension of Facco et al. (2017), or NaN if there are too few distinct points.
+    """Return the intrinsic dimension of Facco et al. (2017), or NaN if there are too few distinct points.
 
     Let μ be the ratio of the distances from a point to its second and its first neighbour, and F the distribution of μ.
     On a manifold of dimension d, -log(1 - F) = d log μ, and d is fitted by least squares. Equal points count once.
@@ -125,7 +125,7 @@ def two_nn(points: Float[Array, "points d"]) -> Float[Array, ""]:
     squared_length = jnp.square(points).sum(axis=1).mean()
 
     def squared_distances(place: Array) -> Float[Array, " points"]:
-        """From the differences, since inner products would lose the digits of points that lie close together."""
+        """Work from the differences, since inner products would lose the digits of points that lie close."""
         return jnp.square(points - points[place][None]).sum(axis=1)
 
     def is_first_copy(place: Array) -> Array:
@@ -164,10 +164,10 @@ def step_size_for(curvature: Array, nbeta: ArrayLike, sampler: Sampler) -> Array
 
 
 def excess_losses(
-    batch_loss: Callable[[Any, Array], Array],
-    params: Any,
+    batch_loss: Callable[[PyTree, Array], Array],
+    params: PyTree,
     nbeta: ArrayLike,
-    step_size: Any,
+    step_size: Array | float,
     sampler: Sampler,
     key: Array,
 ) -> Float[Array, "chains steps"]:

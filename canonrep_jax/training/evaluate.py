@@ -1,4 +1,4 @@
-"""A model's outputs on a seed's measured examples, with dropout off, as the chunks that `measure.evaluation` takes.
+"""A model's outputs on a seed's measured examples, with dropout off, as the chunks that `canonical.evaluation` takes.
 
 It takes four programs. `prepare` works out what all chunks share, and `apply_chunk` runs the model. `first_pass` and
 `second_pass` reduce its outputs, which are kept from the one to the other while they are small.
@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from canonrep_jax.canonical.deviation import projector
 from canonrep_jax.canonical.evaluation import (
@@ -34,33 +34,33 @@ from canonrep_jax.models.roles import READOUT_BIAS
 from canonrep_jax.models.transformer import Prefixes, prefixes_of
 from canonrep_jax.tasks.examples import TABLE_LENGTH, Examples, Form
 from canonrep_jax.training import hardware
-from canonrep_jax.training.stacks import stack_trees
+from canonrep_jax.training.stacks import AnyArray, stack_trees
 from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of, in_true_float32
 
 FEATURE_CACHE_BYTES = 64 * 2**20  # per run; past this, the second pass applies the model again
 
 
 class Shared(NamedTuple):
-    P: Any
+    P: Float[Array, "n n"]
     prefixes: Prefixes | None
-    readout: Any  # [d, n], if the logits are measured through the features
+    readout: Float[Array, "d n"] | None  # if the logits are measured through the features
 
 
 class Chunk(NamedTuple):
-    features: Any  # [batch, d], or else the logits
-    labels: Any
-    parts: Any  # [2, batch]
+    features: Float[AnyArray, "batch d"]  # or else the logits
+    labels: Int[Array, " batch"]
+    parts: Float[Array, "2 batch"]
 
 
 class ChunkInputs(NamedTuple):
-    tokens: Any  # [batch, length]
-    labels: Any  # [batch, answers]
-    parts: Any  # [2, batch]
-    share: Any  # []: of all the examples
+    tokens: Int[AnyArray, "batch length"]
+    labels: Int[AnyArray, "batch answers"]
+    parts: Float[AnyArray, "2 batch"]
+    share: Float[AnyArray, ""]  # of all the examples
 
 
 def chunk_size(form: Form, width: int) -> int:
-    """The examples in each chunk, for a stack of that width."""
+    """Return the number of examples in each chunk, for a stack of that width."""
     if not form.is_table:
         return max(hardware.evaluation_chunk(width) * TABLE_LENGTH // form.length, 1)
     n = form.classes
@@ -75,17 +75,19 @@ def chunk_shapes(form: Form, size: int) -> ChunkInputs:
 
 
 def chunk_of(examples: Examples, total_weight: float, number: int, size: int) -> ChunkInputs:
-    """The last chunk is filled up with the first examples, which are then in no part. Nor is one that is left out."""
+    """Cut out a chunk. The last is filled up with the first examples, which then count in neither part."""
     places = np.arange(number * size, (number + 1) * size)
     rows = places % len(examples.tokens)
     parts = (examples.parts(rows) * (places == rows)).astype(np.float32)
-    tokens, labels = examples.tokens[rows], np.maximum(examples.labels[rows], 0)
+    tokens = examples.tokens[rows]
+    labels = np.maximum(examples.labels[rows], 0)
     return ChunkInputs(tokens.astype(np.int32), labels.astype(np.int32), parts, parts.sum() / np.float32(total_weight))
 
 
-def prepare(definition: StepDefinition, run: RunInputs, params: Any, first_chunk: ChunkInputs) -> Shared:
-    """Only a built-in model with no readout bias is known to have its features times its readout as its logits."""
-    P, n = projector(run.basis, run.subspace), len(run.basis)
+def prepare(definition: StepDefinition, run: RunInputs, params: PyTree, first_chunk: ChunkInputs) -> Shared:
+    """Work out what all chunks share. Only a built-in model with no readout bias is measured through its features."""
+    P = projector(run.basis, run.subspace)
+    n = len(run.basis)
     if type(definition.model) not in ARCHITECTURES.values():
         return Shared(P, None, None)
     readout = (params["readout"] if "readout" in params else params["embedding"][:n]).T
@@ -94,10 +96,15 @@ def prepare(definition: StepDefinition, run: RunInputs, params: Any, first_chunk
 
 
 def apply_chunk(
-    definition: StepDefinition, run: RunInputs, params: Any, step: Int[Array, ""], shared: Shared, inputs: ChunkInputs
+    definition: StepDefinition,
+    run: RunInputs,
+    params: PyTree,
+    step: Int[Array, ""],
+    shared: Shared,
+    inputs: ChunkInputs,
 ) -> tuple[Chunk, ModelSums]:
     def by_part(values: Float[Array, " batch"]) -> Float[Array, " 2"]:
-        """What is in neither part may be NaN."""
+        """Sum over each part. What is in neither may be NaN."""
         return jnp.where(parts > 0, values[None], 0).sum(axis=1) * parts.max(axis=1)
 
     tokens, labels, parts, share = inputs
@@ -122,8 +129,8 @@ def apply_chunk(
     return Chunk(batch.logits if shared.readout is None else features, batch.labels, parts), sums
 
 
-def count_correct(definition: StepDefinition, params: Any, inputs: ChunkInputs) -> Float[Array, ""]:
-    """The held-out words of a chunk whose last answer is right."""
+def count_correct(definition: StepDefinition, params: PyTree, inputs: ChunkInputs) -> Float[Array, ""]:
+    """Count the held-out words of a chunk whose last answer is right."""
     logits = apply_model(definition, params, inputs.tokens).at_last(1).logits
     return jnp.where(inputs.parts[VAL] > 0, is_correct(logits, inputs.labels[:, -1]), 0).sum()
 
@@ -142,7 +149,7 @@ def evaluate_stack(
     programs: Mapping[str, Callable[..., Any]],
     size: int,
     run: RunInputs,
-    params: Any,
+    params: PyTree,
     steps: Int[np.ndarray, " runs"],
     targets: Sequence[Target],
     tick: Callable[[], None],
@@ -158,18 +165,19 @@ def evaluate_stack(
 
     with_training = chunks_up_to_the_last(each.examples.trained for each in targets)
     with_examples = chunks_up_to_the_last(each.examples.trained | each.examples.held_out for each in targets)
-    shared, kept = programs["prepare"](run, params, inputs_of(0)), list[Chunk]()
+    shared = programs["prepare"](run, params, inputs_of(0))
+    kept = list[Chunk]()
     step = jax.device_put(steps, run.basis.sharding)
 
     def apply(number: int) -> tuple[Chunk, ModelSums]:
         return programs["apply_chunk"](run, params, step, shared, inputs_of(number))
 
     def worth_keeping(chunk: Chunk) -> int:
-        """All chunks if they fit, and otherwise a few with training examples, which every second pass needs."""
+        """Count the chunks to keep: all if they fit, or else a few with training examples, which every pass needs."""
         room = FEATURE_CACHE_BYTES // (chunk.features.nbytes // runs)
         return with_examples if with_examples <= room else min(with_training, room // 2)
 
-    def on_device(tree: Any) -> Any:
+    def on_device(tree: PyTree) -> PyTree:
         return jax.device_put(jax.tree.map(lambda x: x.astype(np.float32), tree), run.basis.sharding)
 
     def first(maps: Maps) -> Iterator[FirstSums]:
@@ -193,9 +201,9 @@ def evaluate_stack(
 
 
 def accuracy_of_stack(
-    program: Callable[..., Any], size: int, params: Any, examples: Sequence[Examples], tick: Callable[[], None]
+    program: Callable[..., Any], size: int, params: PyTree, examples: Sequence[Examples], tick: Callable[[], None]
 ) -> Float[np.ndarray, " runs"]:
-    """On longer words, by the `count_correct` that is compiled for their length."""
+    """Measure the accuracy on longer words, by the `count_correct` that is compiled for their length."""
     counts = np.array([len(each.tokens) for each in examples])
     correct = np.zeros(len(examples))
     for number in range(math.ceil(counts.max() / size)):
@@ -206,7 +214,7 @@ def accuracy_of_stack(
 
 
 def blank_if_diverged(row: dict[str, Any]) -> dict[str, Any]:
-    """Logits that are not finite have an argmax and may have a loss, but no figure of theirs means anything."""
+    """Blank the metrics of logits that are not finite. They have an argmax, but it means nothing."""
     diverged = not np.isfinite(row["population_loss"] + row["population_acc"] + row["weight_norm"])
     blanked = {name: np.asarray(value, np.float64) + (np.nan if diverged else 0.0) for name, value in row.items()}
     return blanked | {"diverged": np.float64(diverged)}

@@ -1,4 +1,4 @@
-"""What the device at hand is, and what it is fast at."""
+"""What the device at hand is, what it is fast at, and how much memory it has."""
 
 import ctypes
 import os
@@ -36,7 +36,7 @@ def num_devices() -> int:
 
 
 def cpu_cores() -> int:
-    """The cores that this process may use, which on a cluster are fewer than the machine's."""
+    """Count the cores that this process may use, which on a cluster are fewer than the machine's."""
     process = psutil.Process()
     return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else psutil.cpu_count()
 
@@ -55,7 +55,7 @@ def fastest_cpu_dtype() -> str:
 
 
 def fastest_dtype() -> str:
-    """bfloat16 where products in it are native: x86 with AVX512-BF16, NVIDIA from Ampere on, and TPUs."""
+    """Choose bfloat16 where it is native: on x86 with AVX512-BF16, NVIDIA from Ampere on, and TPUs."""
     if on_cpu():
         return fastest_cpu_dtype()
     capability = str(getattr(jax.devices()[0], "compute_capability", "")).partition(".")[0]
@@ -64,7 +64,7 @@ def fastest_dtype() -> str:
 
 
 def concurrent_calls(devices: int) -> int:
-    """A call per core, where each takes a core per device. XLA spreads the last calls over the idle cores."""
+    """Count the calls that can run at once. On a CPU, each takes a core per device."""
     return max(cpu_cores() // devices, 1) if on_cpu() else 1
 
 
@@ -79,12 +79,12 @@ def cores_for_xla() -> AbstractContextManager[Any]:
 
 
 def evaluation_chunk(width: int) -> int:
-    """About how many pairs per run one call should evaluate."""
+    """Say about how many pairs per run one call should evaluate."""
     return 1024 if on_cpu() else max(16384 // width, 512)
 
 
 def compiler_options(deterministic: bool) -> dict[str, Any]:
-    """Each device ignores the other's."""
+    """Return XLA's options. Each device ignores those for the other."""
     options: dict[str, Any] = {
         "xla_cpu_prefer_vector_width": 512,
         # The products are small and plain, so they go to cuBLAS untimed. Timing candidates takes longer than the run.
@@ -97,7 +97,7 @@ def compiler_options(deterministic: bool) -> dict[str, Any]:
 
 @cache
 def processor_features() -> str:
-    """All that decides which machine code runs here. NumPy knows the vector extensions, and Linux the rest."""
+    """Describe all that decides which machine code runs here, from NumPy and from Linux."""
     info = Path("/proc/cpuinfo")
     lines = re.findall(r"^(?:flags|Features|model name|CPU part).*", info.read_text() if info.exists() else "", re.M)
     return " ".join([*sorted(set(lines)), *sorted(name for name, present in __cpu_features__.items() if present)])
@@ -105,7 +105,7 @@ def processor_features() -> str:
 
 @cache
 def nvidia_gpus() -> list[str]:
-    """The cards' names, as their driver gives them."""
+    """Return the cards' names, as their driver gives them."""
     with suppress(OSError, subprocess.SubprocessError):
         listed = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, timeout=10, check=True).stdout
         return [name.strip() for name in re.findall(r"^GPU \d+: ([^(\n]+)", listed, re.M)]
@@ -113,7 +113,7 @@ def nvidia_gpus() -> list[str]:
 
 
 def visible_gpus() -> list[str]:
-    """Those that this process may use, as CUDA_VISIBLE_DEVICES names them."""
+    """List the GPUs that this process may use, as CUDA_VISIBLE_DEVICES names them."""
     named = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(len(nvidia_gpus())))))
     return [name for name in named.replace(" ", "").split(",") if name not in ("", "-1")]
 
@@ -130,7 +130,7 @@ def cuda_has_a_card() -> bool:
 
 
 def skip_cuda_without_a_card() -> None:
-    """On a login node, say, the plugin would print a traceback or crash. Submitted jobs do not inherit this."""
+    """Keep JAX to the CPU where its CUDA plugin would crash, as on a login node. Jobs do not inherit this."""
     if not jax.config.jax_platforms and has_cuda_plugin() and not cuda_has_a_card():  # type: ignore[attr-defined]
         jax.config.update("jax_platforms", "cpu")
 
@@ -147,7 +147,7 @@ GIB = 2**30
 
 
 def container_limits(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:
-    """The memory limits of this process's control groups and of their parents, which Docker and Slurm set."""
+    """Return the memory limits of this process's control groups and of their parents, which Docker and Slurm set."""
     limits = []
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, group = line.split(":", 2)
@@ -163,5 +163,5 @@ def host_memory() -> int:
 
 
 def memory_limit() -> int:
-    """One device's bytes."""
+    """Return the bytes of one device."""
     return (jax.devices()[0].memory_stats() or {}).get("bytes_limit") or host_memory()

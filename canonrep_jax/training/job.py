@@ -45,7 +45,8 @@ def automatic_values(
         cluster: Where the job has to fit, if not here.
         own_model: Whether the user has a model of their own, which computes in float32.
     """
-    peers, preferred = peers or config.num_seeds, preferred or {}
+    peers = peers or config.num_seeds
+    preferred = preferred or {}
     if config.vmap_width and config.vmap_width > peers and config.vmap_width != preferred.get("vmap_width"):
         raise SettingError("vmap_width", f"{config.vmap_width} is more than the {peers} seeds that could share a call")
     values = derived_defaults(config)
@@ -67,7 +68,7 @@ def on_this_device(config: RunConfig, **preferred: Any) -> RunConfig:
 
 
 def check_penalties(config: RunConfig, own_penalty: bool) -> None:
-    """The built-in ones, and the canonical start, need a subspace that leaves something out."""
+    """Refuse a built-in penalty or the canonical start without a group, and warn if the penalty is zero."""
     if config.spec.searched:
         return
     on = [lam for lam in GROUP_PENALTIES if getattr(config, lam) and not (lam == "lam" and own_penalty)]
@@ -88,7 +89,7 @@ def _check_test_lengths(config: RunConfig, own_model: Any) -> None:
 
 
 def define_step(config: RunConfig, pieces: Mapping[str, Any], begun_earlier: bool = False) -> StepDefinition:
-    """A run that was `begun_earlier`, before format 3, tells a user's model's hidden matrices as a built-in one's."""
+    """Assemble the step. A run `begun_earlier` than format 3 tells hidden matrices by their names alone."""
     _check_test_lengths(config, pieces.get("model"))
     hidden = hidden_in(pieces["model"], config.form) if "model" in pieces and not begun_earlier else None
     of_optimizer = {name: x for name, x in vars(config).items() if name in Optimizer.__dataclass_fields__}
@@ -114,7 +115,7 @@ def define_step(config: RunConfig, pieces: Mapping[str, Any], begun_earlier: boo
 
 
 def _traced(value: float | None) -> np.generic:
-    """A step stays a whole number, which float32 would round."""
+    """Convert a traced setting. A step stays a whole number, which float32 would round."""
     return np.float32(value) if isinstance(value, float) else np.int32(NEVER if value is None else value)
 
 
@@ -140,7 +141,7 @@ def run_inputs(seed_task: SeedTask, dataset: Dataset) -> RunInputs:
 
 
 def input_shapes(config: RunConfig) -> RunInputs:
-    """Those of any seed's inputs. No examples are made for this."""
+    """Return the shapes of any seed's inputs, without making any examples."""
     form, room, array = config.form, config.training_room, jax.ShapeDtypeStruct
     matrix = array((form.classes, form.classes), np.float32)
     curriculum = Curriculum(array((form.length,), np.int32), array((form.length,), np.float32))

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from canonrep_jax.canonical.deviation import Batch
 from canonrep_jax.errors import SettingError
@@ -55,7 +56,7 @@ def with_its_axes(stored: Manifest, definition: StepDefinition) -> StepDefinitio
 
 
 def _penalty_hash(definition: StepDefinition, fields: dict[str, Any]) -> str:
-    """It counted every field that a batch had then, read or not. A penalty that reads a newer one has been edited."""
+    """Hash a penalty as version 0.1.0 did, with every field that a batch had then, read or not."""
 
     def use(fields: dict[str, Any]) -> Any:
         return definition.penalty(Batch(**fields))
@@ -66,13 +67,15 @@ def _penalty_hash(definition: StepDefinition, fields: dict[str, Any]) -> str:
 
 
 def _optimizer_hash(definition: StepDefinition, fields: dict[str, Any]) -> str:
-    """It counted all that a run's inputs were then, though an optimizer can read only two of them."""
-    n, params, array = definition.form.classes, fields["params"], jax.ShapeDtypeStruct
+    """Hash an optimizer as version 0.1.0 did, with all that a run's inputs were then."""
+    n = definition.form.classes
+    params = fields["params"]
+    array = jax.ShapeDtypeStruct
     scalars = [array((), dtype) for dtype in ("uint32", *["float32"] * 7, "int32")]
     tables = [array((n * n,), "int32"), array((n * n,), "int32"), array((n, n), "float32"), array((n,), "bool")]
     hyper = dict.fromkeys(definition.optimizer_hyper, array((), "float32"))
 
-    def use(scalars: list[jax.Array], _tables: Any, params: Any, grads: Any, hyper: Any) -> Any:
+    def use(scalars: list[jax.Array], _tables: Any, params: PyTree, grads: PyTree, hyper: Any) -> PyTree:
         optimizer = definition.optimizer(learning_rate=scalars[6], weight_decay=scalars[7], **hyper)
         return optimizer.update(grads, optimizer.init(params), params)
 
@@ -82,7 +85,7 @@ def _optimizer_hash(definition: StepDefinition, fields: dict[str, Any]) -> str:
 def with_released_hashes(
     stored: Manifest | None, definition: StepDefinition, inspection: Inspection
 ) -> dict[str, Fingerprint]:
-    """The inspection's fingerprints, and in them the hashes that the folder's bare ones can be compared with."""
+    """Return the fingerprints, with the hashes that a folder's bare ones can be compared with."""
     fingerprints = dict(inspection.fingerprints)
     for piece, released_hash in {"penalty": _penalty_hash, "optimizer": _optimizer_hash}.items():
         if stored and piece in fingerprints and has_bare_hash(stored["starts"][0], piece):
@@ -93,7 +96,7 @@ def with_released_hashes(
 def check_metrics(
     path: Path, stored: Manifest, fingerprints: Collection[str], make_trainer: Callable[[], Trainer]
 ) -> None:
-    """A metric that has a column but no fingerprint has to give its last numbers again, from the same weights."""
+    """Refuse a metric that has a column but no fingerprint, unless it gives its last numbers again."""
     known = {name for start in stored["starts"] for name in start["fingerprints"]}
     names = [name for name in fingerprints if name.startswith(METRIC) and name not in known]
     if not names or not (saved := checkpoints.restore(path / run_folder.CHECKPOINTS)):

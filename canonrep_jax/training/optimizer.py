@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, PyTree
 
 from canonrep_jax.canonical.deviation import Logits
 from canonrep_jax.config.settings import RunConfig
@@ -20,13 +20,14 @@ from canonrep_jax.models.roles import FLAX_MATRIX, PER_ELEMENT, Hidden, hidden_m
 MUON_RMS = 0.2  # of its updates: about AdamW's, so that one rate and one decay serve both
 
 
-def as_one_vector(tree: Any) -> Float[Array, " weights"]:
+def as_one_vector(tree: PyTree) -> Float[Array, " weights"]:
     return ravel_pytree(tree)[0]
 
 
-def as_stacks(names: Hidden, tree: Any) -> tuple[list[Float[Array, "_ short long"]], Float[Array, " rest"] | None]:
-    """The hidden matrices stacked by shape, and the rest as a vector. Muon treats a matrix and its transpose alike."""
-    by_shape, rest = defaultdict(list), []
+def as_stacks(names: Hidden, tree: PyTree) -> tuple[list[Float[Array, "_ short long"]], Float[Array, " rest"] | None]:
+    """Stack the hidden matrices by shape, and join the rest as a vector. Muon treats a transpose alike."""
+    by_shape = defaultdict(list)
+    rest = []
     is_hidden = jax.tree.leaves(hidden_matrices(tree, names))
     for (path, w), hidden in zip(jax.tree.leaves_with_path(tree), is_hidden, strict=True):
         if hidden:
@@ -38,13 +39,13 @@ def as_stacks(names: Hidden, tree: Any) -> tuple[list[Float[Array, "_ short long
     return [jnp.stack(matrices) for matrices in by_shape.values()], as_one_vector(rest) if rest else None
 
 
-def joined(rule: optax.GradientTransformation, join: Callable[[Any], Any]) -> optax.GradientTransformation:
-    """The rule on a few joined arrays, which needs a few kernels where each of the model's arrays would need its own.
+def joined(rule: optax.GradientTransformation, join: Callable[[PyTree], Any]) -> optax.GradientTransformation:
+    """Apply the rule to a few joined arrays, which needs fewer kernels than one for each of the model's arrays.
 
     The weights stay apart, since joining them would copy them all twice in each step.
     """
 
-    def update(grads: Any, state: optax.OptState, params: Any = None) -> tuple[Any, optax.OptState]:
+    def update(grads: PyTree, state: optax.OptState, params: PyTree = None) -> tuple[PyTree, optax.OptState]:
         arrays, take_apart = jax.vjp(join, grads)  # joining only moves entries, so its transpose moves them back
         with jax.default_matmul_precision("highest"):
             direction, state = rule.update(arrays, state, arrays)
@@ -80,7 +81,7 @@ class Optimizer:
     def clipped(self, rule: optax.GradientTransformation) -> optax.GradientTransformation:
         clip = optax.clip_by_global_norm(self.clip_norm) if self.clip_norm else optax.identity()
 
-        def update(grads: Any, state: optax.OptState, params: Any = None) -> tuple[Any, optax.OptState]:
+        def update(grads: PyTree, state: optax.OptState, params: PyTree = None) -> tuple[PyTree, optax.OptState]:
             return rule.update(clip.update(grads, optax.EmptyState())[0], state, params)
 
         return optax.GradientTransformation(rule.init, update)
@@ -108,7 +109,7 @@ class Optimizer:
         }
         return joined(self.clipped(rules[self.optimizer]), as_one_vector)
 
-    def with_hidden_rate(self, updates: Any, _params: Any) -> Any:
+    def with_hidden_rate(self, updates: PyTree, _params: PyTree) -> PyTree:
         is_hidden = hidden_matrices(updates, self.hidden)
         return jax.tree.map(lambda u, hidden: self.hidden_rate * u if hidden else u, updates, is_hidden)
 
@@ -125,7 +126,7 @@ def grokfast(amplification: ArrayLike, alpha: ArrayLike) -> optax.GradientTransf
     """Grokfast-EMA (Lee et al. 2024): g + amplification · μ, where μ ← αμ + (1 - α)g starts at the first gradient."""
     average = optax.ema(alpha, debias=False)
 
-    def update(grads: Any, state: optax.EmaState, params: Any = None) -> tuple[Any, optax.EmaState]:
+    def update(grads: PyTree, state: optax.EmaState, params: PyTree = None) -> tuple[Any, optax.EmaState]:
         slow, state = average.update(grads, state._replace(ema=optax.tree.where(state.count == 0, grads, state.ema)))
         return optax.tree.add_scale(grads, amplification, slow), state
 
@@ -142,8 +143,8 @@ def orthograd() -> optax.GradientTransformation:
     return optax.stateless(lambda grads, params: jax.tree.map(project, grads, params))
 
 
-def matrix_norms(params: Any, names: Hidden = None) -> Any:
-    """The Frobenius norm of each hidden matrix, and None in the place of any other array.
+def matrix_norms(params: PyTree, names: Hidden = None) -> PyTree:
+    """Return the Frobenius norm of each hidden matrix, and None in the place of any other array.
 
     A matrix of zeros could never leave a multiple of its norm, so it gets an infinite one.
     """
@@ -159,13 +160,13 @@ def _within(w: Array, limit: ArrayLike, axis: int | tuple[int, ...] | None) -> A
     return (w * jnp.where(norm > limit, limit / norm, 1)).astype(w.dtype)
 
 
-def limit_matrices(params: Any, multiple: ArrayLike, initial_norms: Any) -> Any:
+def limit_matrices(params: PyTree, multiple: ArrayLike, initial_norms: PyTree) -> PyTree:
     """Scale back each hidden matrix that has grown past this multiple of its initial norm."""
     return jax.tree.map(lambda w, norm: w if norm is None else _within(w, multiple * norm, None), params, initial_norms)
 
 
 def _row_axes(path: jax.tree_util.KeyPath, w: Array, names: Hidden) -> int | tuple[int, ...] | None:
-    """A row is the weights into one output. A vector or a number is one row."""
+    """Return the axes of a row, which is the weights into one output. A vector or a number is one row."""
     if w.ndim < 2:
         return None
     if name_of(path) != FLAX_MATRIX:
@@ -173,7 +174,7 @@ def _row_axes(path: jax.tree_util.KeyPath, w: Array, names: Hidden) -> int | tup
     return 0 if names is None else input_axes(path, w)
 
 
-def limit_rows(params: Any, limit: ArrayLike, all_rows: bool = False, names: Hidden = None) -> Any:
+def limit_rows(params: PyTree, limit: ArrayLike, all_rows: bool = False, names: Hidden = None) -> PyTree:
     """Scale back each row that is longer than the limit: the hidden matrices', or all but the elements' own."""
 
     def limited(path: jax.tree_util.KeyPath, w: Array, hidden: bool) -> Array:
@@ -183,7 +184,7 @@ def limit_rows(params: Any, limit: ArrayLike, all_rows: bool = False, names: Hid
     return jax.tree.map_with_path(limited, params, hidden_matrices(params, names))
 
 
-def rows_of_norm(params: Any, norm: ArrayLike, names: Hidden = None) -> Any:
+def rows_of_norm(params: PyTree, norm: ArrayLike, names: Hidden = None) -> PyTree:
     """Scale every row of every array to this norm. A row of zeros stays as it is."""
 
     def scaled(path: jax.tree_util.KeyPath, w: Array) -> Array:

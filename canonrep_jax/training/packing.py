@@ -28,15 +28,17 @@ def _tokens(config: RunConfig) -> int:
 
 
 def matrix_flops(config: RunConfig) -> int:
-    """The blocks' and the readout's products in one seed-step: forward, and twice that backward.
+    """Count the FLOPs of the blocks' and the readout's products in one seed-step, forward and backward.
 
     >>> round(matrix_flops(RunConfig(task="div")) / 1e9, 2)
     3.37
     """
-    d, length = config.d_model, _tokens(config)
+    d = config.d_model
+    length = _tokens(config)
     if config.architecture in MLPS:
         return 3 * 2 * config.inputs_per_step * config.n * config.d_ff
-    key_and_value, rest = 2 * d * d, 2 * d * d + 2 * d * config.d_ff
+    key_and_value = 2 * d * d
+    rest = 2 * d * d + 2 * d * config.d_ff
     rest += 0 if config.form.is_table else 2 * length * d  # attention, which is no product in a table's four positions
     answers = config.form.answers
     last_block = length * key_and_value + answers * rest
@@ -45,32 +47,33 @@ def matrix_flops(config: RunConfig) -> int:
 
 
 def stacks_for(config: RunConfig, peers: int) -> RunStacks:
-    """`peers` is the number of runs that share the compilation. Devices that would hold only padding stay out."""
+    """Lay out the `peers` runs that share a compilation. Devices that would hold only padding stay out."""
     width = config.vmap_width or config.num_seeds
     return RunStacks(width, min(hardware.num_devices(), math.ceil(peers / width)), config.deterministic)
 
 
 def _bytes_of_logits(config: RunConfig) -> int:
-    """Of one input's, with their parts and their gradients."""
+    """Estimate one input's logits, with their parts and their gradients."""
     return 4 * 12 * config.n * config.form.answers
 
 
 def _bytes_per_input(config: RunConfig, length: int) -> int:
-    """Of a transformer's activations, in a step."""
+    """Estimate a transformer's activations for one input of a step."""
     per_token = 20 * config.d_model + 4 * config.d_ff + (4 * config.num_heads * length if config.words else 0)
     return 4 * length * per_token * config.num_layers + _bytes_of_logits(config)
 
 
 def _bytes_of_examples(config: RunConfig) -> int:
-    """One run's: the training examples on the device and as they are made, and those that it is measured on."""
-    form, longer = config.form, sum(config.test_lengths or ())
+    """Estimate one run's training examples, on the device and as they are made, and its measured ones."""
+    form = config.form
+    longer = sum(config.test_lengths or ())
     per_example = 2 * (form.length + form.answers)
     copies = 1 if form.is_table else 3
     return copies * per_example * config.training_room + (per_example + longer + 5) * config.num_measured
 
 
 def _bytes_of_diagnostics(config: RunConfig, weights: float, per_input: float) -> float:
-    """One run's, for the largest of them, since they are taken one after another."""
+    """Estimate one run's largest diagnostic, since they are taken one after another."""
     in_a_chunk = min(config.num_train, MOST_EXAMPLES, TOKENS_PER_CHUNK // config.form.length) * per_input
     sharpness = (2 * LANCZOS_STEPS + 8) * weights + 3 * in_a_chunk
     kernel_examples = min(config.num_train, KERNEL_EXAMPLES)
@@ -112,9 +115,12 @@ def memory_needs(config: RunConfig, capacity: int = 0, cores: int = 0, own_model
     weights = 4 * (layers * (4 * d * d + 2 * d * d_ff) + 2 * n * d)
     per_pair = _bytes_per_input(config, _tokens(config))
     if config.architecture in MLPS:
-        weights, per_pair, layers = 4 * (3 * n * d_ff + 2 * d * (n + d_ff)), 4 * (6 * d_ff + 12 * n), 1
+        weights = 4 * (3 * n * d_ff + 2 * d * (n + d_ff))
+        per_pair = 4 * (6 * d_ff + 12 * n)
+        layers = 1
     if own_model:
-        per_pair, layers = _bytes_of_logits(config), 1
+        per_pair = _bytes_of_logits(config)
+        layers = 1
     # Weights, two moments and Grokfast's average, and the copies of them that a checkpoint takes.
     state = (12 if config.grokfast else 9) * weights * runs
     examples = (4 * n * n + _bytes_of_examples(config)) * runs
@@ -139,7 +145,7 @@ def _refuse_over(config: RunConfig, needs: Needs, limit: float, whose: str, reme
 
 
 def check_memory(config: RunConfig, cluster: Cluster | None = None, own_model: bool = False) -> None:
-    """The host holds a checkpoint's copies of the state, wherever the run trains.
+    """Refuse a job that does not fit. The host holds a checkpoint's copies of the state, wherever the run trains.
 
     A Slurm job has the memory that it asks for. Its GPU is not known here, and is checked when the job starts.
     """
@@ -159,13 +165,16 @@ def _fits(config: RunConfig, capacity: int = 0) -> bool:
 
 
 def runs_that_pay(config: RunConfig) -> int:
-    """On one accelerator: whole conditions, and at least one."""
+    """Count the runs that one accelerator should train at once: whole conditions, and at least one."""
     tokens_per_step = config.inputs_per_step * config.form.length
     return config.num_seeds * max(PAIRS_PER_CALL * TABLE_LENGTH // tokens_per_step // config.num_seeds, 1)
 
 
 def best_width(config: RunConfig, peers: int) -> int:
-    """An accelerator wants many runs in each kernel. A CPU core wants one run, which stays in its cache."""
+    """Choose the runs per call.
+
+    An accelerator wants many in each kernel, and a CPU core one that stays in its cache.
+    """
     width = 1 if hardware.on_cpu() else min(runs_that_pay(config), math.ceil(peers / hardware.num_devices()))
     while width > 1 and not _fits(dataclasses.replace(config, vmap_width=width)):
         width = math.ceil(width / 2)
@@ -173,7 +182,7 @@ def best_width(config: RunConfig, peers: int) -> int:
 
 
 def capacity(config: RunConfig, peers: int) -> int:
-    """How many runs train at once. It does not grow with the sweep, so neither does the memory."""
+    """Count the runs that train at once. That does not grow with the sweep, so neither does the memory."""
     stack = stacks_for(config, peers).size
     runs = max(stack, RUNS_PER_CORE * hardware.cpu_cores()) if hardware.on_cpu() else stack
     while runs > stack and not _fits(config, runs):

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from canonrep_jax.canonical.deviation import Batch, centre, decompose, energy, exact_matmul
 from canonrep_jax.models.roles import PER_ELEMENT, READOUT_BIAS
@@ -28,7 +28,8 @@ def feature_deviation(
     features: Float[Array, "batch d"], readout: Float[Array, "n d"], P: Float[Array, "n n"]
 ) -> Float[Array, "batch d"]:
     """Definition 4's h: the features off the span of the directions that the readout maps into the subspace."""
-    directions, identity = exact_matmul(P, readout), jnp.eye(len(P))
+    directions = exact_matmul(P, readout)
+    identity = jnp.eye(len(P))
     gram = exact_matmul(directions, directions.T)
     gram += identity - P + RIDGE * jnp.trace(gram) * identity
     span = exact_matmul(directions.T, solve(gram, directions, assume_a="pos"))
@@ -80,12 +81,13 @@ TERMS: dict[str, Callable[[Batch, Any], Float[Array, ""]]] = {
 }
 
 
-def canonical_start(params: dict[str, Any], P: Float[Array, "n n"]) -> dict[str, Any]:
+def canonical_start(params: PyTree, P: Float[Array, "n n"]) -> PyTree:
     """E ← P E √(n / dim V*), for the elements' embeddings, the readout and its bias.
 
     The factor keeps their expected size. A seed that has found no group has no subspace, and keeps its weights.
     """
-    n, dimension = len(P), jnp.trace(P)
+    n = len(P)
+    dimension = jnp.trace(P)
 
     def inside(table: Float[Array, "tokens *d"]) -> Float[Array, "tokens *d"]:
         elements = jnp.matmul(P, table[:n], precision="highest") * jnp.sqrt(n / dimension)

@@ -6,10 +6,10 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import product, starmap
-from typing import Any
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from canonrep_jax.canonical.evaluation import Maps
 from canonrep_jax.canonical.metrics import at_length
@@ -27,9 +27,9 @@ def on_sample(diagnostic: str, size: int) -> str:
     return f"{diagnostic} on {size} examples"
 
 
-def compile_in_background(traced: jax.stages.Traced) -> Future[Any]:
-    """Programs compile side by side, on daemon threads, so that Ctrl-C does not have to wait for them."""
-    future: Future[Any] = Future()
+def compile_in_background(traced: jax.stages.Traced) -> Future[jax.stages.Compiled]:
+    """Compile on a daemon thread, so that programs compile side by side and Ctrl-C need not wait."""
+    future: Future[jax.stages.Compiled] = Future()
     lowered = traced.lower()
 
     def work() -> None:
@@ -51,19 +51,19 @@ class Computation:
 
 
 @lru_cache(maxsize=144)
-def compile_once(computation: Computation) -> Future[Any]:
+def compile_once(computation: Computation) -> Future[jax.stages.Compiled]:
     return compile_in_background(computation.traced)
 
 
-def compile_if_new(traced: jax.stages.Traced, options: Hashable = None) -> Future[Any]:
-    """A program that computes the same as a recent one, with the same `options`, shares its compilation."""
+def compile_if_new(traced: jax.stages.Traced, options: Hashable = None) -> Future[jax.stages.Compiled]:
+    """Compile a program, unless a recent one with the same `options` computes the same."""
     if calls_back(traced.jaxpr):
         return compile_in_background(traced)
     identity = (hash_of(traced.jaxpr), jax.tree.structure((traced.args_info, traced.out_info)), options)
     return compile_once(Computation(identity, traced))
 
 
-def shapes_of(tree: Any, leading: tuple[int, ...], sharding: Any) -> Any:
+def shapes_of(tree: PyTree, leading: tuple[int, ...], sharding: jax.sharding.Sharding | None) -> PyTree:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype, sharding=sharding), tree)
 
 
@@ -74,9 +74,9 @@ class Programs:
 
     def __init__(self, definition: StepDefinition, stacks: RunStacks) -> None:
         self.definition, self.stacks = definition, stacks
-        self.jobs: dict[str, Future[Any]] = {}
+        self.jobs: dict[str, Future[jax.stages.Compiled]] = {}
 
-    def __getitem__(self, name: str) -> Any:
+    def __getitem__(self, name: str) -> jax.stages.Compiled:
         return self.jobs[name].result()
 
     def _form(self, length: int | None) -> Form:
@@ -87,9 +87,13 @@ class Programs:
         return evaluate.chunk_size(self._form(test_length), self.stacks.width)
 
     def traced(
-        self, run: RunInputs, sharding: Any, training: Collection[str], sample_sizes: Collection[int] = ()
+        self,
+        run: RunInputs,
+        sharding: jax.sharding.Sharding | None,
+        training: Collection[str],
+        sample_sizes: Collection[int] = (),
     ) -> Iterator[tuple[str, jax.stages.Traced]]:
-        """The evaluation's programs for runs like this one, and those of "init" and "advance" that are named.
+        """Trace the evaluation's programs for runs like this one, and those of "init" and "advance" that are named.
 
         Each can be compiled while the next is traced, so the slowest comes first.
         """
@@ -106,7 +110,8 @@ class Programs:
         # Initializing is quick to run and slow to compile, above all for a GPU. So the host does it, unoptimized.
         unoptimized = jax.jit(initialize, compiler_options={"xla_backend_optimization_level": 0})
         initializer = unoptimized.trace(shapes_of(run, (), jax.sharding.make_single_device_sharding(hardware.host())))
-        runs, state = in_stack(run), self.shapes
+        runs = in_stack(run)
+        state = self.shapes
         if "advance" in training:
             yield "advance", stacks.jit(partial(advance, definition), (1,)).trace(runs, state, count=np.int32(0))
         if "init" in training:

@@ -1,4 +1,4 @@
-"""Map a function of one run over many runs.
+"""Map a function of one run over many runs, and repeat a step many times in one compiled call.
 
 The runs of one compiled call are stacked along a leading axis, `width` of them `vmap`ped on each device.
 An accelerator gets a single wide stack. A CPU gets a stack per run, and works on several at once from threads.
@@ -16,21 +16,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
 from canonrep_jax.training import hardware
 
 T = TypeVar("T")
+AnyArray = Any  # of JAX or of NumPy, or only its shape. Inside a compiled function it is JAX's
 BY_RUN = PartitionSpec("runs")
 MAX_SLICES = 4  # each is a call from Python, and more would gain little
 
 
-def take(tree: Any, index: int) -> Any:
-    """One run's part of a stacked tree."""
+def take(tree: PyTree, index: int) -> PyTree:
+    """Return one run's part of a stacked tree."""
     return jax.tree.map(lambda x: x[index], tree)
 
 
-def stack_trees(trees: Sequence[Any]) -> Any:
+def stack_trees(trees: Sequence[PyTree]) -> PyTree:
     return jax.tree.map(lambda *xs: np.stack(xs), *trees)
 
 
@@ -52,7 +53,7 @@ class RunStacks:
         return NamedSharding(Mesh(np.array(jax.local_devices()[: self.devices]), "runs"), BY_RUN)
 
     def group(self, runs: Sequence[T]) -> list[list[T]]:
-        """The runs in each stack. The last stack is filled up with copies of the last run.
+        """List the runs in each stack. The last stack is filled up with copies of the last run.
 
         >>> RunStacks(width=2).group("abc")
         [['a', 'b'], ['c', 'c']]
@@ -60,18 +61,18 @@ class RunStacks:
         padded = [*runs, *[runs[-1]] * (-len(runs) % self.size)]
         return [padded[first : first + self.size] for first in range(0, len(padded), self.size)]
 
-    def split(self, trees: Sequence[Any]) -> list[Any]:
+    def split(self, trees: Sequence[PyTree]) -> list[PyTree]:
         """Put a tree per run on the devices, as a tree per stack."""
         return [jax.device_put(stack_trees(stack), self.sharding) for stack in self.group(trees)]
 
-    def join(self, stacks: Sequence[Any], runs: range) -> Any:
+    def join(self, stacks: Sequence[PyTree], runs: range) -> PyTree:
         """Bring these runs to the host, as one tree with a leading axis of runs."""
         first, skip = divmod(runs.start, self.size)
         needed = jax.device_get(stacks[first : runs[-1] // self.size + 1])
         return jax.tree.map(lambda *xs: np.concatenate(xs)[skip : skip + len(runs)], *needed)
 
     def vmap(self, f: Callable[..., Any]) -> Callable[..., Any]:
-        """`f` over a stack. Positional arguments are per run; keyword arguments are shared."""
+        """Map `f` over a stack. Positional arguments are per run, and keyword arguments are shared."""
 
         def on_one_device(args: Any, shared: Any) -> Any:
             if self.width > 1:
@@ -81,7 +82,8 @@ class RunStacks:
 
         mapped = on_one_device
         if self.sharding:  # each device runs its own part, with no communication
-            mesh, inputs = self.sharding.mesh, (BY_RUN, PartitionSpec())
+            mesh = self.sharding.mesh
+            inputs = (BY_RUN, PartitionSpec())
             mapped = jax.shard_map(on_one_device, mesh=mesh, in_specs=inputs, out_specs=BY_RUN, check_vma=False)
         return lambda *args, **shared: mapped(args, shared)
 

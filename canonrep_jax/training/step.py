@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 
 from canonrep_jax.canonical.deviation import (
     Batch,
@@ -36,7 +36,7 @@ from canonrep_jax.training.optimizer import (
     stablemax_logits,
 )
 from canonrep_jax.training.penalties import TERMS, canonical_penalty, canonical_start
-from canonrep_jax.training.stacks import repeat
+from canonrep_jax.training.stacks import AnyArray, repeat
 
 LOSSES = {"cross_entropy": cross_entropy, "exact_cross_entropy": exact_loss, "squared_error": squared_error}
 MAX_STEPS_PER_CALL = 1000  # the length of the buffer that a call fills with each step's StepMetrics
@@ -47,7 +47,7 @@ Labels = Int[Array, "batch answers"]
 
 
 def reported_loss(loss: str, stablemax: bool, logits: Logits, labels: Int[Array, " batch"]) -> PerPair:
-    """The loss that a run trains on, with a cross-entropy in the form that keeps its digits when it is tiny."""
+    """Return the loss that a run trains on, with a cross-entropy that keeps its digits when it is tiny."""
     logits = stablemax_logits(logits) if stablemax else logits
     return squared_error(logits, labels) if loss == "squared_error" else exact_loss(logits, labels)
 
@@ -55,48 +55,50 @@ def reported_loss(loss: str, stablemax: bool, logits: Logits, labels: Int[Array,
 class RunInputs(NamedTuple):
     """What is traced, and stays the same while a run trains."""
 
-    seed: Any  # []
-    settings: dict[str, Any]  # each []: those that are declared as traced
-    hyper: dict[str, Any]  # each []: the user's own
-    num_train: Any  # []
-    tokens: Any  # [room, length]: the first `num_train` are the training inputs. No held-out one is ever here
-    labels: Any  # [room, answers]
-    basis: Any  # [n, n]
-    subspace: Any  # [n]: a mask over the columns of the basis
-    target_logits: Any = None  # [n, n] by label, only with --target_lam
+    seed: Int[AnyArray, ""]
+    settings: dict[str, Shaped[AnyArray, ""]]  # those that are declared as traced
+    hyper: dict[str, Float[AnyArray, ""]]  # the user's own
+    num_train: Int[AnyArray, ""]
+    tokens: Int[AnyArray, "room length"]  # the first `num_train` are the training inputs. No held-out one is ever here
+    labels: Int[AnyArray, "room answers"]
+    basis: Float[AnyArray, "n n"]
+    subspace: Bool[AnyArray, " n"]  # a mask over the columns of the basis
+    target_logits: Float[AnyArray, "n n"] = None  # by label, only with --target_lam
     curriculum: Curriculum | None = None  # only with --sparse_share
 
 
 class State(NamedTuple):
-    step: Any
-    params: Any
-    opt_state: Any
-    initial_norms: Any = None  # of the hidden matrices, only where --max_norm is a multiple of them
+    """What a step changes."""
+
+    step: Int[Array, ""]
+    params: PyTree
+    opt_state: optax.OptState
+    initial_norms: PyTree = None  # of the hidden matrices, only where --max_norm is a multiple of them
 
 
 class Outputs(NamedTuple):
     """A model's logits, and what it shows of itself. Each of the others is None unless the model sows it."""
 
-    logits: Any  # [batch, n], or [batch, length, n]
-    features: Any  # likewise
-    readout: Any
-    embedding: Any
+    logits: Float[Array, "batch *length n"]
+    features: Float[Array, "batch *length d"] | None
+    readout: Float[Array, "n d"] | None
+    embedding: Float[Array, "n width"] | None
 
     def at_last(self, answers: int) -> "Outputs":
-        """With a row for each input and each of so many last positions."""
+        """Keep so many last positions, with a row for each input and position."""
 
-        def rows(x: Any) -> Any:
-            return x[:, -answers:].reshape(-1, x.shape[-1]) if x is not None and x.ndim == 3 else x
+        def rows(x: Array) -> Array:
+            return x[:, -answers:].reshape(-1, x.shape[-1]) if x.ndim == 3 else x
 
-        return self._replace(logits=rows(self.logits), features=rows(self.features))
+        return self._replace(logits=rows(self.logits), features=jax.tree.map(rows, self.features))
 
 
 class StepMetrics(NamedTuple):
     """A step's means over its batch, before the update and with dropout on."""
 
-    loss: Any
-    deviation_energy: Any
-    deviation_loss: Any
+    loss: Float[Array, "*steps"]
+    deviation_energy: Float[Array, "*steps"]
+    deviation_loss: Float[Array, "*steps"]
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,7 @@ class StepDefinition:
     full_batch: bool = False
     penalty: Callable[[Batch], Array] = canonical_penalty
     optimizer: Callable[..., optax.GradientTransformation] = field(default_factory=Optimizer)
-    metrics: Callable[[Batch], Mapping[str, Any]] = lambda batch: {}
+    metrics: Callable[[Batch], Mapping[str, Array]] = lambda batch: {}
     loss: str = "cross_entropy"
     options: frozenset[str] = frozenset()  # `RunConfig.options`
     steps_per_block: int = 1  # of the compiled loop
@@ -122,7 +124,7 @@ class StepDefinition:
     optimizer_hyper: tuple[str, ...] = ()  # those of the user's hyperparameters that their optimizer takes
 
     def objective(self, run: RunInputs, batch: Batch) -> tuple[Float[Array, ""], StepMetrics]:
-        """The loss + λ · penalty, and the step's metrics from the same logits."""
+        """Return the loss + λ · penalty, and the step's metrics from the same logits."""
         logits = stablemax_logits(batch.logits) if "stablemax" in self.options else batch.logits
         loss = LOSSES[self.loss](logits, batch.labels)
         on = (batch.step >= run.settings["lam_from"]) & (batch.step < run.settings["lam_until"])
@@ -136,7 +138,7 @@ class StepDefinition:
         return total, StepMetrics(reported.mean(), canonical_penalty(batch), deviation_loss.mean())
 
     def update_rule(self, run: RunInputs) -> optax.GradientTransformation:
-        """The optimizer, behind the gradient filters that are switched on."""
+        """Return the optimizer, behind the gradient filters that are switched on."""
         filters = {
             "orthograd": orthograd(),
             "grokfast": grokfast(run.settings["grokfast"], run.settings["grokfast_alpha"]),
@@ -151,7 +153,7 @@ class StepDefinition:
     def keeps_initial_norms(self) -> bool:
         return "max_norm" in self.options and self.max_norm_of == "matrix"
 
-    def within_limits(self, run: RunInputs, params: Any, initial_norms: Any) -> Any:
+    def within_limits(self, run: RunInputs, params: PyTree, initial_norms: PyTree) -> PyTree:
         if "max_norm" not in self.options:
             return params
         if self.max_norm_of == "matrix":
@@ -160,7 +162,7 @@ class StepDefinition:
 
 
 def run_keys(run: RunInputs) -> Array:
-    """The keys for the initial weights and for training."""
+    """Return the keys for the initial weights and for training."""
     return jax.random.split(jax.random.key(run.seed, impl="threefry2x32"))
 
 
@@ -169,7 +171,9 @@ def training_examples(run: RunInputs, rows: Int[Array, " batch"] | slice) -> tup
 
 
 def init(definition: StepDefinition, run: RunInputs) -> State:
-    model, key = definition.model, run_keys(run)[0]
+    """Draw a seed's initial weights, and start its optimizer."""
+    model = definition.model
+    key, _ = run_keys(run)
     tokens, _ = training_examples(run, slice(1))
     if type(model) is Transformer:
         params = initial_weights(model, key, tokens)
@@ -185,7 +189,7 @@ def init(definition: StepDefinition, run: RunInputs) -> State:
 
 
 def draw_rows(run: RunInputs, key: Array, size: int) -> Int[Array, " batch"]:
-    """With replacement. A curriculum's few sparsest words come up as often as the many of any other level."""
+    """Draw with replacement. A curriculum's few sparsest words come up as often as the many of any other level."""
     if run.curriculum is None:
         return jax.random.randint(key, (size,), 0, run.num_train, "int32")
     sizes, shares = run.curriculum
@@ -196,7 +200,7 @@ def draw_rows(run: RunInputs, key: Array, size: int) -> Int[Array, " batch"]:
 
 
 def draw(definition: StepDefinition, run: RunInputs, step: Int[Array, ""]) -> tuple[Tokens, Labels, Array]:
-    """A step's examples and dropout key. They depend on the seed and the step, and on nothing else."""
+    """Draw a step's examples and dropout key. They depend on the seed and the step, and on nothing else."""
     batch_key, dropout_key = jax.random.split(jax.random.fold_in(run_keys(run)[1], step))
     if definition.full_batch:
         return *training_examples(run, slice(definition.batch_size)), dropout_key
@@ -204,9 +208,13 @@ def draw(definition: StepDefinition, run: RunInputs, step: Int[Array, ""]) -> tu
 
 
 def apply_model(
-    definition: StepDefinition, params: Any, tokens: Tokens, key: Array | None = None, prefixes: Prefixes | None = None
+    definition: StepDefinition,
+    params: PyTree,
+    tokens: Tokens,
+    key: Array | None = None,
+    prefixes: Prefixes | None = None,
 ) -> Outputs:
-    """In training mode if there is a dropout key."""
+    """Run the model, in training mode if there is a dropout key."""
     rngs = {} if key is None else {"dropout": key}
     shared: dict[str, Any] = {"prefixes": prefixes} if prefixes else {}
     with in_true_float32():
@@ -220,14 +228,15 @@ def apply_model(
 def batch_of(
     run: RunInputs,
     P: Float[Array, "n n"],
-    params: Any,
+    params: PyTree,
     step: Int[Array, ""],
     tokens: Tokens,
     labels: Labels,
     outputs: Outputs,
 ) -> Batch:
-    """With a row for each of these labels."""
-    (batch, length), answers = tokens.shape, labels.shape[1]
+    """Make the `Batch` that a penalty or a metric sees, with a row for each of these labels."""
+    batch, length = tokens.shape
+    answers = labels.shape[1]
     outputs = outputs.at_last(answers)
     z_star, H = decompose(outputs.logits, P)
     return Batch(
@@ -245,9 +254,10 @@ def batch_of(
 
 
 def step(definition: StepDefinition, run: RunInputs, P: Float[Array, "n n"], state: State) -> tuple[State, StepMetrics]:
+    """Take one training step. P is the projector onto the subspace."""
     tokens, labels, dropout_key = draw(definition, run, state.step)
 
-    def loss(params: Any) -> tuple[Array, StepMetrics]:
+    def loss(params: PyTree) -> tuple[Array, StepMetrics]:
         outputs = apply_model(definition, params, tokens, dropout_key)
         return definition.objective(run, batch_of(run, P, params, state.step, tokens, labels, outputs))
 

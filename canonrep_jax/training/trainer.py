@@ -9,6 +9,7 @@ from typing import Any, Protocol, Self
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
 from canonrep_jax.canonical.evaluation import Target
 from canonrep_jax.canonical.metrics import at_length
@@ -50,11 +51,11 @@ class Trainer(Protocol):
     def weights(self, runs: range) -> Arrays: ...
 
     def state(self, runs: range) -> Arrays:
-        """All that is needed to carry on, as arrays with a leading axis of runs."""
+        """Return all that is needed to carry on, as arrays with a leading axis of runs."""
 
 
 def stack_padded(values: Sequence[np.ndarray]) -> np.ndarray:
-    """Groups of the same order share a pack, but not their number of irreps. The shorter spectra end in NaN."""
+    """Stack the runs' values. Groups of one order differ in their number of irreps, so spectra may end in NaN."""
     longest = max(x.size for x in values)
     return np.stack([np.append(x, [np.nan] * (longest - x.size)) if x.ndim else x for x in values])
 
@@ -76,13 +77,14 @@ class BaseTrainer(ABC):
 
     @classmethod
     def alone(cls, config: RunConfig, definition: StepDefinition, stacks: RunStacks | None = None) -> Self:
-        """One condition at step 0, ready to advance."""
+        """Start one condition at step 0, ready to advance."""
         trainer = cls(seed_tasks(config), Programs(definition, stacks or stacks_for(config, config.num_seeds)))
         trainer.start([None] * config.num_seeds, lambda _: None)
         return trainer
 
     def start(self, saved: Sequence[Arrays | None], poll: Poll) -> None:
-        stacks, states = self.stacks, {i: state or {} for i, state in enumerate(saved)}
+        stacks = self.stacks
+        states = {i: state or {} for i, state in enumerate(saved)}
         incomplete = [i for i, state in states.items() if not self.is_complete(state)]
         runs = self._make_examples(poll)
         sample_sizes = {len(sample.tokens) for sample in self.samples}
@@ -95,8 +97,10 @@ class BaseTrainer(ABC):
         self.load([states[i] for i in self.everyone])
 
     def _make_examples(self, poll: Poll) -> list[RunInputs]:
-        """What each run trains on. The host keeps only what it is measured on."""
-        runs, self.targets, self.longer = [], list[Target](), list[Mapping[int, Examples]]()
+        """Make what each run trains on. The host keeps only what it is measured on."""
+        runs = []
+        self.targets = list[Target]()
+        self.longer = list[Mapping[int, Examples]]()
         self.samples: list[Sample] = []
         for member in self.members:
             poll(0)
@@ -109,11 +113,12 @@ class BaseTrainer(ABC):
         return runs
 
     def is_complete(self, state: Arrays) -> bool:
-        """A new run has no state. A fork may lack the norms that its seed's weights had at step 0."""
+        """Say whether a state needs no initializing. A fork may lack the norms that its weights had at step 0."""
         return bool(section("initial_norms", state) if self.programs.definition.keeps_initial_norms else state)
 
     def evaluate(self, runs: Sequence[int], poll: Poll) -> Arrays:
-        size, params = self.stacks.size, self.params()
+        size = self.stacks.size
+        params = self.params()
         targets, steps = self.stacks.group(self.targets), self.stacks.group(list(self.steps))
         programs = {name: self.programs[name] for name in EVALUATION}
         needed = sorted({i // size for i in runs})
@@ -141,14 +146,17 @@ class BaseTrainer(ABC):
         self.diverged[list(runs)] = row["diverged"] == 1
         return row
 
-    def _on_longer_words(self, stack: int, params: Any, tick: Callable[[], None]) -> Iterator[tuple[str, np.ndarray]]:
+    def _on_longer_words(
+        self, stack: int, params: PyTree, tick: Callable[[], None]
+    ) -> Iterator[tuple[str, np.ndarray]]:
         for length in self.programs.definition.test_lengths:
             examples = [each[length] for each in self.stacks.group(self.longer)[stack]]
-            program, size = self.programs[at_length(length)], self.programs.chunk_size(length)
+            program = self.programs[at_length(length)]
+            size = self.programs.chunk_size(length)
             yield at_length(length), accuracy_of_stack(program, size, params, examples, tick)
 
-    def _diagnosed(self, stack: int, params: Any, tick: Callable[[], None]) -> Iterator[tuple[int, Arrays]]:
-        """Columns for each place in the stack. Where its runs' samples differ in size, each size takes a call."""
+    def _diagnosed(self, stack: int, params: PyTree, tick: Callable[[], None]) -> Iterator[tuple[int, Arrays]]:
+        """Yield columns for each place in the stack. Where its runs' samples differ in size, each size takes a call."""
         samples = self.stacks.group(self.samples)[stack] if self.samples else []
         for size, example in {len(sample.tokens): sample for sample in samples}.items():
             places = [place for place, sample in enumerate(samples) if len(sample.tokens) == size]
@@ -159,7 +167,7 @@ class BaseTrainer(ABC):
                 yield from ((place, take(columns, place)) for place in places)
 
     def _warn_of_empty(self, run: int, row: Arrays) -> None:
-        """Once for each diagnostic. A run that has diverged has nothing but empty columns, and is reported as such."""
+        """Warn once for each diagnostic that is left empty. A run that has diverged is reported as such."""
         for name in left_empty({} if row["diverged"] else row):
             if name not in self.warned_of:
                 self.warned_of.add(name)
@@ -184,12 +192,12 @@ class BaseTrainer(ABC):
         """Take over each run's state: this backend's own, or a JAX state at step 0."""
 
     @abstractmethod
-    def params(self) -> list[Any]:
-        """Each stack's weights, as Flax holds them."""
+    def params(self) -> list[PyTree]:
+        """Return each stack's weights, as Flax holds them."""
 
     @abstractmethod
     def take_steps(self, count: int) -> Arrays:
-        """Each step's metrics, as [count, runs]."""
+        """Train, and return each step's metrics as [count, runs]."""
 
     @abstractmethod
     def state(self, runs: range) -> Arrays: ...
@@ -203,7 +211,7 @@ class JaxTrainer(BaseTrainer):
         return jax.jit(lambda run, params: unwrap_keys(self.programs.definition.update_rule(run).init(params)))
 
     def with_fresh_optimizer(self, run: RunInputs, state: Arrays) -> Arrays:
-        """Some optimizers keep a copy of the weights, so it has to see the fork's."""
+        """Add a new optimizer's state. Some keep a copy of the weights, so it has to see the fork's."""
         opt_state = self._init_optimizer(run, from_arrays(section("params", state), self.programs.shapes.params))
         return state | prefixed("opt_state", to_arrays(jax.device_get(opt_state)))
 
@@ -213,11 +221,12 @@ class JaxTrainer(BaseTrainer):
         stacks = self.stacks.split([from_arrays(state, plain) for state in states])
         self.states = [wrap_keys(state, shapes) for state in stacks]
 
-    def params(self) -> list[Any]:
+    def params(self) -> list[PyTree]:
         return [state.params for state in self.states]
 
     def take_steps(self, count: int) -> Arrays:
-        members, program = self.stacks.group(self.everyone), self.programs["advance"]
+        members = self.stacks.group(self.everyone)
+        program = self.programs["advance"]
         live = [stack for stack, runs in enumerate(members) if not self.diverged[runs].all()]
         logs = np.full((len(members), len(StepMetrics._fields), self.stacks.size, count), np.nan, "float32")
 
