@@ -4,49 +4,87 @@ Train several seeds of a transformer on a formula, a group or a table, with the 
 The same command resumes a run that was stopped.
 """
 
+import logging
 import sys
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import canonrep_jax
-from canonrep_jax import parsing
-from canonrep_jax.cli import cache, figure_flags, flags
-from canonrep_jax.cli.flags import Option
+from canonrep_jax import parsing, plots
+from canonrep_jax.cli import flags, report
+from canonrep_jax.cli.flags import Flags, flag
 from canonrep_jax.config.condition import PIECES, Condition
 from canonrep_jax.config.grid import values_of
 from canonrep_jax.config.settings import SETTINGS
 from canonrep_jax.errors import SettingError
 
-PRESET = "classic (a late grok), fast, sequence (words), or a paper's: authors, nanda, gromov, chughtai; flags win"
-OPTIONS = [
-    Option("preset", None, PRESET, SETTINGS["task"].topic),
-    *(option._replace(repeatable=option.name == "hyper") for option in flags.options_of(SETTINGS | PIECES)),
-    Option("overwrite", False, "replace the run that the folder holds, and start again", SETTINGS["out"].topic),
-    *figure_flags.OPTIONS,
-    cache.OPTION,
-]
+PRESETS = "classic (a late grok), fast, sequence (words), or a paper's: authors, nanda, gromov, chughtai; flags win"
+CACHING = "keep compiled programs in the user's cache folder, to start sooner next time"
+FOLDER = SETTINGS["out"].topic
+CACHE = {"compilation_cache": flag(True, parsing.boolean, CACHING, SETTINGS["backend"].topic)}
+HOW = {  # the flags that are no settings of the run
+    "overwrite": flag(False, parsing.boolean, "replace the run that the folder holds, and start again", FOLDER),
+    "figures": flag(True, parsing.boolean, "draw the plots; report can do that later", FOLDER),
+    "format": flag(None, plots.read_format, "also write the plots as pdf or svg", FOLDER),
+    **CACHE,
+}
+OPTIONS = {"preset": flag(None, str, PRESETS, SETTINGS["task"].topic)} | SETTINGS | PIECES | HOW
 
 
-def allow_local_modules(given: Mapping[str, Any]) -> None:
-    """As for `python -m`, modules in the working directory can be named."""
-    if any(name in given for name in PIECES):
+def take_how(given: dict[str, Any]) -> Flags:
+    """Take the flags of `HOW` out of the given ones. `format` is None for png, which training draws anyway."""
+    how = flags.take(given, HOW)
+    if how.format and not how.figures:
+        raise SettingError("format", "has no effect with --nofigures")
+    how.format = None if how.format == "png" else how.format
+    return how
+
+
+def allow_local_modules(names: Collection[str]) -> None:
+    """If one of these flags names a piece of the user's, let it be in the working directory, as `python -m` does."""
+    if any(name in PIECES for name in names):
         sys.path.insert(0, str(Path.cwd()))
+
+
+def start_jax(cached: bool) -> None:
+    """Import and set up JAX. That takes a second, so call this once the flags are known to be good."""
+    from canonrep_jax.training import compilation_cache, hardware
+
+    hardware.skip_cuda_without_a_card()
+    # `hardware.warn_if_gpu_is_unused` says the same, and what to do about it.
+    logging.getLogger("jax._src.xla_bridge").addFilter(lambda record: "NVIDIA GPU may be" not in record.getMessage())
+    if not cached:
+        return
+    compilation_cache.use_compilation_cache()
+    show = warnings.showwarning
+    told = False
+
+    def show_trouble_once(message: Warning | str, *details: Any, **more: Any) -> None:
+        nonlocal told
+        if not (trouble := compilation_cache.recover(str(message))):
+            show(message, *details, **more)
+        elif not told:
+            told = True
+            show(trouble, *details, **more)
+
+    warnings.showwarning = show_trouble_once
 
 
 def main(args: Sequence[str]) -> int:
     given, _ = flags.parse(args, OPTIONS)
-    settings, cached = {}, cache.wanted(given)
-    figures, format = figure_flags.wanted(given)
-    overwrite = parsing.named("overwrite", parsing.boolean, given.pop("overwrite", False))
+    how = take_how(given)
+    settings = {}
     for name, text in given.items():
         settings[name], *others = values_of(name, text)
         if others:
             raise SettingError(name, f"{text} is a list; this command takes one value, and the sweep command several")
     condition = Condition.of(settings)
-    cache.start_jax(cached)
+    start_jax(how.compilation_cache)
     train = canonrep_jax.train  # imported before a local module can stand in for a library
     allow_local_modules(given)
-    result = train(condition.request, figures=figures, overwrite=overwrite, **condition.pieces)
-    figure_flags.write_too(result, format)
+    result = train(condition.request, figures=how.figures, overwrite=how.overwrite, **condition.pieces)
+    if how.format:
+        report.write(result, result.path, report.figures_of(result, how.format))
     return int(result.summary["stop_reason"] == "diverged")

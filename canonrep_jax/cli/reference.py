@@ -5,8 +5,6 @@ from pathlib import Path
 
 from canonrep_jax.canonical.metrics import METRICS
 from canonrep_jax.cli import flags, grok
-from canonrep_jax.config.condition import PIECES
-from canonrep_jax.config.settings import SETTINGS
 from canonrep_jax.results.markdown import sentences
 from canonrep_jax.studies.publishing import between_marks
 
@@ -19,13 +17,9 @@ def _by_topic(header: list[str], rows: Iterable[tuple[str, list[str]]]) -> str:
 
 
 def settings_tables() -> str:
-    changeable = {name for name, declared in (SETTINGS | PIECES).items() if not declared.identity}
     rows = [
-        (
-            option.topic,
-            [f"`--{option.name}`" + "†" * (option.name in changeable), flags.shown(option.default), option.help],
-        )
-        for option in grok.OPTIONS
+        (x.topic, [f"`--{name}`" + ("" if x.identity else "†"), flags.shown(x.default), x.help])
+        for name, x in grok.OPTIONS.items()
     ]
     return _by_topic(["Flag", "Default", "Meaning"], rows)
 

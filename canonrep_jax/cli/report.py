@@ -4,82 +4,90 @@ Print how a run or a sweep stands, and draw its plots anew. It may still be trai
 fraction, or over the number of samples, it also writes the critical fraction as a table and a figure.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from canonrep_jax import parsing, plots
-from canonrep_jax.cli import figure_flags, flags
-from canonrep_jax.config.fields import read_settings, setting
+from canonrep_jax.cli import flags
+from canonrep_jax.cli.flags import Flags, flag
 from canonrep_jax.errors import SettingError, UsageError
-from canonrep_jax.folders import files
+from canonrep_jax.folders import outputs
+from canonrep_jax.folders.files import as_csv
 from canonrep_jax.folders.sweep_folder import SUMMARY
 from canonrep_jax.results import critical, labels, outcomes
 from canonrep_jax.results.loading import Result, Sweep, load_folder, require_transformer
 
-CRITICAL = "critical_fraction"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ReportConfig:
-    out: Path | None = setting(None, parsing.path, "where to write the plots (auto: into the folder)")
-    heatmap: Sequence[str] | None = setting(
+OPTIONS = {
+    "out": flag(None, parsing.path, "where to write the plots (auto: into the folder)"),
+    "heatmap": flag(
         None,
-        lambda value: tuple(name.lower().replace("-", "_") for name in parsing.comma_list(value)),
+        lambda text: parsing.comma_list(text.lower().replace("-", "_")),
         "a sweep's two settings for the heat map, such as frac,lam (auto: those with the most values)",
-    )
-    metric: Sequence[str] | None = setting(
+    ),
+    "metric": flag(
         None,
         parsing.several(str),
         "draw these columns of metrics.csv instead: as curves, and a sweep's as heat maps too",
-    )
-    format: str = figure_flags.format_setting()
-
-    def __post_init__(self) -> None:
-        read_settings(self)
+    ),
+    "format": flag("png", plots.read_format, "png, or pdf or svg for a paper"),
+}
 
 
-def _critical_files(sweep: Sweep, format: str) -> dict[str, bytes]:
-    """The table and the figure of the critical fractions, if the sweep has any."""
-    if not critical.amount_of(sweep.summary, sweep.swept):
-        return {}
+def figures_of(loaded: Result | Sweep, format: str) -> dict[str, bytes]:
+    """Draw the figures that training draws, and return them by their files' names."""
+    if isinstance(loaded, Sweep):
+        return dict(plots.draw_sweep(loaded, format=format))
+    names = plots.run_figures(loaded.settings, labels.has_modes(loaded), format)
+    return {name: plots.draw(name, loaded) for name in names}
+
+
+def write(loaded: Result | Sweep, out: Path, files: Mapping[str, bytes]) -> None:
+    """Write files about a run or a sweep, into its own folder or into one that is no other run's."""
+    outputs.refuse_inside_another_run(out, loaded.path)
+    if out.resolve() == loaded.path.resolve():
+        plots.set_aside_older_figures(out)
+    else:
+        plots.refuse_reserved_names(out, files)
+    outputs.write(outputs.REPORT, out, files)
+
+
+def _files_of_sweep(sweep: Sweep, config: Flags) -> dict[str, bytes]:
     from canonrep_jax.plots.style import rendered  # and so matplotlib
 
-    figure = rendered(plots.critical_fractions(sweep), format)
-    return {f"{CRITICAL}.csv": files.as_csv(sweep.critical_fractions), f"{CRITICAL}.{format}": figure}
-
-
-def report(loaded: Result | Sweep, config: ReportConfig) -> str:
-    """Write the plots, and a sweep's summary.csv. Returns what to tell the user."""
-    swept, axes = loaded.swept if isinstance(loaded, Sweep) else (), config.heatmap or ()
-    if axes and (len(axes) != 2 or len(swept) < 2):
-        raise SettingError(
-            "heatmap", f"name two of the swept settings; {loaded.path} sweeps {', '.join(swept) or 'none'}"
-        )
-    if isinstance(loaded, Sweep):
-        written, text = {SUMMARY: files.as_csv(loaded.summary)}, outcomes.report(loaded.summary, swept)
-        try:
-            for metric in config.metric or [""]:
-                written |= plots.draw_sweep(loaded, axes, config.format, metric)
-        except SettingError as error:
-            raise SettingError("heatmap", error.args[1]) if error.args[0] in ("x", "y") else error from None
-        written |= {} if config.metric else _critical_files(loaded, config.format)
-    elif config.metric:
-        written = {(file := f"{name}.{config.format}"): plots.draw(file, loaded) for name in config.metric}
-        text = f"{loaded.path} is at step {loaded.summary['steps_done']}."
-    else:
-        written, text = figure_flags.figures_of(require_transformer(loaded), config.format), labels.standing(loaded)
-    figure_flags.write_report(loaded, config.out or loaded.path, written)
-    return f"{text}\nWrote {', '.join(written)} in {config.out or loaded.path}"
-
-
-OPTIONS = flags.options_of(ReportConfig)
+    files = {SUMMARY: as_csv(sweep.summary)}
+    try:
+        for metric in config.metric or [None]:
+            files |= plots.draw_sweep(sweep, config.heatmap or (), config.format, metric)
+    except SettingError as error:
+        name, problem = error.args
+        raise SettingError("heatmap" if name in ("x", "y") else name, problem) from None
+    if not config.metric and critical.amount_of(sweep.summary, sweep.swept):
+        files["critical_fraction.csv"] = as_csv(sweep.critical_fractions)
+        files[f"critical_fraction.{config.format}"] = rendered(plots.critical_fractions(sweep), config.format)
+    return files
 
 
 def main(args: Sequence[str]) -> int:
     given, folders = flags.parse(args, OPTIONS, positional=True)
     if len(folders) != 1 or not folders[0].strip():
         raise UsageError("name one folder, of a run or of a sweep; quote a name that has spaces")
-    config = ReportConfig(**given)
-    print(report(load_folder(folders[0]), config))
+    config = flags.take(given, OPTIONS)
+    loaded = load_folder(folders[0])
+    swept = loaded.swept if isinstance(loaded, Sweep) else ()
+    if config.heatmap and (len(config.heatmap) != 2 or len(swept) < 2):
+        sweeps = f"{loaded.path} sweeps {', '.join(swept) or 'none'}"
+        raise SettingError("heatmap", f"name two of the swept settings; {sweeps}")
+    if isinstance(loaded, Sweep):
+        files = _files_of_sweep(loaded, config)
+        text = outcomes.report(loaded.summary, swept)
+    elif config.metric:
+        names = [f"{metric}.{config.format}" for metric in config.metric]
+        files = {name: plots.draw(name, loaded) for name in names}
+        text = f"{loaded.path} is at step {loaded.summary['steps_done']}."
+    else:
+        files = figures_of(require_transformer(loaded), config.format)
+        text = labels.standing(loaded)
+    out = config.out or loaded.path
+    write(loaded, out, files)
+    print(f"{text}\nWrote {', '.join(files)} in {out}")
     return 0

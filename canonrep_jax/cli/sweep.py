@@ -4,32 +4,27 @@ Train every combination of grok's settings, each of which may be a comma list. S
 by semicolons. The same command resumes, and adding a value trains only the new conditions.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from canonrep_jax import parsing
-from canonrep_jax.cli import cache, figure_flags, flags, grok
-from canonrep_jax.cli.flags import Option
+from canonrep_jax.cli import flags, grok, report
+from canonrep_jax.cli.flags import flag
 from canonrep_jax.config.cluster import Cluster
 from canonrep_jax.config.condition import Condition
+from canonrep_jax.config.fields import declared_in
 from canonrep_jax.config.grid import DEFAULT_OUT, grid
 from canonrep_jax.config.named_files import Opener
 from canonrep_jax.errors import SettingError
 
-CLUSTER = "On a cluster"
-HOW = [
-    Option("dry_run", False, "print the conditions, the compilations, the memory and the time, and write nothing"),
-    *(
-        option._replace(topic=CLUSTER, default=None if option.name == "executor" else option.default)
-        for option in flags.options_of(Cluster)
-    ),
-]
-OPTIONS = [
-    *(option for option in grok.OPTIONS if option.name not in ("out", "overwrite")),
-    Option("out", DEFAULT_OUT, "the sweep's folder"),
-    *HOW,
-]
+DRY_RUN = "print the conditions, the compilations, the memory and the time, and write nothing"
+OWN = {"out": flag(DEFAULT_OUT, parsing.path, "the sweep's folder"), "dry_run": flag(False, parsing.boolean, DRY_RUN)}
+CLUSTER = flags.under("On a cluster", declared_in(Cluster))
+CLUSTER["executor"] = dataclasses.replace(CLUSTER["executor"], default=None)
+OPTIONS = {name: x for name, x in grok.OPTIONS.items() if name not in ("out", "overwrite")} | OWN | CLUSTER
+HOW = [flags.Option(name, OPTIONS[name]) for name in ("dry_run", *CLUSTER)]
 
 
 def run(
@@ -49,26 +44,29 @@ def run(
     opener = Opener(out)
     conditions = [Condition.of(cell, opener) for cell in cells]
 
-    cache.start_jax(cached)
+    grok.start_jax(cached)
     from canonrep_jax.launch import api, sweep_plan, sweep_worker  # and so JAX, which a bad flag need not wait for
 
-    planned = sweep_plan.make_plan(conditions, out, cluster)
+    plan = sweep_plan.make_plan(conditions, out, cluster)
     if dry:
-        for paragraph in sweep_plan.dry_run(planned):
+        for paragraph in sweep_plan.dry_run(plan):
             print(paragraph, flush=True)
         return 0
-    results = api.carry_out(planned, sweep_worker.SweepOptions(figures=figures))
-    figure_flags.write_too(results, format)
-    own = results.summary[results.summary.condition.isin(list(planned.conditions))]
-    return int(bool(planned.failed) or own.status.isin(["failed", "diverged"]).any())
+    results = api.carry_out(plan, sweep_worker.SweepOptions(figures=figures))
+    if format:
+        report.write(results, results.path, report.figures_of(results, format))
+    status = results.summary.status[results.summary.condition.isin(list(plan.conditions))]
+    return int(bool(plan.failed) or status.isin(["failed", "diverged"]).any())
 
 
 def main(args: Sequence[str]) -> int:
     given, _ = flags.parse(args, OPTIONS)
-    out, how = given.pop("out", DEFAULT_OUT), {name: given.pop(name) for name, *_ in HOW if name in given}
-    grok.allow_local_modules(given)
-    cached = cache.wanted(given)
-    figures, format = figure_flags.wanted(given)
-    if format and "executor" in how:
+    own = flags.take(given, OWN)
+    how = grok.take_how(given)
+    resources = {name: given.pop(name) for name in CLUSTER if name in given}
+    if how.format and "executor" in resources:
         raise SettingError("format", "the jobs draw png; give this flag to the report command when they have ended")
-    return run(grid(**given), out, how, cached, figures, format)
+    grok.allow_local_modules(given)
+    return run(
+        grid(**given), own.out, resources | {"dry_run": own.dry_run}, how.compilation_cache, how.figures, how.format
+    )

@@ -4,17 +4,18 @@ The names below are the public interface. Each returns a `Figure` of its own, or
 one for each of its panels. They are imported on first use, so that training need not wait for matplotlib.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from canonrep_jax.errors import CanonrepError
+from canonrep_jax import parsing
+from canonrep_jax.errors import CanonrepError, SettingError
 from canonrep_jax.folders import manifest, outputs, sweep_folder
 from canonrep_jax.results.kinds import KINDS, has_positions, kind_of
 from canonrep_jax.results.loading import Result, Sweep
 
 if TYPE_CHECKING:
-    from canonrep_jax.plots.curves import deviation, learning_curves, metric_curves
+    from canonrep_jax.plots.curves import band, deviation, learning_curves, metric_curves
     from canonrep_jax.plots.heatmap import critical_fractions, phase_diagram
     from canonrep_jax.plots.inside import (
         ablation_losses,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         weight_spectra,
     )
     from canonrep_jax.plots.runs import accuracy_by_position, analysis_series, analysis_spectrum, mode_spectra
+    from canonrep_jax.plots.style import step_axis
     from canonrep_jax.plots.sweep import grok_steps, sweep_curves
 
 __all__ = [
@@ -34,6 +36,7 @@ __all__ = [
     "analysis_series",
     "analysis_spectrum",
     "attention_maps",
+    "band",
     "circles",
     "critical_fractions",
     "deviation",
@@ -44,6 +47,7 @@ __all__ = [
     "neuron_irreps",
     "phase_diagram",
     "spectra_by_step",
+    "step_axis",
     "sweep_curves",
     "training_phases",
     "weight_spectra",
@@ -52,6 +56,8 @@ __all__ = [
 FORMATS = ("png", "pdf", "svg")
 RUN_FIGURES = ("curves", "deviation", "spectrum", "positions")
 SWEEP_FIGURES = ("curves", "grok_step", "heatmap")  # which need no, one and two swept settings
+
+read_format = parsing.choice(*FORMATS, synonyms={f".{name}": name for name in FORMATS})
 
 
 def __getattr__(name: str) -> Any:
@@ -82,6 +88,11 @@ def reserved_figures(path: Path) -> list[str]:
         return run_figures(manifest.read(path)["settings"], has_group=True)
     except CanonrepError:
         return []
+
+
+def refuse_reserved_names(path: Path, names: Iterable[str]) -> None:
+    if taken := set(names) & set(reserved_figures(path)):
+        raise SettingError("out", f"{path / min(taken)} is one of that folder's own files; choose another place")
 
 
 def set_aside_older_figures(path: Path) -> None:

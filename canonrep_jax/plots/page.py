@@ -1,7 +1,7 @@
 """A dissection as one HTML page, which holds its own figures and loads nothing."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from html import escape
 
 from matplotlib.figure import Figure
@@ -98,18 +98,19 @@ dd {{ margin: 0; }}
 """
 
 
-def figures(found: Dissection) -> Iterator[tuple[str, Figure]]:
-    """Those that the model has the parts for, by the names of `SECTIONS`."""
+def figures(found: Dissection) -> dict[str, Figure]:
+    """Draw the figures that the model has the parts for, under the names of `SECTIONS`."""
     tables = found.tables
-    plain = {"spectra": inside.weight_spectra, "circles": inside.circles, "neurons": inside.neuron_irreps}
-    yield from ((name, draw(tables[name])) for name, draw in plain.items() if name in tables)
+    of_one_table = {"spectra": inside.weight_spectra, "circles": inside.circles, "neurons": inside.neuron_irreps}
+    drawn = {name: draw(tables[name]) for name, draw in of_one_table.items() if name in tables}
     if found.attention is not None:
-        yield "attention", inside.attention_maps(found.attention, natural_order(found.task))
+        drawn["attention"] = inside.attention_maps(found.attention, natural_order(found.task))
     if "ablations" in tables:
-        yield "ablations", inside.ablation_losses(tables["ablations"])
+        drawn["ablations"] = inside.ablation_losses(tables["ablations"])
     if "progress" in tables:
-        yield "phases", inside.training_phases(tables["progress"], tables.get("phases"), found.curves)
-        yield "spectra_by_step", inside.spectra_by_step(tables["spectra_by_step"])
+        drawn["phases"] = inside.training_phases(tables["progress"], tables.get("phases"), found.curves)
+        drawn["spectra_by_step"] = inside.spectra_by_step(tables["spectra_by_step"])
+    return drawn
 
 
 def _section(words: tuple[str, str], figure: Figure, key: str) -> str:

@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from canonrep_jax import CanonrepError, Config, cli, make_task, sweep
 from canonrep_jax.cli import flags
 from canonrep_jax.cli.discover import files_of
-from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.config.settings import SETTINGS
 from canonrep_jax.folders.files import as_csv
 from canonrep_jax.results import markdown
 from canonrep_jax.tasks.groups import named_group
@@ -103,7 +103,7 @@ def test_a_completed_table_is_safe_in_a_spreadsheet_and_reads_back(tmp_path):
 
 def test_a_condition_in_brackets_in_a_flag_file(tmp_path):
     (tmp_path / "flags").write_text('--task="a if (b%2==1) else a*b" --p=7\n')
-    given, _ = flags.parse([f"--flagfile={tmp_path / 'flags'}"], flags.options_of(RunConfig))
+    given, _ = flags.parse([f"--flagfile={tmp_path / 'flags'}"], SETTINGS)
     assert Config(**given) == Config(task="a if b%2==1 else a*b", p=7)
 
 
