@@ -6,6 +6,7 @@ rows of one table, and adding a mode multiplies by a row.
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -13,22 +14,33 @@ from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.canonical.modes import (
     TIE,
-    best_subset,
     candidate_pools,
+    first_of_the_best,
     greedy_sets,
     loss_lower_bound,
+    margin_loss,
     optimal_amplitudes,
+    unit_margins,
 )
 from canonrep_jax.tasks.irreps import Irreps
 
+PRIMES = (97, 113, 197)
+DELTAS = (0.01, 0.02, 0.05, 0.1)
+AMPLITUDES = tuple(range(8, 21))
+COSTS_PER_IRREP = (4, 5, 6, 8)
+MAX_WORK = 2e10  # multiplications for one amplitude and size: a second or two
+BRUTE_FORCE_COST = 500  # of a margin in memory, in such multiplications
+BATCH = 128  # partial sets that are extended at once, and stay in the cache
+RESTARTS = 64
+
 
 def units(n: int) -> Int[np.ndarray, " units"]:
-    """Up to their sign. They are also the faithful modes."""
+    """List the units of Z_n up to their sign, which are also its faithful modes."""
     return np.array([u for u in range(1, n // 2 + 1) if math.gcd(u, n) == 1])
 
 
 def orbit(n: int, modes: Collection[int]) -> Int[np.ndarray, "units m"]:
-    """The set after k → uk, for each unit.
+    """Map a set of modes by k → uk, for each unit u.
 
     >>> orbit(7, [1, 2]).tolist()
     [[1, 2], [2, 3], [3, 1]]
@@ -38,12 +50,8 @@ def orbit(n: int, modes: Collection[int]) -> Int[np.ndarray, "units m"]:
 
 
 def best_overlap(n: int, modes: Collection[int], others: Collection[int]) -> int:
-    """How many of `modes` are among `others`, under the most favourable k → uk."""
+    """Count how many of `modes` are among `others`, under the most favourable k → uk."""
     return int(np.isin(orbit(n, modes), list(others)).sum(axis=1).max())
-
-
-BATCH = 128  # partial sets that are extended at once, and stay in the cache
-RESTARTS = 64
 
 
 class Sets:
@@ -70,7 +78,7 @@ class Sets:
             chosen[out] = int(into)
 
     def local_search(self, start: Sequence[int]) -> list[int]:
-        """From these modes, and from random ones that are the same on every machine."""
+        """Descend from these modes and from fixed random sets, and return the best end."""
         rng = np.random.RandomState(0)
         starts = [np.searchsorted(self.modes, start), *(rng.permutation(len(self.modes)) for _ in range(RESTARTS))]
         ends = [self.descend(each[: self.size].tolist()) for each in starts]
@@ -78,14 +86,14 @@ class Sets:
         return ends[int(np.argmax(sums <= sums.min() * (1 + TIE)))]
 
     def work(self) -> float:
-        """About how many multiplications an exhaustive search takes, with the symmetry and before pruning."""
+        """Estimate the multiplications of an exhaustive search, before pruning."""
         partial_sets = math.comb(len(self.modes) - 1, max(self.size - 2, 0)) // self.size + 1
         return float(min(partial_sets, 10**30) * self.factors.size)
 
     def roots(self) -> Iterator[tuple[int, Bool[np.ndarray, "modes modes"]]]:
-        """Some k → uk takes any two modes to 1 and their ratio, so each set is searched under its first ratio only.
+        """Yield each second mode to search from, and the pairs that have none of the earlier ratios.
 
-        Yields the second mode, and which pairs have none of the ratios that came before it.
+        Some k → uk takes any two modes to 1 and their ratio, so each set is searched under its first ratio only.
         """
         times = np.searchsorted(self.modes, orbit(self.n, self.modes.tolist()))
         everyone = np.arange(len(self.modes))
@@ -98,13 +106,13 @@ class Sets:
     def lower_bound(
         self, terms: Float[np.ndarray, "sets offsets"], allowed: Bool[np.ndarray, "sets modes"], missing: int
     ) -> Float[np.ndarray, " sets"]:
-        """By Jensen's inequality, a mode lowers log T by no more than its mean margin, weighted by the terms."""
+        """Bound T once the set is complete. A mode lowers log T by at most its mean margin (Jensen)."""
         total = terms.sum(axis=1)
         gains = np.where(allowed, (terms / total[:, None]) @ self.margins.T, 0)
         return total * np.exp(-np.sort(gains, axis=1)[:, -missing:].sum(axis=1))
 
     def exhaustive_search(self, best: list[int], delta: float) -> list[int]:
-        """Depth first, a batch at a time, for a set that beats both `best` and δ."""
+        """Search depth first, a batch at a time, for a set that beats both `best` and δ."""
         least = min(self.terms(best).sum(), math.expm1(min(delta, 100)) * (1 + 2 * TIE))
         later = np.triu(np.ones((len(self.modes),) * 2, bool), 1)
 
@@ -131,29 +139,33 @@ class Sets:
         return best
 
 
-def best_set(
+def best_cyclic_set(
     n: int, amplitude: float, start: Sequence[int], delta: float, max_work: float
 ) -> tuple[tuple[int, ...], float, bool]:
-    """The best set found of the size of `start`, its loss, and whether no better one can reach δ.
+    """Return the best set found of the size of `start`, its loss, and whether the search was complete.
 
     Of its equivalents under k → uk, it is the first in lexical order.
     """
     sets = Sets(n, amplitude, len(start))
-    chosen, proved = sets.local_search(start), sets.size <= 2 or sets.work() <= max_work
+    chosen = sets.local_search(start)
+    proved = sets.size <= 2 or sets.work() <= max_work
     if proved:
         chosen = sets.exhaustive_search(chosen, delta)
     modes = min(np.sort(orbit(n, sets.modes[chosen].tolist()), axis=1).tolist())
     return tuple(modes), math.log1p(sets.terms(chosen).sum()), proved
 
 
-PRIMES = (97, 113, 197)
-DELTAS = (0.01, 0.02, 0.05, 0.1)
-AMPLITUDES = tuple(range(8, 21))
-COSTS_PER_IRREP = (4, 5, 6, 8)
-MAX_WORK = 2e10  # multiplications for one amplitude and size: a second or two
+def best_subset(irreps: Irreps, amplitude: float, pool: Sequence[int], size: int) -> tuple[tuple[int, ...], float]:
+    """Try every set of this size in any group, and return the best with its loss."""
+    sets = np.array(list(combinations(pool, size)))
+    losses = margin_loss(amplitude / size * unit_margins(irreps)[sets].sum(axis=1))
+    best = first_of_the_best(irreps, losses)
+    return tuple(sets[best].tolist()), float(losses[best])
 
 
 class Cell(NamedTuple):
+    """A cell of the paper's tables."""
+
     modes: tuple[int, ...]  # none: infeasible
     amplitudes: tuple[float, ...]
     loss: float | None
@@ -163,15 +175,18 @@ class Cell(NamedTuple):
 def _by_size(
     irreps: Irreps, amplitude: float, delta: float, exact: bool, unequal: bool, max_work: float
 ) -> Iterator[Cell]:
+    """Yield the best faithful set of each size, and at last the cell that says infeasible."""
     proved = True
     for pool in candidate_pools(irreps):
         for modes, _, loss in greedy_sets(irreps, amplitude, pool):
-            complete = False
+            size = len(modes)
+            work = math.comb(len(pool), size) * size * irreps.n * BRUTE_FORCE_COST
+            complete = exact and work <= max_work
             if exact and irreps.cyclic:
-                modes, loss, complete = best_set(irreps.n, amplitude, modes, delta, max_work)
-            elif exact and (best := best_subset(irreps, amplitude, pool, len(modes), max_work)):
-                modes, loss, complete = best.modes, best.loss, True
-            amplitudes = (amplitude / len(modes),) * len(modes)
+                modes, loss, complete = best_cyclic_set(irreps.n, amplitude, modes, delta, max_work)
+            elif complete:
+                modes, loss = best_subset(irreps, amplitude, pool, size)
+            amplitudes = (amplitude / size,) * size
             if unequal:  # of the set that is best at equal amplitudes, which need not be the best
                 optimal, loss = optimal_amplitudes(irreps, modes, amplitude)
                 amplitudes, complete = tuple(optimal.tolist()), False
@@ -189,7 +204,18 @@ def fewest_modes(
     unequal: bool = False,
     max_work: float = MAX_WORK,
 ) -> dict[float, Cell]:
-    """Definition 3's minimal sufficient representation, for each δ. The paper's search is the greedy one.
+    """Find Definition 3's minimal sufficient representation, for each δ.
+
+    Args:
+        irreps: Those of the task, as `task.irreps`.
+        amplitude: The total amplitude A.
+        deltas: The losses to reach.
+        exact: Whether to try every set, in place of the paper's greedy search.
+        unequal: Whether to share A in the best way, and not equally.
+        max_work: The most multiplications that the exact search spends on one size.
+
+    Returns:
+        For each δ, the `modes`, their `amplitudes` and `loss`, and whether they are `proved` to be the fewest.
 
     >>> from canonrep_jax.tasks.task import modular_task
     >>> [len(fewest_modes(modular_task("add", 113).irreps, 12.0, [0.02], exact)[0.02].modes) for exact in (False, True)]

@@ -7,10 +7,20 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from canonrep_jax.canonical import deviation, modes
+from canonrep_jax.canonical import modes
+from canonrep_jax.canonical.representations import margins
 from canonrep_jax.canonical.sums import TRAIN, VAL, SplitSums, active_irreps, amplitudes, column_energy
 from canonrep_jax.tasks.examples import Examples
 from canonrep_jax.tasks.irreps import Irreps
+
+FIT = "The fit"
+DEVIATION = "The deviation"
+PROGRESS = "Nanda et al.'s progress measures"
+WEIGHTS = "The weights"
+PARTS = "Parts of the split"
+SQUARED = "The squared error"
+
+MAX_LEVERAGE = 0.999  # past this share in its own fit, the other pairs say nothing of a pair's logits
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -21,15 +31,15 @@ class Measurements:
     delta: float
     subspace: Bool[np.ndarray, " n"]  # V*, or for the `learned_` twins the span of the active irreps
     sums: SplitSums  # for that subspace
-    mean_logits: Float[np.ndarray, "n n"]  # by label
+    restricted_logits: Float[np.ndarray, "n n"]  # by label: the subspace's key terms, and the constant one
     label_shares: Float[np.ndarray, " n"]  # of all pairs
     held_out_logits: Float[np.ndarray, "n n"]  # their mean by label
     held_out_counts: Float[np.ndarray, " n"]  # by label
     examples: Examples
     predictions: Int[np.ndarray, " inputs"]
     excluded_loss: float
-    readout: Float[np.ndarray, "n d"] | None = None
-    weight_norm: float = np.nan
+    readout: Float[np.ndarray, "n d"] | None
+    weight_norm: float
 
 
 class Metric(NamedTuple):
@@ -49,41 +59,40 @@ def metric(
     topic: str, relative: bool = False, needs_weights: bool = False, needs_group: bool = False, needs_split: bool = True
 ) -> Callable[[Formula], Formula]:
     def declare(compute: Formula) -> Formula:
-        needs = (needs_weights, needs_group or relative, needs_split)
-        METRICS[compute.__name__] = Metric(compute, topic, relative, *needs)
+        METRICS[compute.__name__] = Metric(
+            compute, topic, relative, needs_weights, needs_group or relative, needs_split
+        )
         return compute
 
     return declare
 
 
-def all_metrics(given: Measurements, learned: Measurements, weights: bool, knows_split: bool) -> dict[str, float]:
-    """By column. Each topic's twins follow it, and are NaN where the model has no active irreps."""
-    row: dict[str, float] = {}
-    has_group, has_active = len(given.irreps.dims) > 1, learned.subspace.any()
+def all_metrics(given: Measurements, learned: Measurements, has_weights: bool, knows_split: bool) -> dict[str, float]:
+    """Compute every column. A topic's twins follow it, and are NaN with no active irreps."""
 
     def value(each: Metric, m: Measurements) -> float:
-        defined = (has_group or not each.needs_group) and (knows_split or not each.needs_split)
-        return each.compute(m) if defined else np.nan
+        lacks_group = each.needs_group and len(m.irreps.dims) == 1
+        lacks_split = each.needs_split and not knows_split
+        return np.nan if lacks_group or lacks_split else each.compute(m)
 
-    for topic in dict.fromkeys(each.topic for each in METRICS.values()):
-        chosen = {name: x for name, x in METRICS.items() if x.topic == topic and (weights or not x.needs_weights)}
-        row |= {name: value(x, given) for name, x in chosen.items()}
-        twins = {name: x for name, x in chosen.items() if x.relative}
-        row |= {f"learned_{name}": value(x, learned) if has_active else np.nan for name, x in twins.items()}
-    return row
+    topics: dict[str, dict[str, float]] = {}
+    available = {name: x for name, x in METRICS.items() if has_weights or not x.needs_weights}
+    for name, each in available.items():
+        topics.setdefault(each.topic, {})[name] = value(each, given)
+    for name, each in available.items():
+        if each.relative:
+            twin = value(each, learned) if learned.subspace.any() else np.nan
+            topics[each.topic][f"learned_{name}"] = twin
+    return {name: x for columns in topics.values() for name, x in columns.items()}
 
 
 def at_length(length: int) -> str:
-    """The column of the accuracy on longer words."""
+    """Name the column of the accuracy on words of this length."""
     return f"val_acc_length_{length}"
 
 
 def _share(part: float, whole: float) -> float:
     return part / whole if whole > 0 else np.nan
-
-
-FIT, DEVIATION, PROGRESS, WEIGHTS = "The fit", "The deviation", "Nanda et al.'s progress measures", "The weights"
-PARTS, SQUARED = "Parts of the split", "The squared error"
 
 
 @metric(FIT)
@@ -189,15 +198,30 @@ def readout_deviation(m: Measurements) -> float:
 def restricted_loss(m: Measurements) -> float:
     """The cross-entropy over all pairs when only the key terms and the constant one are kept, as Nanda et al. define
     it. It includes the training pairs, so memorizing lowers it too."""
-    terms = deviation.key_terms(m.mean_logits, m.label_shares, m.irreps, m.subspace)
-    return deviation.restricted_loss(m.mean_logits, m.label_shares, terms)
+    losses = modes.margin_loss(margins(m.restricted_logits, np.arange(m.irreps.n)))
+    return float(m.label_shares @ losses)
 
 
 @metric(PROGRESS, relative=True)
 def val_restricted_loss(m: Measurements) -> float:
     """The same, fitted and measured on the held-out pairs alone. While a model only memorizes, it stays near or above
     ln n, the loss of a uniform guess."""
-    return deviation.held_out_restricted_loss(m.held_out_logits, m.held_out_counts, m.irreps, m.subspace)
+    # A fit to few pairs would give each its own logits back, whichever irreps those are made of.
+    # So each pair is predicted by the fit to all others, which is one step from the whole fit.
+    labels = np.flatnonzero(m.held_out_counts)
+    means, counts = m.held_out_logits[labels], m.held_out_counts[labels]
+    waves = m.irreps.basis[:, m.subspace | (m.irreps.column_mode == 0)][labels]
+    weights = np.sqrt(counts)[:, None]
+    solver = np.linalg.pinv(weights * waves, rtol=1e-10) * weights.T  # from means to coefficients
+    fitted = waves @ (solver @ means)
+    leverage = (waves * solver.T).sum(axis=1) / counts  # one pair's share in its own fit
+    kept = leverage < MAX_LEVERAGE
+    if not kept.any() or not np.isfinite(fitted).all():  # the second for a model that has diverged
+        return np.nan
+    own = leverage[kept, None]
+    predicted = (fitted[kept] - own * means[kept]) / (1 - own)
+    losses = modes.margin_loss(margins(predicted, labels[kept]))
+    return float(np.average(losses, weights=counts[kept]))
 
 
 @metric(PROGRESS, relative=True)
@@ -213,20 +237,15 @@ def weight_norm(m: Measurements) -> float:
     return m.weight_norm
 
 
-def _accuracy(m: Measurements, labels: Int[np.ndarray, " inputs"], among: Bool[np.ndarray, " inputs"]) -> float:
-    return _share(int((m.predictions == labels)[among].sum()), int(among.sum()))
+def _accuracy(right: Bool[np.ndarray, " inputs"], among: Bool[np.ndarray, " inputs"]) -> float:
+    return _share(int(right[among].sum()), int(among.sum()))
 
 
 def _held_out_accuracy_by_twin(m: Measurements, seen: bool) -> float:
-    """A twin may have been seen by this run, or by one that it is forked from."""
-    examples = m.examples
-    if examples.twin_seen is None:
+    if m.examples.twin_seen is None:
         return np.nan
-    return _accuracy(m, examples.last_labels, examples.held_out & (examples.twin_seen == seen))
-
-
-def _corrupted(examples: Examples) -> Bool[np.ndarray, " inputs"]:
-    return examples.last_labels != examples.true_labels
+    among = m.examples.held_out & (m.examples.twin_seen == seen)
+    return _accuracy(m.predictions == m.examples.last_labels, among)
 
 
 @metric(PARTS)
@@ -245,21 +264,23 @@ def val_acc_without_twin(m: Measurements) -> float:
 def val_quotient_acc(m: Measurements) -> float:
     """The held-out accuracy in the group's abelian quotient, which for S₅ is that of the sign. It is `val_acc` in an
     abelian group, and empty in one such as A₅, whose quotient is trivial."""
-    cosets, examples = m.irreps.abelian_cosets, m.examples
-    right = cosets[m.predictions.astype(int)] == cosets[examples.last_labels]
-    return _share(int(right[examples.held_out].sum()), int(examples.held_out.sum())) if cosets.any() else np.nan
+    cosets = m.irreps.abelian_cosets
+    right = cosets[m.predictions.astype(int)] == cosets[m.examples.last_labels]
+    return _accuracy(right, m.examples.held_out) if cosets.any() else np.nan
 
 
 @metric(PARTS)
 def corrupted_acc(m: Measurements) -> float:
     """With label noise, the share of the corrupted pairs on which the model gives the wrong label it was trained on."""
-    return _accuracy(m, m.examples.last_labels, _corrupted(m.examples))
+    labels = m.examples.last_labels
+    return _accuracy(m.predictions == labels, labels != m.examples.true_labels)
 
 
 @metric(PARTS)
 def corrupted_true_acc(m: Measurements) -> float:
     """The share of them on which it gives the true label."""
-    return _accuracy(m, m.examples.true_labels, _corrupted(m.examples))
+    labels = m.examples.true_labels
+    return _accuracy(m.predictions == labels, labels != m.examples.last_labels)
 
 
 @metric(SQUARED)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import combinations, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,46 +11,55 @@ from jaxtyping import Float
 from canonrep_jax.errors import SettingError
 from canonrep_jax.tasks.irreps import Irreps
 
+MAX_AMPLITUDE = 30  # the paper's budget for A
+COST_PER_IRREP = 8.0  # of the paper's four values of c, the only one that gives its six irreps at p = 113
+# k → uk is a symmetry, so exact ties are common. The smallest k takes those that rounding could decide.
+TIE = 1e-12
+NUMERICAL_TIE = 1e-7  # for characters that come from an eigensolver
+
 
 def unit_margins(irreps: Irreps) -> Float[np.ndarray, "modes offsets"]:
-    """1 - χ(g) / χ(e): what a mode at amplitude 1 adds to the margin against the wrong class g·y."""
+    """Return 1 - χ(g) / χ(e), the margin of each mode at amplitude 1 over the class g·y."""
     return np.delete(1 - irreps.characters, irreps.identity, axis=1)
 
 
 def margin_spectrum(
     irreps: Irreps, amplitudes: Float[np.ndarray, "*batch modes"]
 ) -> Float[np.ndarray, "*batch offsets"]:
-    """Corollary 1: γ(g) = Σ_ρ α_ρ (1 - χ_ρ(g) / χ_ρ(e)). In Z_n that is γ_Δ = Σ_k α_k (1 - cos(2πkΔ / n))."""
+    """Compute Corollary 1's margins, γ(g) = Σ_ρ α_ρ (1 - χ_ρ(g) / χ_ρ(e)).
+
+    In Z_n that is γ_Δ = Σ_k α_k (1 - cos(2πkΔ / n)).
+    """
     return amplitudes @ unit_margins(irreps)
 
 
 def canonical_logits(irreps: Irreps, amplitudes: Float[np.ndarray, " modes"]) -> Float[np.ndarray, "n n"]:
-    """Corollary 1's logits Σ_ρ α_ρ χ_ρ(c·y⁻¹) / χ_ρ(e), with a row for each label y."""
+    """Compute Corollary 1's logits Σ_ρ α_ρ χ_ρ(c·y⁻¹) / χ_ρ(e), with a row for each label y."""
     by_column = (amplitudes * irreps.n / irreps.dims)[irreps.column_mode]
     return (irreps.basis * by_column) @ irreps.basis.T
 
 
 def margin_loss(margins: Float[np.ndarray, "*batch offsets"]) -> Float[np.ndarray, "*batch"]:
-    """Proposition 1: the cross-entropy is log(1 + Σ_Δ exp(-γ_Δ))."""
+    """Compute the cross-entropy from the margins, as log(1 + Σ_Δ exp(-γ_Δ)) (Proposition 1)."""
     worst = np.maximum(-margins.min(axis=-1), 0)  # taken out of the sum, which could overflow
     rest = np.exp(-margins - worst[..., None]).sum(axis=-1)
     return np.asarray(worst + np.log1p(np.expm1(-worst) + rest))
 
 
 def canonical_loss(irreps: Irreps, amplitudes: Float[np.ndarray, "*batch modes"]) -> Float[np.ndarray, "*batch"]:
-    """Corollary 2: the cross-entropy of the logits Σ_ρ α_ρ χ_ρ(c·y⁻¹) / χ_ρ(e)."""
+    """Compute the cross-entropy of `canonical_logits` (Corollary 2)."""
     return margin_loss(margin_spectrum(irreps, amplitudes))
 
 
 def optimal_amplitudes(irreps: Irreps, modes: Sequence[int], amplitude: float) -> tuple[Float[np.ndarray, " m"], float]:
-    """The α_k ≥ 0 with Σ α_k = A that have the least loss, and that loss."""
+    """Find the α_k ≥ 0 with Σ α_k = A that have the least loss, and return them with that loss."""
     from scipy.optimize import LinearConstraint, minimize  # which a training run need not wait for
     from scipy.special import logsumexp, softmax
 
     margins, m = unit_margins(irreps)[list(modes)], len(modes)
 
     def objective(alpha: np.ndarray) -> tuple[float, np.ndarray]:
-        """log Σ exp(-γ) has the loss's minimum, and does not flatten out as the loss nears zero."""
+        """Return log Σ exp(-γ) and its gradient. Unlike the loss, it does not flatten out."""
         return float(logsumexp(-alpha @ margins)), -margins @ softmax(-alpha @ margins)
 
     limits = {"bounds": [(0, amplitude)] * m, "constraints": LinearConstraint(np.ones(m), amplitude, amplitude)}
@@ -59,16 +68,8 @@ def optimal_amplitudes(irreps: Irreps, modes: Sequence[int], amplitude: float) -
 
 
 def is_sufficient_subspace(irreps: Irreps, modes: Sequence[int], delta: float, amplitude: float) -> bool:
-    """Corollary 2: some amplitudes reach a loss of δ. Without a budget A, every faithful set would."""
+    """Tell whether some amplitudes that total A reach a loss of δ (Corollary 2)."""
     return optimal_amplitudes(irreps, modes, amplitude)[1] <= delta
-
-
-MAX_AMPLITUDE = 30  # the paper's budget for A
-COST_PER_IRREP = 8.0  # of the paper's four values of c, the only one that gives its six irreps at p = 113
-# k → uk is a symmetry, so exact ties are common. The smallest k takes those that rounding could decide.
-TIE = 1e-12
-NUMERICAL_TIE = 1e-7  # for characters that come from an eigensolver
-BRUTE_FORCE_COST = 500  # a margin in memory, against a multiplication of the exact search
 
 
 class Representation(NamedTuple):
@@ -80,21 +81,32 @@ class Representation(NamedTuple):
 
 
 def cost(irreps: Irreps, modes: Sequence[int], amplitude: float, c: float = COST_PER_IRREP) -> float:
-    """C(A, K) = A² / |K| + c Σ d², with d an irrep's degree. In a cyclic group d = 1, which is the paper's c|K|."""
+    """Compute Section 3.4's cost of a representation.
+
+    Args:
+        irreps: Those of the task, as `task.irreps`.
+        modes: The set K.
+        amplitude: The total amplitude A.
+        c: The charge for an irrep of degree 1.
+
+    Returns:
+        A² / |K| + c Σ d², with d an irrep's degree. In a cyclic group that is the paper's A² / |K| + c|K|.
+    """
     return amplitude**2 / len(modes) + c * int(np.square(irreps.degrees[list(modes)]).sum())
 
 
 def loss_lower_bound(n: int, amplitude: float) -> float:
-    """No set of modes does better: the margins always average A·n / (n - 1), and exp is convex."""
+    """Bound the loss of any set from below: the margins average A·n / (n - 1), and exp is convex."""
     return math.log1p((n - 1) * math.exp(-amplitude * n / (n - 1)))
 
 
 def first_of_the_best(irreps: Irreps, losses: Float[np.ndarray, " sets"]) -> int:
-    return int(np.argmax(losses <= losses.min() * (1 + (TIE if irreps.cyclic else NUMERICAL_TIE))))
+    tie = TIE if irreps.cyclic else NUMERICAL_TIE
+    return int(np.argmax(losses <= losses.min() * (1 + tie)))
 
 
 def candidate_pools(irreps: Irreps) -> list[list[int]]:
-    """The modes to choose from, in the order to try them.
+    """List the pools of modes to choose from, in the order to try them.
 
     A cyclic group has the paper's candidates, its faithful irreps. Any other has a pool for each degree, with the
     irreps up to that degree, if together they are faithful. Small ones come first, since they are learned from less.
@@ -107,7 +119,7 @@ def candidate_pools(irreps: Irreps) -> list[list[int]]:
 
 
 def greedy_sets(irreps: Irreps, amplitude: float, pool: Sequence[int]) -> Iterator[Representation]:
-    """A set of each size: keep adding the irrep that lowers the loss most."""
+    """Yield a set of each size, by adding the irrep that lowers the loss most."""
     margins, candidates = unit_margins(irreps), list(pool)
     chosen: list[int] = []
     while candidates:
@@ -118,30 +130,27 @@ def greedy_sets(irreps: Irreps, amplitude: float, pool: Sequence[int]) -> Iterat
         yield Representation(tuple(chosen), amplitude, float(losses[best]))
 
 
-def best_subset(
-    irreps: Irreps, amplitude: float, pool: Sequence[int], size: int, max_work: float
-) -> Representation | None:
-    """By trying every set of that size, or None if there are too many. A cyclic group has a faster way: `exact`."""
-    if math.comb(len(pool), size) * size * irreps.n * BRUTE_FORCE_COST > max_work:
-        return None
-    margins, sets = unit_margins(irreps), np.array(list(combinations(pool, size)))
-    losses = margin_loss(amplitude / size * margins[sets].sum(axis=1))
-    best = first_of_the_best(irreps, losses)
-    return Representation(tuple(sets[best].tolist()), amplitude, float(losses[best]))
-
-
 def greedy_search(irreps: Irreps, amplitude: float, delta: float, max_size: int | None = None) -> Representation | None:
-    """The first greedy set whose sum is faithful, and whose loss is at most δ."""
+    """Find the first greedy set whose sum is faithful, and whose loss is at most δ."""
     if loss_lower_bound(irreps.n, amplitude) > delta:
         return None
-    sets = (
-        found for pool in candidate_pools(irreps) for found in islice(greedy_sets(irreps, amplitude, pool), max_size)
-    )
-    return next((found for found in sets if found.loss <= delta and irreps.is_faithful(found.modes)), None)
+    for pool in candidate_pools(irreps):
+        for found in islice(greedy_sets(irreps, amplitude, pool), max_size):
+            if found.loss <= delta and irreps.is_faithful(found.modes):
+                return found
+    return None
 
 
 def cheapest_sufficient(irreps: Irreps, delta: float, c: float = COST_PER_IRREP) -> Representation | None:
-    """V*: the greedy set of least cost over whole amplitudes up to 30. Ties go to the smaller amplitude.
+    """Find V*, the greedy set of least cost over the whole amplitudes up to 30.
+
+    Args:
+        irreps: Those of the task, as `task.irreps`.
+        delta: The loss to reach.
+        c: As for `cost`.
+
+    Returns:
+        The set, or None if none reaches δ. Ties go to the smaller amplitude.
 
     >>> from canonrep_jax.tasks.task import modular_task
     >>> cheapest_sufficient(modular_task("add", 113).irreps, delta=0.02).modes
@@ -156,7 +165,7 @@ def cheapest_sufficient(irreps: Irreps, delta: float, c: float = COST_PER_IRREP)
 
 
 def sufficient_amplitude(irreps: Irreps, modes: Sequence[int], delta: float) -> int:
-    """The least whole A with which these modes, sharing it equally, reach a loss of δ. It is 30 at most.
+    """Find the least whole A, up to 30, with which these modes reach δ by sharing it equally.
 
     >>> from canonrep_jax.tasks.task import modular_task
     >>> sufficient_amplitude(modular_task("add", 113).irreps, (1, 6, 17, 31, 43, 46), delta=0.02)
@@ -167,15 +176,17 @@ def sufficient_amplitude(irreps: Irreps, modes: Sequence[int], delta: float) -> 
 
 
 def least_loss_first(irreps: Irreps, delta: float) -> tuple[int, ...]:
-    """What the search would take if it neither tried small irreps first nor charged for their size. It is a control."""
-    pool, amplitudes = range(1, len(irreps.dims)), map(float, range(1, MAX_AMPLITUDE + 1))
-    found = [next((each for each in greedy_sets(irreps, A, pool) if each.loss <= delta), None) for A in amplitudes]
-    best = min(filter(None, found), key=lambda x: x.amplitude**2 / len(x.modes) + COST_PER_IRREP * len(x.modes))
+    """Choose modes as a control for V*, with no preference for small irreps or charge for size."""
+    found: list[Representation] = []
+    for amplitude in range(1, MAX_AMPLITUDE + 1):
+        sets = greedy_sets(irreps, float(amplitude), range(1, len(irreps.dims)))
+        found += islice((each for each in sets if each.loss <= delta), 1)
+    best = min(found, key=lambda x: x.amplitude**2 / len(x.modes) + COST_PER_IRREP * len(x.modes))
     return tuple(sorted(best.modes))
 
 
-def choose_modes(irreps: Irreps, delta: float, modes: Sequence[int] | None) -> tuple[int, ...]:
-    """The user's modes if they can solve the task, or else V*."""
+def choose_modes(irreps: Irreps, delta: float, modes: Sequence[int] | None = None) -> tuple[int, ...]:
+    """Return the modes of V*, or the user's own once they are known to tell all classes apart."""
     if modes is None:
         if found := cheapest_sufficient(irreps, delta):
             return tuple(sorted(found.modes))

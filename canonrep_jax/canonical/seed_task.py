@@ -18,21 +18,24 @@ from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.errors import SettingError
 from canonrep_jax.tasks.examples import SYMBOL, Dataset
 from canonrep_jax.tasks.hidden_group import Finding, Structure
-from canonrep_jax.tasks.irreps import Irreps
 from canonrep_jax.tasks.spec import TaskSpec, labels_of, task_of
 from canonrep_jax.tasks.splits import Sampling, Split
 from canonrep_jax.tasks.task import Task
 from canonrep_jax.tasks.words import Tokens
 
+LINED_UP = 0.9  # the overlap of two subspaces; a few misplaced symbols keep it under 1
+
+modes_of = lru_cache(maxsize=64)(choose_modes)
+
 
 def _has_learned(origin: Origin) -> bool:
-    """Whether the trunk has used its training pairs by that step. A search does so before the first."""
+    """Tell whether the parent run has used its training pairs. A search does so before step 1."""
     first_step = origin.earlier.step if origin.earlier else 0
     return origin.step > first_step or parent_of(origin).spec.searched
 
 
 def _ancestors(config: RunConfig) -> Iterator[RunConfig]:
-    """The runs before a fork whose training inputs it has learned from."""
+    """Yield the runs before a fork whose training inputs it has learned from."""
     origin = config.init_from
     while origin:
         if _has_learned(origin):
@@ -45,7 +48,7 @@ def _own_split(config: RunConfig, seed: int) -> Split:
 
 
 def split_of(config: RunConfig, seed: int) -> Split:
-    """Of a table."""
+    """Split a table for this seed. What an ancestor has trained on is not held out."""
     split = _own_split(config, seed)
     for ancestor in _ancestors(config):
         split = split.without(_own_split(ancestor, seed).train_mask & split.held_out)
@@ -53,7 +56,7 @@ def split_of(config: RunConfig, seed: int) -> Split:
 
 
 def num_no_longer_held_out(config: RunConfig, seed: int) -> int:
-    """Words have none, since others are drawn in their place."""
+    """Count the pairs that only an ancestor has trained on. For words, others are drawn instead."""
     if config.words:
         return 0
     return int(np.count_nonzero(_own_split(config, seed).held_out & ~split_of(config, seed).held_out))
@@ -65,7 +68,7 @@ def _sampling(config: RunConfig) -> Sampling:
 
 
 def _seen_before(config: RunConfig, seed: int, length: int) -> list[Tokens]:
-    """An ancestor with an answer at every position has also trained on each beginning of its words."""
+    """List the ancestors' training words of this length, with the prefixes that had answers."""
     seen = []
     for ancestor in _ancestors(config):
         form = ancestor.form
@@ -76,7 +79,7 @@ def _seen_before(config: RunConfig, seed: int, length: int) -> list[Tokens]:
 
 
 def dataset_of(config: RunConfig, seed: int, names: Int[np.ndarray, "2 n"] | None = None) -> Dataset:
-    """With `names`, the operands enter as other elements. Each term of a word is a right operand."""
+    """Build a seed's examples. `names` renames the operands, and a word's terms are right ones."""
     if not config.words:
         return split_of(config, seed).dataset(seed, names)
     eval_samples = config.measured_of_each_part
@@ -85,19 +88,12 @@ def dataset_of(config: RunConfig, seed: int, names: Int[np.ndarray, "2 n"] | Non
     return dataset if names is None else dataset.renamed(names[1].astype(SYMBOL))
 
 
-LINED_UP = 0.9  # the overlap of two subspaces; a few misplaced symbols keep it under 1
-
-
-@lru_cache(maxsize=64)
-def modes_of(irreps: Irreps, delta: float, modes: Sequence[int] | None = None) -> tuple[int, ...]:
-    return choose_modes(irreps, delta, modes)
-
-
 @lru_cache(maxsize=64)
 def _with_structure(spec: TaskSpec, delta: float, structure: Structure) -> Task:
-    """The penalty reaches the operands through the embeddings, which they share with the readout.
+    """Give the task the group that a search has found, and rename its operands if need be.
 
-    That helps only if an operand's symbols lie in the subspace as the classes of those names do. If not, it is renamed.
+    The penalty reaches the operands through the embeddings, which they share with the readout. That helps only if an
+    operand's symbols lie in the subspace as the classes of those names do.
     """
     task, tokens = structure.imposed_on(task_of(spec))
     waves = task.irreps.basis[:, task.irreps.mask(modes_of(task.irreps, delta))]
@@ -121,7 +117,7 @@ class SeedTask:
 
     @property
     def modes(self) -> tuple[int, ...]:
-        """None at all if there is no group on the classes."""
+        """The modes of the subspace. There are none if the classes have no group."""
         if not self.task.structured:
             return ()
         return tuple(self.config.modes or modes_of(self.task.irreps, self.config.delta))
@@ -131,7 +127,7 @@ class SeedTask:
         return self.task.irreps.mask(self.modes)
 
     def target_logits(self) -> Float[np.ndarray, "n n"]:
-        """Corollary 1's, by label. The modes share the least whole amplitude that reaches a loss of δ."""
+        """Compute Corollary 1's logits by label, at the least whole amplitude that reaches δ."""
         irreps, modes = self.task.irreps, list(self.modes)
         amplitudes = np.zeros(len(irreps.dims))
         if modes:
@@ -140,7 +136,7 @@ class SeedTask:
 
     @property
     def found_nothing(self) -> bool:
-        """It has searched in vain, and so trains with no penalty."""
+        """Whether the seed's search found no group, so that it trains with no penalty."""
         return self.config.spec.searched and not self.task.structured
 
     def require_group(self, setting: str, purpose: str) -> None:
@@ -154,5 +150,5 @@ class SeedTask:
 
 
 def seed_tasks(config: RunConfig, findings: Sequence[Finding] = ()) -> list[SeedTask]:
-    """`findings` has one for each seed, or none."""
+    """Make each seed's task. `findings` has one for each seed, or is empty."""
     return [SeedTask(config, seed, finding) for seed, finding in zip_longest(config.seeds, findings)]

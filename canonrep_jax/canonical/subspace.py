@@ -4,15 +4,13 @@ import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from canonrep_jax import parsing
-from canonrep_jax.canonical import logit_layout
-from canonrep_jax.canonical.logit_layout import LogitLayout, Units, at_position
+from canonrep_jax.canonical.logit_layout import TWO_VOCABULARIES, AnyArray, LogitLayout, at_position
 from canonrep_jax.canonical.modes import choose_modes
 from canonrep_jax.config.settings import RunConfig, named_setting
 from canonrep_jax.errors import SettingError, require_type
@@ -27,6 +25,8 @@ from canonrep_jax.tasks.words import Words
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Analysis:
+    """The metrics and the spectrum of one model's logits. `Subspace.analyze` makes one."""
+
     active_irreps: tuple[int, ...]  # the model's own modes, which span its learned subspace
     left_out: tuple[str, ...]  # words for the pairs and columns that are not the task's
     metrics: dict[str, float] = field(repr=False)  # under the names of metrics.csv; NaN where undefined
@@ -71,13 +71,21 @@ def make_task(
     name: str = RunConfig.task,
     p: int | None = RunConfig.p,
     *,
-    table: Any = None,
+    table: object = None,
     group: str | None = None,
     structure: str | None = None,
 ) -> Task:
-    """add, sub, mul, div or a formula modulo p; a group such as "S5"; a word in a `group`; or a `table` of your own.
+    """Build a task on its own, for `canonical_subspace`. The arguments are as for `Config`.
 
-    The arguments are the settings of `Config` with the same names. A pair that is left out has the label -1.
+    Args:
+        name: add, sub, mul, div or a formula modulo p; a group such as "S5"; or a word in a `group`.
+        p: The modulus.
+        table: A table of your own, as a file or an array.
+        group: The group in which a word is evaluated.
+        structure: The group on the classes of a formula or a table, such as add or mul.
+
+    Returns:
+        The task, with its `n` classes, their `elements`, its `irreps` and its `labels`. A pair that is left out has -1.
 
     >>> task = make_task("division", 7)
     >>> task.n, task.elements.tolist(), task.labels[5, 2].item()  # 6 / 3 = 2, each by its index
@@ -106,12 +114,10 @@ class Subspace:
     task: Task = field(repr=False)
     modes: tuple[int, ...]
     delta: float
-    _tensors: dict[Any, Any] = field(default_factory=dict, repr=False)  # `_complement`, by device
-    _looked_inside: bool = field(default=False, repr=False)
 
     @property
     def projector(self) -> Float[np.ndarray, "n n"]:
-        """P: z* is the logits times this."""
+        """The matrix P, such that z* is the logits times P."""
         inside = self.task.irreps.basis[:, self.task.irreps.mask(self.modes)]
         return inside @ inside.T
 
@@ -120,75 +126,77 @@ class Subspace:
         """An orthonormal basis of where H lies: the rest, but for the constant."""
         return self.task.irreps.basis[:, ~self.task.irreps.mask([0, *self.modes])]
 
-    @property
+    @cached_property
+    def _torch_complements(self) -> dict[object, AnyArray]:
+        """`_complement` as a tensor, for each device and dtype that has been seen."""
+        return {}
+
+    @cached_property
     def _layout(self) -> LogitLayout:
-        return LogitLayout(self.task.n + self.task.skips_zero, self.task.n)
+        return LogitLayout(self.task)
 
-    @property
-    def _units(self) -> Units:
-        return Units(self.task.modulus or self.task.n, self.task.elements)
-
-    def _is_ambiguous(self, logits: Any, first_column: int | None) -> bool:
-        """For mul and div, room for all residues is also room for the units and some special tokens."""
-        return first_column is None and self.task.n < self._units.p <= logits.shape[-1]
-
-    def _check_batch(self, logits: Any, has_position: bool) -> None:
-        """Only the first call looks at the values, and JAX has none to show while it traces."""
-        look_inside = not self._looked_inside and not type(logits).__name__.endswith("Tracer")
-        logit_layout.refuse(logit_layout.in_a_batch(self._layout, self._units.p, logits, has_position, look_inside))
-        object.__setattr__(self, "_looked_inside", self._looked_inside or look_inside)
-
-    def _split(self, train_mask: Any) -> Split:
-        task = self.task
-        split = Split(task.labels, task.labels, trained_pairs(train_mask, task))
-        if not split.held_out.any():
-            raise SettingError("train_mask", "it marks every pair, and the amplitudes need some that are held out")
-        return split
-
-    def penalty(
-        self, logits: Any, *, first_column: int | None = None, position: int | None = None, check_layout: bool = True
-    ) -> Any:
-        """The mean of ‖H‖² over logits [batch, classes], as a scalar of their own library, and differentiable there.
-
-        It is computed in float32 or better, also under autocast. Multiply it by λ, and add it to your loss. For logits
-        [batch, position, vocabulary], give the `position` at which the model answers, such as -1. Logits that seem to
-        be laid out in another way are refused. With `check_layout=False` they are not, and all leading axes count.
-        """
-        logits = at_position(logits, position)
-        is_ambiguous = self._is_ambiguous(logits, first_column)
-        logits, first_column = self._units.columns(logits, first_column)
-        z = logits[..., self._layout.columns(logits.shape[-1], first_column)]
-        if parsing.named("check_layout", parsing.boolean, check_layout):
-            self._check_batch(logits, position is not None)
-            if is_ambiguous:
-                raise SettingError("first_column", logit_layout.TWO_VOCABULARIES)
+    def _deviation(self, z: AnyArray) -> AnyArray:
+        """Compute the coefficients of H in the logits' own library, in float32 or better."""
         if isinstance(z, np.ndarray):
-            H = z @ self._complement
-        elif hasattr(z, "detach"):
-            import torch
-
-            z = z.to(torch.promote_types(z.dtype, torch.float32))
-            if (z.device, z.dtype) not in self._tensors:
-                with torch.inference_mode(False):  # so that a first call in evaluation spoils no later gradient
-                    self._tensors[z.device, z.dtype] = z.new_tensor(self._complement)
-            with torch.autocast(z.device.type, enabled=False):
-                H = z @ self._tensors[z.device, z.dtype]
-        else:
+            return z @ self._complement
+        if not hasattr(z, "detach"):
             import jax.numpy as jnp
 
-            H = jnp.matmul(z, self._complement.astype(jnp.promote_types(z.dtype, "float32")), precision="highest")
-        return (H * H).sum(-1).mean()
+            dtype = jnp.promote_types(z.dtype, "float32")
+            return jnp.matmul(z, self._complement.astype(dtype), precision="highest")
+        import torch
 
-    def analyze(
+        z = z.to(torch.promote_types(z.dtype, torch.float32))
+        if (z.device, z.dtype) not in self._torch_complements:
+            with torch.inference_mode(False):  # or a first call in evaluation would spoil later gradients
+                self._torch_complements[z.device, z.dtype] = z.new_tensor(self._complement)
+        with torch.autocast(z.device.type, enabled=False):
+            return z @ self._torch_complements[z.device, z.dtype]
+
+    def penalty(
         self,
-        logits: Any,
-        train_mask: Any = None,
+        logits: AnyArray,
         *,
         first_column: int | None = None,
         position: int | None = None,
         check_layout: bool = True,
-    ) -> "Analysis":
-        """Every metric that needs only the logits.
+    ) -> AnyArray:
+        """Compute the canonical penalty. Multiply it by λ, and add it to your loss.
+
+        Args:
+            logits: A NumPy, JAX or PyTorch array [batch, classes].
+            first_column: The column of the first class.
+            position: Where the model answers, such as -1, for logits [batch, position, vocabulary].
+            check_layout: Whether to refuse logits that seem to be laid out in another way. If not, all leading axes
+                count as the batch.
+
+        Returns:
+            The mean of ‖H‖², as a differentiable scalar of the logits' library. It is computed in float32 or better,
+            also under autocast.
+
+        >>> float(canonical_subspace(make_task("add", 4), modes=[1]).penalty(np.array([[1.0, -1, 1, -1]])))
+        4.0
+        """
+        logits = at_position(logits, position)
+        is_ambiguous = self._layout.is_ambiguous(logits, first_column)
+        logits, classes = self._layout.find_classes(logits, first_column)
+        if parsing.named("check_layout", parsing.boolean, check_layout):
+            self._layout.check_batch(logits, position is not None)
+            if is_ambiguous:
+                raise SettingError("first_column", TWO_VOCABULARIES)
+        H = self._deviation(logits[..., classes])
+        return (H * H).sum(-1).mean()
+
+    def analyze(
+        self,
+        logits: AnyArray,
+        train_mask: object = None,
+        *,
+        first_column: int | None = None,
+        position: int | None = None,
+        check_layout: bool = True,
+    ) -> Analysis:
+        """Compute every metric that needs only the logits.
 
         Args:
             logits: For all pairs in natural order, as [a, b, classes] or [pairs, classes]. For mul and div, pairs
@@ -198,26 +206,37 @@ class Subspace:
             first_column: The column of the first class.
             position: Where the model answers, if the logits have an axis of positions before their last.
             check_layout: Whether to refuse logits that seem to be laid out in another way.
+
+        Returns:
+            The `metrics`, the `active_irreps` and the `spectrum`.
         """
-        layout, labels = self._layout, self.task.labels
+        task, layout = self.task, self._layout
         logits = at_position(as_numpy("logits", logits), position)
-        is_ambiguous = self._is_ambiguous(logits, first_column)
-        logits, first_column = self._units.columns(logits, first_column)
-        by_pair = layout.by_pair(self._units.pairs(logits))
-        kept = layout.columns(by_pair.shape[-1], first_column)
-        split = None if train_mask is None else self._split(train_mask)
-        table, left_out = layout.trimmed(by_pair, kept)
+        is_ambiguous = layout.is_ambiguous(logits, first_column)
+        by_pair, classes = layout.find_classes(layout.by_pair(logits), first_column)
+        split = None
+        if train_mask is not None:
+            split = Split(task.labels, task.labels, trained_pairs(train_mask, task))
+            if not split.held_out.any():
+                raise SettingError("train_mask", "it marks every pair, and the amplitudes need some that are held out")
+        table, left_out = layout.trimmed(by_pair, classes)
         if parsing.named("check_layout", parsing.boolean, check_layout):
-            trained = split.train_mask if split else None
-            logit_layout.refuse(logit_layout.in_a_table(layout, by_pair, kept, labels, trained, is_ambiguous))
-        left_out += [f"the {count} pairs with no label"] if (count := (labels < 0).sum()) else []
-        return analyze(self.task, self.modes, self.delta, split, table, left_out)
+            layout.check_table(by_pair, classes, split.train_mask if split else None, is_ambiguous)
+        return analyze(task, self.modes, self.delta, split, table, left_out)
 
 
 def canonical_subspace(
     task: Task, *, delta: float = RunConfig.delta, modes: Iterable[int | str] | None = None
 ) -> Subspace:
-    """V*: the cheapest subspace that reaches a loss of δ. Or the span of your own `modes`.
+    """Find V*, the cheapest subspace in which the task can be solved.
+
+    Args:
+        task: What `make_task` returns.
+        delta: The loss that the subspace must be able to reach.
+        modes: Irreps of your own choice, by number or by name, to span in place of V*.
+
+    Returns:
+        The subspace, with its `penalty` and `analyze` for any model's logits.
 
     >>> canonical_subspace(make_task("add", 113)).modes
     (1, 6, 17, 31, 43, 46)
@@ -226,6 +245,7 @@ def canonical_subspace(
     if not task.structured:
         problem = "a subspace needs a group on the classes, and this is no group's table"
         raise SettingError("table", f"{problem}; if its classes are residues, give the structure add or mul")
-    delta, given = named_setting("delta", delta), named_setting("modes", modes)
+    delta = named_setting("delta", delta)
+    given = named_setting("modes", modes)
     chosen = choose_modes(task.irreps, delta, None if given is None else numbers_in(task, given))
     return Subspace(task=task, modes=chosen, delta=delta)

@@ -4,7 +4,7 @@ A chunk is reduced in its own library: a run's on the device in float32, and `an
 chunks' sums are added, and the metrics derived from them, on the host in float64.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,6 +15,7 @@ from canonrep_jax.tasks.irreps import Irreps
 
 Features = Float[Values, "batch d"]
 Parts = Float[Values, "2 batch"]  # 1 where a pair is trained on, and where it is held out; padding is neither
+PerPart = Float[Values, "2"]
 
 TRAIN, VAL = 0, 1  # the two parts of a split
 ACTIVE_SHARE = 0.1  # of the largest amplitude
@@ -22,32 +23,33 @@ NOISE_FLOOR = 5.0  # standard deviations of the amplitude of logits that have no
 
 
 class SplitSums(NamedTuple):
-    """Sums over the training pairs and over the held-out pairs: [2], or [2, n] by column of the basis."""
+    """Sums over the training pairs and over the held-out pairs."""
 
-    pairs: Any
-    correct: Any
-    loss: Any
-    projected_loss: Any
-    deviation_loss: Any
-    squared_error: Any
-    energy: Any  # the squared coefficients of z
-    alignment: Any  # each column's part of z, at the correct class
+    pairs: PerPart
+    correct: PerPart
+    loss: PerPart
+    projected_loss: PerPart
+    deviation_loss: PerPart
+    squared_error: PerPart
+    energy: Float[Values, "2 n"]  # the squared coefficient of z in each column of the basis
+    alignment: Float[Values, "2 n"]  # each column's part of z, at the correct class
 
 
 def logits_of(features: Features, readout: Float[Values, "d n"] | None) -> Logits:
-    """Logits that come from no narrower features are their own, and have no readout."""
+    """Apply the readout. With none, the features are the logits already."""
     return features if readout is None else features @ readout
 
 
 def sum_by_part(values: Float[Values, "batch k"], parts: Parts) -> Float[Values, "2 k"]:
-    """A part's inputs all have one weight. It multiplies their sum, so that a count stays exact until then."""
+    """Sum each part's rows, and only then apply its one weight, so that a count stays exact."""
     return ((parts > 0).astype(values.dtype) @ values) * parts.max(axis=1, keepdims=True)
 
 
 def is_correct(logits: Float[Values, "*answers n"], labels: Int[Values, "*answers"]) -> Float[Values, "*answers"]:
-    """1 or 0 for each answer, or NaN where a logit is not finite."""
+    """Return 1 or 0 for each answer, or NaN where a logit is not finite."""
     xp = logits.__array_namespace__()
-    return xp.where(xp.isfinite(logits).all(axis=-1), (logits.argmax(axis=-1) == labels).astype(logits.dtype), xp.nan)
+    finite = xp.isfinite(logits).all(axis=-1)
+    return xp.where(finite, (logits.argmax(axis=-1) == labels).astype(logits.dtype), xp.nan)
 
 
 def tally(
@@ -70,7 +72,7 @@ def tally(
 
 
 def sum_by_label(values: Features, labels: Labels, parts: Parts, n: int) -> Float[Values, "n d"]:
-    """Adding the rows up is cheapest, but a GPU would do it in no fixed order. There it is a product."""
+    """Sum the rows of each label. A GPU would add in no fixed order, so it takes a product."""
     xp, counted = values.__array_namespace__(), parts.sum(axis=0)
     if xp is np:
         from scipy.sparse import csr_array
@@ -85,13 +87,13 @@ def sum_by_label(values: Features, labels: Labels, parts: Parts, n: int) -> Floa
 
 
 def sum_by_part_and_label(values: Features, labels: Labels, parts: Parts, n: int) -> Float[Values, "2 n d"]:
-    """The held-out pairs are added up as if their labels were n further on, so each row is added only once."""
+    """Sum the rows of each part and label in one pass, by shifting the held-out labels by n."""
     shifted = labels + n * parts[VAL].astype(labels.dtype)
     return sum_by_label(values, shifted, parts, 2 * n).reshape(2, n, -1)
 
 
 def amplitudes(sums: SplitSums, irreps: Irreps) -> Float[np.ndarray, " modes"]:
-    """α_k: the coefficient of χ_k(g) / χ_k(e), or cos(2πkΔ / n), in the mean held-out logit of the class g·y.
+    """Measure α_k, the coefficient of χ_k(g) / χ_k(e), or cos(2πkΔ / n), in the mean held-out logit of the class g·y.
 
     This equals the mean of (P_k z)_y. Over all pairs, a model that only memorizes would look solved.
     """
@@ -99,7 +101,7 @@ def amplitudes(sums: SplitSums, irreps: Irreps) -> Float[np.ndarray, " modes"]:
 
 
 def active_irreps(sums: SplitSums, irreps: Irreps) -> Bool[np.ndarray, " modes"]:
-    """The modes whose amplitude exceeds both a tenth of the largest and the noise floor."""
+    """Mark the modes whose amplitude exceeds both a tenth of the largest and the noise floor."""
     alpha = amplitudes(sums, irreps)
     # With y uniform and independent of z, (P_k z)_y has mean 0 and variance ‖P_k z‖² / n.
     noise = np.sqrt(irreps.sum_by_mode(sums.energy[VAL]) / irreps.n) / sums.pairs[VAL]
@@ -108,12 +110,12 @@ def active_irreps(sums: SplitSums, irreps: Irreps) -> Bool[np.ndarray, " modes"]
 
 
 def column_energy(per_class: Float[np.ndarray, "n d"], irreps: Irreps) -> Float[np.ndarray, " n"]:
-    """The squared norm of a matrix along each column of the basis, after centring it over classes."""
+    """Centre a matrix over the classes, and return its squared norm along each basis column."""
     return np.square(irreps.basis.T @ (per_class - per_class.mean(axis=0))).sum(axis=1)
 
 
 def spectra(sums: SplitSums, irreps: Irreps) -> dict[str, np.ndarray]:
-    """Over the non-trivial modes."""
+    """Return each non-trivial mode's amplitude, whether it is active, and its energy."""
     return {
         "amplitude": amplitudes(sums, irreps)[1:],
         "active": active_irreps(sums, irreps)[1:],
