@@ -19,7 +19,14 @@ from canonrep_jax.tasks.examples import TABLE_LENGTH
 
 
 class Transformer(nn.Module):
-    """Tokens to the logits at "=". Load its weights with `to_torch`: those that it starts with are PyTorch's own."""
+    """The paper's transformer, which maps the tokens a, op, b, = to the logits at "=".
+
+    Its first weights are PyTorch's own. Load a run's with `to_torch`.
+
+    Args:
+        num_classes: The task's n.
+        d_model, num_heads, d_ff, num_layers, dropout, tied, dtype: As for `Config`.
+    """
 
     causal: Tensor
 
@@ -37,12 +44,12 @@ class Transformer(nn.Module):
     ) -> None:
         super().__init__()
         num_classes = parsing.named("num_classes", parsing.integer(1), num_classes)
-        sizes = {"d_model": d_model, "num_heads": num_heads, "d_ff": d_ff, "num_layers": num_layers}
-        d_model, num_heads, d_ff, num_layers, dropout, tied, dtype = (
-            named_setting(name, value)
-            for name, value in (sizes | {"dropout": dropout, "tied": tied, "dtype": dtype}).items()
-        )
-        self.num_classes, self.autocast = num_classes, dtype == "bfloat16"
+        d_model = named_setting("d_model", d_model)
+        num_heads = named_setting("num_heads", num_heads)
+        d_ff = named_setting("d_ff", d_ff)
+        dropout = named_setting("dropout", dropout)
+        self.num_classes = num_classes
+        self.autocast = named_setting("dtype", dtype) == "bfloat16"
         self.embedding = nn.Embedding(num_classes + SPECIAL_TOKENS, d_model)
         self.positions = nn.Parameter(torch.randn(TABLE_LENGTH, d_model))
         self.dropout = nn.Dropout(dropout)
@@ -50,10 +57,10 @@ class Transformer(nn.Module):
         gelu = partial(nn.functional.gelu, approximate="tanh")
         self.blocks = nn.ModuleList(
             nn.TransformerEncoderLayer(d_model, num_heads, d_ff, dropout, gelu, norm_first=True)
-            for _ in range(num_layers)
+            for _ in range(named_setting("num_layers", num_layers))
         )
         self.final_norm = nn.LayerNorm(d_model)
-        self.readout = None if tied else nn.Linear(d_model, num_classes, bias=False)
+        self.readout = None if named_setting("tied", tied) else nn.Linear(d_model, num_classes, bias=False)
         causal = nn.Transformer.generate_square_subsequent_mask(TABLE_LENGTH)
         self.register_buffer("causal", causal, persistent=False)
 
@@ -68,9 +75,10 @@ class Transformer(nn.Module):
 
 
 def _sources(num_layers: int, tied: bool) -> dict[str, list[str]]:
-    """For each PyTorch tensor, the arrays that are stacked in it."""
+    """Map the name of each PyTorch tensor to those of the arrays that are stacked in it."""
     names = {"embedding.weight": ["embedding"], "positions": ["positions"]}
-    names |= {} if tied else {"readout.weight": ["readout"]}
+    if not tied:
+        names["readout.weight"] = ["readout"]
     for kind, norm_kind in (("weight", "scale"), ("bias", "bias")):
         names[f"final_norm.{kind}"] = [f"final_norm.{norm_kind}"]
         block = {
@@ -93,7 +101,14 @@ def _require(argument: str, arrays: Mapping[str, object], names: list[str]) -> N
 
 
 def to_torch(weights: Mapping[str, ArrayLike]) -> dict[str, torch.Tensor]:
-    """A state dict for `Transformer.load_state_dict`."""
+    """Convert one seed's weights for PyTorch.
+
+    Args:
+        weights: Arrays by name, as a snapshot's `weights`.
+
+    Returns:
+        A state dict for `Transformer.load_state_dict`.
+    """
     _require("weights", weights, ["embedding"])
     if np.ndim(weights["embedding"]) != 2:
         raise SettingError("weights", "these are of several seeds; take one, as in {name: w[0] for name, w in ...}")
@@ -105,7 +120,14 @@ def to_torch(weights: Mapping[str, ArrayLike]) -> dict[str, torch.Tensor]:
 
 
 def from_torch(state_dict: Mapping[str, torch.Tensor]) -> dict[str, np.ndarray]:
-    """The inverse of `to_torch`."""
+    """Convert a PyTorch model's weights back.
+
+    Args:
+        state_dict: That of a `Transformer`.
+
+    Returns:
+        Arrays by name, as a snapshot's `weights`.
+    """
     _require("state_dict", state_dict, ["positions"])
     sources = _sources(sum(name.endswith("linear1.bias") for name in state_dict), "readout.weight" not in state_dict)
     _require("state_dict", state_dict, list(sources))

@@ -10,12 +10,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from flax.traverse_util import unflatten_dict
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, PyTree
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, softplus
 
@@ -29,9 +28,12 @@ from canonrep_jax.training.stacks import stack_trees, take
 from canonrep_jax.training.step import RunInputs, StepMetrics
 from canonrep_jax.training.trainer import BaseTrainer
 
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
 
 def exact_loss(logits: Float[Tensor, "2 batch n"], labels: Int[Tensor, " batch"]) -> Float[Tensor, "2"]:
-    """The mean cross-entropy from the margins, as `measure.deviation.exact_loss` has it."""
+    """Compute the mean cross-entropy from the margins, as `deviation.exact_loss` does."""
     right = labels[:, None] == torch.arange(logits.shape[-1], device=labels.device)
     return softplus(logits.masked_fill(right, -torch.inf).logsumexp(-1) - (logits * right).sum(-1)).mean(-1)
 
@@ -43,11 +45,12 @@ def objective(
     P: Float[Tensor, "n n"],
     lam: float,
 ) -> tuple[Float[Tensor, ""], Float[Tensor, "3"]]:
-    """Cross-entropy + λ · penalty, and the step's loss, deviation energy and deviation loss."""
+    """Return cross-entropy + λ · penalty, and the step's loss, deviation energy and deviation loss."""
     logits = model(tokens)
     z = logits - logits.mean(dim=-1, keepdim=True)
     z_star = z @ P
-    loss, penalty = cross_entropy(z, labels), (z - z_star).square().sum(dim=-1).mean()
+    loss = cross_entropy(z, labels)
+    penalty = (z - z_star).square().sum(dim=-1).mean()
     with torch.no_grad():
         reported, projected = exact_loss(torch.stack([z, z_star]), labels)
         info = torch.stack([reported, penalty, reported - projected])
@@ -55,8 +58,8 @@ def objective(
 
 
 def adamw(weights: Iterable[Tensor], weight_decay: float) -> torch.optim.AdamW:
-    settings = {"betas": (RunConfig.beta1, RunConfig.beta2), "eps": RunConfig.adam_eps, "weight_decay": weight_decay}
-    return torch.optim.AdamW([{"params": list(weights), **settings}], fused=True)
+    betas = (RunConfig.beta1, RunConfig.beta2)
+    return torch.optim.AdamW(weights, betas=betas, eps=RunConfig.adam_eps, weight_decay=weight_decay, fused=True)
 
 
 @dataclass(eq=False)
@@ -74,7 +77,7 @@ class Learner:
         self.optimizer = adamw(self.model.parameters(), self.weight_decay)
 
     def step(self, step: int, tokens: Int[Tensor, "batch 4"], labels: Int[Tensor, " batch"]) -> Float[Tensor, "3"]:
-        """`step` is the optimizer's own count."""
+        """Take one step. `step` is the optimizer's own count."""
         self.optimizer.param_groups[0]["lr"] = self.lr * min(step / RunConfig.warmup_steps, 1)
         self.optimizer.zero_grad()
         loss, info = self.objective(self.model, tokens, labels, self.P, self.lam)
@@ -84,13 +87,9 @@ class Learner:
         return info
 
 
-DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-MOMENTS = ("exp_avg", "exp_avg_sq")
-
-
 @contextmanager
 def borrowed_torch(deterministic: bool) -> Iterator[None]:
-    """PyTorch's random state and its choice of kernels are global, so they are put back afterwards."""
+    """Restore PyTorch's global random state and its choice of kernels afterwards."""
     before = torch.are_deterministic_algorithms_enabled()
     if deterministic and DEVICE.type == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # which PyTorch then insists on
@@ -128,9 +127,8 @@ class TorchTrainer(BaseTrainer):
             run = take(self.runs[i // self.stacks.size], i % self.stacks.size)
             with borrowed_torch(config.deterministic):
                 model = Transformer(config.n, **{name: getattr(config, name) for name in names}).to(DEVICE)
-            model.load_state_dict(
-                to_torch(to_arrays(from_arrays(section("params", state), self.programs.shapes.params)))
-            )
+            params = from_arrays(section("params", state), self.programs.shapes.params)
+            model.load_state_dict(to_torch(to_arrays(params)))
             P = on_device(np.asarray(projector(run.basis, run.subspace)))
             lam = config.lam if run.settings["lam"] else 0.0
             learner = Learner(model, P, lam, config.lr, float(run.settings["weight_decay"]), self.objective)
@@ -152,16 +150,16 @@ class TorchTrainer(BaseTrainer):
         return dict(zip(StepMetrics._fields, log.permute(2, 0, 1).numpy(force=True), strict=True))
 
     def _draw(self, i: int, step: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """A step's batch. Seeding each step, also for its dropout, makes a resumed run the same run."""
+        """Draw a step's batch. Seeding each step, and its dropout, makes a resumed run the same."""
         generator = torch.cuda.default_generators[0] if DEVICE.type == "cuda" else torch.default_generator
         generator.manual_seed(int(np.random.SeedSequence([self.members[i].seed, step]).generate_state(1)[0]))
-        (tokens, labels), definition = self.data[i], self.programs.definition
-        if definition.full_batch:
+        tokens, labels = self.data[i]
+        if self.programs.definition.full_batch:
             return tokens, labels
-        rows = torch.randint(len(tokens), (definition.batch_size,), device=DEVICE)
+        rows = torch.randint(len(tokens), (self.programs.definition.batch_size,), device=DEVICE)
         return tokens[rows], labels[rows]
 
-    def params(self) -> list[Any]:
+    def params(self) -> list[PyTree]:
         return self.stacks.split([unflatten_dict(from_torch(each.model.state_dict()), ".") for each in self.learners])
 
     def state(self, runs: range) -> Arrays:

@@ -35,12 +35,11 @@ class Dissection:
 
 
 def attention_table(maps: Float[np.ndarray, "layer head 2 n n"], task: Task) -> pd.DataFrame:
-    """A row per layer, head, attended operand and a, and a column per b."""
+    """Tabulate the attention, with a row per layer, head, operand and a, and a column per b."""
     levels = [range(maps.shape[0]), range(maps.shape[1]), ["a", "b"], task.elements]
     index = pd.MultiIndex.from_product(levels, names=["layer", "head", "to", "a"])
-    return pd.DataFrame(
-        maps.reshape(-1, task.n).astype(float).round(4), index, [f"b={b}" for b in task.elements]
-    ).reset_index()
+    values = maps.reshape(-1, task.n).astype(float).round(4)
+    return pd.DataFrame(values, index, [f"b={b}" for b in task.elements]).reset_index()
 
 
 def _nearly_all_active(probe: Probe) -> bool:
@@ -63,7 +62,7 @@ def _about_the_irreps(probe: Probe) -> str:
 
 
 def _circles(probe: Probe) -> tuple[pd.DataFrame, str]:
-    """Those that show something, or that were asked for, and a sentence on the rest."""
+    """Return the circles that show something or were asked for, and a sentence on the rest."""
     table = fourier.circles(probe)
     if probe.chosen or table.empty:
         return table, ""
@@ -78,7 +77,8 @@ def _circles(probe: Probe) -> tuple[pd.DataFrame, str]:
 
 
 def _standing(probe: Probe) -> tuple[str, str]:
-    metrics, active, goal = probe.analysis.metrics, probe.analysis.active_irreps, probe._of.config.grok_acc
+    """Say how far the model has come, in a word and in a sentence."""
+    metrics, goal = probe.analysis.metrics, probe._of.config.grok_acc
     irreps = _about_the_irreps(probe)
     if not probe._knows_split:
         state = "solved" if metrics["population_acc"] >= goal else "unsolved"
@@ -87,7 +87,7 @@ def _standing(probe: Probe) -> tuple[str, str]:
     accuracy = f"{metrics['train_acc']:.1%} of its training pairs and {metrics['val_acc']:.1%} of the held-out pairs"
     if metrics["val_acc"] >= goal:
         state, words = "generalized", "has generalized"
-    elif active:
+    elif probe.analysis.active_irreps:
         state, words = "learning", "has not fully generalized"
     elif metrics["train_acc"] >= 0.5:
         state, words = "memorized", "has only memorized, so there is no circuit to see"
@@ -99,7 +99,7 @@ def _standing(probe: Probe) -> tuple[str, str]:
 
 
 def _joined(curves: pd.DataFrame | None, progress: pd.DataFrame, chosen: bool) -> pd.DataFrame:
-    """A row per step. What the run has measured comes first, and the snapshots fill its gaps.
+    """Fill the gaps in the run's own curves from its snapshots.
 
     A run has measured its active irreps, so of chosen ones only the snapshots can tell.
     """
@@ -113,14 +113,16 @@ def _joined(curves: pd.DataFrame | None, progress: pd.DataFrame, chosen: bool) -
 def dissect(
     snapshot: Snapshot, earlier: Iterable[Snapshot] = (), curves: pd.DataFrame | None = None, irreps: Chosen = None
 ) -> Dissection:
-    """`earlier` are taken one at a time. `curves` are the seed's metrics, which place the phases more finely."""
-    probe, rows, spectra = Probe.of(snapshot, irreps), [], []
+    """Run every analysis. `curves` are the seed's metrics, which place the phases more finely."""
+    probe = Probe.of(snapshot, irreps)
     if probe.diverged:
         summary = "The model has diverged: its logits are not finite, so there is nothing to look at."
         return Dissection(task=probe.task, state="diverged", summary=summary)
-    for each in map(Probe.of, earlier):
+    rows, spectra = [], []
+    for each in map(Probe.of, earlier):  # one at a time, to bound the memory
         rows.append(fourier.progress_row(each, probe.key_irreps))
-        spectra += [] if each.diverged else [fourier.spectra(each).assign(step=each.step)]
+        if not each.diverged:
+            spectra.append(fourier.spectra(each).assign(step=each.step))
     circles, not_drawn = _circles(probe)
     tables = {"spectra": fourier.spectra(probe), "circles": circles, "neurons": fourier.neurons(probe)}
     maps = attention(probe)

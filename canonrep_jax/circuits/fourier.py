@@ -1,4 +1,4 @@
-"""Which irreps the embeddings, the readout and the neurons are made of."""
+"""Which irreps the embeddings, the readout and the neurons are made of, and since when."""
 
 import math
 from collections.abc import Iterable
@@ -21,10 +21,14 @@ DEAD = 1e-12  # a neuron's variance, as a share of the largest in its layer
 BLOB = 0.95  # an irrep with less of the variance in its own plane shows no shape; wide random embeddings give 0.9
 NEURON_COLUMNS = ["layer", "neuron", "mode", "irrep", "share", "variance"]
 CIRCLE_COLUMNS = ["mode", "irrep", "element", "x", "y", "character", "share"]
+FIT = ["train_acc", "val_acc", "train_loss", "val_loss"]
+OF_KEY_IRREPS = ["restricted_loss", "val_restricted_loss", "excluded_loss"]
+WITH_NO_SPLIT = ["population_acc", "population_loss", "restricted_loss"]
+PHASES = ("memorizing", "forming the circuit", "cleaning up")
 
 
 def natural_order(task: Task) -> Int[np.ndarray, " n"]:
-    """A cyclic group's elements as the powers of its generator, along which its irreps are waves."""
+    """Order a cyclic group's elements as powers of its generator, so that its irreps are waves."""
     if not task.irreps.cyclic or task.n == 2:
         return np.arange(task.n)
     cos, sin = task.irrep_matrices(1)[:, :, 0].T
@@ -40,10 +44,15 @@ def _energy_by_mode(weight: Float[np.ndarray, "n d"], irreps: Irreps) -> Float[n
 
 
 def spectra(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
-    """A row per mode: if it is `active`, its `amplitude`, and its share of the `logits`, `embedding` and `readout`.
+    """Find each irrep's share of the embeddings, the readout and the logits.
 
-    A share is of the squared norm, after the mean over the elements is taken off. A further column, `chosen`, marks
-    the `irreps` if any are given.
+    Args:
+        snapshot: A model of a table with a group on its classes.
+        irreps: Irreps, by number or by name, to mark in a further column, `chosen`.
+
+    Returns:
+        A row per `mode`: if it is `active`, its `amplitude`, and its share of the `logits`, `embedding` and `readout`.
+        A share is of the squared norm, after the mean over the elements is taken off.
     """
     probe = Probe.of(snapshot, irreps)
     table = probe.analysis.spectrum.reset_index()
@@ -56,31 +65,38 @@ def spectra(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
 
 
 def plane(embedding: Float[np.ndarray, "n d"], irreps: Irreps, mode: int) -> Float[np.ndarray, "n 2"]:
-    """The whole embeddings, seen along the two directions that hold most of this irrep. One of dimension 1 has one."""
+    """Project the embeddings onto the two directions, or the one, that hold most of this irrep."""
     centred = embedding - embedding.mean(axis=0)
     directions = np.linalg.svd(irreps.basis[:, irreps.mask([mode])].T @ centred, full_matrices=False).Vh[:2]
     return np.pad(centred @ directions.T, ((0, 0), (0, 2 - len(directions))))
 
 
 def circles(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
-    """A row per active irrep and element: its embedding's `x` and `y` in that irrep's plane, and χ(g) / χ(e).
+    """Project the embeddings onto each active irrep's plane, where a frequency in use is a circle.
 
-    The irrep with the largest amplitude comes first. A frequency that the model uses puts the elements on a circle, and
-    the `share` of their variance in the plane that is the irrep's is then near 1. `irreps` replace the active ones.
+    Args:
+        snapshot: A model of a table with a group on its classes.
+        irreps: Irreps, by number or by name, to take in place of the active ones.
+
+    Returns:
+        A row per irrep and `element`, with its `x`, `y` and `character` χ(g) / χ(e). The largest amplitude comes
+        first. The irrep's `share` of the variance in the plane is near 1 for a circle.
     """
-    probe, tables = Probe.of(snapshot, irreps), []
-    amplitudes = probe.analysis.spectrum.amplitude
-    strongest_first = amplitudes.loc[list(probe.key_irreps)].sort_values(ascending=False).index
-    for mode in strongest_first if "embedding" in probe.sown else ():
+    probe = Probe.of(snapshot, irreps)
+    amplitudes = probe.analysis.spectrum.amplitude.loc[list(probe.key_irreps)]
+    if amplitudes.empty or "embedding" not in probe.sown:
+        return pd.DataFrame(columns=CIRCLE_COLUMNS)
+    tables = []
+    for mode in amplitudes.sort_values(ascending=False).index:
         points = plane(probe.sown["embedding"], probe.irreps, mode)
         share = _shares(_energy_by_mode(points, probe.irreps))[mode - 1]
         columns = (mode, probe.irreps.names[mode], probe.task.elements, *points.T, probe.irreps.characters[mode], share)
         tables.append(pd.DataFrame(dict(zip(CIRCLE_COLUMNS, columns, strict=True))))
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=CIRCLE_COLUMNS)
+    return pd.concat(tables, ignore_index=True)
 
 
 def explained_variance(activations: Float[np.ndarray, "n n unit"], irreps: Irreps) -> Float[np.ndarray, "modes unit"]:
-    """By mode, the variance over the pairs that lies in that irrep alone: in a, in b, or in their product.
+    """Find the variance over the pairs that lies in each irrep alone: in a, in b, or in both.
 
     For a frequency k these are the polynomials of degree two in cos and sin of ka and kb, as in Nanda et al. Row 0 has
     the whole variance.
@@ -95,34 +111,35 @@ def explained_variance(activations: Float[np.ndarray, "n n unit"], irreps: Irrep
 
 
 def neurons(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
-    """A row per neuron, after the activation: its dominant `mode`, and the `share` of its `variance` that it explains.
+    """Find each neuron's dominant irrep, after the activation.
 
-    The variance is over all pairs, and is added up over the positions that the logits depend on. A neuron that does not
-    vary has the mode 0, and no share. With `irreps`, `chosen` says whether the dominant one is among them, and
-    `chosen_share` is what they explain together.
+    Args:
+        snapshot: A model of a table with a group on its classes.
+        irreps: Irreps for two further columns: whether the dominant one is among the `chosen`, and the `chosen_share`
+            that they explain together.
+
+    Returns:
+        A row per neuron, with its dominant `mode` and the `share` of its `variance` that this explains. The variance
+        is over all pairs, summed over the positions that the logits depend on. A constant neuron has the mode 0.
     """
-    probe, tables = Probe.of(snapshot, irreps), []
+    probe = Probe.of(snapshot, irreps)
+    tables = []
     for (kind, layer), values in probe.sites.items():
-        if kind == NEURONS:
-            by_position = (explained_variance(x, probe.irreps) for x in np.moveaxis(values[..., 0], 2, 0))
-            by_mode = np.sum(list(by_position), axis=0)
-            variance, explained = by_mode[0], by_mode[1:]
-            alive = variance > DEAD * variance.max()
-            mode = np.where(alive, np.argmax(explained, axis=0) + 1, 0)
-            shares = by_mode / np.where(alive, variance, np.nan)
-            share = shares[1:].max(axis=0)
-            columns = (layer, np.arange(len(mode)), mode, np.array(probe.irreps.names)[mode], share, variance)
-            table = pd.DataFrame(dict(zip(NEURON_COLUMNS, columns, strict=True)))
-            if chosen := list(probe.chosen):
-                table = table.assign(chosen=np.isin(mode, chosen), chosen_share=shares[chosen].sum(axis=0))
-            tables.append(table)
+        if kind != NEURONS:
+            continue
+        by_position = np.moveaxis(values[..., 0], 2, 0)
+        by_mode = np.sum([explained_variance(x, probe.irreps) for x in by_position], axis=0)
+        variance = by_mode[0]
+        alive = variance > DEAD * variance.max()
+        mode = np.where(alive, np.argmax(by_mode[1:], axis=0) + 1, 0)
+        shares = by_mode / np.where(alive, variance, np.nan)
+        names = np.array(probe.irreps.names)[mode]
+        columns = (layer, np.arange(len(mode)), mode, names, shares[1:].max(axis=0), variance)
+        table = pd.DataFrame(dict(zip(NEURON_COLUMNS, columns, strict=True)))
+        if chosen := list(probe.chosen):
+            table = table.assign(chosen=np.isin(mode, chosen), chosen_share=shares[chosen].sum(axis=0))
+        tables.append(table)
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=NEURON_COLUMNS)
-
-
-FIT = ["train_acc", "val_acc", "train_loss", "val_loss"]
-OF_KEY_IRREPS = ["restricted_loss", "val_restricted_loss", "excluded_loss"]
-WITH_NO_SPLIT = ["population_acc", "population_loss", "restricted_loss"]
-PHASES = ("memorizing", "forming the circuit", "cleaning up")
 
 
 def progress_row(probe: Probe, key_irreps: tuple[int, ...]) -> dict[str, float]:
@@ -134,10 +151,15 @@ def progress_row(probe: Probe, key_irreps: tuple[int, ...]) -> dict[str, float]:
 
 
 def progress(snapshots: Iterable[Snapshot], *, irreps: Chosen = None) -> pd.DataFrame:
-    """A row per snapshot. The restricted and the excluded losses are for the irreps that are active in the latest.
+    """Follow the circuit of the latest snapshot back through time.
 
-    So `val_restricted_loss` shows that circuit growing before the held-out loss does. They are NaN if the latest has no
-    active irreps, unless `irreps` names others. Snapshots with no training mask give only what is over all pairs.
+    Args:
+        snapshots: One seed's, in any order.
+        irreps: Irreps, by number or by name, to follow in place of those that are active in the latest.
+
+    Returns:
+        A row per `step`, with the fit and the restricted and excluded losses, which are NaN if there is no irrep to
+        follow. Snapshots with no training mask give only what is over all pairs.
     """
     require_type("snapshots", snapshots, Iterable, "a list of Snapshots")
     listed = list(snapshots)
@@ -150,7 +172,7 @@ def progress(snapshots: Iterable[Snapshot], *, irreps: Chosen = None) -> pd.Data
 
 
 def _has_a_circuit(curves: pd.DataFrame, chance: float) -> pd.Series:
-    """By step. A run's `metrics` have the loss of its active irreps as the `learned_` twin."""
+    """Mark the steps at which a held-out loss, whole or of the active irreps, beats chance."""
     generalizing = curves.val_loss < chance
     for name in ("learned_val_restricted_loss", "val_restricted_loss"):
         if name in curves:
@@ -159,7 +181,7 @@ def _has_a_circuit(curves: pd.DataFrame, chance: float) -> pd.Series:
 
 
 def phases(curves: pd.DataFrame, num_classes: int, grok_acc: float = RunConfig.grok_acc) -> pd.DataFrame:
-    """A row per phase that has begun, with the steps at which it `begins` and `ends`, if it has ended.
+    """Place Nanda et al.'s three phases of grokking.
 
     Memorizing ends when the training accuracy has reached `grok_acc`, and the held-out restricted loss of the active
     irreps is under the loss of a uniform guess. The circuit then forms until the whole held-out loss is under that too,
@@ -172,6 +194,9 @@ def phases(curves: pd.DataFrame, num_classes: int, grok_acc: float = RunConfig.g
         num_classes: The task's n.
         grok_acc: The accuracy that counts as memorized, and as generalized.
 
+    Returns:
+        A row per `phase` that has begun, with the step at which it `begins` and, if it has ended, `ends`.
+
     >>> curves = {"step": [0, 1, 5, 7], "train_acc": [0, 1, 1, 1], "val_loss": [2, 9, 1, 0], "val_acc": [0, 0, 0.6, 1]}
     >>> phases(pd.DataFrame(curves), 7).ends.tolist()
     [1, 5, 7]
@@ -179,15 +204,16 @@ def phases(curves: pd.DataFrame, num_classes: int, grok_acc: float = RunConfig.g
     require_type("curves", curves, pd.DataFrame, "a table")
     if {"step", "train_acc", "val_loss", "val_acc"} - set(curves) or curves.empty or curves.step.duplicated().any():
         raise SettingError("curves", "give one seed's table, with the columns step, train_acc, val_loss and val_acc")
-    chance, grok_acc = (
-        math.log(parsing.named("num_classes", parsing.integer(2), num_classes)),
-        named_setting("grok_acc", grok_acc),
-    )
+    chance = math.log(parsing.named("num_classes", parsing.integer(2), num_classes))
+    grok_acc = named_setting("grok_acc", grok_acc)
     forming = (curves.train_acc >= grok_acc) & _has_a_circuit(curves, chance)
-    ends = (forming, curves.val_loss < chance, curves.val_acc >= grok_acc)
-    rows, begins = [], curves.step.min()
-    for phase, over in zip(PHASES, ends, strict=True):
-        rows.append((phase, begins, begins := curves.step[over & (curves.step >= begins)].min()))
-        if pd.isna(begins):
+    criteria = (forming, curves.val_loss < chance, curves.val_acc >= grok_acc)
+    rows = []
+    begins = curves.step.min()
+    for phase, is_over in zip(PHASES, criteria, strict=True):
+        ends = curves.step[is_over & (curves.step >= begins)].min()
+        rows.append((phase, begins, ends))
+        if pd.isna(ends):
             break
+        begins = ends
     return pd.DataFrame(rows, columns=["phase", "begins", "ends"]).astype({"begins": "Int64", "ends": "Int64"})

@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
 from canonrep_jax.canonical.deviation import Values
 from canonrep_jax.circuits.fourier import natural_order, neurons
-from canonrep_jax.circuits.frequencies import of_frequencies, phases_of
-from canonrep_jax.circuits.probe import SCORES, Chosen, Probe, of_subspaces, scores, summed, tie_of
+from canonrep_jax.circuits.probe import Chosen, Probe
+from canonrep_jax.circuits.scores import SCORES, of_frequencies, of_subspaces, phases_of, scores, summed, tie_of
 from canonrep_jax.models.roles import HEADS, NEURONS, Site
 from canonrep_jax.results.patching import each_row
 from canonrep_jax.results.snapshot import Snapshot
@@ -24,9 +23,9 @@ Parts = Mapping[str, Bool[np.ndarray, " unit"]]  # by name, the units that make 
 
 @partial(jax.jit, static_argnums=(0, 1))
 def _with_units(
-    model: nn.Module, site: Site, variables: Any, mean: Array, parts: Bool[Array, "part unit"], *batch: Array
+    model: nn.Module, site: Site, variables: PyTree, mean: Array, parts: Bool[Array, "part unit"], *batch: Array
 ) -> Float[Array, "part 4"]:
-    """What comes before the site does not depend on the part, so `vmap` computes it once."""
+    """Sum the `SCORES` of each part of a site. `vmap` computes what comes before the site once."""
     tokens, labels = batch
     tie = tie_of(jnp.asarray(model.apply(variables, tokens, train=False)))
 
@@ -42,20 +41,20 @@ def _with_units(
 
 
 def _means(probe: Probe, of_row: Callable[[int], Float[Values, "part 4"]]) -> Float[np.ndarray, "part 4"]:
-    """Over all pairs. The table is taken a row at a time, which bounds the memory."""
+    """Average scores over all pairs, a row of the table at a time, which bounds the memory."""
     total = sum(np.asarray(row, np.float64) for row in each_row(probe.task.n, of_row))
     return np.asarray(total) / np.count_nonzero(probe.labels >= 0)
 
 
 def _of_columns(probe: Probe, columns: Bool[np.ndarray, "part n"]) -> Float[np.ndarray, "part 4"]:
-    """Each part has the same number of the basis's columns, and its cost grows with that number."""
+    """Score parts that each span the same number of columns of the basis."""
     logits, labels = probe.logits(), probe.labels
     bases = jnp.asarray(np.stack([probe.irreps.basis[:, each] for each in columns]), jnp.float32)
     return _means(probe, lambda a: of_subspaces(bases, logits[a], labels[a]))
 
 
 def _of_several(probe: Probe, modes: Iterable[int]) -> Float[np.ndarray, "1 4"]:
-    """Removing some irreps is keeping the others alone, so the narrower of the two subspaces is worked out."""
+    """Score some irreps together, or the others if narrower: removing the one keeps the other."""
     constant = probe.irreps.mask([0])  # which changes no score, and keeps both from being empty
     inside = probe.irreps.mask(modes) | constant
     outside = ~inside | constant
@@ -64,16 +63,12 @@ def _of_several(probe: Probe, modes: Iterable[int]) -> Float[np.ndarray, "1 4"]:
     return np.roll(_of_columns(probe, outside[None]), 2, axis=1)
 
 
-def _of_each_frequency(probe: Probe) -> Float[np.ndarray, "frequency 4"]:
-    order = natural_order(probe.task)
-    labels = np.where(probe.labels >= 0, np.argsort(order)[probe.labels], -1)
-    logits, phases = probe.logits(), phases_of(probe.task.n)
-    return _means(probe, lambda a: of_frequencies(phases, logits[a].take(order, axis=1), labels[a]))
-
-
 def _of_each_irrep(probe: Probe) -> Float[np.ndarray, "nontrivial 4"]:
     if probe.irreps.cyclic:
-        return _of_each_frequency(probe)
+        order = natural_order(probe.task)
+        labels = np.where(probe.labels >= 0, np.argsort(order)[probe.labels], -1)
+        logits, phases = probe.logits(), phases_of(probe.task.n)
+        return _means(probe, lambda a: of_frequencies(phases, logits[a].take(order, axis=1), labels[a]))
     dims = probe.irreps.dims[1:]
     found = np.empty((len(dims), len(SCORES)))
     for dim in np.unique(dims):
@@ -93,7 +88,7 @@ def _of_irreps(probe: Probe) -> pd.DataFrame:
 
 
 def _units(probe: Probe, table: pd.DataFrame) -> Iterator[tuple[Site, Parts]]:
-    """Each head is a part. So are a layer's neurons of each key irrep, and all its others together."""
+    """Yield each layer's parts: its heads, its neurons of each key irrep, and its other neurons."""
     for (kind, layer), values in probe.sites.items():
         if kind == HEADS:
             yield (kind, layer), {str(head): one for head, one in enumerate(np.eye(values.shape[3], dtype=bool))}
@@ -115,6 +110,7 @@ def _of_units(probe: Probe, site: Site, parts: Parts) -> pd.DataFrame:
 
 
 def ablate(probe: Probe, its_neurons: pd.DataFrame) -> pd.DataFrame:
+    """Compute `ablations`, given the table of `neurons`."""
     units = (_of_units(probe, *each) for each in _units(probe, its_neurons))
     table = pd.concat([_of_irreps(probe), *units], ignore_index=True)
     marks = ["active", "chosen"] if probe.chosen else ["active"]
@@ -123,13 +119,18 @@ def ablate(probe: Probe, its_neurons: pd.DataFrame) -> pd.DataFrame:
 
 
 def ablations(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
-    """A row per part: the cross-entropy and the accuracy over all pairs with it `removed_`, and with it `alone_`.
+    """Measure the model on all pairs with each of its parts removed, and with that part alone.
 
-    An irrep is removed by projecting it out of the logits. The part "all" kept alone is therefore the whole model, and
-    "active" is all active irreps together. A head, or the neurons that share a dominant irrep, are removed by putting
-    their mean over all pairs in their place. Keeping them alone does that to the other heads or neurons of their layer.
+    An irrep is removed by projecting it out of the logits. A head, or the neurons that share a dominant irrep, are
+    replaced by their mean over all pairs. Keeping them alone does that to the others of their layer.
 
-    With `irreps`, the part "chosen" takes the place of "active", and the neurons are grouped by those irreps.
+    Args:
+        snapshot: A model of a table with a group on its classes.
+        irreps: Irreps to group the neurons by. The part "chosen" then takes the place of "active".
+
+    Returns:
+        A row per `part`, with its `removed_loss`, `removed_acc`, `alone_loss` and `alone_acc`. The part "all" kept
+        alone is the whole model, and "active" is all active irreps together.
     """
     probe = Probe.of(snapshot, irreps)
     return ablate(probe, neurons(probe))

@@ -1,7 +1,4 @@
-"""The built-in models besides the paper's transformer, and the setting that chooses among them all.
-
-The hidden layer's input is a sum of one vector for a and one for b. These are worked out per element, and looked up.
-"""
+"""The built-in models besides the paper's transformer, and the setting that chooses one."""
 
 import dataclasses
 import math
@@ -21,7 +18,10 @@ PerElement = Float[Array, "n _"]
 
 
 class MLP(nn.Module):
-    """It sows its hidden layer as the `features`, and its left and right embeddings side by side as the `embedding`."""
+    """One hidden layer, whose input is the sum of a vector for a and one for b, each looked up.
+
+    It sows that layer as the `features`, and its left and right embeddings side by side as the `embedding`.
+    """
 
     num_classes: int
     d_ff: int
@@ -32,8 +32,8 @@ class MLP(nn.Module):
     layout: str = "cpu"  # or "gpu"; or "plain", for analysis, with no hand-written gradient
 
     def embeddings(self, width: int) -> tuple[PerElement, PerElement]:
-        initial, shape = nn.initializers.normal(self.embed_std), (self.num_classes, width)
-        left, right = self.param("left", initial, shape), self.param("right", initial, shape)
+        initial = nn.initializers.normal(self.embed_std)
+        left, right = (self.param(name, initial, (self.num_classes, width)) for name in ("left", "right"))
         self.sow("intermediates", "embedding", jnp.concatenate([left, right], axis=1))
         return left, right
 
@@ -44,7 +44,7 @@ class MLP(nn.Module):
         rate = self.dropout if train else 0.0
 
         def rows(table: PerElement, index: Array) -> Array:
-            """Adding the gradient's rows up is deterministic on a CPU, and cheaper than `look_up`'s product."""
+            """Look rows up. On a CPU a scatter in the gradient is deterministic, and cheaper."""
             if self.layout == "gpu":
                 return look_up(table, index, by_token)
             return table.at[index].get(mode="promise_in_bounds")
@@ -74,7 +74,8 @@ class ChughtaiMLP(MLP):
 
     @nn.compact
     def __call__(self, tokens: Int[Array, "batch 4"], train: bool, hook: Hook = no_hook) -> Float[Array, "batch n"]:
-        d, (left, right) = self.d_model, self.embeddings(self.d_model)
+        d = self.d_model
+        left, right = self.embeddings(d)
         hidden = self.param("hidden", nn.initializers.normal(1 / math.sqrt(2 * d)), (self.d_ff, 2 * d))
         left, right = exact_matmul(left, hidden[:, :d].T), exact_matmul(right, hidden[:, d:].T)
         return self.logits(left, right, 1 / math.sqrt(self.d_ff), tokens, train, hook)
@@ -86,7 +87,7 @@ class NandaBlock(Block):
 
 
 class NandaTransformer(Transformer):
-    """It is given a, op, b, = like every model, and drops op. Its own number for "=" is n."""
+    """Nanda et al.'s transformer. It drops op from its input, and its token for "=" is n."""
 
     block: ClassVar[type[Block]] = NandaBlock
     length: ClassVar[int] = 3
@@ -100,7 +101,8 @@ class NandaTransformer(Transformer):
     def __call__(
         self, tokens: Int[Array, "batch 4"], train: bool, prefixes: Prefixes | None = None
     ) -> Float[Array, "batch n"]:
-        n, d, layout, batch = self.num_classes, self.d_model, Layout(self.layout, self.dtype), len(tokens)
+        n, d, batch = self.num_classes, self.d_model, len(tokens)
+        layout = Layout(self.layout, self.dtype)
         rate = self.dropout if train else 0.0
         words = dropout_words(self, 1 + SITES_PER_BLOCK * self.num_layers, rate)
 
@@ -110,11 +112,9 @@ class NandaTransformer(Transformer):
         readout = embedding[:n] if self.tied else self.param("readout", normal(1 / math.sqrt(n + 1)), (n, d))
         self.sow("intermediates", "embedding", embedding[:n])
 
-        as_a, as_b, equals = (
-            embedding[:n] + positions[:1],
-            embedding[:n] + positions[1:2],
-            embedding[n:] + positions[2:],
-        )
+        as_a = embedding[:n] + positions[:1]
+        as_b = embedding[:n] + positions[1:2]
+        equals = embedding[n:] + positions[2:]
         operands = tokens[:, ::2].T
         if self.prune and self.num_layers == 1 and not rate:  # until attention, nothing then depends on the pair
             x = jnp.moveaxis(jnp.concatenate([as_a, as_b, equals]), 0, layout.token_axis).astype(layout.storage)
@@ -136,7 +136,7 @@ ARCHITECTURES: dict[str, type[nn.Module]] = {
 
 
 def build(config: RunConfig) -> nn.Module:
-    """The config has its automatic values filled in. Each model takes the settings that it has a field for."""
+    """Build a resolved config's model, from the settings that the model has a field for."""
     module = ARCHITECTURES[config.architecture]
     settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(module) if field.name in MODEL}
     if config.words:

@@ -15,9 +15,10 @@ FEW_POSITIONS = 4  # up to here, a head's products are too small for a matmul
 def _by_pairs(
     q: Activations, k: Activations, v: Activations, words: Words, heads: int, batch: int, rate: float
 ) -> Activations:
-    """For a CPU: written out over the causal pairs of positions, each a product of [heads, d_head, batch]."""
+    """Attend on a CPU, with a product of [heads, d_head, batch] for each causal pair of positions."""
     queries, keys, values = (jnp.split(x.reshape(heads, -1, x.shape[1]), x.shape[1] // batch, -1) for x in (q, k, v))
-    positions, hidden = range(len(keys) - len(queries), len(keys)), jnp.full((heads, batch), -jnp.inf)
+    positions = range(len(keys) - len(queries), len(keys))
+    hidden = jnp.full((heads, batch), -jnp.inf)
     scores = [
         jnp.stack([(query * key).sum(axis=1) if j <= i else hidden for j, key in enumerate(keys)])
         for i, query in zip(positions, queries, strict=True)
@@ -34,7 +35,7 @@ def _by_pairs(
 def _broadcast(
     q: Activations, k: Activations, v: Activations, words: Words, heads: int, batch: int, rate: float
 ) -> Activations:
-    """For a GPU: all pairs of positions as one broadcast product and a sum, which is one kernel."""
+    """Attend on a GPU, as one broadcast product and a sum, which is one kernel."""
     d_head = q.shape[1] // heads
     queries, keys, values = (x.reshape(-1, batch, heads, d_head).astype(jnp.float32) for x in (q, k, v))
     scores = (queries[:, None] * keys[None]).sum(axis=-1) / math.sqrt(d_head)  # [query, key, batch, head]
@@ -46,10 +47,10 @@ def _broadcast(
 def _by_matrices(
     layout: Layout, q: Activations, k: Activations, v: Activations, words: Words, heads: int, batch: int, rate: float
 ) -> Activations:
-    """For any length: two matrix products for each input and head, in a program whose size does not depend on it."""
+    """Attend by two matmuls for each input and head, in a program of one size for any length."""
 
     def by_head(x: Activations) -> Array:
-        """[batch, head, position, d_head]"""
+        """Rearrange to [batch, head, position, d_head]."""
         return layout.by_token(x).reshape(-1, batch, heads, d_head).transpose(1, 2, 0, 3)
 
     d_head = q.shape[layout.feature_axis] // heads
@@ -68,7 +69,7 @@ def _by_matrices(
 def causal_attention(
     layout: Layout, q: Activations, k: Activations, v: Activations, words: Words, heads: int, batch: int, rate: float
 ) -> Activations:
-    """The output at the last positions, as many as there are queries, with dropout on the attention weights."""
+    """Attend from the last positions, one for each query, with dropout on the weights."""
     if k.shape[layout.token_axis] > FEW_POSITIONS * batch:
         return _by_matrices(layout, q, k, v, words, heads, batch, rate)
     return (_broadcast if layout.device == "gpu" else _by_pairs)(q, k, v, words, heads, batch, rate)
@@ -77,7 +78,7 @@ def causal_attention(
 def attention_by_token(
     layout: Layout, q: Activations, k: Activations, v: Activations, operands: Int[Array, "2 batch"], heads: int
 ) -> Activations:
-    """The output at "=" of a first block on a, b, =, from 2n + 1 tokens: each element as a, each as b, and "=".
+    """Attend from "=" in a first block, given 2n + 1 tokens: each element as a, each as b, and "=".
 
     The query is the same for every pair, so a token's score and its value are worked out once, and looked up.
     """

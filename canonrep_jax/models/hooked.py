@@ -21,18 +21,18 @@ Stream = Float[Array, "batch position d"]
 
 
 def plus(x: Array, bias: Array | None) -> Array:
-    """The bias is over the last axes."""
+    """Add a bias over the last axes, if there is one."""
     return x if bias is None else x + bias[(None,) * (x.ndim - bias.ndim)]
 
 
 def alibi(behind: Int[np.ndarray, "query key"], heads: int) -> Float[np.ndarray, "query head key"]:
-    """Press et al.'s bias on the scores, which falls with how far a key lies behind its query."""
+    """Compute Press et al.'s bias on the scores, which falls with a key's distance."""
     slopes = 2 ** (-8 * np.arange(1, heads + 1) / heads)
     return (-slopes[None, :, None] * np.maximum(behind, 0)[:, None, :]).astype(np.float32)
 
 
 class HookedTransformer(nn.Module):
-    """Its `params` are a state dict of the class of this name in TransformerLens, split at the dots.
+    """A transformer whose `params` are a state dict of TransformerLens's, split at the dots.
 
     Any bias may be left out. The fields from `positions` on are that library's options, with its defaults.
     """
@@ -55,7 +55,7 @@ class HookedTransformer(nn.Module):
     first_b: int = 0  # the token of the first element as b, where b has a vocabulary of its own
 
     def norm(self, w: Mapping[str, Array], name: str, x: Stream) -> Stream:
-        """A norm without arrays is one whose scale and bias have been folded into the next layer."""
+        """Normalize. With no arrays, the scale and bias have been folded into the next layer."""
         if self.normalization == "none":
             return x
         if self.normalization == "layernorm" and not (self.final_rms and name == "ln_final"):
@@ -68,7 +68,7 @@ class HookedTransformer(nn.Module):
     def pattern(
         self, layer: int, q: Float[Array, "batch query head d_head"], k: Float[Array, "batch key head d_head"]
     ) -> Float[Array, "batch query head key"]:
-        """The queries are the last positions."""
+        """Compute the attention weights. The queries are those of the last positions."""
         _, queries, heads, d_head = q.shape
         keys = np.arange(k.shape[1])
         behind = keys[-queries:, None] - keys[None, :]
@@ -135,7 +135,7 @@ class HookedTransformer(nn.Module):
     def __call__(
         self, tokens: Int[Array, "batch length"], train: bool, hook: Hook = no_hook
     ) -> Float[Array, "batch *answers n"]:
-        params, n = self.variables["params"], self.num_classes
+        params = self.variables["params"]
         w = flatten_dict(params, sep=".")
         x = jnp.asarray(w["embed.W_E"])[self.own_tokens(tokens)]
         if self.positions == "standard":
@@ -146,7 +146,7 @@ class HookedTransformer(nn.Module):
         x = self.norm(w, "ln_final", x)
         features = hook((FEATURES, 0), x if self.answers_everywhere else x[:, -1])
         readout = w["unembed.W_U"].T
-        self.sow("intermediates", "embedding", w["embed.W_E"][:n])
+        self.sow("intermediates", "embedding", w["embed.W_E"][: self.num_classes])
         self.sow("intermediates", "features", features)
         self.sow("intermediates", "readout", readout)
         return plus(einsum("...d,nd->...n", features, readout), w.get("unembed.b_U"))

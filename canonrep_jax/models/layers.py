@@ -20,6 +20,7 @@ Weight = Float[Array, "outputs inputs"]
 PerFeature = Float[Array, " features"]
 Activations = Float[Array, "_ _"]  # features and tokens, in the layout's order
 Words = UInt32[Array, "2"]  # the randomness of one dropout site
+Statistics = tuple[Activations, Activations, Activations, PerFeature]  # x, mean, 1 / s.d., scale
 
 NORM_EPSILON = 1e-5
 OUTPUTS = "outputs"  # the collection in which linear layers show their outputs, before any activation or dropout
@@ -77,14 +78,14 @@ def _dot(a: Array, b: Array, axes: tuple[int, int], dtype: str, result: str) -> 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def product(w: Weight, x: Activations, layout: Layout) -> Activations:
-    """w times each token. The operands are rounded to the layout's dtype and the sums are float32, backward too."""
+    """Multiply each token by w, with operands in the layout's dtype and sums in float32."""
     if layout.device == "gpu":
         return _dot(x, w, (1, 1), layout.dtype, layout.storage)
     return _dot(w, x, (1, 0), layout.dtype, layout.storage)
 
 
 def _stored(x: Array) -> Array:
-    """Flattening behind a barrier makes XLA store it row by row, and not keep it as a transposed view."""
+    """Make XLA store an array row by row, and not keep it as a transposed view."""
     return jax.lax.optimization_barrier(x.reshape(-1)).reshape(x.shape)
 
 
@@ -107,7 +108,7 @@ product.defvjp(_product_forward, _product_backward)
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def look_up(table: Float[Array, "vocabulary d"], tokens: Int[Array, " tokens"], layout: Layout) -> Activations:
-    """Each token's row. The gradient is a product, since the usual scatter-add is not deterministic on a GPU."""
+    """Take each token's row. The gradient is a product, since a GPU's scatter is not deterministic."""
     return jnp.take(jnp.moveaxis(table, 0, layout.token_axis), tokens, layout.token_axis, mode="clip")
 
 
@@ -121,7 +122,7 @@ look_up.defvjp(lambda table, tokens, layout: (look_up.fun(table, tokens, layout)
 
 
 def fan_in_uniform(inputs: int) -> Callable[..., Array]:
-    """PyTorch's initializer for a linear layer's weight and bias: uniform in ±1/√inputs."""
+    """Return PyTorch's initializer for a linear layer: uniform in ±1/√inputs."""
     bound = 1 / math.sqrt(inputs)
     return partial(jax.random.uniform, dtype=jnp.float32, minval=-bound, maxval=bound)
 
@@ -139,7 +140,7 @@ class Linear(nn.Module):
 
 
 class NormalLinear(Linear):
-    """One whose weight starts normal, and whose bias starts at zero or stays there."""
+    """A layer whose weight starts normal, and whose bias starts at zero or stays there."""
 
     std: float
     has_bias: bool
@@ -153,7 +154,7 @@ class NormalLinear(Linear):
 def linear(
     layout: Layout, x: Activations, *layers: Linear, then: Callable[[Activations], Activations] | None = None
 ) -> list[Activations]:
-    """Each layer's output, all from one product, and passed through `then` in float32.
+    """Apply several layers as one product, and pass their outputs through `then` in float32.
 
     The backward pass keeps only the product, and computes `then` again. That is cheaper than storing its parts, such as
     a GELU's tanh and a dropout mask.
@@ -171,15 +172,11 @@ def linear(
     return jnp.split(y, len(layers), layout.feature_axis)
 
 
-Statistics = tuple[
-    Activations, Activations, Activations, PerFeature
-]  # the input, its mean, 1 / its s.d., and the scale
-
-
 def _norm_forward(
     x: Activations, scale: PerFeature, bias: PerFeature, layout: Layout
 ) -> tuple[Activations, Statistics]:
-    average, exact = partial(jnp.mean, axis=layout.feature_axis, keepdims=True), x.astype(jnp.float32)
+    average = partial(jnp.mean, axis=layout.feature_axis, keepdims=True)
+    exact = x.astype(jnp.float32)
     mean = average(exact)
     inverse_sd = jax.lax.rsqrt(jnp.maximum(average(jnp.square(exact)) - jnp.square(mean), 0) + NORM_EPSILON)
     y = (exact - mean) * inverse_sd * layout.per_feature(scale) + layout.per_feature(bias)
@@ -198,7 +195,7 @@ def _norm_backward(layout: Layout, saved: Statistics, g: Activations) -> tuple[A
 
 @partial(jax.custom_vjp, nondiff_argnums=(3,))
 def layer_norm(x: Activations, scale: PerFeature, bias: PerFeature, layout: Layout) -> Activations:
-    """In float32, whatever x is stored as. Written out, its gradient stores no float32 copy of x."""
+    """Normalize in float32. The gradient is written out, so that it keeps no float32 copy of x."""
     return _norm_forward(x, scale, bias, layout)[0]
 
 
@@ -211,7 +208,8 @@ class LayerNorm(nn.Module):
     @nn.compact
     def __call__(self, x: Activations) -> Activations:
         shape = (x.shape[self.layout.feature_axis],)
-        scale, bias = self.param("scale", nn.initializers.ones, shape), self.param("bias", nn.initializers.zeros, shape)
+        scale = self.param("scale", nn.initializers.ones, shape)
+        bias = self.param("bias", nn.initializers.zeros, shape)
         norm = layer_norm.fun if self.layout.plain else layer_norm
         return norm(x, scale, bias, self.layout)
 
@@ -223,20 +221,19 @@ class RMSNorm(nn.Module):
     def __call__(self, x: Activations) -> Activations:
         axis, exact = self.layout.feature_axis, x.astype(jnp.float32)
         scale = self.layout.per_feature(self.param("scale", nn.initializers.ones, (x.shape[axis],)))
-        return (exact * jax.lax.rsqrt(jnp.square(exact).mean(axis, keepdims=True) + NORM_EPSILON) * scale).astype(
-            x.dtype
-        )
+        inverse_rms = jax.lax.rsqrt(jnp.square(exact).mean(axis, keepdims=True) + NORM_EPSILON)
+        return (exact * inverse_rms * scale).astype(x.dtype)
 
 
 def normalize(x: Activations, normalization: str, layout: Layout, name: str) -> Activations:
-    """Call it inside a module, which gets the weights under `name`."""
+    """Apply a normalization. The calling module gets its weights under `name`."""
     if normalization == "none":
         return x
     return (LayerNorm if normalization == "layernorm" else RMSNorm)(layout, name=name)(x)
 
 
 def dropout_mask(words: Words, shape: tuple[int, ...], rate: float, order: tuple[int, ...]) -> Bool[Array, "..."]:
-    """True where an element is kept: a hash of its index and two random words is at least rate · 2³².
+    """Mark the elements to keep: those whose index, hashed with two words, is at least rate · 2³².
 
     The index counts along the axes in `order`, the slowest first, so the mask does not depend on how they lie in
     memory. Three rounds of multiply and shift fuse into the surrounding arithmetic, and cost a fraction of threefry.
@@ -252,4 +249,6 @@ def dropout_mask(words: Words, shape: tuple[int, ...], rate: float, order: tuple
 
 
 def dropout(x: Float[Array, "*shape"], words: Words, rate: float, order: tuple[int, ...]) -> Float[Array, "*shape"]:
-    return x * jnp.where(dropout_mask(words, x.shape, rate, order), np.float32(1 / (1 - rate)), 0) if rate else x
+    if not rate:
+        return x
+    return x * jnp.where(dropout_mask(words, x.shape, rate, order), np.float32(1 / (1 - rate)), 0)

@@ -7,8 +7,7 @@ rearranged, differentiably, into those of the `HookedTransformer`, which compute
 import math
 from collections import Counter
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from functools import partial
 
 import flax.linen as nn
 import jax
@@ -16,11 +15,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax.core.tracers import current_trace
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Int, PyTree
 
+from canonrep_jax.canonical.deviation import Values
 from canonrep_jax.models.architectures import MLP, NandaTransformer
 from canonrep_jax.models.hooked import HookedTransformer
-from canonrep_jax.models.roles import BLOCK, EMBEDDED, FEATURES, HEADS, NEURONS, PATTERN, READOUT_BIAS, Hook, Site
+from canonrep_jax.models.roles import BLOCK, EMBEDDED, FEATURES, NEURONS, PATTERN, READOUT_BIAS, Hook, Site
 from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.tasks.examples import Form
 
@@ -30,8 +30,8 @@ NamedHook = Callable[[str, Array], Array]  # gets each activation's name and val
 ODD_BATCH = 7919  # no other axis has this length, which tells an activation from a weight that a model shows
 
 
-def _state_dict(model: Transformer, weights: dict[str, Any], is_table: bool) -> dict[str, Any]:
-    """It only rearranges, so it works on NumPy's arrays and under JAX's transformations alike."""
+def _state_dict(model: Transformer, weights: dict[str, Values], is_table: bool) -> dict[str, Values]:
+    """Rearrange the weights into TransformerLens's, in NumPy or under JAX's transformations."""
     n, d, heads = model.num_classes, model.d_model, model.num_heads
     scale = np.float32(1 if isinstance(model, NandaTransformer) else math.sqrt(d))
     state = {
@@ -52,13 +52,15 @@ def _state_dict(model: Transformer, weights: dict[str, Any], is_table: bool) -> 
                 weight = weight.T.reshape(heads, -1, d)
             else:
                 weight, bias = weight.reshape(heads, -1, d).swapaxes(1, 2), bias.reshape(heads, -1)
-            state |= {f"{theirs}.attn.W_{name[0].upper()}": weight, f"{theirs}.attn.b_{name[0].upper()}": bias}
+            state[f"{theirs}.attn.W_{name[0].upper()}"] = weight
+            state[f"{theirs}.attn.b_{name[0].upper()}"] = bias
         for side in ("in", "out"):
             state[f"{theirs}.mlp.W_{side}"] = weights[f"{ours}.mlp_{side}.weight"].T
             state[f"{theirs}.mlp.b_{side}"] = weights[f"{ours}.mlp_{side}.bias"]
     for ours, theirs in norms.items():
-        arrays = {"w": weights.get(f"{ours}.scale"), "b": weights.get(f"{ours}.bias")}
-        state |= {f"{theirs}.{name}": x for name, x in arrays.items() if x is not None}
+        for part, letter in (("scale", "w"), ("bias", "b")):
+            if f"{ours}.{part}" in weights:
+                state[f"{theirs}.{letter}"] = weights[f"{ours}.{part}"]
     return state
 
 
@@ -69,46 +71,42 @@ def _hooked(model: Transformer, is_table: bool) -> HookedTransformer:
     return HookedTransformer(n, sequence if is_table else (), *settings)
 
 
-def with_hooks(model: nn.Module, weights: dict[str, Any]) -> tuple[nn.Module, dict[str, np.ndarray]]:
-    """A built-in transformer on a table as a `HookedTransformer`, and its state dict. Others stay as they are."""
+def with_hooks(model: nn.Module, weights: dict[str, np.ndarray]) -> tuple[nn.Module, dict[str, np.ndarray]]:
+    """Convert a built-in transformer on a table to a `HookedTransformer`. Leave others alone."""
     if not isinstance(model, Transformer):
         return model, weights
     state = _state_dict(model, weights, is_table=True)
     return _hooked(model, is_table=True), {name: np.array(x, np.float32, order="C") for name, x in state.items()}
 
 
-def _in_transformer(hook: NamedHook) -> Hook:
+def _at_sites(hook: NamedHook, has_blocks: bool) -> Hook:
+    """Give a hook the sites of a built-in model, under the names and in the shapes of the docs."""
+
     def at_site(site: Site, x: Array) -> Array:
         kind, layer = site
-        block = f"block_{layer}"
+        if kind in (EMBEDDED, FEATURES):
+            return hook(kind, x)
+        if not has_blocks:
+            return hook(kind, x[:, 0, :, 0])[:, None, :, None]
+        name = f"block_{layer}" if kind == BLOCK else f"block_{layer}.{kind}"
         if kind == PATTERN:
-            return hook(f"{block}.attention", x.swapaxes(1, 2)).swapaxes(1, 2)
+            return hook(name, x.swapaxes(1, 2)).swapaxes(1, 2)
         if kind == NEURONS:
-            return hook(f"{block}.neurons", x[..., 0])[..., None]
-        names = {EMBEDDED: EMBEDDED, FEATURES: FEATURES, BLOCK: block, HEADS: f"{block}.heads"}
-        return hook(names.get(kind, f"{block}.{kind}"), x)
-
-    return at_site
-
-
-def _in_mlp(hook: NamedHook) -> Hook:
-    def at_site(site: Site, x: Array) -> Array:
-        if site[0] == NEURONS:
-            return hook("neurons", x[:, 0, :, 0])[:, None, :, None]
-        return hook(FEATURES, x)
+            return hook(name, x[..., 0])[..., None]
+        return hook(name, x)
 
     return at_site
 
 
 def _on_submodules(hook: NamedHook) -> nn.module.Interceptor:
-    """Each submodule's output goes by its path, as in Dense_0. That of a second call is Dense_0#2.
+    """Give a hook each submodule's output by its path, as Dense_0, or Dense_0#2 for a second call.
 
     What is called inside a transformation, such as the cell of a scan, has no value outside it, and is passed over.
     """
     calls: Counter[str] = Counter()
     outside = current_trace()
 
-    def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: nn.module.InterceptorContext) -> Any:
+    def intercept(call: Callable, args: tuple, kwargs: dict, context: nn.module.InterceptorContext) -> object:
         output = call(*args, **kwargs)
         path = ".".join(context.module.path) if context.method_name == "__call__" else ""
         if not path or current_trace() != outside or not isinstance(output, jax.Array):
@@ -120,41 +118,45 @@ def _on_submodules(hook: NamedHook) -> nn.module.Interceptor:
 
 
 def forward(
-    model: nn.Module, form: Form, params: Any, tokens: Tokens, hook: NamedHook | None = None
+    model: nn.Module, form: Form, params: PyTree, tokens: Tokens, hook: NamedHook | None = None
 ) -> tuple[Float[Array, "batch *answers n"], dict[str, Array]]:
-    """The logits of the positions that answer, and what the model sows."""
-    options: dict[str, Any] = {}
-    intercepting: AbstractContextManager[None] = nullcontext()
+    """Return the logits of the positions that answer, and what the model sows."""
     if isinstance(model, Transformer):
         params = unflatten_dict(_state_dict(model, flatten_dict(params, sep="."), form.is_table), ".")
         model = _hooked(model, form.is_table)
-    if isinstance(model, MLP):
+    elif isinstance(model, MLP):
         model = model.clone(layout="plain")
-        options = {"hook": _in_mlp(hook)} if hook else {}
-    elif hook and isinstance(model, HookedTransformer):
-        model, options = model.clone(prune=False), {"hook": _in_transformer(hook)}
-    elif hook:
-        intercepting = nn.intercept_methods(_on_submodules(hook))
+    if hook and isinstance(model, HookedTransformer):
+        model = model.clone(prune=False)
 
-    with intercepting, jax.default_matmul_precision("highest"):
-        logits, state = model.apply({"params": params}, tokens, train=False, mutable="intermediates", **options)
+    apply = partial(model.apply, {"params": params}, tokens, train=False, mutable="intermediates")
+    with jax.default_matmul_precision("highest"):
+        if not hook:
+            logits, state = apply()
+        elif isinstance(model, MLP | HookedTransformer):
+            logits, state = apply(hook=_at_sites(hook, has_blocks=not isinstance(model, MLP)))
+        else:
+            with nn.intercept_methods(_on_submodules(hook)):
+                logits, state = apply()
     logits = jnp.asarray(logits, jnp.float32)
     sown = {name: values[-1] for name, values in flatten_dict(state.get("intermediates", {}), sep=".").items()}
     return logits[:, -1] if logits.ndim == 3 and form.answers == 1 else logits, sown
 
 
-def activations(model: nn.Module, form: Form, params: Any, tokens: Tokens) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Those that a hook can replace, and those that the model only sows."""
+def activations(
+    model: nn.Module, form: Form, params: PyTree, tokens: Tokens
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Return the activations that a hook can replace, and those that the model only sows."""
     hooked: dict[str, Array] = {}
     _, sown = forward(model, form, params, tokens, hooked.setdefault)
     return hooked, sown
 
 
-def activation_names(model: nn.Module, form: Form, params: Any, length: int) -> tuple[list[str], list[str]]:
-    """Of both kinds, in the order in which they are computed, and only those that have a row for each input."""
+def activation_names(model: nn.Module, form: Form, params: PyTree, length: int) -> tuple[list[str], list[str]]:
+    """Name both kinds of `activations` that have a row for each input, in order of computing."""
     names: list[list[str]] = []
 
-    def collect(params: Any, tokens: Tokens) -> None:
+    def collect(params: PyTree, tokens: Tokens) -> None:
         for found in activations(model, form, params, tokens):
             names.append([name for name, x in found.items() if getattr(x, "shape", ())[:1] == (ODD_BATCH,)])
 

@@ -1,30 +1,57 @@
 """The names of a model's arrays and activations, and what each is for."""
 
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
-from jaxtyping import Array
+from jax.tree_util import KeyPath, keystr
+from jaxtyping import Array, PyTree
 
 from canonrep_jax.errors import CanonrepError
 
-Arrays = dict[str, np.ndarray]
+PER_ELEMENT = ("embedding", "left", "right", "readout")  # built-in, with a row for each element
+POSITIONS = "positions"
+READOUT_BIAS = "readout_bias"
+FLAX_MATRIX = "kernel"  # it is [inputs, outputs]
+OUTPUTS_FIRST = ("weight", "hidden", "readout")  # the built-in matrices that are [outputs, inputs]
+SOWN = ("features", "readout", "embedding")  # what a model may show of itself
+
+# A hook gets each of these as [batch, position, unit, width], at the positions that the logits depend on.
+HEADS = "heads"  # a head's output, before the output matrix
+NEURONS = "neurons"  # after the activation, with a width of 1
+PATTERN = "attention"  # a head's attention, with the keys as the width
+# It gets these, and the output of each of a block's layers by name, as [batch, position, width].
+BLOCK = "block"  # a block's output
+EMBEDDED = "embedded"  # what enters the first block
+FEATURES = "features"  # what the readout multiplies; only the positions that answer
+
+Site = tuple[str, int]  # one of those, and its layer
+Hook = Callable[[Site, Array], Array]
+Hidden = frozenset[str] | None  # the full names of the hidden matrices, if the model is the user's
 
 
-def full_name(path: jax.tree_util.KeyPath) -> str:
-    """A leaf's dotted name, such as params.block_0.query.weight."""
-    return jax.tree_util.keystr(path, simple=True, separator=".")
+def no_hook(site: Site, x: Array) -> Array:
+    return x
 
 
-def to_arrays(tree: Any) -> Arrays:
-    """A pytree's leaves under their full names."""
+def name_of(path: KeyPath) -> str:
+    """Return the last part of a leaf's name, such as weight."""
+    return keystr(path[-1:], simple=True)
+
+
+def full_name(path: KeyPath) -> str:
+    """Return a leaf's dotted name, such as params.block_0.query.weight."""
+    return keystr(path, simple=True, separator=".")
+
+
+def to_arrays(tree: PyTree) -> dict[str, np.ndarray]:
+    """Flatten a pytree into its leaves under their full names."""
     return {full_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def from_arrays(arrays: Arrays, like: Any) -> Any:
-    """The inverse, for one run. `like` has a leading axis of runs, and the arrays must match it in all else."""
+def from_arrays(arrays: dict[str, np.ndarray], like: PyTree) -> PyTree:
+    """Rebuild one run's pytree. The arrays must match `like`, but for its leading axis of runs."""
     expected = to_arrays(like)
     for name, leaf in expected.items():
         if name not in arrays or (arrays[name].shape, arrays[name].dtype) != (leaf.shape[1:], leaf.dtype):
@@ -32,76 +59,43 @@ def from_arrays(arrays: Arrays, like: Any) -> Any:
     return jax.tree.unflatten(jax.tree.structure(like), [arrays[name] for name in expected])
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: object) -> bool:
     return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def unwrap_keys(tree: Any) -> Any:
-    """Random keys, which some optimizers keep in their state, as integers."""
+def unwrap_keys(tree: PyTree) -> PyTree:
+    """Turn random keys, which some optimizers keep in their state, into integers."""
     return jax.tree.map(lambda x: jax.random.key_data(x) if _is_key(x) else x, tree)
 
 
-def wrap_keys(tree: Any, like: Any) -> Any:
+def wrap_keys(tree: PyTree, like: PyTree) -> PyTree:
+    """Turn integers back into random keys, wherever `like` has a key."""
     return jax.tree.map(lambda x, y: jax.random.wrap_key_data(x, dtype=y.dtype) if _is_key(y) else x, tree, like)
 
 
-PER_ELEMENT = ("embedding", "left", "right", "readout")  # in a built-in model, these begin with a row for each element
-POSITIONS = "positions"
-READOUT_BIAS = "readout_bias"
-FLAX_MATRIX = "kernel"  # it is [inputs, outputs]
-OUTPUTS_FIRST = ("weight", "hidden", "readout")  # the built-in models' matrices that are [outputs, inputs]
-SOWN = ("features", "readout", "embedding")  # what a model may show of itself
-
-KeyPath = jax.tree_util.KeyPath
-Hidden = frozenset[str] | None  # the full names of a user's model's hidden matrices; None for a built-in model
-
-
-def name_of(path: KeyPath) -> str:
-    return jax.tree_util.keystr(path[-1:], simple=True)
-
-
-def input_axes(path: KeyPath, w: Any) -> tuple[int, ...]:
-    """Of a Flax kernel. Attention's query, key and value have the heads as a further axis of outputs."""
+def input_axes(path: KeyPath, w: Array) -> tuple[int, ...]:
+    """Find a Flax kernel's input axes. A query, key or value has its heads among the outputs."""
     return (0,) if name_of(path[:-1]) in ("query", "key", "value") else tuple(range(w.ndim - 1))
 
 
-def inner_matrices(params: Any) -> Mapping[str, Any]:
-    """Flax's kernels, and the other arrays of two axes that are not named as a bias or an embedding, by full name."""
+def _is_hidden(path: KeyPath, w: Array) -> bool:
+    return w.ndim == 2 and name_of(path) not in (*PER_ELEMENT, POSITIONS)
 
-    def is_inner(name: str, w: Any) -> bool:
-        if name == FLAX_MATRIX:
+
+def inner_matrices(params: PyTree) -> dict[str, Array]:
+    """Find Flax's kernels, and other matrices not named as a bias or an embedding, by full name."""
+
+    def is_inner(path: KeyPath, w: Array) -> bool:
+        if name_of(path) == FLAX_MATRIX:
             return w.ndim >= 2
-        return w.ndim == 2 and name not in (*PER_ELEMENT, POSITIONS) and not re.search("bias|emb", name, re.I)
+        return _is_hidden(path, w) and not re.search("bias|emb", name_of(path), re.I)
 
-    return {full_name(path): w for path, w in jax.tree.leaves_with_path(params) if is_inner(name_of(path), w)}
+    return {full_name(path): w for path, w in jax.tree.leaves_with_path(params) if is_inner(path, w)}
 
 
-def hidden_matrices(params: Any, names: Hidden = None) -> Any:
-    """True for each matrix but the embeddings and the readout. Gromov's MLP has no others, so there these count."""
+def hidden_matrices(params: PyTree, names: Hidden = None) -> PyTree:
+    """Mark each matrix but the embeddings and the readout. In Gromov's MLP, which has no others, mark those."""
     if names is not None:
         return jax.tree.map_with_path(lambda path, _: full_name(path) in names, params)
-    hidden = jax.tree.map_with_path(
-        lambda path, w: w.ndim == 2 and name_of(path) not in (*PER_ELEMENT, POSITIONS), params
-    )
+    hidden = jax.tree.map_with_path(_is_hidden, params)
     return hidden if any(jax.tree.leaves(hidden)) else jax.tree.map(lambda w: w.ndim == 2, params)
-
-
-# Each is an array [batch, position, unit, width], where the positions are those that the logits depend on.
-HEADS = "head"  # a head's output, before the output matrix
-NEURONS = "neuron"  # after the activation, with a width of 1
-PATTERN = "pattern"  # a head's attention, with the keys as the width
-UNITS = (HEADS, NEURONS, PATTERN)
-
-# A transformer's other sites are the outputs of a block's layers, by their names, and BLOCK for that of the block.
-# Each is an array [batch, position, width].
-BLOCK = "block"
-EMBEDDED = "embedded"  # what enters the first block
-
-FEATURES = "features"  # what the readout multiplies, as [batch, width] or [batch, answer, width]
-
-Site = tuple[str, int]  # one of those, and its layer
-Hook = Callable[[Site, Array], Array]
-
-
-def no_hook(site: Site, x: Array) -> Array:
-    return x

@@ -1,18 +1,15 @@
-"""The decoder-only transformer of Appendix C.
-
-Flax derives a key and draws for each array in turn, and compiling those dozens of draws takes a fifth of the start-up.
-"""
+"""The decoder-only transformer of Appendix C."""
 
 import hashlib
 import math
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Float, Int, PyTree, UInt32
 
 from canonrep_jax.models.attention import attention_by_token, causal_attention
 from canonrep_jax.models.layers import (
@@ -32,6 +29,8 @@ from canonrep_jax.tasks.examples import TABLE_LENGTH
 
 SPECIAL_TOKENS = 2
 SITES_PER_BLOCK = 4  # dropout acts on the attention weights, attention's output, the neurons and the MLP's output
+# Each array's place in the order in which its module declares them.
+DECLARED = {"embedding": 1, "positions": 2, "readout": 3, READOUT_BIAS: 4, "weight": 1, "bias": 2}
 
 KeysAndValues = tuple[Activations, Activations]
 Prefixes = list[tuple[list[Activations], list[Activations]]]  # each block's keys and values, by position, for each a
@@ -65,8 +64,9 @@ class Block(nn.Module):
         earlier: KeysAndValues | None = None,
         operands: Int[Array, "2 batch"] | None = None,
     ) -> Activations:
-        """x may leave out the `earlier` positions. With `operands`, it holds each token once, as in Nanda's model."""
-        layout, drop = self.layout, partial(self.layout.dropout, rate=self.dropout)
+        """Apply the block. x lacks any `earlier` positions, and with `operands` has each token once."""
+        layout = self.layout
+        drop = partial(layout.dropout, rate=self.dropout)
         d = x.shape[layout.feature_axis]
         query, key, value, output = (self.layer(name, d, d, d) for name in ("query", "key", "value", "output"))
         mlp_in, mlp_out = self.layer("mlp_in", d, self.d_ff, d), self.layer("mlp_out", self.d_ff, d, d)
@@ -74,13 +74,15 @@ class Block(nn.Module):
         h = normalize(x, self.normalization, layout, "attention_norm")
         if operands is not None:
             q, k, v = linear(layout, h, query, key, value)
-            x, h = layout.last(x, 1), attention_by_token(layout, q, k, v, operands, self.num_heads)
+            x = layout.last(x, 1)
+            h = attention_by_token(layout, q, k, v, operands, self.num_heads)
         else:
             if self.queries * batch == x.shape[layout.token_axis]:
                 q, k, v = linear(layout, h, query, key, value)
             else:
                 x = layout.last(x, self.queries * batch)
-                q, k, v = *linear(layout, layout.last(h, self.queries * batch), query), *linear(layout, h, key, value)
+                (q,) = linear(layout, layout.last(h, self.queries * batch), query)
+                k, v = linear(layout, h, key, value)
             if earlier:
                 k = jnp.concatenate([earlier[0], k], layout.token_axis)
                 v = jnp.concatenate([earlier[1], v], layout.token_axis)
@@ -93,7 +95,7 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Tokens to the logits at the last position, or at each.
+    """The paper's model, which maps tokens to the logits at the last position, or at each.
 
     It sows the `features` φ and the `readout` W, whose product they are, but for a `readout_bias`.
     """
@@ -159,7 +161,7 @@ class Transformer(nn.Module):
         prefixes: Prefixes | None = None,
         operands: Int[Array, "2 batch"] | None = None,
     ) -> Float[Array, "batch *answers n"]:
-        """The blocks, and then the final normalization and the readout at the positions that answer."""
+        """Apply the blocks, and then the last norm and the readout at the positions that answer."""
         layout = Layout(self.layout, self.dtype)
         positions = x.shape[layout.token_axis] // batch
         answers = positions if self.answers_everywhere else 1
@@ -187,8 +189,8 @@ class Transformer(nn.Module):
         return by_input(logits)
 
 
-def prefixes_of(model: nn.Module, params: Any, tokens: Int[Array, "n 4"]) -> Prefixes | None:
-    """The keys and values before b, from a pair of each row of the table. Without dropout, the row shares them."""
+def prefixes_of(model: nn.Module, params: PyTree, tokens: Int[Array, "n 4"]) -> Prefixes | None:
+    """Compute the keys and values before b, which a row of the table shares without dropout."""
     if not isinstance(model, Transformer) or not model.before_b:
         return None
     layout = Layout(model.layout, model.dtype)
@@ -201,25 +203,24 @@ def prefixes_of(model: nn.Module, params: Any, tokens: Int[Array, "n 4"]) -> Pre
     return [(table(block, "key"), table(block, "value")) for block in range(model.num_layers)]
 
 
-# Each array's turn in its module.
-DECLARED = {"embedding": 1, "positions": 2, "readout": 3, READOUT_BIAS: 4, "weight": 1, "bias": 2}
-
-
 def _salt(path: tuple[str, ...]) -> int:
-    """What Flax folds into the key for the array at this path."""
-    return int.from_bytes(hashlib.sha1("".join(path[:-1]).encode() + bytes([DECLARED[path[-1]]])).digest()[:4])
+    """Compute what Flax folds into the key for the array at this path."""
+    name = "".join(path[:-1]).encode() + bytes([DECLARED[path[-1]]])
+    return int.from_bytes(hashlib.sha1(name).digest()[:4])
 
 
-def initial_weights(model: Transformer, key: Array, tokens: Int[Array, "1 length"]) -> Any:
+def initial_weights(model: Transformer, key: Array, tokens: Int[Array, "1 length"]) -> PyTree:
+    """Give the weights of `model.init` by two draws. Compiling a draw for each array is a fifth of the start-up."""
     like = flatten_dict(jax.eval_shape(lambda: model.init(key, tokens, train=False)["params"]))
-    weights, scales, bounds = {}, {("embedding",): model.embed_std, ("positions",): 1.0}, {}
-    scales = {path: scale for path, scale in scales.items() if path in like}
+    weights, scales, bounds = {}, {}, {}
     for path, x in like.items():
         if "_norm" in "".join(path):
             weights[path] = jnp.full(x.shape, path[-1] == "scale", x.dtype)
+        elif path in (("embedding",), ("positions",)):
+            scales[path] = model.embed_std if path == ("embedding",) else 1.0
         elif path == (READOUT_BIAS,):
             bounds[path] = 1 / math.sqrt(model.d_model)
-        elif path not in scales:  # a bias has its matrix's bound
+        else:  # a bias has its matrix's bound
             bounds[path] = 1 / math.sqrt(like.get((*path[:-1], "weight"), x).shape[-1])
 
     def normal(key: Array, scale: Array, size: int) -> Array:

@@ -9,8 +9,8 @@ from scipy.special import logsumexp
 
 from canonrep_jax import Config, Snapshot, circuits
 from canonrep_jax.canonical.seed_task import SeedTask
-from canonrep_jax.circuits import frequencies
-from canonrep_jax.circuits.probe import SCORES
+from canonrep_jax.circuits import scores
+from canonrep_jax.circuits.scores import SCORES
 
 
 class LookUp(nn.Module):
@@ -94,9 +94,9 @@ def test_chosen_irreps_are_ablated_together(irreps, modes):
 def test_only_the_strong_waves_are_scored_class_by_class_and_a_row_needs_memory_n_squared(monkeypatch):
     n, scored = 180, []
     logits = np.random.default_rng(0).normal(0, 1, (n, n)) + 9 * np.cos(2 * np.pi * 7 * np.arange(n) / n)
-    monkeypatch.setattr(frequencies, "_class_by_class", lambda z, *_: scored.append(len(z)) or np.zeros((len(z), 4)))
+    monkeypatch.setattr(scores, "_class_by_class", lambda z, *_: scored.append(len(z)) or np.zeros((len(z), 4)))
     tracemalloc.start()
-    frequencies.of_frequencies(frequencies.phases_of(n), logits.astype(np.float32), np.arange(n))
+    scores.of_frequencies(scores.phases_of(n), logits.astype(np.float32), np.arange(n))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert sum(scored) == n and peak < 30 * logits.nbytes

@@ -1,22 +1,33 @@
-"""The ablation of every frequency of a cyclic group at once, in time n log n for each pair.
+"""The loss and the accuracy of logits with some irreps removed, and with those irreps alone.
 
-Frequency k adds a wave Re(c exp(2πikt / n)) to a pair's logit of the class t. Scoring each of the n / 2 waves class by
-class would take time n² for each pair. But a wave of small amplitude |c| has a loss that a short series gives to the
-precision of float32, and it can change the first place only among the few classes that are near the top. The other
-waves are scored class by class. They are few at any n, since Σ|c|² is at most twice the variance of the logits.
+In a cyclic group, frequency k adds a wave Re(c exp(2πikt / n)) to a pair's logit of the class t.
+Scoring all n / 2 waves class by class would take time n² for each pair, and here takes n log n. A
+wave of small amplitude |c| has a loss that a short series gives to the precision of float32, and it
+can change the first place only among the few classes near the top. The other waves are scored class
+by class. They are few at any n, since Σ|c|² is at most twice the variance of the logits.
 """
 
 import math
 from functools import reduce
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Complex, Float, Int
 from scipy import fft
 
-from canonrep_jax.canonical.deviation import Labels, Logits, at_label, centre, is_label
-from canonrep_jax.circuits.probe import Tie, removed_and_alone, tie_of
+from canonrep_jax.canonical.deviation import (
+    Labels,
+    Logits,
+    Values,
+    at_label,
+    centre,
+    exact_loss,
+    exact_matmul,
+    is_label,
+)
 
+SCORES = ["removed_loss", "removed_acc", "alone_loss", "alone_acc"]
 WEAK = 2.0  # the largest amplitude for the series, whose terms cancel to lose a factor of up to exp(2 WEAK)
 HARMONICS = 12  # the terms of the series that float32 can see, up to that amplitude
 NEGLIGIBLE = -40.0  # a logit this far under the top adds nothing, and lower ones give slow subnormal numbers
@@ -24,6 +35,41 @@ NEGLIGIBLE = -40.0  # a logit this far under the top adds nothing, and lower one
 Waves = Complex[np.ndarray, "batch frequency"]  # c, for each k from 1 to n / 2
 PerWave = Float[np.ndarray, "batch frequency"]
 Phases = Complex[np.ndarray, "n frequency"]  # exp(2πikt / n)
+Tie = Float[Values, ""]  # logits that differ by no more than this are equal
+
+
+def tie_of(whole: Logits) -> Tie:
+    """Scale the tie by the whole model's logits, since an ablation may leave only their rounding."""
+    return 1e-6 * abs(whole).max()
+
+
+def scores(logits: Logits, labels: Labels, tie: Tie) -> Float[Array, "batch 2"]:
+    """Return the loss and the credit. Tied classes share it, so flat logits score as chance."""
+    first = logits >= logits.max(axis=-1, keepdims=True) - tie
+    credit = (first & is_label(logits, labels)).any(axis=-1) / first.sum(axis=-1)
+    return jnp.stack([exact_loss(logits, labels), credit], axis=-1)
+
+
+def removed_and_alone(logits: Logits, component: Logits, labels: Labels, tie: Tie) -> Float[Array, "batch 4"]:
+    return jnp.concatenate([scores(logits - component, labels, tie), scores(component, labels, tie)], axis=-1)
+
+
+def summed(by_pair: Float[Array, "batch score"], labels: Labels) -> Float[Array, " score"]:
+    """Add up the scores of the pairs that have a label."""
+    return jnp.where(labels[:, None] >= 0, by_pair, 0).sum(axis=0)
+
+
+@jax.jit
+def of_subspaces(bases: Float[Array, "part n dim"], logits: Logits, labels: Labels) -> Float[Array, "part 4"]:
+    """Sum the `SCORES` of the logits' component in each of these orthonormal bases."""
+    centred = centre(logits)
+    tie = tie_of(logits)
+
+    def of_one(basis: Float[Array, "n dim"]) -> Float[Array, " 4"]:
+        component = exact_matmul(exact_matmul(centred, basis), basis.T)
+        return summed(removed_and_alone(centred, component, labels, tie), labels)
+
+    return jax.lax.map(of_one, bases)
 
 
 def _frequencies(n: int) -> Int[np.ndarray, " frequency"]:
@@ -41,7 +87,7 @@ def _waves(logits: Logits) -> Waves:
 
 
 def _bessel(amplitudes: PerWave) -> list[PerWave]:
-    """Iⱼ(r) / (r / 2)ʲ for each harmonic j: the last two by their power series, and the rest by their recurrence."""
+    """Compute Iⱼ(r) / (r / 2)ʲ: the last two harmonics by their series, the rest by recurrence."""
     q = np.square(amplitudes / 2)
     last_two = (HARMONICS - 1, HARMONICS - 2)
     found = [np.polyval([1 / math.factorial(m) / math.factorial(m + j) for m in (4, 3, 2, 1, 0)], q) for j in last_two]
@@ -52,10 +98,9 @@ def _bessel(amplitudes: PerWave) -> list[PerWave]:
 
 
 def _loss_without(logits: Logits, waves: Waves, bessel: list[PerWave], phases: Phases, labels: Labels) -> PerWave:
-    """The Jacobi-Anger expansion is exp(r cos θ) = I₀(r) + 2 Σ Iⱼ(r) cos jθ.
+    """Compute the loss without each wave, by the expansion exp(r cos θ) = I₀(r) + 2 Σ Iⱼ(r) cos jθ.
 
-    It turns the sum over the wrong classes into one over the harmonics jk of exp(logits), and one Fourier transform
-    gives those for every k.
+    The sum over the wrong classes becomes one over the harmonics jk of exp(logits), which one FFT gives for every k.
     """
     n = len(phases)
     wrong = np.where(is_label(logits, labels), -np.inf, logits)
@@ -71,7 +116,7 @@ def _loss_without(logits: Logits, waves: Waves, bessel: list[PerWave], phases: P
 
 
 def _loss_alone(waves: Waves, bessel: list[PerWave], phases: Phases, labels: Labels) -> PerWave:
-    """In the same expansion, a harmonic jk adds up to zero over the classes unless it is a multiple of n."""
+    """Compute the loss of each wave alone. A harmonic jk sums to zero unless n divides it."""
     n = len(phases)
     mean = bessel[0].copy()
     for j in range(1, HARMONICS):
@@ -81,7 +126,7 @@ def _loss_alone(waves: Waves, bessel: list[PerWave], phases: Phases, labels: Lab
 
 
 def _credit_without(logits: Logits, waves: Waves, phases: Phases, labels: Labels, tie: Tie) -> PerWave:
-    """A wave moves a class by at most its amplitude, so only those within twice that of the top can come first."""
+    """Compute the credit without each wave. Only classes within 2|c| of the top can come first."""
     reach = 2 * np.abs(waves).max(axis=-1, keepdims=True) + tie
     is_rival = logits >= logits.max(axis=-1, keepdims=True) - reach
     credit = np.zeros(waves.shape, np.float32)
@@ -101,9 +146,9 @@ def _credit_without(logits: Logits, waves: Waves, phases: Phases, labels: Labels
 
 
 def _credit_alone(waves: Waves, phases: Phases, labels: Labels, tie: Tie) -> PerWave:
-    """A wave puts the classes at evenly spaced angles, and those in an arc round its peak share the first place.
+    """Compute the credit of each wave alone, which the classes in an arc round its peak share.
 
-    Distances from the peak are counted in those spacings. At the angle θ, the wave has fallen by 2|c| sin²(θ / 2).
+    The classes lie at evenly spaced angles, the unit of distance here. At θ the wave has fallen by 2|c| sin²(θ / 2).
     """
     n = len(phases)
     classes_per_angle = np.gcd(_frequencies(n), n).astype(np.float32)
@@ -126,7 +171,7 @@ def _class_by_class(
 
 
 def of_frequencies(phases: Phases, logits: Logits, labels: Labels) -> Float[np.ndarray, "frequency 4"]:
-    """The summed `SCORES` of each frequency. The classes are in the order of the powers of a generator."""
+    """Sum the `SCORES` of each frequency. The classes must come as the powers of a generator."""
     tie = tie_of(logits)
     centred, labels = centre(logits)[labels >= 0], labels[labels >= 0]
     if not len(labels):
