@@ -5,19 +5,21 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from canonrep_jax import parsing
-from canonrep_jax.boolean import polynomial, syntax
 from canonrep_jax.boolean import polynomial as poly
+from canonrep_jax.boolean import syntax
 from canonrep_jax.boolean.polynomial import MAX_ENUMERATED, Polynomial
 from canonrep_jax.boolean.unseen import Equations, OutsideBall, Unseen
 from canonrep_jax.errors import SettingError
 
 EPSILON = 0.1
+probability = parsing.real(lambda x: 0 <= x <= 1, "a probability, from 0 to 1")
 
 
-def _read_target(f: Any) -> tuple[Polynomial, int]:
-    """With the least d that it implies."""
+def _read_target(f: str | ArrayLike) -> tuple[Polynomial, int]:
+    """Read a polynomial or a truth table, and return it with the least d that it implies."""
     if isinstance(f, str):
         return syntax.polynomial(f), 1
     table = np.asarray(f)
@@ -31,18 +33,21 @@ def _read_target(f: Any) -> tuple[Polynomial, int]:
     return poly.from_truth_table(table.reshape(-1)), d
 
 
-def _read_equations(unseen: Any) -> Equations:
-    return Equations(syntax.equations(",".join(map(str, unseen)) if isinstance(unseen, list | tuple) else str(unseen)))
+def _read_equations(unseen: object) -> Equations:
+    text = ",".join(map(str, unseen)) if isinstance(unseen, list | tuple) else str(unseen)
+    return Equations(syntax.equations(text))
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
+    """A target on {±1}^d, and the points that are left out of training."""
+
     f: Polynomial
     d: int
     unseen: Unseen | None
 
     @classmethod
-    def read(cls, f: Any, unseen: Any = None, radius: Any = None, d: Any = None) -> "Problem":
+    def read(cls, f: object, unseen: object = None, radius: object = None, d: object = None) -> "Problem":
         if unseen is not None and radius is not None:
             raise SettingError("radius", "cannot go with unseen: each says what is seen")
         target, least = parsing.named("f", _read_target, f)
@@ -51,7 +56,8 @@ class Problem:
             hidden = parsing.named("unseen", _read_equations, unseen)
         elif radius is not None:
             hidden = OutsideBall(parsing.named("radius", parsing.integer(0, syntax.MAX_D), radius))
-        least = max([least, *(i + 1 for i in (*poly.support(target), *(hidden.variables if hidden else ())))])
+        named = poly.support(target) + (hidden.variables if hidden else [])
+        least = max(least, max(named, default=0) + 1)
         d = least if d is None else parsing.named("d", parsing.integer(1, syntax.MAX_D), d)
         if d < least:
             raise SettingError("d", f"{d} is too few for x{least - 1}: variables count from x0")
@@ -67,59 +73,63 @@ class Problem:
     def interpolator(self) -> Polynomial:
         if not self.unseen:
             return self.f
-        return parsing.named(
-            "unseen" if isinstance(self.unseen, Equations) else "radius", self.unseen.interpolator, self.f
-        )
+        setting = "unseen" if isinstance(self.unseen, Equations) else "radius"
+        return parsing.named(setting, self.unseen.interpolator, self.f)
 
 
 def zero_one_error(problem: Problem, unseen: Unseen) -> float | None:
-    """How often the interpolator's sign is not f on the unseen points, if f is ±1 and has few variables."""
+    """Find how often the interpolator's sign is wrong when unseen, if f is ±1 in few variables."""
     variables = sorted({*poly.support(problem.f), *unseen.variables})
-    if len(variables) > MAX_ENUMERATED or not np.isclose(polynomial.squared_norm(problem.f), 1):
+    if len(variables) > MAX_ENUMERATED or not np.isclose(poly.squared_norm(problem.f), 1):
         return None
     f, g = (poly.truth_table(each, variables) for each in (problem.f, problem.interpolator))
     weights = unseen.probability(poly.cube(len(variables)), variables, problem.d)
-    return float(np.average(f * g < 1e-9, weights=weights)) if np.allclose(np.abs(f), 1) and weights.any() else None
+    if not np.allclose(np.abs(f), 1) or not weights.any():
+        return None
+    return float(np.average(f * g < 1e-9, weights=weights))
 
 
 def on_the_unseen(problem: Problem, unseen: Unseen) -> dict[str, Any]:
-    """The interpolator differs from f on unseen points alone, so Parseval's identity gives its error there."""
+    """Describe the interpolator. It errs only on unseen points, so Parseval gives its error there."""
     problem.refuse_nothing_unseen()
     g, fraction = problem.interpolator, unseen.fraction(problem.d)
-    error = polynomial.squared_norm(poly.difference(g, problem.f))
+    error = poly.squared_norm(poly.difference(g, problem.f))
     return {
         "interpolator": poly.as_dict(g),
-        "mass_by_degree": polynomial.degree_profile(g, polynomial.degree(problem.f)),
+        "mass_by_degree": poly.degree_profile(g, poly.degree(problem.f)),
         "unseen_fraction": fraction,
-        "gotu_mse": error and error / fraction,
+        "gotu_mse": error / fraction if error else 0.0,
         "full_cube_mse": error,
         "gotu_zero_one": zero_one_error(problem, unseen),
     }
 
 
 def report(problem: Problem, epsilon: float) -> dict[str, Any]:
-    f, (leap, order) = problem.f, polynomial.leap(problem.f)
+    f = problem.f
+    leap, order = poly.leap(f)
     return {
         "d": problem.d,
         "coefficients": poly.as_dict(f),
         "support_size": len(poly.support(f)),
-        "degree": polynomial.degree(f),
-        "degree_profile": polynomial.degree_profile(f, polynomial.degree(f)),
+        "degree": poly.degree(f),
+        "degree_profile": poly.degree_profile(f, poly.degree(f)),
         "epsilon": epsilon,
-        "stability": polynomial.noise_stability(f, epsilon),
+        "stability": poly.noise_stability(f, epsilon),
         "leap": leap,
         "leap_order": list(map(poly.key_of, order)),
-        "sample_exponents": polynomial.sample_exponents(f),
+        "sample_exponents": poly.sample_exponents(f),
     } | (on_the_unseen(problem, problem.unseen) if problem.unseen else {})
 
 
-probability = parsing.real(lambda x: 0 <= x <= 1, "a probability, from 0 to 1")
-
-
 def analyze(
-    f: Any, *, unseen: Any = None, radius: int | None = None, d: int | None = None, epsilon: float = EPSILON
+    f: str | ArrayLike,
+    *,
+    unseen: str | list[str] | None = None,
+    radius: int | None = None,
+    d: int | None = None,
+    epsilon: float = EPSILON,
 ) -> dict[str, Any]:
-    """What `analyze_boolean.py --json` prints.
+    """Work out the Fourier expansion of a function on {±1}^d, and what a network should learn of it.
 
     Args:
         f: A polynomial as text, a family such as "parity:4", or a truth table. That has 2^d values, in the order of
@@ -128,6 +138,9 @@ def analyze(
         radius: Or else, the points with at most this many coordinates of -1 are seen.
         d: The number of variables. By default, up to the last one that is named.
         epsilon: The noise of the noise stability.
+
+    Returns:
+        What `analyze_boolean.py --json` prints, such as the `coefficients`, the `leap` and the `interpolator`.
 
     >>> analyze("x0*x1", unseen="x0=-1, x1=-1")["interpolator"]
     {'': -1.0, '0': 1.0, '1': 1.0}

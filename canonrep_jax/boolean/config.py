@@ -3,7 +3,6 @@
 import dataclasses
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from canonrep_jax.boolean import polynomial
 from canonrep_jax.boolean.analysis import Problem
@@ -22,13 +21,13 @@ BUILT_IN = ("model", "width")  # the settings that the user's own model replaces
 STAGE_ENDS = ("stage_loss", "stage_steps")
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     require_type("f", value, str, "text, such as 'x0*x1 + x2'")
-    return value
+    return str(value)
 
 
-def _limit(value: Any) -> int | None:
-    """0 is no limit."""
+def _limit(value: object) -> int | None:
+    """Read a number of steps, where 0 stands for no limit."""
     return integer(0)(value) or None
 
 
@@ -36,7 +35,8 @@ def _limit(value: Any) -> int | None:
 class BooleanConfig:
     """A function on {±1}^d and how to learn it, for `train` and `sweep`. The loss is half the mean square error.
 
-    With none of `unseen`, `radius` and `samples`, each step draws new points from the whole cube.
+    With none of `unseen`, `radius` and `samples`, each step draws new points from the whole cube. The arguments
+    are the fields below, each declared with its help.
 
     >>> BooleanConfig(f="x0*x1 + x2", unseen="x0=-1,x1=-1", lr="1e-4").d
     3

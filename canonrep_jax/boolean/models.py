@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import flax.linen as nn
@@ -18,8 +18,8 @@ Outputs = Float[Array, " batch"]
 SIGMOID_SHIFT = 0.5  # so that no derivative is zero at 0
 
 
-def characters(x: Inputs, monomials: Bool[Array, "terms d"]) -> Float[Array, "batch terms"]:
-    """χ_S(x) is -1 where an odd number of S's coordinates are."""
+def characters(x: Inputs, monomials: Bool[Array | np.ndarray, "terms d"]) -> Float[Array, "batch terms"]:
+    """Compute χ_S(x), which is -1 where an odd number of the coordinates in S are."""
     return 1 - 2 * (((1 - x) / 2 @ monomials.T.astype(jnp.float32)) % 2)
 
 
@@ -54,13 +54,12 @@ class RandomFeatures(nn.Module):
 
 
 def dense(outputs: int, x: Array) -> Array:
-    """With PyTorch's initial weights, as in the published experiments."""
-    uniform = fan_in_uniform(x.shape[-1])
-    return nn.Dense(
-        outputs,
-        kernel_init=lambda key, shape, _: uniform(key, shape),
-        bias_init=lambda key, shape, _: uniform(key, shape),
-    )(x)
+    """Apply a dense layer with PyTorch's initial weights, as in the published experiments."""
+
+    def uniform(key: Array, shape: Sequence[int], dtype: object = None) -> Array:
+        return fan_in_uniform(x.shape[-1])(key, shape)
+
+    return nn.Dense(outputs, kernel_init=uniform, bias_init=uniform)(x)
 
 
 class MLP(nn.Module):

@@ -13,6 +13,7 @@ Points = Int[np.ndarray, "points d"]  # of 1 and -1
 
 MAX_TERMS = 2**16
 MAX_WORK = 200_000  # terms that an expansion writes down before like ones are added
+MAX_MAJORITY = 15  # variables; it has 2^(k - 1) terms
 MAX_ENUMERATED = 20  # variables, for what visits every point
 ROUNDING = 1e-12  # of the largest value: a transform's smaller coefficients are noise
 
@@ -25,16 +26,12 @@ def collect(terms: Iterable[tuple[Monomial, Fraction]]) -> Polynomial:
     return {S: sums[S] for S in sorted(sums, key=lambda S: (len(S), S)) if sums[S]}
 
 
-def scaled(f: Polynomial, factor: Fraction | int) -> Polynomial:
-    return collect((S, c * factor) for S, c in f.items())
-
-
 def difference(f: Polynomial, g: Polynomial) -> Polynomial:
     return collect([*f.items(), *((S, -c) for S, c in g.items())])
 
 
 def product(f: Polynomial, g: Polynomial) -> Polynomial:
-    """x² = 1, so χ_S χ_T is the character of the variables that are in just one of the two."""
+    """Multiply. Since x² = 1, χ_S χ_T has the variables that are in just one of S and T."""
     return collect((tuple(sorted(set(S) ^ set(T))), a * b) for S, a in f.items() for T, b in g.items())
 
 
@@ -43,8 +40,13 @@ def support(*polynomials: Polynomial) -> list[int]:
 
 
 def cube(d: int) -> Points:
-    """All points in the order of a truth table: the first variable changes most slowly, and 1 comes before -1."""
+    """List all points as a truth table does: x0 changes most slowly, and 1 comes before -1."""
     return (1 - 2 * (np.arange(2**d)[:, None] >> np.arange(d)[None, ::-1] & 1)).astype(np.int8)
+
+
+def rows_of(points: Points) -> Int[np.ndarray, " points"]:
+    """Find each point's row in `cube`."""
+    return (points < 0) @ (1 << np.arange(points.shape[1]))[::-1]
 
 
 def characters(monomials: Iterable[Monomial], points: Points) -> Int[np.ndarray, "monomials points"]:
@@ -56,7 +58,7 @@ def values_at(f: Polynomial, points: Points) -> Float[np.ndarray, " points"]:
 
 
 def walsh_hadamard(values: Float[np.ndarray, " size"]) -> Float[np.ndarray, " size"]:
-    """Coefficients to a truth table, in size · log(size) additions. Divided by the size, it is its own inverse."""
+    """Turn coefficients into a truth table. Divided by the size, it is its own inverse."""
     for level in range(len(values).bit_length() - 1):
         low, high = values.reshape(-1, 2, 2**level).swapaxes(0, 1)
         values = np.stack([low + high, low - high], axis=1).reshape(-1)
@@ -64,7 +66,7 @@ def walsh_hadamard(values: Float[np.ndarray, " size"]) -> Float[np.ndarray, " si
 
 
 def place_of(monomial: Iterable[int], variables: Sequence[int]) -> int:
-    """In a dense vector of coefficients over these variables."""
+    """Find a monomial's index in a dense vector of coefficients over these variables."""
     return sum(1 << (len(variables) - 1 - variables.index(i)) for i in monomial)
 
 
@@ -73,18 +75,31 @@ def monomial_at(place: int, variables: Sequence[int]) -> Monomial:
 
 
 def truth_table(f: Polynomial, variables: Sequence[int]) -> Float[np.ndarray, " points"]:
+    """Evaluate a polynomial at every point of a cube.
+
+    Args:
+        f: The coefficient of each monomial, which is a tuple of its variables' numbers.
+        variables: The cube's variables, which include all those of f.
+
+    Returns:
+        The values, in the order of `itertools.product([1, -1], repeat=len(variables))`.
+
+    >>> truth_table({(0, 1): Fraction(1)}, [0, 1]).tolist()
+    [1.0, -1.0, -1.0, 1.0]
+    """
     dense = np.zeros(2 ** len(variables))
     dense[[place_of(S, variables) for S in f]] = list(f.values())
     return walsh_hadamard(dense)
 
 
 def from_truth_table(values: Float[np.ndarray, " points"]) -> Polynomial:
-    """The fast Walsh-Hadamard transform.
+    """Find the Fourier expansion of a truth table.
 
     >>> as_text(from_truth_table(np.sign(cube(3).sum(axis=1))))
     '1/2*x0 + 1/2*x1 + 1/2*x2 - 1/2*x0*x1*x2'
     """
-    dense, variables = walsh_hadamard(values.astype(float)) / len(values), range(len(values).bit_length() - 1)
+    dense = walsh_hadamard(values.astype(float)) / len(values)
+    variables = range(len(values).bit_length() - 1)
     places = np.flatnonzero(np.abs(dense) > ROUNDING * np.abs(values).max()).tolist()
     if len(places) > MAX_TERMS:
         raise ValueError(f"it has {len(places):,} terms, over the limit of {MAX_TERMS:,}")
@@ -96,12 +111,12 @@ def key_of(monomial: Monomial) -> str:
 
 
 def as_dict(f: Polynomial) -> dict[str, float]:
-    """For JSON: x0·x2 is "0,2", and the constant is ""."""
+    """Key the coefficients for JSON: x0·x2 is "0,2", and the constant is ""."""
     return {key_of(S): float(c) for S, c in f.items()}
 
 
 def as_text(f: Polynomial, exact: bool = True) -> str:
-    """As the parser reads it."""
+    """Write a polynomial as text that the parser reads."""
 
     def term(S: Monomial, size: Fraction) -> str:
         number = [] if size == 1 and S else [str(size) if exact else f"{float(size):.10g}"]
@@ -111,16 +126,12 @@ def as_text(f: Polynomial, exact: bool = True) -> str:
     return f"-{text[2:]}" if text.startswith("-") else text[2:] or "0"
 
 
-MAX_SIZE = 1000
-MAX_MAJORITY = 15  # it has 2^(k - 1) terms
-
-
 def parity(k: int) -> Polynomial:
     return {tuple(range(k)): Fraction(1)}
 
 
 def staircase(k: int) -> Polynomial:
-    """x0 + x0·x1 + x0·x1·x2 and so on."""
+    """Build x0 + x0·x1 + x0·x1·x2 and so on, up to degree k."""
     return {tuple(range(degree)): Fraction(1) for degree in range(1, k + 1)}
 
 
@@ -146,12 +157,12 @@ def degree(f: Polynomial) -> int:
 
 
 def squared_norm(f: Polynomial) -> float:
-    """E[f²], by Parseval's identity."""
+    """Compute E[f²], by Parseval's identity."""
     return float(sum(c * c for c in f.values()))
 
 
 def degree_profile(f: Polynomial, highest: int) -> list[float]:
-    """m_k = Σ f̂_S² over |S| = k, from k = 0 up."""
+    """Compute m_k = Σ f̂_S² over |S| = k, from k = 0 up."""
     masses = [Fraction(0)] * (highest + 1)
     for S, c in f.items():
         masses[len(S)] += c * c
@@ -159,20 +170,23 @@ def degree_profile(f: Polynomial, highest: int) -> list[float]:
 
 
 def noise_stability(f: Polynomial, epsilon: float) -> float:
-    """E[f(x) f(y)], where y is x with each coordinate flipped with probability ε."""
+    """Compute E[f(x) f(y)], where y is x with each coordinate flipped with probability ε."""
     return sum((1 - 2 * epsilon) ** k * mass for k, mass in enumerate(degree_profile(f, degree(f))))
 
 
 def leap(f: Polynomial) -> tuple[int, list[Monomial]]:
-    """The most new variables that one monomial brings, in the order that makes that least; and such an order.
+    """Order the monomials so that each brings few new variables. Return the most, and the order.
 
     Always taking the monomial with the fewest new variables is exact: the next of an optimal order is never worse.
     """
-    monomials, having = list(f), defaultdict(list)  # by variable that is still new, the monomials that have it
+    monomials = list(f)
+    having = defaultdict(list)  # by variable that is still new, the monomials that have it
     for index, S in enumerate(monomials):
         for i in S:
             having[i].append(index)
-    new, largest, order = np.array([len(S) for S in monomials], float), 0, list[Monomial]()
+    new = np.array([len(S) for S in monomials], float)
+    largest = 0
+    order: list[Monomial] = []
     while len(order) < len(monomials):
         largest = max(largest, int(new.min()))
         for i in having.keys() & set(monomials[new.argmin()]):
@@ -183,12 +197,12 @@ def leap(f: Polynomial) -> tuple[int, list[Monomial]]:
 
 
 def sample_exponents(f: Polynomial) -> dict[str, int]:
-    """Learning f takes about d to this power of samples. For networks that is a conjecture, beyond special cases."""
+    """Give the power of d in the samples that learning f takes. For networks it is conjectured."""
     return {"network": max(leap(f)[0] - 1, 1), "kernel": max(degree(f), 1)}
 
 
 def stepping_stones(f: Polynomial) -> list[Monomial]:
-    """Monomials that, added to f, bring its leap down to 1."""
+    """Find monomials that, added to f, bring its leap down to 1."""
     covered: set[int] = set()
     stones = []
     for S in leap(f)[1]:

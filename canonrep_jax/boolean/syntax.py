@@ -3,23 +3,14 @@
 import re
 from fractions import Fraction
 
-from canonrep_jax.boolean.polynomial import (
-    FAMILIES,
-    MAX_SIZE,
-    MAX_TERMS,
-    MAX_WORK,
-    Polynomial,
-    collect,
-    difference,
-    product,
-    scaled,
-    support,
-)
+from canonrep_jax.boolean import polynomial as poly
+from canonrep_jax.boolean.polynomial import FAMILIES, MAX_TERMS, MAX_WORK, Polynomial, collect
 from canonrep_jax.tasks.formula_syntax import CLOSING, TokenStream
 
 MAX_LENGTH = 20_000
 MAX_NESTING = 50
 MAX_VARIABLES = 1000  # that take part
+MAX_SIZE = 1000  # of a parity or a staircase
 MAX_D = 1_000_000
 MAX_BITS = 256  # of a coefficient's numerator and denominator
 
@@ -43,8 +34,8 @@ class Parser(TokenStream):
         self.work, self.depth = 0, 0
 
     def spend(self, terms: int, *factors: Polynomial) -> None:
-        """A term of many variables counts as several."""
-        self.work += terms * (1 + sum(max(map(len, f), default=0) for f in factors) // 50)
+        """Count terms against the limit on work. A term of many variables counts as several."""
+        self.work += terms * (1 + sum(map(poly.degree, factors)) // 50)
         if self.work > MAX_WORK:
             self.fail(f"expanding it takes over the limit of {MAX_WORK:,} terms")
 
@@ -57,7 +48,7 @@ class Parser(TokenStream):
 
     def times(self, f: Polynomial, g: Polynomial) -> Polynomial:
         self.spend(len(f) * len(g), f, g)
-        return self.checked(product(f, g))
+        return self.checked(poly.product(f, g))
 
     def sum(self) -> Polynomial:
         terms = [self.term()]
@@ -92,7 +83,7 @@ class Parser(TokenStream):
             for bit in f"{int(count):b}":
                 f = self.times(f, f)
                 f = self.times(f, base) if bit == "1" else f
-        return f if sign > 0 else scaled(f, -1)
+        return f if sign > 0 else poly.difference({}, f)
 
     def atom(self, exponent: bool = False) -> Polynomial:
         kind, text, _ = token = self.next
@@ -134,16 +125,22 @@ class Parser(TokenStream):
 
     def finish(self, *polynomials: Polynomial) -> None:
         if self.next.kind != "end":
-            self.fail("expected an operator" + " (write decimals with a point)" * (self.next.text == ","))
-        if (count := len(support(*polynomials))) > MAX_VARIABLES:
+            hint = " (write decimals with a point)" if self.next.text == "," else ""
+            self.fail(f"expected an operator{hint}")
+        if (count := len(poly.support(*polynomials))) > MAX_VARIABLES:
             raise ValueError(f"it has {count:,} variables, over the limit of {MAX_VARIABLES:,}")
 
 
 def polynomial(text: str) -> Polynomial:
-    """It may begin with its name, as in f(x) = ...
+    """Parse a polynomial on {±1}^d into its Fourier expansion.
 
-    >>> from canonrep_jax.boolean.polynomial import as_text
-    >>> as_text(polynomial("f(x) = (1 − x₀)(1 - x_1)/4 + 2x0x0 + parity:2"))
+    Args:
+        text: A formula in x0, x1, ... and families such as parity:3. It may begin with a name, as in "f(x) =".
+
+    Returns:
+        The exact coefficient of each monomial, which is a tuple of its variables' numbers.
+
+    >>> poly.as_text(polynomial("f(x) = (1 − x₀)(1 - x_1)/4 + 2x0x0 + parity:2"))
     '9/4 - 1/4*x0 - 1/4*x1 + 5/4*x0*x1'
     """
     name = re.match(r"\s*[fgy]\w{0,3}\s*(\(x\))?\s*=", text, re.I)
@@ -154,7 +151,7 @@ def polynomial(text: str) -> Polynomial:
 
 
 def equations(text: str) -> list[Polynomial]:
-    """Each as a polynomial that is zero where it holds. x0 = x1 = -1 is two.
+    """Parse equations into polynomials that are zero where they hold. x0 = x1 = -1 is two.
 
     >>> [{S: int(c) for S, c in f.items()} for f in equations("x0 = -1, x1*x2 == 1,")]
     [{(): 1, (0,): 1}, {(): -1, (1, 2): 1}]
@@ -166,6 +163,8 @@ def equations(text: str) -> list[Polynomial]:
         if parser.next.text not in ("=", "=="):
             parser.fail("expected =, as in x0=-1")
         while parser.take("=", "=="):
-            found.append(difference(left, left := parser.sum()))
+            right = parser.sum()
+            found.append(poly.difference(left, right))
+            left = right
     parser.finish(*found)
     return found

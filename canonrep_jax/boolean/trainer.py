@@ -3,14 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int, PyTree
 
 from canonrep_jax.boolean import data
 from canonrep_jax.boolean.config import BooleanConfig
@@ -27,26 +27,27 @@ from canonrep_jax.training.stacks import STEPS_PER_BLOCK, RunStacks, repeat, tak
 MAX_STEPS_PER_CALL = 5000
 MEMORY = 50  # steps that the recent loss averages over
 CHUNK = 1024  # points that are predicted at once
+NO_LIMIT = np.iinfo(np.int32).max  # on the steps of a stage
 OPTIMIZERS = {"sgd": optax.sgd, "momentum": partial(optax.sgd, momentum=0.99), "adam": optax.adam}
 
 
 class RunInputs(NamedTuple):
     """What is traced, and stays the same while a run trains."""
 
-    seed: Any
-    lr: Any
-    stage_loss: Any
-    stage_steps: Any
+    seed: Int[ArrayLike, ""]
+    lr: Float[ArrayLike, ""]
+    stage_loss: Float[ArrayLike, ""]
+    stage_steps: Int[ArrayLike, ""]
     course: Curriculum
 
 
 class State(NamedTuple):
-    step: Any
-    params: Any
-    opt_state: Any
-    stage: Any
-    stage_began: Any
-    recent_loss: Any
+    step: Int[Array, ""]
+    params: PyTree
+    opt_state: PyTree
+    stage: Int[Array, ""]
+    stage_began: Int[Array, ""]
+    recent_loss: Float[Array, ""]
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class StepDefinition:
 
 
 def keys(run: RunInputs) -> Array:
-    """For the initial weights, and for the batches."""
+    """Derive a key for the initial weights, and one for the batches."""
     return jax.random.split(jax.random.key(run.seed, impl="threefry2x32"))
 
 
@@ -71,20 +72,21 @@ def init(definition: StepDefinition, run: RunInputs) -> State:
     return State(zero, params, opt_state, first_stage, zero, jnp.float32(0))
 
 
-def outputs(definition: StepDefinition, params: Any, x: Inputs) -> Float[Array, " batch"]:
-    """A model may give them as a column."""
+def outputs(definition: StepDefinition, params: PyTree, x: Inputs) -> Float[Array, " batch"]:
+    """Apply the model, which may give its outputs as a column."""
     return jnp.reshape(jnp.asarray(definition.model.apply({"params": params}, x)), len(x))
 
 
 def draw(definition: StepDefinition, run: RunInputs, state: State) -> Inputs:
-    key, (points, sizes, _, _) = jax.random.fold_in(keys(run)[1], state.step), run.course
+    key = jax.random.fold_in(keys(run)[1], state.step)
+    points, sizes, _, _ = run.course
     if definition.online:
         return jax.random.rademacher(key, (definition.batch_size, points.shape[1]), jnp.float32)
     return points[jax.random.randint(key, (definition.batch_size,), 0, sizes[state.stage])].astype(jnp.float32)
 
 
 def step(definition: StepDefinition, run: RunInputs, state: State) -> tuple[State, Float[Array, ""]]:
-    """A gradient step on half the mean square error, and then to the curriculum's next stage if this one is over."""
+    """Take a step on half the mean square error, and begin the next stage if this one is over."""
     x = draw(definition, run, state)
     y = characters(x, run.course.monomials) @ run.course.coefficients[state.stage]
     half, grads = jax.value_and_grad(lambda p: optax.l2_loss(outputs(definition, p, x), y).mean())(state.params)
@@ -111,7 +113,7 @@ def advance(
     return state, log[:, 0]
 
 
-def predict(definition: StepDefinition, params: Any, points: Int[Array, "points d"]) -> Float[Array, " points"]:
+def predict(definition: StepDefinition, params: PyTree, points: Int[Array, "points d"]) -> Float[Array, " points"]:
     count, d = points.shape
     size = min(CHUNK, count)
     padded = jnp.pad(points.astype(jnp.float32), ((0, -count % size), (0, 0)), constant_values=1)
@@ -119,28 +121,27 @@ def predict(definition: StepDefinition, params: Any, points: Int[Array, "points 
         return jax.lax.map(partial(outputs, definition, params), padded.reshape(-1, size, d)).reshape(-1)[:count]
 
 
-NO_LIMIT = np.iinfo(np.int32).max  # on the steps of a stage
-
-
 @lru_cache(maxsize=8)
-def programs(definition: StepDefinition, stacks: RunStacks) -> tuple[Any, Any, Any]:
+def programs(definition: StepDefinition, stacks: RunStacks) -> tuple[Callable, Callable, Callable]:
+    """Compile `init`, `advance` and `predict` for a stack of seeds."""
     train = stacks.jit(partial(advance, definition), donate=(1,))
     return stacks.jit(partial(init, definition)), train, stacks.jit(partial(predict, definition))
 
 
-def load_model(given: Any, config: BooleanConfig) -> tuple[nn.Module, Fingerprint]:
-    """The user's own, from a module, its class or the import path of either, and its fingerprint."""
+def load_model(given: object, config: BooleanConfig) -> tuple[nn.Module, Fingerprint]:
+    """Check and fingerprint the user's model: a module, its class or the import path of either."""
     model, size = imported("model", given), config.batch_size
 
-    def use(key: jax.Array, x: jax.Array) -> Any:
+    def use(key: jax.Array, x: Inputs) -> PyTree:
         variables = model.init(key, x)
         require("model", set(variables) == {"params"}, "it must have params, and no other variables")
         return model.apply(variables, x)
 
-    def apply(given: Any) -> Any:
+    def apply(given: PyTree) -> PyTree:
         return model.apply({"params": given["params"]}, given["inputs"])
 
-    key, points = jax.eval_shape(jax.random.key, 0), jax.ShapeDtypeStruct((size, config.d), "float32")
+    key = jax.eval_shape(jax.random.key, 0)
+    points = jax.ShapeDtypeStruct((size, config.d), "float32")
     with blame("model", "applying it to points [batch, d]"):
         model = model if isinstance(model, nn.Module) else model()
         y = jax.eval_shape(use, key, points)
@@ -155,10 +156,13 @@ def run_inputs(config: BooleanConfig, seed: int) -> RunInputs:
 
 
 class BooleanTrainer:
+    """The `Trainer` of one Boolean config's seeds."""
+
     max_steps_per_call = MAX_STEPS_PER_CALL
 
     def __init__(self, config: BooleanConfig, own_model: nn.Module | None = None) -> None:
-        self.config, self.everyone = config, range(config.num_seeds)
+        self.config = config
+        self.everyone = range(config.num_seeds)
         self.stacks = RunStacks(1 if hardware.on_cpu() else config.num_seeds, deterministic=True)
         model = MODELS[config.model](config.width) if own_model is None else own_model
         self.steps_per_block = STEPS_PER_BLOCK[hardware.layout()]
@@ -173,25 +177,22 @@ class BooleanTrainer:
         self.runs = stacks.split([run_inputs(self.config, seed) for seed in self.config.seeds])
         self.initial = stacks.join(list(map(self.init, self.runs)), self.everyone)
         states = [from_arrays(state, self.initial) if state else take(self.initial, i) for i, state in enumerate(saved)]
-        self.states, self.measurer = stacks.split(states), data.Measurer(self.config)
+        self.states = stacks.split(states)
+        self.measurer = data.Measurer(self.config)
         self.points = jax.device_put(self.measurer.points)
         self.samples = stacks.split(self.measurer.samples) if self.measurer.samples else []
         poll(0.5)
         # Compile here, once, and not in every thread.
         self.states[0], _ = self.train(self.runs[0], self.states[0], count=np.int32(0))
-        self._on_points(0)
+        self._predict(0)
+
+    def _predict(self, stack: int) -> list[np.ndarray]:
+        """Compute a stack's outputs on the evaluation points, and on its samples if it has any."""
+        params = self.states[stack].params
+        found = [self.predict(params, points=self.points)]
         if self.samples:
-            self._on_samples(0)
-
-    def _on_points(self, stack: int) -> np.ndarray:
-        return np.asarray(self.predict(self.states[stack].params, points=self.points))
-
-    def _on_samples(self, stack: int) -> np.ndarray:
-        return np.asarray(self.predict(self.states[stack].params, self.samples[stack]))
-
-    def _outputs(self, of_stack: Callable[[int], np.ndarray]) -> data.Outputs:
-        outputs = self.stacks.each(of_stack, range(len(self.states)))
-        return self.stacks.join(outputs, self.everyone).astype(float)
+            found.append(self.predict(params, self.samples[stack]))
+        return jax.device_get(found)
 
     def advance(self, count: int) -> Arrays:
         def advance_stack(stack: int) -> np.ndarray:
@@ -201,11 +202,11 @@ class BooleanTrainer:
         return {"loss": self.stacks.join(self.stacks.each(advance_stack, range(len(self.runs))), self.everyone).T}
 
     def evaluate(self, runs: Sequence[int], poll: Callable[[float], None]) -> Arrays:
-        g = self._outputs(self._on_points)
-        on_samples = self._outputs(self._on_samples) if self.samples else None
+        by_stack = self.stacks.each(self._predict, range(len(self.states)))
+        predicted = [x.astype(float) for x in self.stacks.join(by_stack, self.everyone)]
         state = self.stacks.join(self.states, self.everyone)
         with np.errstate(invalid="ignore", over="ignore"):
-            row = self.measurer(g, on_samples) | {"stage": state.stage}
+            row = self.measurer(*predicted) | {"stage": state.stage}
             if isinstance(self.definition.model, TwoLayer):
                 row |= data.first_layer(state.params["w"], self.initial.params["w"], support(self.config.problem.f))
         diverged = ~np.isfinite(row["cube_loss"])

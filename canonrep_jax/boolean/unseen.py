@@ -11,17 +11,8 @@ import numpy as np
 from jaxtyping import Bool, Float
 from numpy.typing import ArrayLike
 
-from canonrep_jax.boolean.polynomial import (
-    MAX_WORK,
-    Monomial,
-    Points,
-    Polynomial,
-    collect,
-    monomial_at,
-    place_of,
-    support,
-    walsh_hadamard,
-)
+from canonrep_jax.boolean import polynomial as poly
+from canonrep_jax.boolean.polynomial import MAX_WORK, Monomial, Points, Polynomial, collect, place_of
 
 MAX_DEFINING = 10  # variables in the equations
 NOISE = 1e-9  # an absolute cut-off for singular values, since a whole block can be rounding noise
@@ -47,7 +38,7 @@ class Equations:
 
     @cached_property
     def variables(self) -> list[int]:
-        return support(*self.polynomials)
+        return poly.support(*self.polynomials)
 
     @cached_property
     def corners(self) -> Bool[np.ndarray, " points"]:
@@ -57,19 +48,19 @@ class Equations:
             scale = math.lcm(*(c.denominator for c in f.values()))
             dense = np.zeros(len(unseen), object)
             dense[[place_of(S, self.variables) for S in f]] = [int(c * scale) for c in f.values()]
-            unseen &= walsh_hadamard(dense) == 0
+            unseen &= poly.walsh_hadamard(dense) == 0
         return unseen
 
     def probability(self, points: Points, variables: list[int], d: int) -> Float[np.ndarray, " points"]:
-        """That a point is unseen, given these of its variables. They must include the equations' own."""
-        flipped = points[:, [variables.index(i) for i in self.variables]] < 0
-        return self.corners[flipped @ (1 << np.arange(len(self.variables)))[::-1]].astype(float)
+        """Tell which points are unseen, given `variables` that include the equations' own."""
+        own = points[:, [variables.index(i) for i in self.variables]]
+        return self.corners[poly.rows_of(own)].astype(float)
 
     def fraction(self, d: int) -> float:
         return float(self.corners.mean())
 
     def _minimizer(self) -> Float[np.ndarray, "size size"]:
-        """The linear map from a function's coefficients to its interpolator's, on the equations' own cube.
+        """Build the map from a function's coefficients to its interpolator's, on the equations' cube.
 
         The interpolators are f plus the span of the unseen points' indicators. From the top degree down, least squares
         lowers that degree's mass, and only the directions that leave it alone stay free.
@@ -77,7 +68,8 @@ class Equations:
         from scipy.linalg import hadamard  # SciPy takes half a second to load, and most commands do without
 
         size = len(self.corners)
-        result, free = np.eye(size), hadamard(size, float)[:, self.corners] / math.sqrt(size)
+        result = np.eye(size)
+        free = hadamard(size, float)[:, self.corners] / math.sqrt(size)
         for degree in range(len(self.variables), -1, -1):
             level = np.bitwise_count(np.arange(size)) == degree
             u, values, vt = np.linalg.svd(free[level])
@@ -87,7 +79,7 @@ class Equations:
         return result
 
     def interpolator(self, f: Polynomial) -> Polynomial:
-        """Monomials that share their part outside the equations' variables form a problem of their own."""
+        """Interpolate f. Monomials that agree outside the equations form a problem of their own."""
         groups: dict[Monomial, dict[int, Fraction]] = defaultdict(dict)
         for S, c in f.items():
             outside = tuple(i for i in S if i not in self.variables)
@@ -99,13 +91,13 @@ class Equations:
             for place in np.flatnonzero(np.abs(dense) > float(unit)).tolist():
                 near = abs(dense[place] - given.get(place, 0)) < unit  # then it has not changed, and stays exact
                 coefficient = given[place] if near else round(dense[place] / unit) * unit
-                terms.append((tuple(sorted(outside + monomial_at(place, self.variables))), coefficient))
+                terms.append((tuple(sorted(outside + poly.monomial_at(place, self.variables))), coefficient))
             _check_size(len(terms))
         return collect(terms)
 
 
 def _more_than(count: ArrayLike, d: int) -> np.ndarray:
-    """The probability that more than so many of d coordinates are -1."""
+    """Return the probability that more than `count` of d coordinates are -1."""
     from scipy.stats import binom
 
     return binom.sf(count, d, 0.5)
@@ -122,6 +114,7 @@ class OutsideBall:
         return []
 
     def probability(self, points: Points, variables: list[int], d: int) -> Float[np.ndarray, " points"]:
+        """Return the probability that each point is unseen, given only these of its d variables."""
         by_weight = _more_than(self.radius - np.arange(len(variables) + 1), d - len(variables))
         return by_weight[(points < 0).sum(axis=1)]
 
@@ -129,7 +122,7 @@ class OutsideBall:
         return float(_more_than(self.radius, d))
 
     def interpolator(self, f: Polynomial) -> Polynomial:
-        """It has degree r at most. For a parity of k > r variables, degree j has (-1)^(r - j) C(k - j - 1, r - j)."""
+        """Interpolate f. A parity of k > r variables gives (-1)^(r - j) C(k - j - 1, r - j) in degree j."""
         r = self.radius
         high = {S: c for S, c in f.items() if len(S) > r}
         for so_far in accumulate(math.comb(len(S), j) for S in high for j in range(r + 1)):
