@@ -1,9 +1,11 @@
-"""Read a setting from a Python value or from text as people type it. Each reader raises ValueError."""
+"""Readers of a setting, from a Python value or from text as people type it. Each raises ValueError."""
 
+import csv
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
@@ -11,12 +13,12 @@ from typing import Any
 from canonrep_jax.errors import SettingError
 
 Reader = Callable[[Any], Any]
-ENCODINGS = ["utf-8", "windows-1252"]  # in this order, where no byte order mark says otherwise, as that of UTF-16 does
+ENCODINGS = ["utf-8", "windows-1252"]  # tried in this order, unless there is a byte order mark
 MAX_LISTED_STEPS = 10_000
 MINUTES_PER_UNIT = {"m": 1, "h": 60, "d": 1440}
 
 
-def named(name: str, read: Reader, value: Any) -> Any:
+def named(name: str, read: Reader, value: object) -> Any:
     """Read a value, and put the setting's name to what is wrong with it."""
     try:
         return read(value)
@@ -32,7 +34,7 @@ def refuse_commas_in_numbers(text: str, sign: str = r"\d,0\d") -> None:
 
 
 def comma_list(text: str) -> list[str]:
-    """The items of a list, or the text itself if it has none.
+    """Split a list at its commas. A text with no items is its own only item.
 
     >>> comma_list("[0.1, 0.2,]")
     ['0.1', '0.2']
@@ -42,7 +44,7 @@ def comma_list(text: str) -> list[str]:
 
 
 def list_of_sets(text: str) -> list[str]:
-    """Sets have commas inside, so semicolons or brackets stand between them.
+    """Split a list of sets at its semicolons or brackets, since sets have commas inside.
 
     >>> list_of_sets("1,2; 3"), list_of_sets("[1,2], [3]")
     (['1,2', '3'], ['1,2', '3'])
@@ -51,17 +53,17 @@ def list_of_sets(text: str) -> list[str]:
     return [item for part in re.split(r"[;()\[\]{}]", text) if (item := part.strip(" ,"))] or [text]
 
 
-def _word(value: Any) -> str:
+def _word(value: object) -> str:
     return str(value).strip().lower()
 
 
-def _items(value: Any) -> list[Any]:
+def _items(value: object) -> list[Any]:
     if isinstance(value, str):
         return re.findall(r"[^\s,;()\[\]{}]+", value)
     return list(value) if isinstance(value, Iterable) and not isinstance(value, bytes | Mapping) else [value]
 
 
-def _decimal(value: Any) -> Decimal:
+def _decimal(value: object) -> Decimal:
     try:
         number = Decimal(_word(value).replace("−", "-"))
     except InvalidOperation:
@@ -73,25 +75,27 @@ def _decimal(value: Any) -> Decimal:
 
 
 def integer(low: int, high: int = 2**31 - 1) -> Reader:
-    """Whole numbers from `low` to `high`.
+    """Return a reader of whole numbers from `low` to `high`.
 
     >>> [integer(1)(text) for text in ("3e4", "30_000", " 30000 ")]
     [30000, 30000, 30000]
     """
 
-    def read(value: Any) -> int:
+    def read(value: object) -> int:
         number = _decimal(value)
         if number != number.to_integral_value():
             raise ValueError(f"{value} is not a whole number")
-        if not low <= number <= high:
-            raise ValueError(f"{value} is " + (f"less than {low}" if number < low else f"over the limit of {high}"))
+        if number < low:
+            raise ValueError(f"{value} is less than {low}")
+        if number > high:
+            raise ValueError(f"{value} is over the limit of {high}")
         return int(number)
 
     return read
 
 
 def real(allowed: Callable[[float], bool], requirement: str) -> Reader:
-    def read(value: Any) -> float:
+    def read(value: object) -> float:
         number = float(_decimal(value)) + 0.0  # no negative zero
         if not allowed(number):
             raise ValueError(f"{value} is not {requirement}")
@@ -105,9 +109,9 @@ non_negative = real(lambda x: x >= 0, "zero or more")
 
 
 def share(interval: str) -> Reader:
-    """A number in an interval from 0 to 1, such as "(0, 1]". A percent sign is understood."""
+    """Return a reader of numbers or percentages in an interval from 0 to 1, such as "(0, 1]"."""
 
-    def read(value: Any) -> float:
+    def read(value: object) -> float:
         text = _word(value)
         number = float(_decimal(text[:-1]) / 100 if text.endswith("%") else _decimal(value)) + 0.0
         if 0 < number < 1 or (number == 0 and interval[0] == "[") or (number == 1 and interval[-1] == "]"):
@@ -119,7 +123,7 @@ def share(interval: str) -> Reader:
 
 
 def choice(*names: str, synonyms: Mapping[str, str] | None = None) -> Reader:
-    def read(value: Any) -> str:
+    def read(value: object) -> str:
         word = (synonyms or {}).get(_word(value), _word(value))
         if word not in names:
             raise ValueError(f"{value!r} is not one of {', '.join(names)}")
@@ -129,9 +133,9 @@ def choice(*names: str, synonyms: Mapping[str, str] | None = None) -> Reader:
 
 
 def several(read: Reader) -> Reader:
-    """A comma list of what `read` takes, without repeats."""
+    """Return a reader of a comma list of what `read` takes. It drops repeats."""
 
-    def read_all(value: Any) -> tuple[Any, ...]:
+    def read_all(value: object) -> tuple[Any, ...]:
         if not (items := comma_list(value) if isinstance(value, str) else _items(value)):
             raise ValueError("the list is empty")
         return tuple(dict.fromkeys(map(read, items)))
@@ -139,34 +143,34 @@ def several(read: Reader) -> Reader:
     return read_all
 
 
-def boolean(value: Any) -> bool:
+def boolean(value: object) -> bool:
     synonyms = {"1": "true", "yes": "true", "0": "false", "no": "false"}
     return choice("true", "false", synonyms=synonyms)(value) == "true"
 
 
 def or_word(word: str, read: Reader) -> Reader:
-    """What `read` takes, or the word itself."""
+    """Return a reader of what `read` takes, or of the word itself."""
     return lambda value: word if _word(value) == word else read(value)
 
 
 def integer_set(low: int) -> Reader:
-    """Distinct whole numbers, as a sorted tuple.
+    """Return a reader of distinct whole numbers, which gives a sorted tuple.
 
     >>> integer_set(1)("[31, 1, 43,]")
     (1, 31, 43)
     """
 
-    def read(value: Any) -> tuple[int, ...]:
+    def read(value: object) -> tuple[int, ...]:
         numbers = [integer(low)(item) for item in _items(value)]
         if repeated := [number for number in numbers if numbers.count(number) > 1]:
             raise ValueError(f"{repeated[0]} is repeated")
-        return tuple(sorted(set(numbers)))
+        return tuple(sorted(numbers))
 
     return read
 
 
-def step_set(value: Any) -> tuple[int, ...]:
-    """Steps, among which FIRST:LAST:EVERY is a range with both its ends.
+def step_set(value: object) -> tuple[int, ...]:
+    """Read a list of steps, in which FIRST:LAST:EVERY is a range with both its ends.
 
     >>> step_set("0:300:100, 1e3")
     (0, 100, 200, 300, 1000)
@@ -185,8 +189,8 @@ def step_set(value: Any) -> tuple[int, ...]:
     return tuple(sorted(steps))
 
 
-def mode_set(value: Any) -> tuple[int | str, ...]:
-    """Modes by number or by name.
+def mode_set(value: object) -> tuple[int | str, ...]:
+    """Read a list of modes, by number or by name.
 
     >>> mode_set("Standard, 3, 5a")
     (3, '5a', 'standard')
@@ -197,10 +201,23 @@ def mode_set(value: Any) -> tuple[int | str, ...]:
     return (*numbers, *sorted(name.replace("-", "_") for name in names))
 
 
-def path(value: Any) -> Path:
+def path(value: object) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value).strip() or "\0" in str(value):
         raise ValueError(f"{value!r} is not a path")
     return Path(os.path.expanduser(value))  # noqa: PTH111  (Path.expanduser fails on "~nobody")
+
+
+@contextmanager
+def reading(file: Path) -> Iterator[None]:
+    """Put a file's name to whatever goes wrong in reading it."""
+    try:
+        yield
+    except SettingError:
+        raise
+    except OSError as error:
+        raise ValueError(f"cannot read {file}: {error.strerror}") from None
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{file}: {error}") from None
 
 
 def text_of(file: Path) -> str:
@@ -213,8 +230,8 @@ def text_of(file: Path) -> str:
     return text
 
 
-def minutes(value: Any) -> int:
-    """A duration as Slurm writes it, or with a unit.
+def minutes(value: object) -> int:
+    """Read a duration as Slurm writes it, or with a unit.
 
     >>> [minutes(text) for text in ("90", "1.5h", "90 min", "1:30:00", "2-00:00:00", "1-12")]
     [90, 90, 90, 90, 2880, 2160]
@@ -230,8 +247,8 @@ def minutes(value: Any) -> int:
     raise ValueError(f"{value!r} is not a duration, such as 90 (minutes), 4h, 4:00:00 or 1-00:00:00")
 
 
-def slurm_name(value: Any) -> str:
-    """It goes into a job's script, so it may hold nothing but names."""
+def slurm_name(value: object) -> str:
+    """Read a comma list of names. Nothing else is allowed, since it goes into a job's script."""
     names = ",".join(comma_list(str(value)))
     if not isinstance(value, str | int | list | tuple) or not re.fullmatch(r"[\w.,-]+", names):
         raise ValueError(f"{value!r} is not a name")

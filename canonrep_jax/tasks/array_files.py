@@ -16,38 +16,36 @@ import numpy as np
 from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, SettingError, require_extra
 
+OF_TORCH = (".pt", ".pth", ".bin", ".ckpt", ".tar")
 LIKE_A_DICT = re.compile(r".*(dict|munch|bunch)", re.I)  # such as defaultdict and EasyDict
 
 
 class StandIn:
-    """It takes the place of a class or a function that a pickle names, and only keeps what it is given."""
+    """Takes the place of a class or a function that a pickle names, and runs none of its code."""
 
     args: tuple[Any, ...] = ()
     state: Any = None
 
-    def __init__(self, *args: Any) -> None:
+    def __init__(self, *args: object) -> None:
         self.args = args
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: object) -> None:
         self.state = state
 
 
 class NumpyArray(StandIn):
-    """Its state has the shape, the type, the order and the bytes."""
+    """A pickled array. Its state has the shape, the type, the order and the bytes."""
 
 
 class NumpyScalar(StandIn):
-    """Its arguments are the type and the bytes."""
-
-
-def _empty_dict(*_: Any) -> OrderedDict[Any, Any]:
-    return OrderedDict()
+    """A pickled scalar. Its arguments are the type and the bytes."""
 
 
 class DictStandIn(StandIn):
-    """PyTorch sets items only in the standard library's dicts, so it makes one of those."""
+    """Makes an OrderedDict, since PyTorch sets items only in the standard library's dicts."""
 
-    __new__ = _empty_dict  # type: ignore[assignment]
+    def __new__(cls, *_: object) -> OrderedDict[object, object]:  # type: ignore[misc]
+        return OrderedDict()
 
 
 def _stand_in(name: str) -> type[StandIn]:
@@ -57,13 +55,13 @@ def _stand_in(name: str) -> type[StandIn]:
     return of_numpy.get(name.rpartition(".")[2], StandIn)
 
 
-def _numbers(dtype: StandIn, data: Any) -> np.ndarray | None:
+def _numbers(dtype: StandIn, data: object) -> np.ndarray | None:
     code, byte_order = dtype.args[0], dtype.state[1]
     return np.frombuffer(data, byte_order + code) if code[0] in "biufU" and isinstance(data, bytes) else None
 
 
-def _attributes(value: Any) -> Mapping[Any, Any] | None:
-    """Of a config, or the stand-in of any object. A PyTorch module gives its state dict and its config."""
+def _attributes(value: object) -> Mapping[Any, Any] | None:
+    """Return the attributes of a config or a stand-in, or a PyTorch module's weights and config."""
     if isinstance(value, StandIn):
         attributes = value.state
     elif isinstance(value, Namespace | SimpleNamespace) or is_dataclass(value) or hasattr(value, "state_dict"):
@@ -78,11 +76,11 @@ def _attributes(value: Any) -> Mapping[Any, Any] | None:
     return {**configs, **attributes["_parameters"], **attributes["_buffers"], **attributes["_modules"]}
 
 
-def plain(content: Any) -> Any:
-    """As dicts, lists and arrays. An object becomes the dict of its attributes, and a stand-in with none is None."""
-    done: dict[int, Any] = {}
+def plain(content: object) -> Any:
+    """Convert to dicts, lists and arrays. An object becomes the dict of its attributes, or None."""
+    done: dict[int, object] = {}
 
-    def once(value: Any) -> Any:
+    def once(value: object) -> object:
         if isinstance(value, int | float | str):
             return value
         if id(value) not in done:
@@ -90,7 +88,7 @@ def plain(content: Any) -> Any:
             done[id(value)] = converted(value)
         return done[id(value)]
 
-    def converted(value: Any) -> Any:
+    def converted(value: object) -> object:
         if isinstance(value, list | tuple):
             return list(map(once, value))
         if isinstance(value, NumpyArray):
@@ -108,41 +106,39 @@ def plain(content: Any) -> Any:
     return once(content)
 
 
-def load(path: Path) -> Any:
-    import torch
-
-    names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-    with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
-        return plain(torch.load(path, map_location="cpu", weights_only=True))
-
-
-OF_TORCH = (".pt", ".pth", ".bin", ".ckpt", ".tar")
-
-
 def holds_arrays(path: Path) -> bool:
     return path.suffix.lower() in (".npy", ".npz", *OF_TORCH, ".safetensors")
 
 
-def is_array(value: Any) -> bool:
-    """Of NumPy, JAX, PyTorch or pandas, or nested lists."""
+def is_array(value: object) -> bool:
+    """Whether a value is an array of NumPy, JAX, PyTorch or pandas, or nested lists."""
     return isinstance(value, list | tuple) or hasattr(value, "__array__")
 
 
-def as_numpy(name: str, array: Any) -> np.ndarray:
-    """From NumPy, JAX or PyTorch, without a copy where that is possible."""
+def real_array(array: Any) -> np.ndarray:
+    """Convert an array of NumPy, JAX or PyTorch to NumPy's, without a copy if possible."""
     if hasattr(array, "detach"):
         narrow = array.is_floating_point() and array.element_size() < 4  # NumPy has no bfloat16
         array = (array.float() if narrow else array).numpy(force=True)
-    array = parsing.named(name, np.asarray, array)
+    array = np.asarray(array)
     if not np.can_cast(array.dtype, np.float64):
-        raise SettingError(name, f"it holds {array.dtype}, not real numbers; save bfloat16 as float32")
+        raise ValueError(f"it holds {array.dtype}, not real numbers; save bfloat16 as float32")
     return array
+
+
+def as_numpy(name: str, array: object) -> np.ndarray:
+    """Convert an array as `real_array` does, and blame any error on the setting `name`."""
+    return parsing.named(name, real_array, array)
 
 
 def _read(setting: str, path: Path) -> Any:
     if path.suffix.lower() in OF_TORCH:
         require_extra(setting, "torch")
-        return load(path)
+        import torch
+
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
+        with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
+            return plain(torch.load(path, map_location="cpu", weights_only=True))
     if path.suffix.lower() == ".safetensors":
         from safetensors.numpy import load_file
 
@@ -155,7 +151,7 @@ def _read(setting: str, path: Path) -> Any:
 
 
 def read_content(setting: str, path: Path) -> Any:
-    """An array, or dicts and lists of them. `setting` is what an error is blamed on."""
+    """Read a file's array, or its dicts and lists of arrays. Errors are blamed on `setting`."""
     import flax  # noqa: F401  (it teaches NumPy bfloat16)
 
     try:
@@ -173,18 +169,19 @@ def read_content(setting: str, path: Path) -> Any:
         raise SettingError(setting, f"{path} is no whole array of numbers in a {kinds} file ({cause})") from None
 
 
-def by_name(content: Any) -> dict[str, Any]:
-    """All that nested dicts hold, by their keys joined with dots. Anything but a dict has an empty name."""
-    if not isinstance(content, Mapping):
-        return {"": content}
-    from flax.traverse_util import flatten_dict  # and so JAX
+def arrays_in(content: object) -> dict[str, Any]:
+    """Return the arrays and lists in nested dicts, by their dotted keys. A lone array has the key ""."""
+    flat = {(): content}
+    if isinstance(content, Mapping):
+        from flax.traverse_util import flatten_dict  # which imports JAX
 
-    return {".".join(map(str, name)): value for name, value in flatten_dict(dict(content)).items()}
+        flat = flatten_dict(dict(content))
+    return {".".join(map(str, key)): x for key, x in flat.items() if is_array(x) and getattr(x, "ndim", None) != 0}
 
 
 def read_array(setting: str, path: Path, names: Sequence[str], only_these: bool = False) -> Any:
-    """The array with the first of these names, or else the file's only one."""
-    arrays = {name: x for name, x in by_name(read_content(setting, path)).items() if getattr(x, "ndim", 0)}
+    """Read the array that has the first of these names, or else the file's only array."""
+    arrays = {name: x for name, x in arrays_in(read_content(setting, path)).items() if hasattr(x, "ndim")}
     if name := next((name for name in names if name in arrays), None):
         return arrays[name]
     if len(arrays) == 1 and not only_these:

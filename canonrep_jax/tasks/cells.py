@@ -4,8 +4,9 @@ import csv
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,9 @@ MAX_BYTES = 64 * 2**20
 MAX_NAME = 1000  # characters
 
 UNKNOWN = {"", "?", "??", ".", "-", "--", "–", "—", "_", "-1", "na", "n/a", "#n/a", "<na>", "nan", "none", "null"}
+MARKS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+PARTS = {"train": True, "test": False, "val": False, "valid": False, "validation": False}
+
 NO_ROW = re.compile(r'\s*($|#\s|"?sep=|gap>|sage:|>>>|```)')  # empty lines, comments and prompts
 RULE = re.compile(r"(?=.*(--|==))[\s|+:=-]*$")
 TUPLE = re.compile(r"^\s*\(([^()]*, [^()]*)\),?\s*$")  # a whole line, as Python prints a pair
@@ -29,7 +33,6 @@ GUARD = re.compile(r"^'(?=[=+\-@])")  # what keeps a spreadsheet from running a 
 NAME = r"(?:\([^()]*\))+|\[[^\[\]]*\]|-?[\w.']+"
 LEFT_SIDES = [re.compile(x) for x in (rf"({NAME}) ?([^\w\s.']+?) ?({NAME})", r"(\S+) (\S+) (\S+)", r"(\S+) ()(\S+)")]
 MODULUS = re.compile(r"<\|eos\|>|\(?\bmod(ulo)? ?\d+\)?")  # the first ends each line of Power et al.'s data
-OF_EQUATIONS = ["left", "right", "result"]  # the header that they get
 
 
 class Row(NamedTuple):
@@ -39,9 +42,16 @@ class Row(NamedTuple):
     def wrong(self, problem: str) -> ValueError:
         return ValueError(f"line {self.line}: {problem}")
 
+    def marks(self, cells: list[str], meanings: Mapping[str, bool] = MARKS) -> list[bool]:
+        """Read some of the row's cells as true or false."""
+        for cell in cells:
+            if cell.lower() not in meanings:
+                raise self.wrong(f"it has {cell or 'an empty cell'}, where one of {', '.join(meanings)} belongs")
+        return [meanings[cell.lower()] for cell in cells]
+
 
 def is_unknown(cell: str) -> bool:
-    """Whether it marks a cell as unknown. A label can still make it an element's name, as -1 is a quaternion's."""
+    """Whether a cell has a mark for unknown. It may still be a label, as -1 is a quaternion's."""
     return cell.lower() in UNKNOWN
 
 
@@ -54,7 +64,7 @@ def counting(first: int, n: int) -> list[str]:
 
 
 def case_folder(names: Collection[str]) -> Callable[[str], str]:
-    """What to compare these names by. Their case counts only where it alone tells two of them apart."""
+    """Return a key that ignores letter case, unless case alone tells two of these names apart."""
     return str.casefold if len({name.casefold() for name in names}) == len(names) else str
 
 
@@ -65,11 +75,14 @@ def text_in(path: Path) -> str:
 
 
 def tidied(symbols: Iterable[str]) -> dict[str, str]:
-    """Each symbol in its normal form. A spreadsheet may write 3 as 3.0, 3,00 or 3.0E+00.
+    """Map each symbol to its normal form.
 
-    But 012 is a name, and so is 1,0 beside 0,1.
+    A spreadsheet may write 3 as 3.0, 3,00 or 3.0E+00. But 012 is a name, as is 1,0 beside 0,1.
     """
-    tidy = {x: GUARD.sub("", " ".join(unicodedata.normalize("NFC", x).replace("−", "-").split())) for x in symbols}
+    tidy = {}
+    for symbol in symbols:
+        words = unicodedata.normalize("NFC", symbol).replace("−", "-").split()
+        tidy[symbol] = GUARD.sub("", " ".join(words))
     values = {x: Decimal(x.replace(",", ".")) for x in tidy.values() if NUMBER.fullmatch(x)}
     if any(value != int(value) for value in values.values()):
         return tidy
@@ -77,7 +90,7 @@ def tidied(symbols: Iterable[str]) -> dict[str, str]:
 
 
 def _equation(line: str) -> list[str]:
-    """Its a, operator, b and answer. Any other line is a single cell."""
+    """Split an equation into a, the operator, b and the answer. Any other line is a single cell."""
     text = MODULUS.sub(" ", line.replace("≡", "=").replace("==", "=").replace("−", "-"))
     left, sign, answer = map(str.strip, " ".join(text.split()).strip('",; ').partition("="))
     left = re.sub(r"^\(([^()]*)\) ?% ?\d+$", r"\1", left)
@@ -94,23 +107,21 @@ def _markdown(line: str) -> list[str]:
 
 
 def _fixed_width(line: str) -> list[str]:
-    """Names such as "<identity> of ..." have spaces, but GAP makes every column as wide as the labels' column."""
+    """Split a line of GAP's, whose names may have spaces, and whose columns are equally wide."""
     label, _, rest = line.partition("|")
     return [label, *(rest[i : i + len(label)] for i in range(1, len(rest), len(label) or 1))]
 
 
-def _delimited(separator: str) -> Callable[[str], list[str]]:
-    def split(line: str) -> list[str]:
-        line = " ".join(line.split()) if separator == " " else line
-        if '"' not in line:
-            return line.split(separator)
-        return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-
-    return split
+def _delimited(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        line = " ".join(line.split())
+    if '"' not in line:
+        return line.split(separator)
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True))
 
 
 def _splitter(lines: list[str], has_rule: bool) -> Callable[[str], list[str]]:
-    """What most of the lines have decides how all are split."""
+    """Choose how to split all lines, by what most of them have."""
     sample = lines[:: len(lines) // 100 + 1]
 
     def most(holds: Iterable[bool]) -> bool:
@@ -128,12 +139,12 @@ def _splitter(lines: list[str], has_rule: bool) -> Callable[[str], list[str]]:
     bare = [ENCLOSED.sub("", line) for line in sample]
     for separator in "\t;,":  # a cell may have a decimal comma, but one with two commas is several cells
         if most(separator in line and all(x.count(",") < 2 for x in line.split(separator)) for line in bare):
-            return _delimited(separator)
-    return _delimited(" ")
+            return partial(_delimited, separator=separator)
+    return partial(_delimited, separator=" ")
 
 
 def _nested_lists(text: str) -> list[Row]:
-    """A list of rows, which count as its lines. The names in it may be quoted, or be permutations such as (1,2)."""
+    """Read a list of rows, which count as its lines. Names may be quoted, or be such as (1,2)."""
     _, *parts, _ = re.split(r"\[([^\[\]]*)\]", text)
     rows = []
     for number, inside in enumerate(parts[::2], 1):
@@ -148,6 +159,7 @@ def _nested_lists(text: str) -> list[Row]:
 
 
 def _split(text: str) -> list[Row]:
+    """Split a text into rows, without its empty lines, comments, prompts and rules."""
     text = re.sub(r"\\\r?\n", "", text)  # GAP wraps a long line anywhere, even inside a number
     lines = {number: line for number, line in enumerate(text.splitlines(), 1) if not NO_ROW.match(line)}
     joined = "\n".join(lines.values())
@@ -168,7 +180,8 @@ def _of_equations(rows: list[Row]) -> list[Row]:
             raise row.wrong(f"{row.cells[0][:60]!r} is no equation; write it as in 3 + 5 = 1, or put # before it")
         if row.cells[1] != rows[0].cells[1]:
             raise row.wrong(f"it has another operation than line {rows[0].line}; if it is a note, put # before it")
-    return [Row(0, OF_EQUATIONS), *(Row(line, [a, b, answer]) for line, (a, _, b, answer) in rows)]
+    header = Row(0, ["left", "right", "result"])
+    return [header, *(Row(line, [a, b, answer]) for line, (a, _, b, answer) in rows)]
 
 
 def _usual_width(rows: list[Row]) -> int:
@@ -176,12 +189,13 @@ def _usual_width(rows: list[Row]) -> int:
 
 
 def _without_titles(rows: list[Row]) -> list[Row]:
-    """A title stands above or below the rows, and is unlike them: a phrase that has at most one of their cells."""
+    """Drop the phrases above and below the rows that have at most one word in common with them."""
     width = _usual_width(rows)
     rows_with = Counter(cell for row in rows for cell in set(row.cells) if cell)
 
     def is_title(row: Row) -> bool:
-        first, words = row.cells[0], " ".join(row.cells).split()
+        first = row.cells[0]
+        words = " ".join(row.cells).split()
         is_phrase = len(row.cells) != width or ("" in row.cells and (" " in first or len(words) == 1))
         shared = sum(rows_with[word] > (word in row.cells) for word in words)
         return bool(is_phrase and rows_with[first] == 1 and shared < 2 and any(map(WORD.search, words)))
@@ -192,7 +206,7 @@ def _without_titles(rows: list[Row]) -> list[Row]:
 
 
 def rows_of(text: str) -> list[Row]:
-    """The rows of cells, all of one length, without titles, remarks, or rows and columns that are empty.
+    """Split a text into rows of one length, without titles, remarks, or empty rows and columns.
 
     >>> rows_of("My table\\n0;1,00;\\n\\n'-i;;")
     [Row(line=2, cells=['0', '1']), Row(line=4, cells=['-i', ''])]

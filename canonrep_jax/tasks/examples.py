@@ -36,7 +36,7 @@ class Form(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Examples:
-    """Each is trained on, held out, or neither. Every metric but the accuracy by position is of the last answer."""
+    """Inputs that are each trained on, held out, or neither. Most metrics are of the last answer."""
 
     tokens: Int[np.ndarray, "inputs length"]
     labels: Int[np.ndarray, "inputs answers"]  # as they are trained on; -1 for an input that is left out
@@ -51,14 +51,14 @@ class Examples:
         return self.labels[:, -1]
 
     def parts(self, rows: Int[np.ndarray, " rows"] | slice = slice(None)) -> Float[np.ndarray, "2 rows"]:
-        """Each one's weight among the training inputs, and among the held-out ones."""
+        """Return each input's weight among the training inputs, and among the held-out ones."""
         return np.stack([self.training_weight * self.trained[rows], self.held_out[rows]])
 
 
 class Curriculum(NamedTuple):
-    """The training examples lie level after level. A batch draws a level, and then one of its examples."""
+    """Levels of training examples. A batch draws a level, and then one of its examples."""
 
-    sizes: Any  # [levels]
+    sizes: Any  # [levels]: an array, or only its shape while the step is compiled
     shares: Any  # [levels]: of the draws
 
 
@@ -72,7 +72,7 @@ class Dataset(NamedTuple):
     longer: Mapping[int, Examples] = MappingProxyType({})  # held-out words, by their length
 
     def renamed(self, names: Int[np.ndarray, " vocabulary"]) -> "Dataset":
-        """With each token as another."""
+        """Return the data set with each token t replaced by `names[t]`."""
 
         def of(examples: Examples) -> Examples:
             return replace(examples, tokens=names[examples.tokens])
@@ -84,7 +84,7 @@ class Dataset(NamedTuple):
 def table_tokens(
     pairs: Int[np.ndarray, "*pairs"], n: int, names: Int[np.ndarray, "2 n"] | None = None
 ) -> Int[np.ndarray, "*pairs 4"]:
-    """Pair number a·n + b as the tokens a, op, b, =. The elements are 0 to n - 1, op is n and = is n + 1.
+    """Turn pair number a·n + b into the tokens a, op, b, =, where op is n and = is n + 1.
 
     With `names`, a and b each enter as another element.
 

@@ -1,15 +1,37 @@
-"""From a formula's text to its tree, and back to one normal spelling. The text is only ever parsed."""
+"""From a formula's text to its tree, and back to one normal spelling. The text is never run."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import lru_cache
 from itertools import pairwise
+from operator import add, eq, ge, gt, le, lt, mul, ne, pow, sub
 from typing import NamedTuple, NoReturn
 
 CLOSING = {"(": ")", "[": "]", "{": "}"}
 SAME = str.maketrans("−–·⋅×∗÷;", "--****/,")
+
+MAX_LENGTH = 2000
+MAX_OPERANDS = 200
+MAX_NESTING = 20
+MAX_DIGITS = 18  # of a number, and of an exponent's value
+
+OPERANDS = tuple("abcdefgh")
+VARIABLES = dict(zip((*OPERANDS, *"xyz"), OPERANDS * 2, strict=False))
+ARITHMETIC = {"+": add, "-": sub, "*": mul, "^": pow}
+COMPARISONS = {"==": eq, "!=": ne, "<=": le, ">=": ge, "<": lt, ">": gt}
+# How tightly each operator binds. The others are the leaves: "number", and the operands.
+BINDING = {"if": 0, **dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "%": 3, "negative": 4, "^": 5}
+TOKEN = re.compile(
+    r"""(?P<word>if|else|otherwise|is|odd|even|mod)
+      | (?P<number>[0-9]+)
+      | (?P<superscript>⁻?[⁰¹²³⁴-⁹]+)
+      | (?P<variable>[abxy]|[c-hz](?![i-w_])|[c-hz](?=if|is|mod|otherwise))
+      | (?P<symbol>\*\*|[=!<>]=|[-+*/^%=<>,()\[\]{}])
+      | (?P<other>[a-z_]+|\S)""",
+    re.X | re.I | re.A,
+)
 
 
 class Token(NamedTuple):
@@ -24,14 +46,15 @@ def pointing_at(text: str, at: int, problem: str) -> ValueError:
 
 
 class TokenStream:
-    """What a recursive descent reads from."""
+    """The tokens of a text, for a recursive descent to read."""
 
     def __init__(self, text: str, pattern: re.Pattern[str], max_length: int, skip: int = 0) -> None:
         if len(text) > max_length:
             raise ValueError(f"it has {len(text):,} characters, over the limit of {max_length:,}")
         found = pattern.finditer(text.translate(SAME), skip)
         tokens = [Token(x.lastgroup or "", unicodedata.normalize("NFKC", x[0]).lower(), x.start()) for x in found]
-        self.text, self.waiting = text, [Token("end", "", len(text)), *tokens[::-1]]
+        self.text = text
+        self.waiting = [Token("end", "", len(text)), *tokens[::-1]]
 
     @property
     def next(self) -> Token:
@@ -44,27 +67,6 @@ class TokenStream:
         raise pointing_at(self.text, (token or self.next).start, problem)
 
 
-MAX_LENGTH = 2000
-MAX_OPERANDS = 200
-MAX_NESTING = 20
-MAX_DIGITS = 18  # of a number, and of an exponent's value
-
-OPERANDS = tuple("abcdefgh")
-VARIABLES = dict(zip((*OPERANDS, *"xyz"), OPERANDS * 2, strict=False))
-COMPARISONS = ("==", "!=", "<=", ">=", "<", ">")
-# How tightly each operator binds. The others are the leaves: "number", and the operands.
-BINDING = {"if": 0, **dict.fromkeys(COMPARISONS, 1), "+": 2, "-": 2, "*": 3, "/": 3, "%": 3, "negative": 4, "^": 5}
-TOKEN = re.compile(
-    r"""(?P<word>if|else|otherwise|is|odd|even|mod)
-      | (?P<number>[0-9]+)
-      | (?P<superscript>⁻?[⁰¹²³⁴-⁹]+)
-      | (?P<variable>[abxy]|[c-hz](?![i-w_])|[c-hz](?=if|is|mod|otherwise))
-      | (?P<symbol>\*\*|[=!<>]=|[-+*/^%=<>,()\[\]{}])
-      | (?P<other>[a-z_]+|\S)""",
-    re.X | re.I | re.A,
-)
-
-
 class Node(NamedTuple):
     operator: str
     operands: tuple["Node", ...] = ()  # for "if": the value, the condition, and the other value
@@ -74,12 +76,6 @@ class Node(NamedTuple):
 
 def number(value: int, start: int = 0) -> Node:
     return Node("number", number=value, start=start)
-
-
-def nodes(tree: Node) -> Iterator[Node]:
-    yield tree
-    for operand in tree.operands:
-        yield from nodes(operand)
 
 
 class Parser(TokenStream):
@@ -94,13 +90,13 @@ class Parser(TokenStream):
         self.variables = [x for x in operands if x.kind == "variable"]
 
     def check_variables(self) -> None:
-        """Once all is read, since the letters of an unknown word look like operands."""
-        variables = self.variables
-        if stranger := next((x for x in variables if (x.text in OPERANDS) != (variables[0].text in OPERANDS)), None):
+        """Refuse mixed or skipped operands. This comes last, since any word's letters look like them."""
+        used = {token.text for token in self.variables}
+        names = OPERANDS if self.variables[0].text in OPERANDS else tuple("xyz")
+        if stranger := next((token for token in self.variables if token.text not in names), None):
             self.fail("call the operands either a and b, or x and y", stranger)
-        names = "xyz" if variables and variables[0].text not in OPERANDS else "".join(OPERANDS)
-        for token in variables:
-            skipped = set(names[: names.index(token.text)]) - {each.text for each in variables}
+        for token in self.variables:
+            skipped = set(names[: names.index(token.text)]) - used
             if skipped and token.text not in names[:2]:
                 self.fail(f"{token.text} is an operand only if {min(skipped)} is one too", token)
 
@@ -123,7 +119,7 @@ class Parser(TokenStream):
         return Node("if", (value, condition, self.nested(self.formula)), start=token.start)
 
     def remainder(self) -> Node:
-        """The word mod applies to the whole sum before it, as it does on paper."""
+        """Read a sum, and any mod after it, which applies to the whole sum as it does on paper."""
         tree = self.sum()
         if (token := self.take("mod")) and not self.take("p"):
             return Node("%", (tree, self.divisor()), start=token.start)
@@ -135,13 +131,16 @@ class Parser(TokenStream):
         return self.atom()
 
     def is_bracketed_condition(self) -> bool:
-        """A bracket may also hold just one side, as in (b % 2) == 1. What follows its end tells."""
-        depth, ahead = 0, [token.text for token in reversed(self.waiting)]
+        """Whether a bracket holds the whole condition, and not just one side as in (b % 2) == 1."""
+        ahead = [token.text for token in reversed(self.waiting)]
+        if ahead[0] not in CLOSING:
+            return False
+        depth = 0
         for text, following in pairwise(ahead):
             depth += (text in CLOSING) - (text in CLOSING.values())
             if depth <= 0:
-                return ahead[0] in CLOSING and following in (",", "else", "otherwise", "", *CLOSING.values())
-        return ahead[0] in CLOSING
+                return following in (",", "else", "otherwise", "", *CLOSING.values())
+        return True
 
     def bracketed(self, level: Callable[[], Node]) -> Node:
         closing = CLOSING[self.waiting.pop().text]
@@ -162,7 +161,8 @@ class Parser(TokenStream):
         return Node("!=", (left, number(0)))  # as in Python
 
     def compared(self) -> Node:
-        first, tree = self.next, self.remainder()
+        first = self.next
+        tree = self.remainder()
         if tree.operator not in (*OPERANDS, "number", "%"):  # whether a sum is reduced first would be anyone's guess
             self.fail("a condition can compare only a, b, numbers and remainders such as b % 2", first)
         return tree
@@ -174,10 +174,12 @@ class Parser(TokenStream):
         return tree
 
     def term(self) -> Node:
-        tree, divided = self.factor(), False
+        tree = self.factor()
+        divided = False
         while True:
             if token := self.take("*", "/"):
-                tree, divided = Node(token.text, (tree, self.factor()), start=token.start), token.text == "/"
+                tree = Node(token.text, (tree, self.factor()), start=token.start)
+                divided = token.text == "/"
             elif token := self.take("%"):
                 tree = tree if self.take("p") else Node("%", (tree, self.divisor()), start=token.start)
             elif self.next.kind == "variable" or self.next.text in CLOSING:
@@ -191,7 +193,8 @@ class Parser(TokenStream):
         if token := self.take("+", "-"):
             tree = self.nested(self.factor)
             return Node("negative", (tree,), start=token.start) if token.text == "-" else tree
-        base, first = self.atom(), self.next
+        base = self.atom()
+        first = self.next
         if first.kind == "superscript":
             exponent = self.integer(self.waiting.pop())
         elif self.take("^", "**"):
@@ -217,18 +220,20 @@ class Parser(TokenStream):
         return number(value, token.start)
 
     def exactly(self, tree: Node) -> int:
-        """An exponent is an integer, and no residue. Its size is known before it is worked out."""
-        here, too_large = Token("", "", tree.start), f"the exponent is over the limit of 10^{MAX_DIGITS}"
-        if tree.operator not in ("number", "negative", "+", "-", "*", "^"):
+        """Work out an exponent as an integer, and not as a residue."""
+        here = Token("", "", tree.start)
+        if tree.operator == "number":
+            return tree.number
+        if tree.operator == "negative":
+            return -self.exactly(tree.operands[0])
+        if tree.operator not in ("+", "-", "*", "^"):
             self.fail("an exponent must be a whole number, or a or b alone", here)
-        x, y, *_ = *map(self.exactly, tree.operands), 0, 0
+        x, y = map(self.exactly, tree.operands)
         if tree.operator == "^" and y < 0:
             self.fail("an exponent must be a whole number", here)
-        if tree.operator == "^" and y * math.log10(abs(x) or 1) > MAX_DIGITS + 1:
-            self.fail(too_large, here)
-        values = {"number": tree.number, "negative": -x, "+": x + y, "-": x - y, "*": x * y}
-        if abs(value := x**y if tree.operator == "^" else values[tree.operator]) > 10**MAX_DIGITS:
-            self.fail(too_large, here)
+        is_huge = tree.operator == "^" and y * math.log10(abs(x) or 1) > MAX_DIGITS + 1
+        if is_huge or abs(value := ARITHMETIC[tree.operator](x, y)) > 10**MAX_DIGITS:
+            self.fail(f"the exponent is over the limit of 10^{MAX_DIGITS}", here)
         return value
 
     def unexpected(self, missing: str) -> None:
@@ -241,27 +246,31 @@ class Parser(TokenStream):
 def parse(text: str) -> Node:
     parser = Parser(text)
     tree = parser.formula()
+    if parser.next.text in CLOSING.values():
+        parser.fail("this closes no bracket")
     if parser.next.kind != "end":
-        parser.unexpected(
-            "this closes no bracket" if parser.next.text in CLOSING.values() else "an operator is missing"
-        )
-    parser.check_variables()
-    if not any(node.operator in OPERANDS for node in nodes(tree)):
+        parser.unexpected("an operator is missing")
+    if not parser.variables:
         raise ValueError(f"the formula {text} depends on neither a nor b")
+    parser.check_variables()
     return tree
 
 
+def _operands_in(tree: Node) -> set[str]:
+    return {tree.operator}.intersection(OPERANDS).union(*map(_operands_in, tree.operands))
+
+
 def num_operands(formula: str) -> int:
-    """A formula in a or in b alone is a table too.
+    """Count a formula's operands. One in a or in b alone has two, since it is a table too.
 
     >>> num_operands("a^2"), num_operands("x + y + z")
     (2, 3)
     """
-    return max(len({node.operator for node in nodes(parse(formula))} & set(OPERANDS)), 2)
+    return max(len(_operands_in(parse(formula))), 2)
 
 
 def spelling(tree: Node, context: int = 0) -> str:
-    """The one way to write a formula. It gets parentheses where it binds less tightly than its context.
+    """Spell a formula in its normal form, in parentheses if it binds less tightly than `context`.
 
     >>> spelling(parse("x² + xy + Y**(1+1)")), spelling(parse("x/y if y is odd, otherwise x−y"))
     ('a^2+a*b+b^2', 'a/b if b%2==1 else a-b')
@@ -275,5 +284,6 @@ def spelling(tree: Node, context: int = 0) -> str:
     elif operator == "negative":
         text = f"-{spelling(operands[0], binding)}"
     else:
-        text = spelling(operands[0], binding + (operator == "^")) + operator + spelling(operands[1], binding + 1)
+        left = spelling(operands[0], binding + 1 if operator == "^" else binding)
+        text = left + operator + spelling(operands[1], binding + 1)
     return f"({text})" if binding < context else text

@@ -1,28 +1,18 @@
-"""A formula's value for many inputs. Each step works on whole arrays, in which -1 stands for what is undefined."""
+"""A formula's values for whole arrays of inputs, with -1 where it is undefined, and its group."""
 
 import math
-import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
 from jaxtyping import Bool, Int
 
-from canonrep_jax.tasks.formula_syntax import OPERANDS, Node, num_operands, parse, pointing_at
-from canonrep_jax.tasks.groups import Group
+from canonrep_jax.tasks.formula_syntax import ARITHMETIC, COMPARISONS, OPERANDS, Node, num_operands, parse, pointing_at
+from canonrep_jax.tasks.groups import LEFT_OUT, Group
 
-LEFT_OUT = -1
 Values = Int[np.ndarray, "..."]  # which broadcast to the inputs' shape
 Inputs = Sequence[Values] | Values  # each operand's values
-ARITHMETIC: dict[str, Callable[[Values, Values], Values]] = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-COMPARE = {
-    "==": np.equal,
-    "!=": np.not_equal,
-    "<": np.less,
-    "<=": np.less_equal,
-    ">": np.greater,
-    ">=": np.greater_equal,
-}
+Labels = Int[np.ndarray, "p p"]
 
 
 def all_pairs(n: int) -> Inputs:
@@ -38,15 +28,17 @@ def _where_defined(result: Values, *inputs: Values) -> Values:
 
 
 def _power(base: Values, exponent: Values, times: Callable[[Values, Values], Values], one: int) -> Values:
-    """By repeated squaring. No exponent is negative."""
+    """Raise to exponents that are not negative, by repeated squaring."""
     result = np.full_like(base, one)
     while exponent.any():
-        result, base, exponent = np.where(exponent % 2, times(result, base), result), times(base, base), exponent // 2
+        result = np.where(exponent % 2, times(result, base), result)
+        base = times(base, base)
+        exponent = exponent // 2
     return result
 
 
 def modulo(formula: str, p: int, inputs: Inputs) -> Values:
-    """Dividing by a residue with no inverse is undefined.
+    """Work out a formula mod p. Dividing by a residue with no inverse is undefined.
 
     >>> modulo("a/b", 3, all_pairs(3)).tolist()
     [[-1, 0, 0], [-1, 1, 2], [-1, 2, 1]]
@@ -61,7 +53,7 @@ def modulo(formula: str, p: int, inputs: Inputs) -> Values:
         return _where_defined(inverses[x], x)
 
     def integer(node: Node) -> Values:
-        """What a condition compares and what a remainder is taken of: not yet reduced modulo p."""
+        """Work out an operand of a comparison or a remainder, which is not yet reduced mod p."""
         if node.operator == "number":
             return np.array(node.number)
         if node.operator != "%":
@@ -82,7 +74,7 @@ def modulo(formula: str, p: int, inputs: Inputs) -> Values:
             return _where_defined(x % p, x)
         if name == "if":
             left, right = map(integer, operands[1].operands)
-            holds = COMPARE[operands[1].operator](left, right)
+            holds = COMPARISONS[operands[1].operator](left, right)
             return _where_defined(np.where(holds, residue(operands[0]), residue(operands[2])), left, right)
         x = residue(operands[0])
         if name == "negative":
@@ -93,14 +85,15 @@ def modulo(formula: str, p: int, inputs: Inputs) -> Values:
         y = residue(operands[1])
         if name == "^":
             return _where_defined(_power(x, y, times, 1), x)
-        name, y = ("*", inverse(y)) if name == "/" else (name, y)
+        if name == "/":
+            name, y = "*", inverse(y)
         return _where_defined(ARITHMETIC[name](x, y) % p, x, y)
 
     return _for_each(residue(parse(formula)), inputs)
 
 
 def in_group(word: str, group: Group, inputs: Inputs) -> Values:
-    """a/b is a·b⁻¹."""
+    """Work out a word in a group, where a/b is a·b⁻¹."""
 
     def times(x: Values, y: Values) -> Values:
         return np.asarray(group.table[x, y])
@@ -122,11 +115,8 @@ def in_group(word: str, group: Group, inputs: Inputs) -> Values:
     return _for_each(element(parse(word)), inputs)
 
 
-Labels = Int[np.ndarray, "p p"]
-
-
 def _splits(labels: Labels, operation: np.ufunc, anchors: Bool[np.ndarray, "p p"]) -> bool:
-    """Whether the answer is f(a) ∘ g(b). Then the two diagonals of any rectangle in the table give the same."""
+    """Whether the answer is f(a) ∘ g(b), so that both diagonals of any rectangle give the same."""
     a, b = np.unravel_index(anchors.argmax(), anchors.shape)
     defined = labels != LEFT_OUT
     if not anchors.any() or (defined != np.outer(defined[:, b], defined[a])).any():
@@ -136,23 +126,25 @@ def _splits(labels: Labels, operation: np.ufunc, anchors: Bool[np.ndarray, "p p"
 
 
 def _is_product(labels: Labels) -> bool:
-    """Its answers on the units must be worth learning, since the task will have no others."""
+    """Whether the answer is f(a)·g(b), and is not constant on the units, which the task will keep."""
     is_unit = np.gcd(np.arange(len(labels)), len(labels)) == 1
     of_units = np.outer(is_unit, is_unit) & is_unit[labels] & (labels != LEFT_OUT)
     return len(np.unique(labels[of_units])) > 1 and _splits(labels, np.multiply, of_units)
 
 
 def _distinct_rows(labels: Int[np.ndarray, "rows columns"]) -> Int[np.ndarray, "fewer columns"]:
-    """Without the constant ones, such as that of a product's zero."""
+    """Drop the repeated rows, and the constant ones such as that of a product's zero."""
     rows = {row.tobytes(): row for row in labels if row[row != LEFT_OUT].min(initial=2**31) < row.max(initial=0)}
     return np.array(list(rows.values()), int).reshape(len(rows), labels.shape[1])
 
 
 def _cancels(labels: Labels) -> bool:
-    """Whether no row and no column has an answer twice, as in a group, once the operands that act alike are one."""
+    """Whether no row or column repeats an answer, once the operands that act alike are merged."""
     table = _distinct_rows(_distinct_rows(labels).T)
-    ordered = (np.sort(lines) for lines in (table, table.T))
-    return min(table.shape) > 2 and not any(((x[:, 1:] == x[:, :-1]) & (x[:, 1:] != LEFT_OUT)).any() for x in ordered)
+    for lines in (np.sort(table), np.sort(table.T)):
+        if ((lines[:, 1:] == lines[:, :-1]) & (lines[:, 1:] != LEFT_OUT)).any():
+            return False
+    return min(table.shape) > 2
 
 
 def _structure_of_table(labels: Labels) -> str | None:
@@ -164,7 +156,7 @@ def _structure_of_table(labels: Labels) -> str | None:
 
 
 def _one_against_the_rest(formula: str, p: int, operand: int) -> Labels:
-    """A row for each value of that operand, and a column for each of p draws of the others."""
+    """Tabulate a formula, with a row for each value of one operand and p draws of the others."""
     inputs = list(np.random.RandomState(0).randint(p, size=(num_operands(formula), 1, p)))
     inputs[operand] = np.arange(p)[:, None]
     for other in {*range(len(inputs))} - {operand}:
@@ -173,9 +165,10 @@ def _one_against_the_rest(formula: str, p: int, operand: int) -> Labels:
 
 
 def structure_of(formula: str, p: int) -> str | None:
-    """mul for f(a)·g(b)·…. It is add for f(a) + g(b) + …, and by convention where no group gives the answer.
+    """Return the group that gives a formula's answers: mul for f(a)·g(b), and add for f(a) + g(b).
 
-    None is for what looks like a group's product with its answers renamed, so that neither has its modes.
+    It is add by convention where no group gives them, and None where the formula looks like a
+    group's product with its answers renamed, so that neither has its modes.
 
     >>> [structure_of(formula, 11) for formula in ("a^2+b", "3*a^2/b", "a^2+a*b+b^2", "a*b+1")]
     ['add', 'mul', 'add', None]

@@ -13,13 +13,18 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 Table = Int[np.ndarray, "n n"]  # the index of a·b, at row a and column b
+GeneratorColumns = tuple[tuple[int, tuple[int, ...]], ...]  # each generator, and its column
+
+LEFT_OUT = -1  # in the place of a label: the pair is unknown or undefined
+MAX_ORDER = 4096  # an evaluation reads n³ logits
+FORMS = "cyclic:N, dihedral:N, symmetric:N, alternating:N, quaternion, or a product such as cyclic:4*dihedral:3"
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
     table: Table
     elements: np.ndarray  # [n]: what each index stands for, as a number or a name
-    known_characters: Mapping[str, Float[np.ndarray, " n"]] = field(default_factory=dict)  # of irreps with a name
+    known_characters: Mapping[str, Float[np.ndarray, " n"]] = field(default_factory=dict)  # by name
 
     @property
     def n(self) -> int:
@@ -39,7 +44,7 @@ class Group:
         return self.table[self.table, self.inverses[:, None]].min(axis=0)
 
     def discrete_log(self) -> Int[np.ndarray, " n"] | None:
-        """Each element as a power of the first one that generates the group, if any does."""
+        """Return each element's exponent to the first generator, or None if the group is not cyclic."""
         powers = [np.full(self.n, self.identity)]
         for _ in range(self.n - 1):
             powers.append(self.table[powers[-1], np.arange(self.n)])
@@ -49,7 +54,7 @@ class Group:
 
 
 def generators(table: Table) -> list[int]:
-    """Elements whose products, taken from the left, give all others. The table need not be a group's."""
+    """Find elements whose products from the left give all others. The table need not be a group's."""
     found: list[int] = []
     reached: Bool[np.ndarray, " n"] = np.zeros(len(table), bool)
     while not reached.all():
@@ -60,24 +65,39 @@ def generators(table: Table) -> list[int]:
     return found
 
 
-def table_from_columns(columns: Mapping[int, Sequence[int]]) -> Table:
-    """A group's table from its generators' columns, since x·(a·g) = (x·a)·g."""
-    known = {g: np.array(column) for g, column in columns.items()}
+def generator_columns(table: Table) -> GeneratorColumns:
+    return tuple((g, tuple(table[:, g].tolist())) for g in generators(table))
+
+
+def table_from_columns(columns: GeneratorColumns) -> Table:
+    """Rebuild a group's table from its generators' columns, since x·(a·g) = (x·a)·g."""
+    known = {g: np.array(column) for g, column in columns}
     queue = list(known)
     for a in queue:
-        for g in columns:
-            if (product := int(known[g][a])) not in known:
-                known[product] = known[g][known[a]]
-                queue.append(product)
+        for g, column in columns:
+            if column[a] not in known:
+                known[column[a]] = known[g][known[a]]
+                queue.append(column[a])
     return np.stack([known[b] for b in range(len(known))], axis=1)
 
 
+def store_columns(columns: GeneratorColumns) -> dict[str, str]:
+    return {str(g): " ".join(map(str, column)) for g, column in columns}
+
+
+def load_columns(stored: Mapping[str, str]) -> GeneratorColumns:
+    return tuple((int(g), tuple(map(int, column.split()))) for g, column in stored.items())
+
+
 def broken_axiom(table: Table, names: Sequence[str]) -> str | None:
-    """A witness that the table is no group's, or None. One that cancels on both sides and associates is a group's.
+    """Say why a table is no group's, or return None if it is whole, cancels and associates.
 
     >>> broken_axiom(np.array([[0, 2, 1], [1, 0, 2], [2, 1, 0]]), "012")  # subtraction
     'it is not associative: (0·0)·1 = 2, but 0·(0·1) = 1'
     """
+    if (table == LEFT_OUT).any():
+        a, b = np.argwhere(table == LEFT_OUT)[0]
+        return f"{names[a]}·{names[b]} is empty"
     for lines, form in ((table, "{}·{}"), (table.T, "{1}·{0}")):
         for a, line in enumerate(lines):
             if (counts := np.bincount(line)).max() > 1:
@@ -94,7 +114,8 @@ def broken_axiom(table: Table, names: Sequence[str]) -> str | None:
     return None
 
 
-MAX_ORDER = 4096  # an evaluation reads n³ logits
+def is_group(table: Table) -> bool:
+    return broken_axiom(table, [""] * len(table)) is None
 
 
 def cyclic(n: int) -> Group:
@@ -102,7 +123,7 @@ def cyclic(n: int) -> Group:
 
 
 def dihedral(sides: int) -> Group:
-    """The rotations r^i, then the reflections r^i s, with s r = r⁻¹ s."""
+    """Build the rotations r^i, then the reflections r^i s, with s r = r⁻¹ s."""
     flip, turn = np.divmod(np.arange(2 * sides), sides)
     sign = 1 - 2 * flip
     table = (flip[:, None] ^ flip) * sides + (turn[:, None] + sign[:, None] * turn) % sides
@@ -111,7 +132,7 @@ def dihedral(sides: int) -> Group:
 
 
 def permutations(points: int, even_only: bool = False) -> Group:
-    """In lexical order, with (a·b)(i) = a(b(i)). Each is named by the images of 1, 2, 3 and so on."""
+    """Build the permutations in lexical order, named by their images, with (a·b)(i) = a(b(i))."""
     images = np.array(list(itertools.permutations(range(points))))
     sign = np.linalg.det(np.eye(points)[images]).round()
     if even_only:
@@ -120,7 +141,9 @@ def permutations(points: int, even_only: bool = False) -> Group:
     codes = images @ place_values
     table = np.array([np.searchsorted(codes, a[images] @ place_values) for a in images])
     standard = (images == np.arange(points)).sum(axis=1) - 1.0
-    known = {"standard": standard} | ({} if even_only else {"sign": sign, "standard_sign": standard * sign})
+    known = {"standard": standard}
+    if not even_only:
+        known |= {"sign": sign, "standard_sign": standard * sign}
     return Group(table, np.array([f"[{''.join(map(str, row + 1))}]" for row in images]), known)
 
 
@@ -133,7 +156,7 @@ def quaternion(_: int) -> Group:
 
 
 def direct_product(left: Group, right: Group) -> Group:
-    """The pairs, with the right factor counting fastest."""
+    """Build the group of pairs, with the right factor changing fastest."""
     table = left.table[:, None, :, None] * right.n + right.table[None, :, None, :]
     names = [f"{a} {b}" for a in left.elements for b in right.elements]
     return Group(table.reshape(len(names), -1), np.array(names))
@@ -153,7 +176,6 @@ FAMILIES = {
     "alternating": Family(partial(permutations, even_only=True), lambda n: math.factorial(n) // 2, 3, ("a", "alt")),
     "quaternion": Family(quaternion, lambda _: 8, 8, ("q", "quaternions")),
 }
-FORMS = "cyclic:N, dihedral:N, symmetric:N, alternating:N, quaternion, or a product such as cyclic:4*dihedral:3"
 
 
 def _factor(text: str) -> tuple[str, int]:
@@ -167,10 +189,10 @@ def _factor(text: str) -> tuple[str, int]:
         return name, 8
     if parts[2] is None:
         raise ValueError(f"{name} needs a size, as in {name}:5")
-    if not FAMILIES[name].least <= float(parts[2]) <= MAX_ORDER:
-        small = float(parts[2]) < FAMILIES[name].least
-        problem = "has fewer than two elements" if small else f"is over the limit of {MAX_ORDER} elements"
-        raise ValueError(f"{name}:{parts[2]} {problem}")
+    if float(parts[2]) < FAMILIES[name].least:
+        raise ValueError(f"{name}:{parts[2]} has fewer than two elements")
+    if float(parts[2]) > MAX_ORDER:
+        raise ValueError(f"{name}:{parts[2]} is over the limit of {MAX_ORDER} elements")
     return name, int(parts[2])
 
 
@@ -183,7 +205,7 @@ def order(name: str) -> int:
 
 
 def normal_name(text: str) -> str:
-    """Raises LookupError if the text names no group, and ValueError if it names one that cannot be used.
+    """Spell a group's name in full. Raise LookupError for no group, ValueError for an unusable one.
 
     >>> normal_name("Cyclic: 4 × D3"), normal_name("S₅"), normal_name("Q8")
     ('cyclic:4*dihedral:3', 'symmetric:5', 'quaternion')

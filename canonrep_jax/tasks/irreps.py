@@ -12,6 +12,9 @@ from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.tasks.groups import Group
 
+Columns = Float[np.ndarray, "n _"]
+Matrices = Float[np.ndarray, "n size size"]
+
 KINDS = {1: "real", 0: "complex", -1: "quaternionic"}  # by the Frobenius-Schur indicator
 
 
@@ -24,8 +27,8 @@ def _letters() -> Iterator[str]:
 class Irreps:
     """R^n, one axis per group element, split into one orthogonal component per real irrep.
 
-    Irreps are numbered by `mode`. Mode 0 is the trivial irrep, the constant that softmax ignores. A complex irrep and
-    its conjugate are one mode.
+    Irreps are numbered by `mode`. Mode 0 is the trivial irrep, the constant that softmax ignores.
+    A complex irrep and its conjugate are one mode.
     """
 
     basis: Float[np.ndarray, "n n"]  # orthonormal columns; a row per element
@@ -45,14 +48,16 @@ class Irreps:
 
     @cached_property
     def degrees(self) -> Int[np.ndarray, " modes"]:
-        """d = χ(e), over the complex numbers. A component has d² dimensions, or 2d² for a conjugate pair."""
+        """Each mode's complex degree d. Its component has d² dimensions, or 2d² for a conjugate pair."""
         return np.sqrt(self.dims / np.where(self.indicators == 0, 2, 1)).round().astype(int)
 
     @cached_property
     def names(self) -> list[str]:
-        """The degree and a letter, as in character tables. A cyclic group's modes have only their numbers."""
+        """Each mode's degree and a letter, as in character tables, or a cyclic group's frequency."""
+        if self.cyclic:
+            return [str(k) for k in range(len(self.dims))]
         letters: dict[int, Iterator[str]] = defaultdict(_letters)
-        return [str(k) if self.cyclic else f"{d}{next(letters[d])}" for k, d in enumerate(self.degrees)]
+        return [f"{d}{next(letters[d])}" for d in self.degrees]
 
     @cached_property
     def characters(self) -> Float[np.ndarray, "modes n"]:
@@ -62,7 +67,7 @@ class Irreps:
 
     @cached_property
     def abelian_cosets(self) -> Int[np.ndarray, " n"]:
-        """Each element's image in G / [G, G], by its coset's first member. The irreps of degree 1 tell them apart."""
+        """Each element's coset in G / [G, G], by its first member, as the irreps of degree 1 show it."""
         if self.cyclic:
             return np.arange(self.n)
         waves = self.basis[:, self.degrees[self.column_mode] == 1]
@@ -72,17 +77,31 @@ class Irreps:
         return per_column @ np.eye(len(self.dims))[self.column_mode]
 
     def mask(self, modes: Iterable[int]) -> Bool[np.ndarray, " n"]:
-        """The columns of the basis that span the given modes: the form that every subspace takes."""
+        """Pick out a subspace.
+
+        Args:
+            modes: The irreps' numbers.
+
+        Returns:
+            Which columns of `basis` span their components. Every subspace takes this form.
+        """
         return np.isin(self.column_mode, list(modes))
 
     def is_faithful(self, modes: Iterable[int]) -> bool:
-        """Whether the direct sum of these irreps tells every two elements apart."""
+        """Test a sum of irreps for faithfulness (Proposition 4).
+
+        Args:
+            modes: The irreps' numbers.
+
+        Returns:
+            Whether their direct sum tells every two elements apart.
+        """
         distance_from_identity = (1 - self.characters[list(modes)]).sum(axis=0)
         return bool(np.count_nonzero(distance_from_identity > 1e-9) == self.n - 1)
 
 
 def cyclic_irreps(exponents: Int[np.ndarray, " n"]) -> Irreps:
-    """The real DFT of the cyclic group whose element i is the generator to the power `exponents[i]`.
+    """Build the real DFT of the cyclic group whose element i is a generator to `exponents[i]`.
 
     Mode k is a cosine and a sine of frequency k, except that 0 and n/2 have no sine.
 
@@ -98,15 +117,13 @@ def cyclic_irreps(exponents: Int[np.ndarray, " n"]) -> Irreps:
     return Irreps(waves / np.linalg.norm(waves, axis=0), mode, int(np.argmin(exponents)), indicators, cyclic=True)
 
 
-Columns = Float[np.ndarray, "n _"]
-
-
 def isotypic_components(group: Group) -> list[Columns]:
-    """An orthonormal basis of each real irrep's component of R^n, in no particular order.
+    """Find an orthonormal basis of each real irrep's component of R^n, in no particular order.
 
-    Convolving with a class function f multiplies each complex irrep's component by a number (Schur's lemma). If also
-    f(g) = f(g⁻¹), the matrix is real and symmetric, and conjugate irreps get the same number. With f random no others
-    do, so the eigenspaces are the components. There are as many as there are classes, up to inversion.
+    Convolving with a class function f multiplies each complex irrep's component by a number
+    (Schur's lemma). If also f(g) = f(g⁻¹), the matrix is real and symmetric, and conjugate irreps
+    get the same number. With f random no others do, so the eigenspaces are the components. There
+    are as many as there are classes, up to inversion.
     """
     classes = np.minimum(group.conjugacy_classes, group.conjugacy_classes[group.inverses])
     f = np.random.RandomState(0).standard_normal(group.n)[classes]
@@ -116,13 +133,13 @@ def isotypic_components(group: Group) -> list[Columns]:
 
 
 def fixed_basis(columns: Columns, probes: Columns) -> Columns:
-    """The same basis of their span, whichever one the eigensolver happened to return."""
+    """Return the same basis of the columns' span, whichever one the eigensolver gave."""
     q, r = np.linalg.qr(columns.T @ probes[:, : columns.shape[1]])
     return columns @ (q * np.sign(np.diag(r)))
 
 
 def real_irreps(group: Group) -> Irreps:
-    """A cyclic group's are numbered by frequency. Any other's go by degree, and then by descending character.
+    """Find a group's irreps, by frequency if it is cyclic, else by degree and descending character.
 
     >>> from canonrep_jax.tasks.groups import named_group
     >>> real_irreps(named_group("alternating:5")).degrees.tolist()
@@ -135,31 +152,28 @@ def real_irreps(group: Group) -> Irreps:
     rows = np.array([columns @ columns[group.identity] for columns in components])  # of the projectors
     characters = (rows / rows[:, [group.identity]]).round(7)
     indicators = np.sign(characters[:, np.diag(group.table)].mean(axis=1).round(4)).astype(int)
-
-    def in_order(modes: np.ndarray) -> Irreps:
-        column_mode = np.repeat(np.arange(len(modes)), [components[k].shape[1] for k in modes])
-        return Irreps(np.hstack([components[k] for k in modes]), column_mode, group.identity, indicators[modes])
-
-    return in_order(np.lexsort([*-characters.T[::-1], in_order(np.arange(len(components))).degrees]))
-
-
-Matrices = Float[np.ndarray, "n size size"]
+    dims = np.array([columns.shape[1] for columns in components])
+    squared_degrees = dims // np.where(indicators == 0, 2, 1)
+    order = np.lexsort([*-characters.T[::-1], squared_degrees])
+    column_mode = np.repeat(np.arange(len(order)), dims[order])
+    return Irreps(np.hstack([components[k] for k in order]), column_mode, group.identity, indicators[order])
 
 
 def rotations(irreps: Irreps, mode: int) -> Matrices:
-    """A cyclic group's: the rotation by 2πkt / n for the generator's power t, or ±1 where there is no sine."""
+    """Return a cyclic group's irrep: rotations by 2πkt / n, or ±1 where there is no sine."""
     waves = irreps.basis[:, irreps.mask([mode])]
     cos, *sin = (waves / waves[irreps.identity, 0]).T
     return np.moveaxis(np.array([[cos, -sin[0]], [sin[0], cos]] if sin else [[cos]]), -1, 0)
 
 
 def matrices(group: Group, irreps: Irreps, mode: int) -> Matrices:
-    """Any group's. The size is the degree for an irrep of real kind, and twice that for any other.
+    """Return any group's irrep. Its size is the degree if it is of real kind, and else twice that.
 
     Multiplying from the left permutes R^n, and acts on the irrep's component as several copies of the irrep. A random
     symmetric convolution from the right commutes with that, so each of its eigenspaces there is one copy.
     """
-    random, component = np.random.RandomState(0), irreps.basis[:, irreps.mask([mode])]
+    random = np.random.RandomState(0)
+    component = irreps.basis[:, irreps.mask([mode])]
     size = irreps.degrees[mode] * (1 if irreps.indicators[mode] == 1 else 2)
     f = random.standard_normal(group.n)
     convolution = (f + f[group.inverses])[group.table[group.inverses]]  # f(x⁻¹y)

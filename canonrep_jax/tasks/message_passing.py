@@ -1,7 +1,7 @@
 """Matrices with U_a V_b ≈ W_c for the triples (a, b, c), and the finite group that they represent.
 
-Degree 1 has complex phases. A higher one has real orthogonal matrices, among which are the unitary ones of half that
-degree. The three families are separate, so it does not matter how the symbols are named.
+Degree 1 has complex phases. A higher one has real orthogonal matrices, which include the unitary
+ones of half that degree. The three families are separate, so the symbols' names do not matter.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,26 +14,30 @@ import numpy as np
 from jaxtyping import Array, Float, Inexact, Int
 from scipy.spatial import KDTree
 
-from canonrep_jax.tasks.groups import Group, broken_axiom
+from canonrep_jax.tasks.groups import Group, is_group
 from canonrep_jax.tasks.hidden_group import UNKNOWN, Triples
 
 Messages = list[Inexact[Array, "triples d d"]]  # from each triple to its a, to its b and to its c
 Cosets = Int[Array, "3 n"]
+Matrices = Inexact[np.ndarray, "3 n d d"]  # U, V and W
 
 ROUNDS, ROUNDS_PER_LOOK, ROUNDS_PER_CALL = 500, 100, 20
 STEP = 0.25  # the share of a message that a round renews; with much more, they oscillate
 SHRINK = 0.5  # how much a large message is held back
 WORK = 2**18  # the numbers in a round's messages to one family: triples · d² · starts
+POLISH_ROUNDS = 100
+PRODUCTS_PER_CLASS = 32  # that are drawn to see which matrices recur
 
 
 def _times(A: Inexact[Array, "batch d d"], B: Inexact[Array, "batch d d"]) -> Inexact[Array, "batch d d"]:
-    """Written out, so that the starts stay the innermost axis. A batched product of such small matrices is slower."""
+    """Multiply matrices by hand, which keeps the starts innermost and beats a batched product."""
     return jnp.asarray(sum(A[:, :, k, None] * B[:, None, k] for k in range(A.shape[1])))
 
 
 def _beliefs(triples: Array, cosets: Cosets, messages: Messages) -> list[Inexact[Array, "n d d"]]:
-    """The sum of what each symbol is told. Without its mean over each coset, it cannot settle on what is known."""
-    n, beliefs = cosets.shape[1], []
+    """Sum each symbol's messages, less their coset's mean, so as not to find what is known again."""
+    n = cosets.shape[1]
+    beliefs = []
     for symbols, coset, told in zip(triples, cosets, messages, strict=True):
         total = jax.ops.segment_sum(told, symbols, n)
         sizes = jnp.bincount(coset, length=n)[coset].astype(total.dtype)
@@ -42,7 +46,7 @@ def _beliefs(triples: Array, cosets: Cosets, messages: Messages) -> list[Inexact
 
 
 def _round(triples: Array, cosets: Cosets, messages: Messages) -> Messages:
-    """A symbol tells a triple what its other triples told it. A triple tells each symbol what the other two imply."""
+    """Pass the messages once. A triple tells each symbol what its other two symbols imply."""
 
     def scaled(x: Inexact[Array, "triples d d"]) -> Inexact[Array, "triples d d"]:
         size = (x * x.conj()).real.sum(axis=(1, 2)) / x.shape[1]
@@ -62,7 +66,7 @@ def _rounds(triples: Array, cosets: Cosets, messages: Messages) -> tuple[Message
 
 
 def num_starts(triples: int, degree: int) -> int:
-    """As many as the limit on work allows, from 4 to 64. A power of two fills the processor's vectors."""
+    """Return the most starts that `WORK` allows, as a power of two from 4 to 64."""
     return 2 ** int(np.clip(np.log2(WORK / (triples * degree**2)), 2, 6))
 
 
@@ -73,7 +77,7 @@ def beliefs(
     random: np.random.RandomState,
     poll: Callable[[float], None],
 ) -> Iterator[Inexact[np.ndarray, "starts 3 n d d"]]:
-    """Where the messages stand now and then, from random starts. They run on the host, whatever device trains."""
+    """Pass messages from random starts, and yield the beliefs now and then."""
     shape = (3, triples.shape[1], degree, degree, num_starts(triples.shape[1], degree))
     start = random.standard_normal(shape).astype(np.float32)
     if degree == 1:
@@ -84,12 +88,6 @@ def beliefs(
         poll(done / ROUNDS)
         if done % ROUNDS_PER_LOOK == 0:
             yield np.asarray(believed)
-
-
-Matrices = Inexact[np.ndarray, "3 n d d"]  # U, V and W
-
-POLISH_ROUNDS = 100
-PRODUCTS_PER_CLASS = 32  # that are drawn to see which matrices recur
 
 
 class Quotient(NamedTuple):
@@ -107,23 +105,24 @@ class Quotient(NamedTuple):
 
 
 def unitary(matrices: Inexact[np.ndarray, "*batch d d"]) -> Inexact[np.ndarray, "*batch d d"]:
-    """The nearest, by a polar decomposition."""
+    """Return the nearest unitary matrices, by a polar decomposition."""
     left, _, right = np.linalg.svd(matrices)
     return left @ right
 
 
 def misfit(matrices: Matrices, triples: Triples) -> Float[np.ndarray, " triples"]:
-    """‖U_a V_b − W_c‖² / d, which is 0 where a triple holds, and about 2 for random matrices."""
+    """Return ‖U_a V_b − W_c‖² / d, which is 0 where a triple holds, and about 2 at random."""
     U, V, W = (family[symbols] for family, symbols in zip(matrices, triples, strict=True))
     return np.square(np.abs(U @ V - W)).sum(axis=(1, 2)) / W.shape[1]
 
 
 def polished(matrices: Matrices, triples: Triples) -> Matrices:
-    """Each family in turn becomes what the other two imply. Triples that stay far off count less and less.
+    """Set each family in turn to what the other two imply, until they agree.
 
-    In the end, one that is off by a step of 2π / n has lost its say, and so wrong labels leave no trace.
+    Triples that stay far off count less and less, so that wrong labels leave no trace.
     """
-    matrices, (a, b, c) = matrices.astype(np.result_type(matrices, float)), triples
+    matrices = matrices.astype(np.result_type(matrices, float))
+    a, b, c = triples
     U, V, W = matrices
     implied = (lambda: W[c] @ V[b].mT.conj(), lambda: U[a].mT.conj() @ W[c], lambda: U[a] @ V[b])
     for tolerated in np.geomspace(8, (2 / len(W)) ** 2, POLISH_ROUNDS):
@@ -145,8 +144,9 @@ def _points(matrices: Inexact[np.ndarray, "*batch d d"]) -> Float[np.ndarray, "*
 
 
 def _recurring(points: Float[np.ndarray, "points coordinates"], n: int) -> list[int]:
-    """One of each heap of points, the largest heap first. A stray symbol's products make no heap."""
-    tree, radius = KDTree(points), 2 / n
+    """Pick one point of each cluster, largest first. A stray symbol's products make no cluster."""
+    tree = KDTree(points)
+    radius = 2 / n
     _, first, same = np.unique(points.round(6), axis=0, return_index=True, return_inverse=True)
     counts = tree.query_ball_point(points[first], radius, return_length=True)[same]
     counts[counts < max(counts.max() / 5, PRODUCTS_PER_CLASS / 4)] = 0
@@ -158,8 +158,9 @@ def _recurring(points: Float[np.ndarray, "points coordinates"], n: int) -> list[
 
 
 def quotient_of(matrices: Matrices, triples: Triples, random: np.random.RandomState) -> Quotient | None:
-    """The group that the products U_a V_b generate, if it has at most n elements. The commonest is its identity."""
-    (U, V, W), n = matrices, matrices.shape[1]
+    """Read off the group that the products U_a V_b generate, if it has at most n elements."""
+    U, V, W = matrices
+    n = len(U)
     a, b = (random.choice(symbols, PRODUCTS_PER_CLASS * n) for symbols in triples[:2])
     products = U[a] @ V[b]
     if not 0 < len(common := _recurring(_points(products), n)) <= n:
@@ -171,15 +172,16 @@ def quotient_of(matrices: Matrices, triples: Triples, random: np.random.RandomSt
         return None
     tree = KDTree(_points(values))
     table = np.array([tree.query(_points(x @ back @ values))[1] for x in values])
-    if broken_axiom(table, list(map(str, range(len(table))))):
+    if not is_group(table):
         return None
     elements = tree.query(_points(np.stack([U @ V[b[common[0]]], U[a[common[0]]] @ V, W])))[1]
     return voted(Quotient(Group(table, np.arange(len(table))), elements), triples)
 
 
 def voted(quotient: Quotient, triples: Triples) -> Quotient:
-    """Each symbol takes the element that most of its triples imply. In a tie it keeps its own."""
-    group, elements = quotient.group, quotient.elements.copy()
+    """Give each symbol the element that most of its triples imply. In a tie it keeps its own."""
+    group = quotient.group
+    elements = quotient.elements.copy()
     table, inverse = group.table, group.inverses
     for family in (0, 1, 2) * 3:
         a, b, c = own = np.take_along_axis(elements, triples, axis=1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Int, Shaped
@@ -10,45 +10,30 @@ from jaxtyping import Int, Shaped
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
 from canonrep_jax.tasks import formula_syntax, formulas, groups
+from canonrep_jax.tasks import task as tasks
 from canonrep_jax.tasks.cells import is_number
-from canonrep_jax.tasks.formulas import structure_of
-from canonrep_jax.tasks.irreps import cyclic_irreps
-from canonrep_jax.tasks.names import is_formula, title
-from canonrep_jax.tasks.table import PREFIX as TABLE
+from canonrep_jax.tasks.groups import LEFT_OUT, Group, Table
+from canonrep_jax.tasks.irreps import Irreps, cyclic_irreps
 from canonrep_jax.tasks.table import UserTable
-from canonrep_jax.tasks.task import (
-    OPERATIONS,
-    Task,
-    among,
-    group_task,
-    modular_task,
-    task_with_no_group,
-    unit_group,
-    units,
-)
-from canonrep_jax.tasks.user_data import PREFIX as DATA
+from canonrep_jax.tasks.task import DATA, OPERATIONS, TABLE, Task, is_formula, is_prime, numbers_in, title
 from canonrep_jax.tasks.user_data import UserData
 
-DEFAULT_TASK, DEFAULT_P = "add", 113
+DEFAULT_TASK = "add"
+DEFAULT_P = 113
 MAX_P = groups.MAX_ORDER
-FOUND, MAX_SEARCHED = "found", 512  # the structure that each seed looks for itself, and the most classes for that
-OWN_TASKS = {"table": TABLE, "data": DATA}  # the settings that are a task of their own, and how its name begins
+FOUND = "found"  # the structure that each seed searches for itself
+MAX_SEARCHED = 512  # classes
+OWN_TASKS = {"table": TABLE, "data": DATA}  # settings that are a task, and how its name begins
 FORMULAS = {"add": "a+b", "sub": "a-b", "mul": "a*b", "div": "a/b"}
 
 
-def modulus(value: Any) -> int:
+def modulus(value: object) -> int:
     return parsing.integer(2, MAX_P)(value)
 
 
 def refuse_another_task(setting: str, task: str) -> None:
     if not task.startswith(OWN_TASKS[setting]):
         raise SettingError(setting, f"is a task of its own, and cannot go with the task {task}")
-
-
-def is_prime(p: int) -> bool:
-    from sympy.ntheory import isprime  # SymPy is slow to load, and addition does without
-
-    return isprime(p)
 
 
 class TaskSpec(NamedTuple):
@@ -71,7 +56,7 @@ class TaskSpec(NamedTuple):
         structure: str | None = None,
         data: UserData | None = None,
     ) -> Self:
-        """From settings that are each in their normal form. A default gives way to another setting."""
+        """Check that settings in their normal form go together. A default gives way to another setting."""
         if structure == FOUND:
             on_all_residues = "add" if is_formula(task) and not group else None
             spec = cls.of(task, p, table, group, on_all_residues, data)._replace(structure=FOUND)
@@ -103,7 +88,7 @@ class TaskSpec(NamedTuple):
         else:
             spec = cls(task, None, table, group, structure)
         if table and structure == "add" and all(map(is_number, table.elements)):
-            _modulus_of(table)
+            table.modulus()  # which refuses numbers with gaps
         if spec.n < 2:
             raise SettingError("p" if spec.p else "structure", f"{spec.title} has a single class among its units")
         return spec
@@ -145,13 +130,6 @@ class TaskSpec(NamedTuple):
         return formula_syntax.num_operands(self.task) if is_formula(self.task) else 2
 
     @property
-    def of_pairs(self) -> Self:
-        """Data and a formula in more operands have no table. That of the group on their classes stands in."""
-        if self.operands == 2 and not (self.data and (self.group or self.p)):
-            return self
-        return self._replace(task=FORMULAS["mul" if self.group or self.on_units else "add"], data=None)
-
-    @property
     def is_product(self) -> bool:
         """Whether the task is a group's own operation, which extends to any number of terms."""
         if self.data:
@@ -169,11 +147,15 @@ class TaskSpec(NamedTuple):
         return self.structure == "mul" or self.task in ("mul", "div")
 
     @property
+    def is_cyclic_mod_p(self) -> bool:
+        return bool(self.p and (not self.on_units or is_prime(self.p)))
+
+    @property
     def residues(self) -> Int[np.ndarray, " n"]:
         """The classes, if they are residues."""
         if self.p:
-            return units(self.p) if self.on_units else np.arange(self.p)
-        return units(_modulus_of(self.table)) if self.table and self.on_units else np.arange(0)
+            return tasks.units(self.p) if self.on_units else np.arange(self.p)
+        return tasks.units(self.table.modulus()) if self.table and self.on_units else np.arange(0)
 
     @property
     def n(self) -> int:
@@ -189,15 +171,16 @@ class TaskSpec(NamedTuple):
 
     @property
     def has_group(self) -> bool:
-        """Whether one is given on the classes, as the penalty and the spectra need."""
+        """Whether a group is given on the classes, as the penalty and the spectra need."""
         comes_with_none = self.data or (self.table and self.table.cells)
         return not self.searched and bool(self.structure or self.group or not comes_with_none)
 
     @property
     def num_pairs(self) -> int:
-        """Without those that are left out."""
-        partial = is_formula(self.task) or self.table
-        return int((labels_of(self) != formulas.LEFT_OUT).sum()) if partial else self.n**2
+        """The number of pairs that have a label."""
+        if is_formula(self.task) or self.table:
+            return int((labels_of(self) != LEFT_OUT).sum())
+        return self.n**2
 
     @property
     def title(self) -> str:
@@ -213,19 +196,20 @@ class TaskSpec(NamedTuple):
         if self.table:
             problem = f"{self.table} is no group's table ({self.table.why_no_group()})"
         else:
-            problem, remedy = f"{self.data} is given none", f"name it as in --group=S5, {remedy}"
+            problem = f"{self.data} is given none"
+            remedy = f"name it as in --group=S5, {remedy}"
         raise SettingError(setting, f"{purpose} needs a group on the classes, and {problem}; {advice}{remedy}")
 
     def mode_numbers(self, modes: Sequence[int | str]) -> tuple[int, ...]:
-        """A cyclic group has a mode per frequency, so it need not be built for this."""
         self.require_group("modes", "a subspace")
-        cyclic = self.p and (not self.on_units or is_prime(self.p))
-        return mode_numbers(modes, self.n // 2, {}) if cyclic else numbers_in(task_of(self), modes)
+        if self.is_cyclic_mod_p:  # there is a mode per frequency, so the task need not be built
+            return tasks.mode_numbers(modes, self.n // 2, {})
+        return numbers_in(task_of(self), modes)
 
 
 @lru_cache(maxsize=256)
 def structure_of_formula(formula: str, p: int) -> str | None:
-    return parsing.named("task", partial(structure_of, p=p), formula)
+    return parsing.named("task", partial(formulas.structure_of, p=p), formula)
 
 
 def _own_structure(formula: str, p: int) -> str:
@@ -236,35 +220,39 @@ def _own_structure(formula: str, p: int) -> str:
     raise SettingError("structure", f"{problem}; {remedy}")
 
 
-def _modulus_of(table: UserTable) -> int:
-    """A table's elements as residues: all of them, or all but zero."""
-    n = len(table.elements)
-    if table.elements not in (tuple(map(str, range(first, first + n))) for first in (0, 1)):
-        problem = f"it needs residues, but the elements of {table} are not the numbers from 0 or 1 on"
-        raise SettingError("structure", f"{problem}; give a labelled square, which lists every element")
-    return n + int(table.elements[0])
-
-
 @lru_cache(maxsize=4)
-def labels_of(spec: TaskSpec) -> Int[np.ndarray, "n n"]:
-    """Without working out any irreps."""
-    spec = spec.of_pairs
-    if spec.data:
-        return np.full((spec.n, spec.n), formulas.LEFT_OUT)
+def labels_of(spec: TaskSpec) -> Table:
+    """Work out a task's table. For data or more than two operands, it is that of their group."""
+    if spec.data and not (spec.group or spec.p):
+        return np.full((spec.n, spec.n), LEFT_OUT)
+    if spec.p and spec.task in OPERATIONS and spec.is_cyclic_mod_p:
+        return tasks.canonical_decomposition(spec.task, spec.p).labels
     if spec.table:
-        labels, first = spec.table.labels(), int(spec.table.elements[0]) if spec.on_units else 0
-    elif spec.p:
-        formula, p = FORMULAS.get(spec.task, spec.task), spec.p
-        labels, first = parsing.named("task", partial(formulas.modulo, p=p, inputs=formulas.all_pairs(p)), formula), 0
-    else:
-        group = groups.named_group(spec.group or spec.task)
-        in_group = partial(formulas.in_group, group=group, inputs=formulas.all_pairs(group.n))
-        return parsing.named("task", in_group, spec.task) if spec.group else group.table
-    return among(labels, spec.residues - first) if spec.on_units else labels
+        labels = spec.table.labels()
+        if spec.on_units:
+            kept = spec.residues - int(spec.table.elements[0])
+            return tasks.index_among(kept, labels[np.ix_(kept, kept)])
+        return labels
+    if not (spec.p or spec.group):
+        return groups.named_group(spec.task).table
+    formula = FORMULAS.get(spec.task, spec.task)
+    if spec.data or spec.operands > 2:
+        formula = FORMULAS["mul" if spec.group or spec.on_units else "add"]
+    return values_of(spec, formula, formulas.all_pairs(spec.n))
+
+
+def values_of(spec: TaskSpec, formula: str, inputs: formulas.Inputs) -> formulas.Values:
+    """Work out a formula in the task's group or modulus. The inputs and the values are classes."""
+    if spec.group:
+        in_group = partial(formulas.in_group, group=groups.named_group(spec.group), inputs=inputs)
+        return parsing.named("task", in_group, formula)
+    assert spec.p
+    modulo = partial(formulas.modulo, p=spec.p, inputs=[spec.residues[each] for each in inputs])
+    return tasks.index_among(spec.residues, parsing.named("task", modulo, formula))
 
 
 def elements_of(spec: TaskSpec) -> Shaped[np.ndarray, " n"]:
-    """What each class stands for, as a residue or a name."""
+    """Return what each class stands for, as a residue or a name."""
     if spec.p or spec.on_units:
         return spec.residues
     if spec.data and not spec.group:
@@ -274,23 +262,28 @@ def elements_of(spec: TaskSpec) -> Shaped[np.ndarray, " n"]:
 
 @lru_cache(maxsize=4)
 def task_of(spec: TaskSpec) -> Task:
-    p, table = spec.p, spec.table
-    if not spec.has_group:
-        return task_with_no_group(labels_of.__wrapped__(spec), elements_of(spec), p)
-    if p and spec.task in OPERATIONS and (not spec.on_units or is_prime(p)):
-        return modular_task(spec.task, p)
+    """Build a task, with the irreps of the group on its classes."""
+    if spec.p and spec.task in OPERATIONS and spec.is_cyclic_mod_p and spec.has_group:
+        return tasks.modular_task(spec.task, spec.p)
     labels = labels_of.__wrapped__(spec)
-    if spec.on_units:
-        return group_task(unit_group(_modulus_of(table) if table else p or 0), labels, modulus=p)
-    if spec.structure:
-        indices = np.arange(spec.n)
-        return Task(labels, cyclic_irreps(indices), np.array(table.elements) if table else indices, indices, modulus=p)
-    group = table and table.group()
-    return group_task(group or groups.named_group(spec.group or spec.task), labels)
+    indices = np.arange(spec.n)
+    if not spec.has_group:  # nothing splits the logits into components, so all are of mode 0
+        irreps = Irreps(np.eye(spec.n), np.zeros(spec.n, int), 0, np.ones(1, int))
+    elif spec.on_units:
+        p = spec.table.modulus() if spec.table else spec.p
+        products = tasks.index_among(spec.residues, np.outer(spec.residues, spec.residues) % p)
+        return tasks.group_task(Group(products, spec.residues), labels, spec.p)
+    elif spec.structure:
+        irreps = cyclic_irreps(indices)
+    elif spec.table:
+        return tasks.group_task(Group(labels, elements_of(spec)), labels)
+    else:
+        return tasks.group_task(groups.named_group(spec.group or spec.task), labels)
+    return Task(labels, irreps, elements_of(spec), indices, spec.p)
 
 
 def left_out_note(spec: TaskSpec) -> str | None:
-    """A table's empty cells are meant, and a product goes without zero as mul does. Any more may be a surprise."""
+    """Say how many pairs a formula leaves out, if they are more than a product's zeros."""
     if not (spec.p and is_formula(spec.task) and spec.operands == 2):
         return None
     expected = (spec.p - 1) ** 2 if spec.on_units else spec.p**2
@@ -298,22 +291,3 @@ def left_out_note(spec: TaskSpec) -> str | None:
         return None
     why = "an operand or the answer is no unit" if spec.on_units else "it divides by a residue that has no inverse"
     return f"{spec.title} leaves out {spec.p**2 - spec.num_pairs:,} of the {spec.p**2:,} pairs, where {why}"
-
-
-def mode_numbers(modes: Sequence[int | str], highest: int, names: dict[str, int]) -> tuple[int, ...]:
-    if not modes:
-        raise SettingError("modes", "the list is empty")
-    numbers = [mode if isinstance(mode, int) else names.get(mode, 0) for mode in modes]
-    for mode, number in zip(modes, numbers, strict=True):
-        if not 0 < number <= highest:
-            problem = "is out of range" if number else "is the trivial irrep" if mode in names else "is no irrep's name"
-            listed = "; the theory command lists their names" * bool(names)
-            raise SettingError("modes", f"{mode} {problem}: the modes are 1 to {highest}{listed}")
-        if numbers.count(number) > 1:
-            raise SettingError("modes", f"{number} is repeated")
-    return tuple(sorted(numbers))
-
-
-def numbers_in(task: Task, modes: Sequence[int | str]) -> tuple[int, ...]:
-    names = {} if task.irreps.cyclic else {name: k for k, name in enumerate(task.irreps.names)}
-    return mode_numbers(modes, len(task.irreps.dims) - 1, names | dict(task.aliases))

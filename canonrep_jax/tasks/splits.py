@@ -1,6 +1,5 @@
 """Which of a task's pairs or words a seed trains on, with which labels, and on which it is measured."""
 
-import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -8,23 +7,30 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int, UInt64
+from numpy.random import RandomState
 
 from canonrep_jax.errors import SettingError
 from canonrep_jax.tasks.examples import SYMBOL, Curriculum, Dataset, Examples, table_tokens
-from canonrep_jax.tasks.formulas import LEFT_OUT
+from canonrep_jax.tasks.groups import LEFT_OUT, Table
 from canonrep_jax.tasks.mask import TrainMask
 from canonrep_jax.tasks.words import AnyWords, Tokens, Words
 
-Labels = Int[np.ndarray, "n n"]
+NOISE, SPARSE, HELD_OUT = 1, 2, 3  # random streams, beside the seed's own for the training inputs
+LEAST_WEIGHT = 1e-12  # of a training input: sums of them then stay within float32
+
 Pairs = Bool[np.ndarray, "n n"]
+Keys = UInt64[np.ndarray, " inputs"]
+SeenBefore = Callable[[int], Sequence[Tokens]]  # by length: what a fork's ancestors have trained on
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    true_labels: Labels  # the task's
-    labels: Labels  # as they are trained on and measured against: some training pairs' may be corrupted
+    """One seed's split of a table, and the labels that it trains on."""
+
+    true_labels: Table  # the task's
+    labels: Table  # as they are trained on and measured against: some training pairs' may be corrupted
     train_mask: Pairs
-    seen_before: Pairs | bool = False  # left out, since a run that this one is forked from has trained on them
+    seen_before: Pairs | bool = False  # left out, since a parent run has trained on them
 
     @property
     def held_out(self) -> Pairs:
@@ -37,30 +43,26 @@ class Split:
         return bool(((labels == labels.T) | (np.minimum(labels, labels.T) == LEFT_OUT)).all())
 
     def without(self, pairs: Pairs) -> "Split":
-        """With these pairs, which have been seen before, left out as those that have no label are."""
+        """Leave out these pairs, which a parent run has trained on, as if they had no label."""
         true_labels, labels = (np.where(pairs, LEFT_OUT, each) for each in (self.true_labels, self.labels))
         return Split(true_labels, labels, self.train_mask & ~pairs, self.seen_before | pairs)
 
     def examples(self, pairs: Int[np.ndarray, " pairs"], names: Int[np.ndarray, "2 n"] | None = None) -> Examples:
-        """Those pairs, in that order. With `names`, a and b each enter as another element."""
-
-        def of_pairs(table: np.ndarray) -> np.ndarray:
-            return table.reshape(-1)[pairs]
-
+        """Return these pairs as examples. With `names`, a and b each enter as another element."""
         seen = self.train_mask | self.seen_before
         return Examples(
             tokens=table_tokens(pairs, len(self.labels), names),
-            labels=of_pairs(self.labels.astype(SYMBOL))[:, None],
-            true_labels=of_pairs(self.true_labels.astype(SYMBOL)),
-            trained=of_pairs(self.train_mask),
-            held_out=of_pairs(self.held_out),
-            twin_seen=of_pairs(seen.T) if self.commutative else None,
+            labels=self.labels.astype(SYMBOL).take(pairs)[:, None],
+            true_labels=self.true_labels.astype(SYMBOL).take(pairs),
+            trained=self.train_mask.take(pairs),
+            held_out=self.held_out.take(pairs),
+            twin_seen=seen.T.take(pairs) if self.commutative else None,
         )
 
     def in_turns(self) -> Int[np.ndarray, " pairs"]:
-        """Every row's first pair, then every row's second, and so on. So each run of n pairs goes through every a.
+        """List every row's first pair, then every row's second, so that n pairs go through every a.
 
-        A row's training pairs come first, and those that are left out last.
+        A row's training pairs come first, and the pairs that are left out last.
         """
         n = len(self.labels)
         part = np.select([self.train_mask, self.held_out], [0, 1], 2).astype(np.int8)
@@ -68,13 +70,15 @@ class Split:
         return (n * np.arange(n)[:, None] + b).T.reshape(-1)
 
     def dataset(self, seed: int, names: Int[np.ndarray, "2 n"] | None = None) -> Dataset:
-        """The training pairs are in the seed's order."""
+        """Return the training pairs in the seed's order, and all pairs to measure on."""
         order = shuffled_pairs(len(self.labels), seed)
         training = self.examples(order[self.train_mask.reshape(-1)[order]], names)
         return Dataset(training.tokens, training.labels, self.examples(self.in_turns(), names))
 
 
 class SplitRule(NamedTuple):
+    """The settings that decide each seed's split of a table."""
+
     frac: float
     unordered: bool = False
     mask: TrainMask | None = None  # in place of both
@@ -89,7 +93,7 @@ class SplitRule(NamedTuple):
         by_fraction = round(self.frac * n * (pairs / n))  # in this order, since it decides how a tie rounds
         return self.samples or by_fraction
 
-    def split(self, labels: Labels, seed: int) -> Split:
+    def split(self, labels: Table, seed: int) -> Split:
         present = labels != LEFT_OUT
         if self.mask:
             chosen = self.mask.array() & present
@@ -97,24 +101,29 @@ class SplitRule(NamedTuple):
             chosen = unordered(present, self.frac, seed)
         else:
             chosen = first(present, self.num_train(len(labels), int(present.sum())), seed)
-        return Split(labels, corrupt(labels, chosen, self.label_noise, seed) if self.label_noise else labels, chosen)
+        if not self.label_noise:
+            return Split(labels, labels, chosen)
+        noisy = labels.copy()
+        noisy[chosen] = with_noise(labels[chosen].astype(np.int64), len(labels), self.label_noise, seed)
+        return Split(labels, noisy, chosen)
 
 
 def shuffled_pairs(n: int, seed: int) -> Int[np.ndarray, " pairs"]:
-    """All pairs, numbered a·n + b, in the seed's order."""
+    """Return all pairs, numbered a·n + b, in the seed's order."""
     # NumPy guarantees RandomState's stream in every version, and not Generator's.
-    return np.random.RandomState(seed).permutation(n * n)
+    return RandomState(seed).permutation(n * n)
 
 
 def first(candidates: Pairs, count: int, seed: int) -> Pairs:
-    """So many of the candidates. Since they are the first in the seed's order, a smaller split lies within a larger."""
-    order, chosen = shuffled_pairs(len(candidates), seed), np.zeros(candidates.size, bool)
+    """Choose the first candidates in the seed's order, so that a smaller split lies within a larger."""
+    order = shuffled_pairs(len(candidates), seed)
+    chosen = np.zeros(candidates.size, bool)
     chosen[order[candidates.reshape(-1)[order]][:count]] = True
     return chosen.reshape(candidates.shape)
 
 
 def unordered(present: Pairs, frac: float, seed: int) -> Pairs:
-    """Twins stay on one side. Pairs that have none, such as (a, a), are drawn apart, so all seeds get equally many."""
+    """Choose twins together, and pairs with no twin apart, so that all seeds get equally many."""
     twins = np.triu(present & present.T, 1)
     single = present & ~twins & ~twins.T
     singles = round(frac * single.sum())
@@ -122,35 +131,25 @@ def unordered(present: Pairs, frac: float, seed: int) -> Pairs:
     return chosen | chosen.T | first(single, singles, seed)
 
 
-def corrupt(labels: Labels, train_mask: Pairs, share: float, seed: int) -> Labels:
-    """That share of the training pairs gets a label that is drawn evenly from the wrong ones."""
-    random, n, corrupted = np.random.RandomState([seed, 1]), len(labels), labels.copy()
-    chosen = random.permutation(np.flatnonzero(train_mask))[: round(share * train_mask.sum())]
-    corrupted.flat[chosen] = (labels.flat[chosen] + random.randint(1, n, len(chosen), np.int64)) % n
-    return corrupted
-
-
-NOISE, SPARSE, HELD_OUT = 1, 2, 3  # each has a random stream of its own, and the uniform training inputs the seed's
-LEAST_WEIGHT = 1e-12  # of a training input: sums of them then stay within float32
-
-Keys = UInt64[np.ndarray, " inputs"]
-Answers = Int[np.ndarray, "inputs answers"]
-SeenBefore = Callable[[int], Sequence[Tokens]]  # for a length: the inputs that a fork's ancestors have trained on
+def with_noise(labels: Int[np.ndarray, "*shape"], n: int, share: float, seed: int) -> Int[np.ndarray, "*shape"]:
+    """Give a share of the inputs wrong labels, drawn evenly. The draws depend on the labels' dtype."""
+    random = RandomState([seed, NOISE])
+    chosen = random.permutation(len(labels))[: round(share * len(labels))]
+    noisy = labels.copy()
+    noisy[chosen] = (labels[chosen] + random.randint(1, n, labels[chosen].shape, labels.dtype)) % n
+    return noisy
 
 
 def keys_of(tokens: Tokens) -> Keys:
-    """A hash of each input. Should two ever share one, a new input is passed over, and no seen one is held out."""
-    factors = np.random.RandomState(0).randint(2**64, size=tokens.shape[1], dtype=np.uint64)
+    """Hash each input. A collision passes over a new input, and never holds out a seen one."""
+    factors = RandomState(0).randint(2**64, size=tokens.shape[1], dtype=np.uint64)
     return np.einsum("ij,j->i", tokens, factors, dtype=np.uint64, casting="unsafe")
 
 
-def _keys_of_all(inputs: Sequence[Tokens]) -> Keys:
-    return np.concatenate([np.zeros(0, np.uint64), *map(keys_of, inputs)])
-
-
 def first_new(words: AnyWords, stream: Iterator[Tokens], wanted: int, seen: Sequence[Tokens]) -> Tokens:
-    """So many distinct inputs that have a label and have not been seen, or as many as the stream has."""
-    found, known = [np.zeros((0, words.length), SYMBOL)], np.sort(_keys_of_all(seen))
+    """Take distinct inputs that have a label and are unseen, until there are enough or no more."""
+    found = [np.zeros((0, words.length), SYMBOL)]
+    known = np.sort(np.concatenate([keys_of(each) for each in (*found, *seen)]))
     while wanted and (chunk := next(stream, None)) is not None:
         keys, firsts = np.unique(keys_of(chunk), return_index=True)
         places = np.searchsorted(known, keys)
@@ -165,54 +164,42 @@ def first_new(words: AnyWords, stream: Iterator[Tokens], wanted: int, seen: Sequ
 
 
 class Sampling(NamedTuple):
+    """The settings that decide each seed's sample of words."""
+
     words: AnyWords
     num_train: int
     sparse_share: float
     label_noise: float
 
-    @property
-    def _generated(self) -> Words:
-        """A curriculum and longer words need more than a file's rows, and are refused with them."""
-        assert isinstance(self.words, Words)
-        return self.words
-
-    def _sparse_and_uniform(self, seed: int) -> tuple[Tokens, Tokens]:
-        """Where there are fewer sparse inputs than their share, more uniform ones make up the number."""
-        words, sparse = self.words, np.zeros((0, self.words.length), SYMBOL)
+    def training_inputs(self, seed: int) -> tuple[Tokens, Curriculum | None]:
+        """Draw the uniform inputs, followed by the sparse ones by their number of identities."""
+        words = self.words
+        sparse = np.zeros((0, words.length), SYMBOL)
         if self.sparse_share:
-            stream = self._generated.sparse(np.random.RandomState([seed, SPARSE]))
+            assert isinstance(words, Words)  # a curriculum is refused with a file
+            stream = words.sparse(RandomState([seed, SPARSE]))
             sparse = first_new(words, stream, round(self.sparse_share * self.num_train), [])
-        uniform = first_new(words, words.uniform(np.random.RandomState(seed)), self.num_train - len(sparse), [sparse])
+            identities = (sparse == words.identity).sum(axis=1)
+        # Where there are fewer sparse inputs than their share, more uniform ones make up the number.
+        uniform = first_new(words, words.uniform(RandomState(seed)), self.num_train - len(sparse), [sparse])
         if (found := len(sparse) + len(uniform)) < self.num_train:
             raise SettingError("samples", f"only {found:,} inputs with a label were found, not {self.num_train:,}")
-        return sparse, uniform
-
-    def training_inputs(self, seed: int) -> tuple[Tokens, Curriculum | None]:
-        """The uniform ones come first, and then the sparse ones by their number of identities."""
-        sparse, uniform = self._sparse_and_uniform(seed)
         if not self.sparse_share:
             return uniform, None
-        identities = (sparse == self._generated.identity).sum(axis=1)
-        sizes = np.bincount(identities, minlength=self.words.length)
+        sizes = np.bincount(identities, minlength=words.length)
         shares = self.sparse_share * (sizes > 0) / max(int(np.count_nonzero(sizes)), 1)
-        sizes[0], shares[0] = len(uniform), (1 - self.sparse_share) * bool(len(uniform))
+        sizes[0] = len(uniform)
+        shares[0] = 1 - self.sparse_share if len(uniform) else 0
         tokens = np.concatenate([uniform, sparse[np.argsort(identities, kind="stable")]])
         return tokens, Curriculum(sizes.astype(np.int32), (shares / shares.sum()).astype(np.float32))
 
-    def with_noise(self, labels: Answers, seed: int) -> Answers:
-        """That share of the inputs gets wrong labels, each drawn evenly from the wrong ones."""
-        if not self.label_noise:
-            return labels
-        random, n, noisy = np.random.RandomState([seed, NOISE]), self.words.form.classes, labels.copy()
-        chosen = random.permutation(len(labels))[: round(self.label_noise * len(labels))]
-        noisy[chosen] = (labels[chosen] + random.randint(1, n, labels[chosen].shape, SYMBOL)) % n
-        return noisy
-
     def dataset(self, seed: int, eval_samples: int, test_lengths: Sequence[int], seen_before: SeenBefore) -> Dataset:
-        """Up to `eval_samples` of the training inputs are measured, and as many others of each length."""
+        """Draw a seed's words. Up to `eval_samples` of each part and each length are measured."""
         words = self.words
         tokens, curriculum = self.training_inputs(seed)
-        labels = self.with_noise(words.labels(tokens), seed)
+        labels = words.labels(tokens)
+        if self.label_noise:
+            labels = with_noise(labels, words.form.classes, self.label_noise, seed)
         seen = [tokens, *seen_before(words.length)]
         held_out = _held_out(words, seed, eval_samples, seen)
         rows = np.linspace(0, len(tokens), min(eval_samples, len(tokens)), endpoint=False).astype(int)
@@ -230,27 +217,28 @@ class Sampling(NamedTuple):
         )
         longer = {}
         for length in test_lengths:
-            long_words = dataclasses.replace(self._generated, length=length, answers=1)
+            long_words = Words(words.spec, length)
             longer[length] = _all_held_out(long_words, _held_out(long_words, seed, eval_samples, seen_before(length)))
         return Dataset(tokens, labels, measured, curriculum, longer)
 
     def _training_weight(self, trained: int, held_out: int, eval_samples: int) -> float:
-        """It makes a mean over the measured examples an estimate of that over all inputs."""
+        """Weigh the training inputs, so that a mean over the measured ones estimates that over all."""
         per_training_input = Fraction(self.num_train, trained)
         per_held_out_input = Fraction(self.words.count - self.num_train, held_out) if held_out >= eval_samples else 1
         return max(float(per_training_input / per_held_out_input), LEAST_WEIGHT)
 
 
 def _held_out(words: AnyWords, seed: int, wanted: int, seen: Sequence[Tokens]) -> Tokens:
-    return first_new(words, words.uniform(np.random.RandomState([seed, HELD_OUT])), wanted, seen)
+    return first_new(words, words.uniform(RandomState([seed, HELD_OUT])), wanted, seen)
 
 
 def _all_held_out(words: AnyWords, tokens: Tokens) -> Examples:
-    labels, held_out = words.labels(tokens), np.ones(len(tokens), bool)
+    labels = words.labels(tokens)
+    held_out = np.ones(len(tokens), bool)
     return Examples(tokens=tokens, labels=labels, true_labels=labels[:, -1], trained=~held_out, held_out=held_out)
 
 
 def _twin_seen(tokens: Tokens, seen: Sequence[Tokens]) -> Bool[np.ndarray, " inputs"]:
-    """A word's twins have the same terms in another order."""
+    """Mark the words whose terms have been trained on in any order."""
     known = np.concatenate([keys_of(np.sort(each, axis=1)) for each in seen])
     return np.isin(keys_of(np.sort(tokens, axis=1)), known)

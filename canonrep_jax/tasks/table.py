@@ -1,7 +1,6 @@
 """A user's own table, from a file or an array, in a form that config.json can keep."""
 
 import base64
-import csv
 import hashlib
 import math
 import zlib
@@ -15,13 +14,15 @@ import numpy as np
 from jaxtyping import Int, Shaped
 
 from canonrep_jax import parsing
-from canonrep_jax.tasks import array_files, cells, table_files
-from canonrep_jax.tasks.formulas import LEFT_OUT
-from canonrep_jax.tasks.groups import Group, broken_axiom, generators, table_from_columns
+from canonrep_jax.errors import SettingError
+from canonrep_jax.tasks import array_files, cells, groups, table_files
+from canonrep_jax.tasks.groups import LEFT_OUT, Group, Table
+
+PREFIX = "table:"  # how the task of such a table begins
 
 
 def pack(array: Shaped[np.ndarray, "rows columns"]) -> str:
-    """Its shape, then its entries as little-endian 16-bit integers, through zlib and Base64."""
+    """Write an array's shape, then its entries as 16-bit integers through zlib and Base64."""
     data = base64.b64encode(zlib.compress(array.astype("<i2").tobytes())).decode()
     return "{}x{}:{}".format(*array.shape, data)
 
@@ -36,120 +37,106 @@ def unpack(text: str) -> Int[np.ndarray, "rows columns"]:
     return np.frombuffer(content, "<i2").reshape(shape).astype(int)
 
 
-def digest(text: str) -> str:
-    """Of the entries, since another zlib may compress them differently."""
-    return hashlib.sha256(unpack(text).astype("<i2").tobytes()).hexdigest()[:8]
-
-
-PREFIX = "table:"  # how the task of such a table begins
+def digest(array: Shaped[np.ndarray, "rows columns"]) -> str:
+    """Hash the entries, and not their packed text, which another zlib may write differently."""
+    return hashlib.sha256(array.astype("<i2").tobytes()).hexdigest()[:8]
 
 
 @dataclass(frozen=True)
 class UserTable:
-    """Of a group's table, only its generators' `columns` are kept, which give the rest. Any other keeps its `cells`."""
+    """A table, kept as its generators' `columns` if it is a group's, and else as packed `cells`."""
 
     file: str  # its path, as it was given
     elements: tuple[str, ...] = field(repr=False)
-    columns: tuple[tuple[int, tuple[int, ...]], ...] = field(default=(), repr=False)
+    columns: groups.GeneratorColumns = field(default=(), repr=False)
     cells: str = field(default="", repr=False)
 
     def __str__(self) -> str:
         return Path(self.file).name
 
     @classmethod
-    def of(cls, file: str | None, labels: Int[np.ndarray, "n n"], elements: tuple[str, ...]) -> Self:
-        """An array has no file, and goes by a digest of its entries."""
+    def of(cls, labels: Table, elements: list[str], file: str = "") -> Self:
+        """Keep a table. One that comes from no file is named by a digest of its entries."""
         if (labels == LEFT_OUT).all():
             raise ValueError("every cell is empty")
-        file = file or f"table {digest(pack(labels))}"
-        if _why_no_group(labels, elements):
-            return cls(file, elements, cells=pack(labels))
-        return cls(file, elements, tuple((g, tuple(labels[:, g].tolist())) for g in generators(labels)))
+        file = file or f"table {digest(labels)}"
+        if groups.is_group(labels):
+            return cls(file, tuple(elements), groups.generator_columns(labels))
+        return cls(file, tuple(elements), cells=pack(labels))
 
     @cached_property
     def identity(self) -> str:
-        """It depends on the products alone, and not on the file's name or form."""
-        hashed = digest(self.cells) if self.cells else hashlib.sha256(repr(self.columns).encode()).hexdigest()
-        return hashed[:8]
+        """A hash of the products alone, whatever the file's name or form."""
+        if self.cells:
+            return digest(self.labels())
+        return hashlib.sha256(repr(self.columns).encode()).hexdigest()[:8]
 
     @property
     def task(self) -> str:
         return f"{PREFIX}{len(self.elements)}-{self.identity}"
 
-    def labels(self) -> Int[np.ndarray, "n n"]:
-        return unpack(self.cells) if self.cells else table_from_columns(dict(self.columns))
+    def labels(self) -> Table:
+        return unpack(self.cells) if self.cells else groups.table_from_columns(self.columns)
 
     def group(self) -> Group | None:
         return None if self.cells else Group(self.labels(), np.array(self.elements))
 
     def why_no_group(self) -> str | None:
-        return _why_no_group(self.labels(), self.elements)
+        return groups.broken_axiom(self.labels(), self.elements)
+
+    def modulus(self) -> int:
+        """Return p, if the elements are all residues mod p, or all but zero."""
+        n = len(self.elements)
+        if list(self.elements) not in (cells.counting(0, n), cells.counting(1, n)):
+            problem = f"it needs residues, but the elements of {self} are not the numbers from 0 or 1 on"
+            raise SettingError("structure", f"{problem}; give a labelled square, which lists every element")
+        return n + int(self.elements[0])
 
     def stored(self) -> dict[str, Any]:
-        columns = {str(g): " ".join(map(str, column)) for g, column in self.columns}
-        products = {"cells": self.cells} if self.cells else {"columns": columns}
-        return {"file": self.file, "elements": list(self.elements), **products}
-
-    @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
-        columns = tuple((int(g), tuple(map(int, column.split()))) for g, column in stored.get("columns", {}).items())
-        return cls(stored["file"], tuple(stored["elements"]), columns, stored.get("cells", ""))
+        named = {"file": self.file, "elements": list(self.elements)}
+        if self.cells:
+            return named | {"cells": self.cells}
+        return named | {"columns": groups.store_columns(self.columns)}
 
 
-def _why_no_group(labels: Int[np.ndarray, "n n"], elements: tuple[str, ...]) -> str | None:
-    if (labels == LEFT_OUT).any():
-        a, b = np.argwhere(labels == LEFT_OUT)[0]
-        return f"{elements[a]}·{elements[b]} is empty"
-    return broken_axiom(labels, elements)
-
-
-def _from_triples(file: str | None, array: Shaped[np.ndarray, "triples 3"]) -> UserTable:
-    numbers = np.nan_to_num(array.astype(float), nan=LEFT_OUT)
-    least = np.array([0, 0, LEFT_OUT])
-    if (wrong := (numbers != numbers.round()) | (numbers < least) | (numbers >= 10**9)).any():
-        row, column = np.argwhere(wrong)[0]
-        raise ValueError(f"[{row}, {column}] is {array[row, column]}, where an element's number belongs")
-    rows = [cells.Row(line, triple) for line, triple in enumerate(numbers.astype(int).astype(str).tolist(), 1)]
-    labels, elements = table_files.of_triples(rows)
-    return UserTable.of(file, labels, tuple(elements))
-
-
-def _from_array(file: str | None, value: Any) -> UserTable:
+def _from_array(value: Any) -> table_files.NamedTable:
+    """Read a square of classes, or a row (a, b, answer) for each pair."""
     if hasattr(value, "columns"):  # a DataFrame, whose labels count as they do in a file
-        labels, elements = table_files.table_of(cells.rows_of(value.to_csv()))
-        return UserTable.of(file, labels, tuple(elements))
-    array = array_files.as_numpy("table", value)
-    if array.shape[1:] == (3,) and len(array) > 3:
-        return _from_triples(file, array)
-    if array.ndim != 2 or array.shape[0] != array.shape[1]:
+        return table_files.table_of(cells.rows_of(value.to_csv()))
+    array = array_files.real_array(value)
+    is_list = array.shape[1:] == (3,) and len(array) > 3
+    if is_list:
+        least, limit = [0, 0, LEFT_OUT], 10**9
+        expected = "an element's number belongs"
+    elif array.ndim == 2 and array.shape[0] == array.shape[1]:
+        table_files.check_size(len(array))
+        least, limit = [LEFT_OUT], len(array)
+        expected = f"a class from 0 to {limit - 1} belongs, or -1 to leave it out"
+    else:
         raise ValueError(f"it is not square, and no list of triples: its shape is {array.shape}")
-    table_files.check_size(n := len(array))
-    labels = np.nan_to_num(array.astype(float), nan=LEFT_OUT)
-    if (wrong := ~np.isin(labels, np.arange(LEFT_OUT, n))).any():
-        a, b = np.argwhere(wrong)[0]
-        raise ValueError(f"[{a}, {b}] is {array[a, b]}, where a class from 0 to {n - 1} belongs, or -1 to leave it out")
-    return UserTable.of(file, labels.astype(int), tuple(map(str, range(n))))
+    numbers = np.nan_to_num(array.astype(float), nan=LEFT_OUT)
+    if (wrong := (numbers != numbers.round()) | (numbers < least) | (numbers >= limit)).any():
+        row, column = np.argwhere(wrong)[0]
+        raise ValueError(f"[{row}, {column}] is {array[row, column]}, where {expected}")
+    if is_list:
+        triples = numbers.astype(int).astype(str).tolist()
+        return table_files.of_triples([cells.Row(*each) for each in enumerate(triples, 1)])
+    return numbers.astype(int), cells.counting(0, len(array))
 
 
-def _from_text(path: Path) -> UserTable:
-    labels, elements = table_files.table_of(cells.rows_of(cells.text_in(path)))
-    return UserTable.of(str(path), labels, tuple(elements))
-
-
-def read(value: Any) -> UserTable:
-    """From a file, from an array, or as a run folder has stored it."""
+def read(value: object) -> UserTable:
+    """Read a table from a file, from an array, or as a run folder has stored it."""
     if isinstance(value, UserTable):
         return value
     if isinstance(value, Mapping) and {"file", "elements"} < value.keys():
-        return UserTable.from_stored(value)
+        columns = groups.load_columns(value.get("columns", {}))
+        return UserTable(value["file"], tuple(value["elements"]), columns, value.get("cells", ""))
     if array_files.is_array(value):
-        return _from_array(None, value)
+        return UserTable.of(*_from_array(value))
     path = parsing.path(value)
-    names = ["table", "triples", "labels"]
-    array = array_files.read_array("table", path, names) if array_files.holds_arrays(path) else None
-    try:
-        return _from_text(path) if array is None else _from_array(str(path), array)
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, csv.Error) as error:
-        raise ValueError(f"{path}: {error}") from None
+    with parsing.reading(path):
+        if array_files.holds_arrays(path):
+            found = _from_array(array_files.read_array("table", path, ["table", "triples", "labels"]))
+        else:
+            found = table_files.table_of(cells.rows_of(cells.text_in(path)))
+        return UserTable.of(*found, str(path))

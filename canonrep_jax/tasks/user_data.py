@@ -1,4 +1,4 @@
-"""A user's own sequences. The settings hold only their name, digest and sizes, and a folder keeps the rows beside."""
+"""A user's own sequences. Settings hold only their digest and sizes, and a folder keeps the rows."""
 
 import hashlib
 import io
@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeGuard
 
 import numpy as np
 from jaxtyping import Bool, Int, Shaped
@@ -22,15 +22,15 @@ COPY = re.compile(r"data-[0-9a-f]{16}\.npz")  # the name of a folder's file of r
 
 
 def as_keys(codes: Int[np.ndarray, "rows width"]) -> Shaped[np.ndarray, " rows"]:
-    """Each row as one string of bytes, for sorting and searching."""
+    """View each row as one string of bytes, for sorting and searching."""
     return np.ascontiguousarray(codes).view(f"S{codes.shape[1] * codes.itemsize}")[:, 0]
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """They are distinct, and sorted by their inputs. Each entry is the index of a symbol."""
+    """The distinct rows of a file, sorted by their inputs. Each entry is the index of a symbol."""
 
-    inputs: Int[np.ndarray, "rows length"]  # big-endian, so that `as_keys` keeps their order on any machine
+    inputs: Int[np.ndarray, "rows length"]  # big-endian, so that `as_keys` keeps their order
     targets: Int[np.ndarray, "rows answers"]
     symbols: Shaped[np.ndarray, " symbols"]  # those of the targets come first
     in_inputs: Bool[np.ndarray, " symbols"]
@@ -38,18 +38,11 @@ class Rows:
 
     @cached_property
     def digest(self) -> str:
-        """It depends neither on the file's name or form, nor on the order of its rows."""
+        """A hash of the rows, whatever their order and the file's name or form."""
         content = hashlib.sha256(repr((self.inputs.shape, self.targets.shape, self.symbols.tolist())).encode())
         content.update(self.inputs.data)
         content.update(self.targets.data)
         return content.hexdigest()[:16]
-
-    def earliest(self, symbols: list[int]) -> int:
-        return min(symbols, key=lambda symbol: self.first_seen[symbol].tolist())
-
-    def place_of(self, symbol: int) -> str:
-        line, column, position = self.first_seen[symbol]
-        return f"line {line}, position {position} of the {COLUMNS[column]}"
 
     def as_npz(self) -> bytes:
         buffer = io.BytesIO()
@@ -59,7 +52,7 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Copy:
-    """The rows as a folder keeps them. They are read when they are first needed."""
+    """A folder's copy of the rows, which is read when it is first needed."""
 
     folder: Path
     digest: str
@@ -92,18 +85,20 @@ class Copy:
         return DamagedFile(self.path, f"{problem}; resume its run with --data=FILE to write it again")
 
     def __getstate__(self) -> dict[str, Any]:
-        """A job on a cluster reads the rows itself."""
+        """Leave the rows out of a pickle, since a job on a cluster reads them itself."""
         return {"folder": self.folder, "digest": self.digest}
 
 
 class Stored(dict[str, Any]):
-    """The setting as plain data. Where its rows are is no part of it, and so is never written."""
+    """The setting `data` as plain data. Its `source` is no part of that, and is never written."""
 
     source: Rows | Copy | None = None
 
 
 @dataclass(frozen=True)
 class UserData:
+    """The setting `data`: the digest and the sizes of a file's rows, and where to get them."""
+
     file: str = field(compare=False)  # its path, as it was given
     digest: str
     count: int = field(repr=False)  # of distinct rows
@@ -113,7 +108,7 @@ class UserData:
     input_symbols: int = field(repr=False)
     vocabulary: int = field(repr=False)  # those of either
     largest: int = field(repr=False)  # of the symbols that are numbers, or 0
-    largest_target: int | None = field(default=None, compare=False, repr=False)  # likewise; not known before format 3
+    largest_target: int | None = field(default=None, compare=False, repr=False)  # None before format 3
     source: Rows | Copy | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
@@ -147,7 +142,7 @@ class UserData:
         return f"{PREFIX}{self.count}-{self.identity}"
 
     def load(self) -> Rows | None:
-        """None for settings that have come without their folder."""
+        """Return the rows, or None for settings that have come without their folder."""
         return self.source.rows if isinstance(self.source, Copy) else self.source
 
     @property
@@ -169,12 +164,12 @@ class UserData:
 STORED = tuple(each.name for each in fields(UserData) if each.name != "source")
 
 
-def is_stored(value: Any) -> bool:
+def is_stored(value: object) -> TypeGuard[Mapping[str, Any]]:
     return isinstance(value, Mapping) and value.keys() | {"largest_target"} == set(STORED)
 
 
 def kept_in(folder: Path, settings: Any, copy: Callable[[Path, str], Copy | Rows] = Copy) -> Any:
-    """Stored settings, whose data and whose ancestors' data now know that this folder has their rows."""
+    """Return stored settings whose data, and whose ancestors' data, take their rows from this folder."""
     if not isinstance(settings, dict):
         return settings
     changes: dict[str, Any] = {}
@@ -187,7 +182,7 @@ def kept_in(folder: Path, settings: Any, copy: Callable[[Path, str], Copy | Rows
 
 
 def needed_by(settings: Mapping[str, Any]) -> list[UserData]:
-    """The data in stored settings. A fork also needs its ancestors', to hold out nothing that they have trained on."""
+    """List the data in stored settings, and any ancestor's, whose inputs a fork must not hold out."""
     own = [UserData.from_stored(settings["data"])] if settings.get("data") else []
     earlier = needed_by(settings["init_from"]["settings"]) if settings.get("init_from") else []
     return list(dict.fromkeys([*own, *earlier]))

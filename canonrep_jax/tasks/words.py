@@ -1,33 +1,125 @@
-"""Words: inputs of any length, with one token for each term, made by a formula or listed in a user's file."""
+"""Words: inputs of any length with one token for each term, generated or listed in a user's file."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property, lru_cache, reduce
-from itertools import count
-from typing import Any
+from itertools import count, islice
 
 import numpy as np
 from jaxtyping import Int
 
-from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
-from canonrep_jax.tasks import formulas, groups
 from canonrep_jax.tasks.cells import counting, tidied
 from canonrep_jax.tasks.data_file import symbols_in
 from canonrep_jax.tasks.examples import MAX_SAMPLES, SYMBOL, Form
-from canonrep_jax.tasks.formulas import LEFT_OUT
-from canonrep_jax.tasks.groups import Group
-from canonrep_jax.tasks.spec import FOUND, TaskSpec, elements_of, labels_of
-from canonrep_jax.tasks.user_data import Rows, UserData, as_keys
+from canonrep_jax.tasks.groups import LEFT_OUT, Group, Table
+from canonrep_jax.tasks.spec import FOUND, TaskSpec, elements_of, labels_of, values_of
+from canonrep_jax.tasks.user_data import COLUMNS, Rows, UserData, as_keys
 
-CHUNK = 2**15  # words
+LISTED_CHUNK = 2**15  # words
 CHECKED_ROWS = 1000
+MAX_SHUFFLED = 2 * MAX_SAMPLES  # with more words than this, a draw is new at least every other time
+FIRST_CHUNK = 2**14  # words
+MAX_CHUNK_TOKENS = 2**24
+
+Tokens = Int[np.ndarray, "inputs length"]
+
+
+@dataclass(frozen=True)
+class Words:
+    """All words of one length in a task's elements, labelled by their product or by a formula."""
+
+    spec: TaskSpec
+    length: int
+    answers: int = 1  # or the length, for the running product at every position
+
+    @property
+    def form(self) -> Form:
+        return Form(self.spec.n, vocabulary=self.spec.n, length=self.length, answers=self.answers)
+
+    @property
+    def count(self) -> int:
+        """The number of words that have a label, from a sample if there are too many to try."""
+        total = self.spec.n**self.length
+        if self.spec.operands == 2:
+            return total
+        defined, tried = _defined(self)
+        return total * defined // tried
+
+    def labels(self, tokens: Tokens) -> Int[np.ndarray, "inputs answers"]:
+        """Work out the words' labels, with -1 where a formula is undefined.
+
+        >>> Words(TaskSpec("add", 7), length=3, answers=3).labels(np.array([[4, 5, 6]])).tolist()
+        [[4, 2, 1]]
+        """
+        if self.spec.operands > 2:
+            return values_of(self.spec, self.spec.task, tokens.T)[:, None].astype(SYMBOL)
+        table = labels_of(self.spec)
+        products = tokens.T.astype(SYMBOL, order="C")
+        for position in range(1, self.length):
+            products[position] = table[products[position - 1], products[position]]
+        return products[-self.answers :].T.copy()
+
+    def _chunk_sizes(self) -> Iterator[int]:
+        """Yield sizes that are always the same, so that a smaller sample lies within a larger one."""
+        return (min(FIRST_CHUNK * 2**doublings, MAX_CHUNK_TOKENS // self.length) for doublings in count())
+
+    def uniform(self, random: np.random.RandomState) -> Iterator[Tokens]:
+        """Yield chunks of words: each word once if there are few, and otherwise draws without end."""
+        n = self.spec.n
+        if n**self.length > MAX_SHUFFLED:
+            yield from (random.randint(n, size=(size, self.length), dtype=SYMBOL) for size in self._chunk_sizes())
+        order = random.permutation(n**self.length)
+        sizes = self._chunk_sizes()
+        while len(order):
+            numbers, order = np.split(order, [next(sizes)])
+            yield np.stack(np.unravel_index(numbers, (n,) * self.length), axis=1).astype(SYMBOL)
+
+    @property
+    def is_commutative(self) -> bool:
+        """Whether the last answer is the same for any order of the terms."""
+        return _is_commutative(self)
+
+    @property
+    def identity(self) -> int:
+        return Group(labels_of(self.spec), np.arange(self.spec.n)).identity
+
+    def sparse(self, random: np.random.RandomState) -> Iterator[Tokens]:
+        """Yield words in which some terms but not all are the identity, each number equally often."""
+        others = np.delete(np.arange(self.spec.n, dtype=SYMBOL), self.identity)
+        for size in self._chunk_sizes():
+            tokens = random.choice(others, (size, self.length))
+            is_identity = random.rand(size, self.length) < random.rand(size, 1)
+            tokens[is_identity] = self.identity
+            yield tokens[is_identity.any(axis=1) & ~is_identity.all(axis=1)]
+
+
+@lru_cache(maxsize=16)  # every seed asks, and shuffling millions of words takes a while
+def _is_commutative(words: Words) -> bool:
+    """Test a sample under a swap and a rotation, which generate all orders."""
+    tokens = next(words.uniform(np.random.RandomState(0)))
+    swapped = tokens[:, [1, 0, *range(2, words.length)]]
+    answers = words.labels(tokens)[:, -1]
+    return all((words.labels(each)[:, -1] == answers).all() for each in (swapped, np.roll(tokens, 1, axis=1)))
+
+
+@lru_cache(maxsize=64)
+def _defined(words: Words) -> tuple[int, int]:
+    """Count the words that have a label, and the words that were tried."""
+    if words.spec.group:  # a formula that can be worked out in a group is defined everywhere
+        words.labels(np.zeros((1, words.length), SYMBOL))
+        return 1, 1
+    chunks = words.uniform(np.random.RandomState(0))
+    if words.spec.n**words.length > MAX_SHUFFLED:
+        chunks = islice(chunks, 3)
+    defined = np.concatenate([words.labels(chunk)[:, -1] != LEFT_OUT for chunk in chunks])
+    return int(defined.sum()), len(defined)
 
 
 @dataclass(frozen=True)
 class ListedWords:
-    """It has what `Sampling` needs of `Words`."""
+    """The words of a user's file, with the members of `Words` that `Sampling` needs."""
 
     spec: TaskSpec
     data: UserData
@@ -49,21 +141,22 @@ class ListedWords:
 
     @cached_property
     def tokens(self) -> Int[np.ndarray, " symbols"]:
-        """By symbol."""
+        """The token of each of the file's symbols."""
         return _tokens(self.spec, self.data)
 
-    def labels(self, tokens: Int[np.ndarray, "inputs length"]) -> Int[np.ndarray, "inputs answers"]:
-        """Of inputs that the file has."""
+    def labels(self, tokens: Tokens) -> Int[np.ndarray, "inputs answers"]:
+        """Look up the labels of inputs that the file has."""
         rows = self.data.rows
         symbol_of = np.zeros(self.form.vocabulary, rows.inputs.dtype)
         symbol_of[self.tokens[rows.in_inputs]] = np.flatnonzero(rows.in_inputs)
         found = np.searchsorted(as_keys(rows.inputs), as_keys(symbol_of[tokens]))
         return self.tokens[rows.targets[found]]
 
-    def encode(self, words: Iterable[Any]) -> Int[np.ndarray, "words length"]:
-        """Each word is a cell as the file has them, or a list of symbols."""
+    def encode(self, words: Iterable[Iterable[object]]) -> Int[np.ndarray, "words length"]:
+        """Turn words into tokens. Each word is a cell as the file has them, or a list of symbols."""
         given = [symbols_in(word) if isinstance(word, str) else list(map(str, word)) for word in words]
-        rows, tidy = self.data.rows, tidied({symbol for word in given for symbol in word})
+        tidy = tidied({symbol for word in given for symbol in word})
+        rows = self.data.rows
         token_of = dict(zip(rows.symbols[rows.in_inputs].tolist(), self.tokens[rows.in_inputs].tolist(), strict=True))
         if unknown := set(tidy.values()) - token_of.keys():
             raise ValueError(f"{min(unknown)!r} is in no input of {self.data}")
@@ -71,20 +164,20 @@ class ListedWords:
             raise ValueError("give a list of words, all of one length")
         return np.array([[token_of[tidy[symbol]] for symbol in word] for word in given])
 
-    def uniform(self, random: np.random.RandomState) -> Iterator[Int[np.ndarray, "inputs length"]]:
-        """Each row once."""
+    def uniform(self, random: np.random.RandomState) -> Iterator[Tokens]:
+        """Yield each row once, in chunks and in a random order."""
         order = random.permutation(self.count)
-        for first in range(0, self.count, CHUNK):
-            yield self.tokens[self.data.rows.inputs[order[first : first + CHUNK]]]
+        for first in range(0, self.count, LISTED_CHUNK):
+            yield self.tokens[self.data.rows.inputs[order[first : first + LISTED_CHUNK]]]
 
 
 def _beyond_residues(spec: TaskSpec, data: UserData) -> range:
-    """Numbers from the modulus on may be inputs, as digits are in a sum mod 7. Their tokens follow the classes'."""
+    """Return the numbers from the modulus on that inputs may have, as digits in a sum mod 7 do."""
     return range(spec.p, data.largest + 1) if spec.p else range(0)
 
 
 def check_symbols(spec: TaskSpec) -> None:
-    """They have to fit the group that is given."""
+    """Refuse data whose symbols do not fit the group that is given."""
     _tokens(spec, spec.data)
 
 
@@ -101,136 +194,44 @@ def _tokens(spec: TaskSpec, data: UserData) -> Int[np.ndarray, " symbols"]:
 
 
 def _as_columns(data: UserData) -> Int[np.ndarray, " symbols"]:
-    """A search needs a square table. So a symbol of the inputs alone takes the token of a class that is no input's."""
+    """Give a symbol of the inputs alone the token of an unused class, as a search needs a square."""
     free = np.flatnonzero(~data.rows.in_inputs)
     return np.concatenate([np.arange(data.classes), free[: data.vocabulary - data.classes]]).astype(SYMBOL)
 
 
 def _as_elements(spec: TaskSpec, data: UserData) -> Int[np.ndarray, " symbols"]:
-    """A group's elements go all by their names, with or without brackets, or all by their indices."""
-    rows, names = data.rows, [str(element).strip("[]") for element in elements_of(spec)]
-    symbols = [symbol.strip("[]") for symbol in rows.symbols.tolist()]
+    """Read all symbols as the elements' names, with or without brackets, or all as their indices."""
+    names = [str(element).strip("[]") for element in elements_of(spec)]
+    symbols = [symbol.strip("[]") for symbol in data.rows.symbols.tolist()]
     readings = [names, counting(0, spec.n)] if spec.group else [names]
     closest = max(readings, key=lambda reading: len(set(reading).intersection(symbols)))
     index = {str(name): i for i, name in enumerate([*closest, *_beyond_residues(spec, data)])}
     tokens = np.array([index.get(symbol, LEFT_OUT) for symbol in symbols], SYMBOL)
     tokens[: data.classes][tokens[: data.classes] >= spec.n] = LEFT_OUT
     if LEFT_OUT in tokens:
-        first = rows.earliest(np.flatnonzero(tokens == LEFT_OUT).tolist())
-        known = (
-            f"elements of {spec.group}" if spec.group else f"{'units' if spec.on_units else 'residues'} mod {spec.p}"
-        )
-        problem = f"{rows.place_of(first)} is the unknown symbol {symbols[first]!r}"
+        first = min(np.flatnonzero(tokens == LEFT_OUT), key=lambda i: data.rows.first_seen[i].tolist())
+        line, column, position = data.rows.first_seen[first]
+        problem = f"line {line}, position {position} of the {COLUMNS[column]} is the unknown symbol {symbols[first]!r}"
+        residues = "units" if spec.on_units else "residues"
+        known = f"elements of {spec.group}" if spec.group else f"{residues} mod {spec.p}"
         raise SettingError("data", f"{data}: {problem}; the {known} are {closest[0]} to {closest[-1]}")
     return tokens
 
 
-def _are_mostly_products(rows: Rows, tokens: Int[np.ndarray, " symbols"], table: Int[np.ndarray, "n n"]) -> bool:
-    """From the left or from the right, since the two orders have the same modes."""
+def _are_mostly_products(rows: Rows, tokens: Int[np.ndarray, " symbols"], table: Table) -> bool:
+    """Whether most targets are their inputs' products in either order, which have the same modes."""
     checked = np.linspace(0, len(rows.inputs), CHECKED_ROWS, endpoint=False).astype(int)
-    terms, answers = tokens[rows.inputs[checked]].T, tokens[rows.targets[checked, -1]]
+    terms = tokens[rows.inputs[checked]].T
+    answers = tokens[rows.targets[checked, -1]]
     products = (reduce(lambda a, b: table[a, b], each) for each in (terms, terms[::-1]))
     return any((each == answers).mean() > 0.5 for each in products)
-
-
-MAX_SHUFFLED = 2 * MAX_SAMPLES  # with more words than this, a draw is new at least every other time
-FIRST_CHUNK = 2**14  # words
-MAX_CHUNK_TOKENS = 2**24
-
-Tokens = Int[np.ndarray, "inputs length"]
-
-
-@dataclass(frozen=True)
-class Words:
-    """All words of one length in a task's elements. The label is their product, or a formula's value."""
-
-    spec: TaskSpec
-    length: int
-    answers: int = 1  # or the length, for the running product at every position
-
-    @property
-    def form(self) -> Form:
-        return Form(self.spec.n, vocabulary=self.spec.n, length=self.length, answers=self.answers)
-
-    @property
-    def count(self) -> int:
-        """Of those that have a label. Where a formula has too many to try, a sample tells their share."""
-        total = self.spec.n**self.length
-        if self.spec.operands == 2:
-            return total
-        defined, tried = _defined(self)
-        return total * defined // tried
-
-    def labels(self, tokens: Tokens) -> Int[np.ndarray, "inputs answers"]:
-        """-1 where a formula is undefined.
-
-        >>> Words(TaskSpec("add", 7), length=3, answers=3).labels(np.array([[4, 5, 6]])).tolist()
-        [[4, 2, 1]]
-        """
-        if self.spec.operands > 2:
-            return parsing.named("task", self._values, tokens)[:, None].astype(SYMBOL)
-        table = labels_of(self.spec)
-        products = tokens.T.astype(SYMBOL, order="C")
-        for position in range(1, self.length):
-            products[position] = table[products[position - 1], products[position]]
-        return products[-self.answers :].T.copy()
-
-    def _values(self, tokens: Tokens) -> Int[np.ndarray, " inputs"]:
-        spec = self.spec
-        if spec.group:
-            return formulas.in_group(spec.task, groups.named_group(spec.group), tokens.T)
-        assert spec.p
-        index = np.full(spec.p + 1, formulas.LEFT_OUT)  # the last entry is for an undefined value
-        index[spec.residues] = np.arange(spec.n)
-        return index[formulas.modulo(spec.task, spec.p, spec.residues[tokens.T])]
-
-    def _chunk_sizes(self) -> Iterator[int]:
-        """They do not depend on how many words are wanted, so a smaller sample lies within a larger one."""
-        return (min(FIRST_CHUNK * 2**doublings, MAX_CHUNK_TOKENS // self.length) for doublings in count())
-
-    def uniform(self, random: np.random.RandomState) -> Iterator[Tokens]:
-        """Each word once if there are few, in the order of a table's pairs. Otherwise drawn without end."""
-        n = self.spec.n
-        if n**self.length > MAX_SHUFFLED:
-            yield from (random.randint(n, size=(size, self.length), dtype=SYMBOL) for size in self._chunk_sizes())
-        order, sizes = random.permutation(n**self.length), self._chunk_sizes()
-        while len(order):
-            numbers, order = np.split(order, [next(sizes)])
-            yield np.stack(np.unravel_index(numbers, (n,) * self.length), axis=1).astype(SYMBOL)
-
-    @property
-    def is_commutative(self) -> bool:
-        """Whether the last answer is the same for any order of the terms."""
-        return _is_commutative(self)
-
-    @property
-    def identity(self) -> int:
-        return Group(labels_of(self.spec), np.arange(self.spec.n)).identity
-
-    def sparse(self, random: np.random.RandomState) -> Iterator[Tokens]:
-        """Words in which some terms, but not all, are the identity. Each number of such terms is equally likely."""
-        others = np.delete(np.arange(self.spec.n, dtype=SYMBOL), self.identity)
-        for size in self._chunk_sizes():
-            tokens = random.choice(others, (size, self.length))
-            is_identity = random.rand(size, self.length) < random.rand(size, 1)
-            tokens[is_identity] = self.identity
-            yield tokens[is_identity.any(axis=1) & ~is_identity.all(axis=1)]
-
-
-@lru_cache(maxsize=16)  # every seed asks, and shuffling millions of words takes a while
-def _is_commutative(words: Words) -> bool:
-    """A swap and a rotation give all orders."""
-    tokens = next(words.uniform(np.random.RandomState(0)))
-    swapped = tokens[:, [1, 0, *range(2, words.length)]]
-    answers = words.labels(tokens)[:, -1]
-    return all((words.labels(each)[:, -1] == answers).all() for each in (swapped, np.roll(tokens, 1, axis=1)))
 
 
 AnyWords = Words | ListedWords
 
 
 def words_of(spec: TaskSpec, length: int | None, answers: str) -> AnyWords | None:
-    """What the settings of these names ask for. None is the task's table."""
+    """Return the words that these settings ask for, or None for the task's table."""
     if spec.data:
         return ListedWords(spec, spec.data)
     if length and not spec.is_product:
@@ -242,22 +243,9 @@ def words_of(spec: TaskSpec, length: int | None, answers: str) -> AnyWords | Non
 
 
 def roughly(count: int) -> str:
-    """Words may be too many even for a float.
+    """Write a count of words, which may be too large even for a float.
 
     >>> roughly(12769), roughly(113**8)
     ('12769', '2.7e+16')
     """
     return str(count) if count < 10**9 else f"{Decimal(count):.1e}"
-
-
-@lru_cache(maxsize=64)
-def _defined(words: Words) -> tuple[int, int]:
-    """How many words have a label, and how many were tried."""
-    if words.spec.group:  # where a formula that can be read is defined everywhere
-        words.labels(np.zeros((1, words.length), SYMBOL))
-        return 1, 1
-    chunks = words.uniform(np.random.RandomState(0))
-    if words.spec.n**words.length > MAX_SHUFFLED:
-        chunks = iter([next(chunks), next(chunks), next(chunks)])
-    defined = np.concatenate([words.labels(chunk)[:, -1] != formulas.LEFT_OUT for chunk in chunks])
-    return int(defined.sum()), len(defined)

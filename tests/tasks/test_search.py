@@ -7,8 +7,7 @@ from canonrep_jax import make_task
 from canonrep_jax.tasks import group_search
 from canonrep_jax.tasks.group_search import search
 from canonrep_jax.tasks.groups import Group, named_group
-from canonrep_jax.tasks.hidden_group import UNKNOWN, Finding, triples_of
-from canonrep_jax.tasks.recognition import name_of
+from canonrep_jax.tasks.hidden_group import UNKNOWN, Finding, name_of, triples_of
 from canonrep_jax.tasks.splits import SplitRule
 
 pytestmark = pytest.mark.usefixtures("optimized")
