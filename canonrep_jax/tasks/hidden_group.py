@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -195,6 +195,7 @@ class Structure:
         return self.group.n == len(self.rows)
 
     def completed(self) -> Int[np.ndarray, "n n"]:
+        """Return the whole table that the group implies, with UNKNOWN where it does not tell."""
         known = np.minimum.outer(self.rows, self.columns) != UNKNOWN
         return np.where(known, self.answers[self.group.table[np.ix_(self.rows, self.columns)]], UNKNOWN)
 
@@ -215,7 +216,7 @@ class Structure:
         return {"generators": columns} | {name: " ".join(map(str, getattr(self, name))) for name in MAPS}
 
     @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Structure":
         table = groups.table_from_columns(groups.load_columns(stored["generators"]))
         maps = (np.array(stored[name].split(), int) for name in MAPS)
         return cls(Group(table, np.arange(len(table))), *maps)
@@ -234,7 +235,7 @@ class Finding(NamedTuple):
         return self._asdict() | {"structure": self.structure and self.structure.stored()}
 
     @classmethod
-    def from_stored(cls, stored: Mapping[str, Any]) -> Self:
+    def from_stored(cls, stored: Mapping[str, Any]) -> "Finding":
         structure = Structure.from_stored(stored["structure"]) if stored["structure"] else None
         return cls(structure, *(int(stored[name]) for name in cls._fields[1:]))
 
