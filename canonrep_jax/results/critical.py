@@ -1,36 +1,35 @@
 """The critical fraction: the least share of the inputs from which most seeds grok. For words it may be a number."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from canonrep_jax.errors import SettingError
-from canonrep_jax.results.kinds import kind_of
+from canonrep_jax.results.kinds import AMOUNTS, kind_of
 from canonrep_jax.results.medians import is_significant
 from canonrep_jax.results.summary import ENDED
 
-AMOUNTS = ("frac", "samples")  # the settings that say how much a seed trains on
 DECIDING = ("grok_acc", "steps", "eval_every")  # those of the schedule that decide whether a seed counts as grokked
 COLUMNS = ("critical", "below", "low", "high", "within_steps", "diverged", "not_monotone", "left_out")
 
 
 def other_settings(summary: pd.DataFrame, swept: Sequence[str]) -> list[str]:
-    """All that sets the conditions apart, but for the amount. The swept settings may leave out the schedule."""
+    """Name all that sets the conditions apart, but for the amount. `swept` may leave out the schedule."""
     of_schedule = [name for name in DECIDING if name in summary and summary[name].nunique(dropna=False) > 1]
     return [name for name in dict.fromkeys([*swept, *of_schedule]) if name not in AMOUNTS]
 
 
 def series(summary: pd.DataFrame, swept: Sequence[str], amount: str) -> list[pd.DataFrame]:
-    """The rows of each set of two or more conditions that differ only in the amount."""
-    rows, names = summary[summary[amount].notna()], other_settings(summary, swept)
+    """Return the rows of each set of two or more conditions that differ only in the amount."""
+    rows = summary[summary[amount].notna()]
+    names = other_settings(summary, swept)
     groups = [group for _, group in rows.groupby(names, dropna=False, sort=False)] if names else [rows]
     return [group for group in groups if group[amount].nunique() > 1]
 
 
 def amount_of(summary: pd.DataFrame, swept: Sequence[str]) -> str | None:
-    """The swept setting that says how much a seed trains on, if there is one."""
+    """Name the swept setting that says how much a seed trains on, if there is one."""
     return next((name for name in AMOUNTS if name in swept and series(summary, swept, name)), None)
 
 
@@ -42,14 +41,14 @@ def required_amount(summary: pd.DataFrame, swept: Sequence[str]) -> str:
 
 
 def successes(rows: pd.DataFrame, amount: str) -> pd.DataFrame:
-    """Whether each seed (a column) has grokked at each amount (a row): 1, 0, or empty if its run has not ended."""
+    """Say for each amount (a row) and seed (a column) whether it grokked: 1, 0, or empty if it has not ended."""
     ended = rows[rows.status.isin(ENDED)]
     grokked = ended[kind_of(rows).goal_step].notna().astype(float)
     return grokked.groupby([ended[amount].astype(float), ended.seed]).mean().unstack()
 
 
 def _last_certain(agreeing: pd.Series, seeds: pd.Series, otherwise: float) -> float:
-    """Going through the amounts in order, the last one up to which a sign test shows at each that most seeds agree.
+    """Go through the amounts for as long as a sign test shows that most seeds agree, and return the last one.
 
     Stopping at the first failed test keeps the chance of an error at that of a single test. An amount with too few
     seeds for any test is passed over, unless most of them disagree.
@@ -65,7 +64,7 @@ def _last_certain(agreeing: pd.Series, seeds: pd.Series, otherwise: float) -> fl
 
 
 def estimate(grokked: pd.DataFrame) -> dict[str, float]:
-    """From `successes`: the `critical` amount, the one that was tried `below` it, and the interval `low` to `high`.
+    """Find in `successes` the `critical` amount, the one `below` it, and the interval from `low` to `high`.
 
     What the grid does not bound is 0 or infinite.
 
@@ -73,7 +72,8 @@ def estimate(grokked: pd.DataFrame) -> dict[str, float]:
     >>> estimate(grokked)
     {'critical': 3, 'below': 2, 'low': 1, 'high': 4}
     """
-    counts, seeds = grokked.sum(axis=1), grokked.count(axis=1)
+    counts = grokked.sum(axis=1)
+    seeds = grokked.count(axis=1)
     critical = min(counts.index[2 * counts > seeds], default=np.inf)
     return {
         "critical": critical,
@@ -84,12 +84,13 @@ def estimate(grokked: pd.DataFrame) -> dict[str, float]:
 
 
 def not_monotone(grokked: pd.DataFrame) -> int:
-    """How many seeds grok at one amount and fail at a larger one."""
+    """Count the seeds that grok at one amount and fail at a larger one."""
     return int((grokked < grokked.cummax()).any().sum())
 
 
-def _row(rows: pd.DataFrame, amount: str) -> dict[str, Any]:
-    grokked, ended = successes(rows, amount), rows[rows.status.isin(ENDED)]
+def _row(rows: pd.DataFrame, amount: str) -> dict[str, float]:
+    grokked = successes(rows, amount)
+    ended = rows[rows.status.isin(ENDED)]
     failed = ended[ended[kind_of(rows).goal_step].isna()]
     censored = failed[failed.diverged_step.isna()]
     return estimate(grokked) | {
@@ -101,7 +102,7 @@ def _row(rows: pd.DataFrame, amount: str) -> dict[str, Any]:
 
 
 def critical_table(summary: pd.DataFrame, swept: Sequence[str], amount: str) -> pd.DataFrame:
-    """A row for each of the `series`: its first row in the summary, with `COLUMNS`."""
+    """Make a row for each of the `series`: its first row in the summary, with the `COLUMNS` added."""
     groups = series(summary, swept, amount)
     found = pd.DataFrame([_row(rows, amount) for rows in groups])
     found = found.astype({"within_steps": "Int64"} | dict.fromkeys(("critical", "below", "low", "high"), float))

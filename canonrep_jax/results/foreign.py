@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 
@@ -17,7 +17,7 @@ from canonrep_jax.results.misreadings import Trial
 from canonrep_jax.results.state_dicts import Reading, State
 from canonrep_jax.results.transformer_lens import CHOICES, fields_of
 from canonrep_jax.tasks import array_files, mask
-from canonrep_jax.tasks.spec import MAX_P, labels_of
+from canonrep_jax.tasks.spec import MAX_P
 
 DOUBT = (
     "It answers no better than chance. If the model is trained, then it is misread: check task= and p=, the order of "
@@ -25,13 +25,12 @@ DOUBT = (
 )
 
 
-@dataclass(frozen=True, eq=False)
-class Foreign:
+class Foreign(NamedTuple):
     """How to read the checkpoints of one run."""
 
     config: RunConfig
     reading: Reading
-    notes: tuple[str, ...]  # sentences on what was not given, and had to be assumed
+    notes: list[str]  # sentences on what was not given, and had to be assumed
     doubtful: bool  # it answers so little that it may be misread
 
     def model(self, arrays: State) -> tuple[nn.Module, State]:
@@ -43,20 +42,31 @@ class Foreign:
 class Given:
     """What the user says. These are arguments of `Snapshot.from_transformer_lens`."""
 
-    task: dict[str, Any] = field(default_factory=dict)  # task, p, table, group and structure
-    train_mask: Any = None
-    activation: str | None = None
-    normalization: str | None = None
-    tokens: str | Sequence[int | str] | None = None
-    config: Any = None
-    check_layout: bool = True
+    task: dict[str, Any]  # task, p, table, group and structure
+    train_mask: object
+    activation: str | None
+    normalization: str | None
+    tokens: str | Sequence[int | str] | None
+    config: object
+    check_layout: bool
 
     def __post_init__(self) -> None:
-        _task_config(self, {})  # a wrong task is refused before a large file is read
+        _run_config(self.task)  # a wrong task is refused before a large file is read
 
 
-def read_config(value: Any) -> Entries:
-    """From a JSON file, from a checkpoint, from a dict or from an object."""
+def _run_config(task: Mapping[str, Any], train_mask: object = None) -> RunConfig:
+    """Make the config of one seed on that task. With no mask, its split is never used."""
+    settings = {name: value for name, value in task.items() if value is not None}
+    settings |= {"frac": 0.5} if train_mask is None else {"train_mask": train_mask}
+    config = Config(**settings, seed=0, num_seeds=1).opened().resolved
+    config.form.require_table("task", "someone else's model")
+    if config.spec.searched:
+        config.spec.require_group("structure", "someone else's model")
+    return config
+
+
+def _read_config(value: object) -> Entries:
+    """Read a config from a JSON file, a checkpoint, a dict or an object."""
     content = value
     if not isinstance(value, Mapping) and not hasattr(value, "__dict__"):
         path = parsing.path(value)
@@ -72,7 +82,7 @@ def read_config(value: Any) -> Entries:
 
 
 def _told(arrays: State, config: Entries, given: Given) -> Reading:
-    """The user overrules the config, and that the attention masks."""
+    """Gather what is known of the model. The user overrules the config, which overrules the attention masks."""
     overruled = {key for key, (name, _) in CHOICES.items() if getattr(given, name, None) is not None}
     config = {key: value for key, value in config.items() if key not in overruled}
     told = state_dicts.shown_by_masks(arrays)
@@ -86,7 +96,7 @@ def _told(arrays: State, config: Entries, given: Given) -> Reading:
 
 
 def _reading(state: State, config: RunConfig, told: Reading) -> tuple[Reading, list[str]]:
-    """With the names of its parts that are assumed: ReLU, no normalization unless it has arrays, the usual tokens."""
+    """Complete the reading, and name what is assumed: ReLU, no normalization without arrays, the usual tokens."""
     stored = state_dicts.stored_normalization(state)
     is_settled = stored != "none" or state_dicts.is_mlp(state)
     if is_settled and told.get("normalization", stored) != stored:
@@ -98,64 +108,54 @@ def _reading(state: State, config: RunConfig, told: Reading) -> tuple[Reading, l
     return reading, [name for name, is_open in left_open.items() if is_open and name not in told]
 
 
-def _on_task(task: dict[str, Any], train_mask: Any) -> RunConfig:
-    split: dict[str, Any] = {"frac": 0.5} if train_mask is None else {"train_mask": train_mask}
-    config = Config(**task, **split, seed=0, num_seeds=1).opened().resolved
-    config.form.require_table("task", "someone else's model")
-    if config.spec.searched:
-        config.spec.require_group("structure", "someone else's model")
-    return config
+def _with_own_split(task: Mapping[str, Any], checkpoint: Checkpoint, trial: Trial | None) -> tuple[RunConfig, str]:
+    """Make the config with the file's own split, if it has one that can be used, and say so.
 
-
-def _task_config(given: Given, saved: Entries) -> RunConfig:
-    """With the modulus of the file's config, unless one is given."""
-    config = _on_task({name: value for name, value in given.task.items() if value is not None}, None)
-    p = saved.get("p")
-    if given.task.get("p") is None and config.p and isinstance(p, int) and 2 <= p <= MAX_P:
-        return _on_task(given.task | {"p": p}, None)
-    return config
-
-
-def _with_split(config: RunConfig, train_mask: Any) -> RunConfig:
-    return _on_task({name: getattr(config, name) for name in ("task", "p", "table", "group", "structure")}, train_mask)
-
-
-def _with_own_split(config: RunConfig, checkpoint: Checkpoint, trial: Trial | None) -> tuple[RunConfig, list[str]]:
-    """Indices may count the rows of a shuffled data set. A trained model is then no better on them than on the rest."""
+    Indices may count the rows of a shuffled data set. A trained model is then no better on them than on the rest.
+    """
     not_used = "The file's own split is not used, since {}; give one as train_mask=."
     try:
-        with_split = _with_split(config, mask.in_checkpoint(checkpoint.rest))
+        config = _run_config(task, mask.in_checkpoint(checkpoint.rest))
     except ValueError as error:
-        return config, [not_used.format(error.args[-1])]
-    if not with_split.train_mask:
-        return config, []
-    trained = with_split.train_mask.array() & (labels_of(config.spec) >= 0)
+        return _run_config(task), not_used.format(error.args[-1])
+    if not config.train_mask:
+        return config, ""
     if trial and trial.is_above_chance(trial.right()):
-        on_them, on_the_rest = trial.right(trained), trial.right(~trained)
+        on_them = trial.right(config.train_mask.array())
+        on_the_rest = trial.right(~config.train_mask.array())
         if on_them.mean() < config.grok_acc and not misreadings.clearly_more(on_them, on_the_rest):
             shares = f"the model answers {on_them.mean():.0%} of those pairs and {on_the_rest.mean():.0%} of the others"
-            return config, [not_used.format(f"{shares}, so it may count the pairs in another order")]
-    return with_split, ["The split is the file's own, in which the pair (a, b) has the index a·n + b."]
+            return _run_config(task), not_used.format(f"{shares}, so it may count the pairs in another order")
+    return config, "The split is the file's own, in which the pair (a, b) has the index a·n + b."
 
 
 def interpret(checkpoint: Checkpoint, given: Given) -> Foreign:
-    """The last of its models is the one that is checked."""
-    saved = checkpoint.config | ({} if given.config is None else parsing.named("config", read_config, given.config))
-    config, arrays = _task_config(given, saved), checkpoint.states[checkpoint.last_step]
+    """Decide how to read a checkpoint's models, and check that on the last of them."""
+    saved = checkpoint.config
+    if given.config is not None:
+        saved = saved | parsing.named("config", _read_config, given.config)
+    config = _run_config(given.task)
+    if given.task["p"] is None and config.p and isinstance(saved.get("p"), int) and 2 <= saved["p"] <= MAX_P:
+        config = _run_config(given.task | {"p": saved["p"]})
+    task = {name: getattr(config, name) for name in given.task}  # with any table opened
+
+    arrays = checkpoint.states[checkpoint.last_step]
     told = _told(arrays, saved, given)
     state = state_dicts.checked(arrays, told.get("final_rms", False))
     reading, assumed = _reading(state, config, told)
-    is_checked = parsing.named("check_layout", parsing.boolean, given.check_layout)
-    trial = Trial(state, config.spec, reading)
-
     notes = list(checkpoint.notes)
     if assumed:
         notes.append(f"It is assumed to have {' and '.join(f'{name}={reading[name]}' for name in assumed)}.")
+
+    trial = None
+    if parsing.named("check_layout", parsing.boolean, given.check_layout):
+        trial = Trial(state, config.spec, reading)
     if given.train_mask is None:
-        config, on_the_split = _with_own_split(config, checkpoint, trial if is_checked else None)
-        notes += on_the_split
+        config, on_the_split = _with_own_split(task, checkpoint, trial)
+        notes.append(on_the_split)
     else:
-        config = _with_split(config, given.train_mask)
-    train_mask = config.train_mask.array() if config.train_mask else None
-    doubtful = is_checked and not misreadings.check(trial, assumed, train_mask, config.grok_acc)
-    return Foreign(config, reading, (*notes, DOUBT) if doubtful else tuple(notes), doubtful)
+        config = _run_config(task, given.train_mask)
+    doubtful = trial is not None and not misreadings.check(trial, assumed, config)
+    if doubtful:
+        notes.append(DOUBT)
+    return Foreign(config, reading, list(filter(None, notes)), doubtful)

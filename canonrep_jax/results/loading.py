@@ -2,37 +2,32 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, DamagedFile, SettingError
 from canonrep_jax.folders import checkpoints, manifest, run_folder, sweep_folder
-from canonrep_jax.folders.migrations import restated_columns
-from canonrep_jax.folders.run_folder import read_tables
+from canonrep_jax.folders.migrations import restated_columns, run_id
 from canonrep_jax.results import critical, outcomes
-from canonrep_jax.results import summary as sweep_summary
-from canonrep_jax.results.kinds import Run, kind_of
+from canonrep_jax.results.kinds import BOOLEAN, Run, completed, kind_of
+from canonrep_jax.results.summary import HEADLINE, read_sweep, restated, select
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # it imports JAX, which tables do not need
     from canonrep_jax.results.snapshot import Snapshot
 
-from collections.abc import Sequence
-from contextlib import suppress
-
-from canonrep_jax.folders.migrations import run_id
-
-T = TypeVar("T")
+OUTSIDE_A_CALLBACK = "this works only inside the callback that was given the evaluation"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Evaluation:
-    """What a callback receives."""
+    """What a callback receives after each evaluation."""
 
     path: Path  # the run folder, which names the condition
     settings: dict[str, Any] = field(repr=False)
@@ -42,26 +37,41 @@ class Evaluation:
     _stop: Callable[[], None] | None = field(default=None, repr=False)
 
     def snapshot(self, seed: int) -> "Snapshot":
-        """One seed's weights at this step, and what the model computes with them."""
-        return self._live(self._snapshot)(seed)
+        """Take a snapshot of one seed at this step.
+
+        Args:
+            seed: One of the run's seeds.
+
+        Returns:
+            Its weights, and what the model computes with them.
+        """
+        if not self._snapshot:
+            raise CanonrepError(OUTSIDE_A_CALLBACK)
+        return self._snapshot(seed)
 
     def stop(self) -> None:
         """End this condition's training here, with all its seeds. It is saved, and can be resumed."""
-        self._live(self._stop)()
-
-    def _live(self, action: Callable[..., T] | None) -> Callable[..., T]:
-        if not action:
-            raise CanonrepError("this works only inside the callback that was given the evaluation")
-        return action
+        if not self._stop:
+            raise CanonrepError(OUTSIDE_A_CALLBACK)
+        self._stop()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy has the figures, and no hold on the run."""
+        """Give a copy the figures, and no hold on the run."""
         return vars(self) | {"_snapshot": None, "_stop": None}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result(Run):
-    """A run folder's contents: its `path`, `settings`, `custom`, `summary`, `metrics` and `spectrum`."""
+    """The contents of a run folder, as `train` and `load` return them.
+
+    Attributes:
+        path: The folder.
+        settings: Every setting, with the automatic values filled in.
+        custom: The import paths of your own pieces.
+        summary: Its summary.json, with each seed's `grok_step` and last metrics.
+        metrics: A table with a row per evaluation and seed.
+        spectrum: Arrays that are each indexed [step, seed, mode], and those three axes.
+    """
 
     def __repr__(self) -> str:
         return f"<Result {self.path}: {outcomes.of_run(self)}>"
@@ -71,21 +81,32 @@ class Result(Run):
 
     @property
     def snapshot_steps(self) -> list[int]:
-        """The steps whose weights are kept. Once it has stopped training, the last step is one of them."""
-        has_weights = checkpoints.saved_in(self.path / run_folder.CHECKPOINTS) and kind_of(self.settings).has_figures
-        last = [self.summary["steps_done"]] if has_weights and self.summary["stop_reason"] != "running" else []
-        return sorted({*run_folder.snapshot_steps(self.path), *last})
+        """The steps whose weights are kept. Once the run has stopped, its last step is one of them."""
+        steps = set(run_folder.snapshot_steps(self.path))
+        has_weights = kind_of(self.settings) is not BOOLEAN and checkpoints.saved_in(self.path / run_folder.CHECKPOINTS)
+        if has_weights and self.summary["stop_reason"] != "running":
+            steps.add(self.summary["steps_done"])
+        return sorted(steps)
 
-    def snapshot(self, seed: int, step: int | None = None, *, model: Any = None) -> "Snapshot":
-        """One seed at one of `snapshot_steps`, or at its last checkpoint. Pass your own `model` if it has one."""
-        from canonrep_jax.results.snapshot_files import read_snapshot  # and so JAX, which tables do not need
+    def snapshot(self, seed: int, step: int | None = None, *, model: object = None) -> "Snapshot":
+        """Read one seed's weights, as in `result.snapshot(42, step=200).logits()`.
 
-        return read_snapshot(require_transformer(self).path, seed, step, model)
+        Args:
+            seed: One of the run's seeds.
+            step: One of `snapshot_steps`. By default it is the last checkpoint's.
+            model: Your own model, if the run has one. A folder never imports the code that it names.
+
+        Returns:
+            The weights, and what the model computes with them.
+        """
+        from canonrep_jax.results.snapshot import Snapshot
+
+        return Snapshot._from_folder(require_transformer(self).path, seed, step, model)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Sweep:
-    """A sweep folder's contents. The curves are read when they are first asked for."""
+    """The contents of a sweep's folder, as `sweep` and `load` return them. The curves are read on first use."""
 
     path: Path
     swept: tuple[str, ...]  # the settings that tell its conditions apart
@@ -99,19 +120,18 @@ class Sweep:
 
     @cached_property
     def runs(self) -> dict[str, Result]:
-        """By name, the conditions that have results."""
-        damaged = self.summary.error.astype(str).str.startswith(DamagedFile.__name__)  # which raise, and are named
+        """The conditions that have results, by name. A damaged one raises an error that names its file."""
+        damaged = self.summary.error.astype(str).str.startswith(DamagedFile.__name__)
         names = self.summary.condition[self.summary.steps_done.notna() | damaged].unique()
         return {name: load_run(self.path / name) for name in names}
 
     @cached_property
     def metrics(self) -> pd.DataFrame:
         """A row per condition, evaluation and seed, with the main settings and the swept ones as columns."""
-        columns = list(dict.fromkeys(["condition", *self.swept, *sweep_summary.HEADLINE]))
-        columns = [name for name in columns if name in self.summary]
+        settings = self.summary.filter(dict.fromkeys(["condition", *self.swept, *HEADLINE]))
         tables = [run.metrics.assign(condition=name) for name, run in self.runs.items()]
         curves = pd.concat(tables) if tables else pd.DataFrame(columns=["condition", "seed", "step"])
-        return self.summary[columns].drop_duplicates("condition").merge(curves, on="condition")
+        return settings.drop_duplicates("condition").merge(curves, on="condition")
 
     @cached_property
     def medians(self) -> pd.DataFrame:
@@ -120,9 +140,9 @@ class Sweep:
         A seed that has not grokked counts as later than any that has, so these may be infinite. So may
         `stable_median`, the median step from which a seed stays above the threshold. `phase` is the median seed's.
         """
-        conditions = outcomes.with_phases(self.summary)
-        columns = ["condition", *self.swept, "steps_done", "seeds", "grokked", "median", "low", "high"]
-        return conditions.filter(dict.fromkeys([*columns, "stable_median", "phase"])).reset_index(drop=True)
+        figures = ["steps_done", "seeds", "grokked", "median", "low", "high", "stable_median", "phase"]
+        columns = dict.fromkeys(["condition", *self.swept, *figures])
+        return outcomes.with_phases(self.summary).filter(columns).reset_index(drop=True)
 
     @cached_property
     def critical_fractions(self) -> pd.DataFrame:
@@ -137,13 +157,27 @@ class Sweep:
         table = critical.critical_table(self.summary, self.swept, amount)
         return table[[*critical.other_settings(self.summary, self.swept), *critical.COLUMNS]]
 
-    def run(self, **settings: Any) -> Result:
-        """The one condition with these settings."""
-        names = sweep_summary.select(self.summary, **settings).condition.unique()
+    def run(self, **settings: object) -> Result:
+        """Read one condition, as in `sweep.run(frac=0.5, lam=0)`.
+
+        Args:
+            **settings: Enough to single it out, each written in any way that `Config` takes.
+
+        Returns:
+            The contents of its run folder.
+        """
+        names = select(self.summary, settings).condition.unique()
         if len(names) != 1:
             swept = ", ".join(self.swept) or "nothing"
             raise CanonrepError(f"{len(names)} conditions in {self.path} have {settings}; it sweeps {swept}")
         return load_run(self.path / names[0])
+
+
+def require_transformer(result: Result) -> Result:
+    if kind_of(result.settings) is BOOLEAN:
+        problem = "it has no snapshots, and only its metrics can be drawn"
+        raise CanonrepError(f"{result.path} holds a Boolean run; {problem}")
+    return result
 
 
 def load_run(path: str | os.PathLike[str]) -> Result:
@@ -151,29 +185,21 @@ def load_run(path: str | os.PathLike[str]) -> Result:
     if (folder / sweep_folder.FILE).exists():
         raise CanonrepError(f"{folder} is a sweep; name the run folders in it")
     stored = manifest.read(folder)
-    summary, spectrum, metrics = read_tables(folder)
-    settings = kind_of(stored["settings"]).settings(stored["settings"], stored["custom"])
+    summary, spectrum, metrics = run_folder.read_tables(folder)
+    settings = completed(stored["settings"], stored["custom"])
     return Result(
         path=folder,
         settings=settings,
         custom=stored["custom"],
-        summary=sweep_summary.restated(summary, settings, lambda: metrics),
+        summary=restated(summary, settings, lambda: metrics),
         metrics=metrics.assign(**restated_columns(metrics, settings, math.nan)),
         spectrum=spectrum,
     )
 
 
-def require_transformer(result: Result) -> Result:
-    kind = kind_of(result.settings)
-    if not kind.has_figures:
-        raise CanonrepError(f"{result.path} holds {kind.noun}; it has no snapshots, and only its metrics can be drawn")
-    return result
-
-
 def load_sweep(path: Path) -> Sweep:
-    entries = sweep_folder.read(path)
-    swept = sweep_summary.swept(entries)
-    return Sweep(path=path, swept=swept, summary=sweep_summary.table(path, entries, swept))
+    swept, summary = read_sweep(path)
+    return Sweep(path=path, swept=swept, summary=summary)
 
 
 def load_folder(path: str | os.PathLike[str]) -> Result | Sweep:
@@ -181,44 +207,49 @@ def load_folder(path: str | os.PathLike[str]) -> Result | Sweep:
     return load_sweep(folder) if (folder / sweep_folder.FILE).exists() else load_run(folder)
 
 
-def load(path: str | os.PathLike[str], model: Any = None) -> "Result | Sweep | Snapshot":
-    """Read a run folder or a sweep's folder as of its last checkpoints, or the file that `Snapshot.save` wrote.
+def load(path: str | os.PathLike[str], model: object = None) -> "Result | Sweep | Snapshot":
+    """Read a run, a sweep or a saved snapshot, as in `load("runs/main").metrics`.
 
-    A folder may still be training. Pass your own `model` if the snapshot has one.
+    Args:
+        path: A run folder, a sweep's folder, or the file that `Snapshot.save` wrote. A folder may still be training,
+            and is then read as of its last checkpoints.
+        model: Your own model, if a saved snapshot has one.
+
+    Returns:
+        A `Result`, a `Sweep` or a `Snapshot`.
     """
     place = parsing.named("path", parsing.path, path)
-    is_named_so = place.suffix.lower() == ".safetensors"
-    if place.is_file() or (is_named_so and not place.is_dir()):
-        from canonrep_jax.results import snapshot_files  # and so JAX, which tables do not need
+    has_suffix = place.suffix.lower() == ".safetensors"
+    if place.is_file() or (has_suffix and not place.is_dir()):
+        from canonrep_jax.results import saving, snapshot
 
-        if is_named_so or snapshot_files.is_snapshot_file(place):
-            return snapshot_files.read_snapshot_file(place, model)
+        if has_suffix or saving.is_snapshot_file(place):
+            return snapshot.Snapshot._from_file(place, model)
     loaded = load_folder(place)
     if model is not None:
         raise SettingError("model", "a folder opens without it; pass it to the result's snapshot(seed, model=...)")
     return loaded
 
 
-def _id(path: Path) -> str:
-    return run_id(manifest.read(path))
-
-
-def _trunk_of(fork: Result) -> Result | None:
-    """Where the fork says that it is or, since folders get moved together, beside the fork or its sweep."""
+def _parent_of(fork: Result) -> Result | None:
+    """Find the parent run where the fork says or, since folders get moved together, beside the fork or its sweep."""
     if origin := fork.settings["init_from"]:
         given = Path(origin["run"])
-        for path in (given, *(parent / given.name for parent in fork.path.absolute().parents[:2])):
+        beside = [folder / given.name for folder in fork.path.absolute().parents[:2]]
+        for path in (given, *beside):
             with suppress(CanonrepError):
-                if _id(path) == origin["id"]:
+                if run_id(manifest.read(path)) == origin["id"]:
                     return load_run(path)
     return None
 
 
 def with_trunks(results: Sequence[Result]) -> list[Result]:
-    """In front of them, those of their trunks that are not among them and can still be found."""
-    known, trunks = {_id(result.path) for result in results}, []
-    for result in results:
-        while (trunk := _trunk_of(result)) and _id(trunk.path) not in known:
-            known.add(_id(trunk.path))
-            trunks.append(result := trunk)
-    return [*reversed(trunks), *results]
+    """Put in front of the runs those of their ancestors that are not among them, and can still be found."""
+    known = {run_id(manifest.read(result.path)) for result in results}
+    ancestors = []
+    for run in results:
+        while (parent := _parent_of(run)) and run.settings["init_from"]["id"] not in known:
+            known.add(run.settings["init_from"]["id"])
+            ancestors.append(parent)
+            run = parent
+    return [*reversed(ancestors), *results]

@@ -15,12 +15,12 @@ class Markup(str):
 
 
 def code(name: str) -> Markup:
-    """Only for the project's own names."""
+    """Set one of the project's own names as code. Nothing in it is escaped."""
     return Markup(f"`{name}`")
 
 
 def text(value: object) -> str:
-    r"""Markdown that shows the value as it is. Only what could be markup is escaped, so that a terminal shows it well.
+    r"""Write a value as Markdown. Only what could be markup is escaped, so that a terminal shows it well.
 
     >>> print(text("<img src=x>.csv"), text("a*b*a"), text("V* and val_acc"))
     &lt;img src=x>.csv a\*b\*a V* and val_acc
@@ -29,23 +29,24 @@ def text(value: object) -> str:
         return value
     escaped = SIGNS.sub(r"\\\g<0>", str(value))
     for sign in PAIRED:
-        escaped = escaped.replace(sign, f"\\{sign}") if escaped.count(sign) > 1 else escaped
+        if escaped.count(sign) > 1:
+            escaped = escaped.replace(sign, f"\\{sign}")
     escaped = re.sub(r"&(?=#?\w+;)", "&amp;", escaped)
     return re.sub(r"<(?=\S)", "&lt;", escaped)
 
 
 def _cells(row: Iterable[str]) -> list[str]:
-    """A bar or a line break would end the cell."""
+    """Escape bars and remove line breaks, either of which would end a cell."""
     return [" ".join(cell.replace("|", r"\|").splitlines()) for cell in row]
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Each cell is text, unless it is `Markup`."""
+    """Write a padded table. Each cell is escaped, unless it is `Markup`."""
     head, *body = (_cells(map(text, row)) for row in [header, *rows])
     return tabulate(body, head, "github", disable_numparse=True)
 
 
 def sentences(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """A table of the project's own Markdown, not padded since its cells are long. V*, z* and x0*x1 keep their stars."""
+    """Write an unpadded table of the project's own Markdown. V*, z* and x0*x1 keep their stars."""
     lines = (f"| {' | '.join(_cells(row))} |" for row in [header, ["---"] * len(header), *rows])
     return re.sub(r"(?<=[Vz0-9)])\*(?!\*)", r"\\*", "\n".join(lines))

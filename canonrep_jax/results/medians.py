@@ -1,18 +1,18 @@
-"""The median grokking step. A seed that has not grokked is censored: its step is later than the run's last."""
-
-from typing import Any
+"""Medians over seeds. A seed that has not grokked is censored: its step counts as later than the run's last."""
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Bool
 from numpy.typing import ArrayLike
 
 from canonrep_jax.results.kinds import kind_of
 
 CONFIDENCE = 0.9  # five seeds can reach this, and cannot reach 0.95
+PHASES = DIVERGED, NOT_FITTING, MEMORIZING, GENERALIZING = ("diverged", "not fitting", "memorizing", "generalizing")
 
 
 def median_step(steps: pd.Series) -> float:
-    """The median over all seeds. It is infinite unless more than half have grokked.
+    """Return the median over all seeds, which is infinite unless more than half have grokked.
 
     >>> median_step(pd.Series([200, 400, None])), median_step(pd.Series([200, None]))
     (400.0, inf)
@@ -20,15 +20,15 @@ def median_step(steps: pd.Series) -> float:
     return float(np.median(steps.astype(float).fillna(np.inf)))
 
 
-def is_significant(dissenting: ArrayLike, seeds: int) -> Any:
-    """The sign test: whether so few seeds on one side of a value show that the median is on the other side."""
+def is_significant(dissenting: ArrayLike, seeds: int) -> Bool[np.ndarray, "..."]:
+    """Make the sign test: say whether so few seeds on one side of a value put the median on its other side."""
     from scipy.special import bdtr  # a single run need not wait for SciPy
 
-    return 2 * bdtr(dissenting, int(seeds), 0.5) <= 1 - CONFIDENCE
+    return np.asarray(2 * bdtr(dissenting, int(seeds), 0.5) <= 1 - CONFIDENCE)
 
 
 def median_interval(steps: pd.Series, last_step: float) -> tuple[float, float]:
-    """The k-th earliest and the k-th latest seed, for the largest k that covers the true median often enough.
+    """Return the k-th earliest and the k-th latest step, for the largest k that covers the median often enough.
 
     Each seed is under the median with probability 1/2, whatever the distribution. Where one of the two has not grokked,
     the lower end is the run's last step and the upper end is infinite. Fewer than five seeds bound nothing.
@@ -36,45 +36,41 @@ def median_interval(steps: pd.Series, last_step: float) -> tuple[float, float]:
     >>> median_interval(pd.Series([200, 400, 400, 600, None]), 1000)
     (200.0, inf)
     """
-    ordered, n = np.sort(steps.astype(float).fillna(np.inf)), len(steps)
-    k = np.count_nonzero(is_significant(np.arange(n), n))
+    ordered = np.sort(steps.astype(float).fillna(np.inf))
+    k = np.count_nonzero(is_significant(np.arange(len(steps)), len(steps)))
     return (float(min(ordered[k - 1], last_step)), float(ordered[-k])) if k else (0.0, np.inf)
 
 
 def interval_text(low: float, high: float) -> str:
-    return f"{low:.0f} to {high:.0f}" if np.isfinite(high) else f"{low:.0f} or later" if low > 0 else ""
+    if np.isfinite(high):
+        return f"{low:.0f} to {high:.0f}"
+    return f"{low:.0f} or later" if low > 0 else ""
 
 
 def by_condition(summary: pd.DataFrame) -> pd.DataFrame:
-    """A row per condition: its settings, its counts of seeds, and the `median` step from `low` to `high`."""
+    """Make a row per condition: its settings, its counts of seeds, and the `median` step from `low` to `high`."""
     groups = summary.groupby("condition", sort=False)
     goal_steps = groups[kind_of(summary).goal_step]
-    counts = {"seeds": groups.size(), "grokked": goal_steps.count(), "diverged": groups.diverged_step.count()}
     first = summary.drop_duplicates("condition").set_index("condition", drop=False).rename_axis(None)
-    last = first.steps_done.fillna(0)
-    low, high = np.reshape([median_interval(steps, last[name]) for name, steps in goal_steps], (-1, 2)).T
+    last_steps = first.steps_done.fillna(0)
+    intervals = [median_interval(steps, last_steps[name]) for name, steps in goal_steps]
+    low, high = np.reshape(intervals, (-1, 2)).T
+    counts = {"seeds": groups.size(), "grokked": goal_steps.count(), "diverged": groups.diverged_step.count()}
     return first.assign(**counts, median=goal_steps.apply(median_step), low=low, high=high)
 
 
-PHASES = DIVERGED, NOT_FITTING, MEMORIZING, GENERALIZING = ("diverged", "not fitting", "memorizing", "generalizing")
-
-
 def seed_phases(summary: pd.DataFrame) -> pd.Series:
-    """Each seed's phase, which is empty before its first evaluation.
+    """Return each seed's phase, which is empty before its first evaluation.
 
     A seed that has grokked generalizes, even if it never fits its training labels, which may be noisy.
     """
-    milestones = {
-        GENERALIZING: summary.grok_step,
-        DIVERGED: summary.diverged_step,
-        MEMORIZING: summary.memorize_step,
-    }
-    phases = np.select([steps.notna() for steps in milestones.values()], list(milestones), NOT_FITTING)
+    reached = [summary.grok_step.notna(), summary.diverged_step.notna(), summary.memorize_step.notna()]
+    phases = np.select(reached, [GENERALIZING, DIVERGED, MEMORIZING], NOT_FITTING)
     return pd.Series(phases, summary.index).where(summary.steps_done.notna())
 
 
 def median_phase(phases: pd.Series) -> str | None:
-    """The furthest phase that more than half of the seeds have reached.
+    """Return the furthest phase that more than half of the seeds have reached.
 
     >>> median_phase(pd.Series([GENERALIZING, NOT_FITTING, MEMORIZING])), median_phase(pd.Series(PHASES[2:]))
     ('memorizing', 'memorizing')
@@ -84,7 +80,7 @@ def median_phase(phases: pd.Series) -> str | None:
 
 
 def phases_by_condition(summary: pd.DataFrame) -> pd.DataFrame:
-    """A row per condition: its `phase`, its `stable_median`, and why seeds that have grokked have no stable step.
+    """Make a row per condition: its `phase`, its `stable_median`, and why seeds that have grokked have no stable step.
 
     They have either `fallen` back, or are `unwatched`: only their last evaluation is above the threshold.
     """

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from flax.traverse_util import unflatten_dict
 from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.canonical.deviation import exact_loss
+from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.errors import SettingError
 from canonrep_jax.models.layers import ACTIVATIONS
 from canonrep_jax.results import state_dicts
@@ -38,13 +39,12 @@ class OtherOrder(SettingError):
 
 
 def clearly_more(right: Right, other: Right) -> bool:
-    """Whether the share of right answers is larger by four standard errors."""
+    """Say whether the share of right answers is larger than the other by four standard errors."""
     share = np.concatenate([right, other]).mean()
     return bool(right.mean() - other.mean() > 4 * math.sqrt(share * (1 - share) * (1 / len(right) + 1 / len(other))))
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
+class Trial(NamedTuple):
     """One state dict, read in one way, as a model of one task."""
 
     state: State
@@ -52,7 +52,7 @@ class Trial:
     reading: Reading
 
     def logits(self, pairs: Int[np.ndarray, " pairs"]) -> Float[np.ndarray, "pairs n"]:
-        """Each pair is a·n + b. They are all zero where the reading overflows."""
+        """Compute the logits of pairs, each given as a·n + b. They are all zero if the reading overflows."""
         model, weights = state_dicts.build(self.state, self.spec, self.reading)
         filled = np.resize(pairs, max(len(pairs), SAMPLE))  # so that there are few shapes to compile
         tokens = jnp.asarray(table_tokens(filled, self.spec.n), jnp.int32)
@@ -61,7 +61,7 @@ class Trial:
         return logits if np.isfinite(logits).all() else np.zeros_like(logits)
 
     def sample(self, among: Among = True) -> tuple[Int[np.ndarray, " pairs"], Int[np.ndarray, " pairs"]]:
-        """Some of those pairs, and their labels."""
+        """Draw some of the pairs in a mask, and return them with their labels."""
         labels = labels_of(self.spec)
         pairs = np.random.RandomState(0).permutation(np.flatnonzero((labels >= 0) & among))[:SAMPLE]
         return pairs, labels.flat[pairs]
@@ -71,28 +71,29 @@ class Trial:
         return self.logits(pairs).argmax(axis=1) == labels
 
     def is_above_chance(self, right: Right) -> bool:
-        """By four standard errors, against always answering with the commonest label."""
+        """Say whether the model beats always answering with the commonest label, by four standard errors."""
         labels = labels_of(self.spec)
         guess = np.bincount(labels[labels >= 0]).max() / np.count_nonzero(labels >= 0)
         return bool(right.mean() > guess + 4 * math.sqrt(guess * (1 - guess) / len(right)))
 
 
 def _other_tokens(trial: Trial) -> list[Tokens]:
-    """With a and b swapped, b in a vocabulary of its own, the units counted from 0, or the other tokens first."""
-    (sequence, offsets), n = trial.reading["tokens"], trial.spec.n
+    """List other common tokens: a and b swapped, b's own vocabulary, the units from 0, and the special ones first."""
+    sequence, offsets = trial.reading["tokens"]
     others = trial.reading["tokens"].others
 
     def renumbered(first: int) -> tuple[int | str, ...]:
         return tuple(first + others.index(x) if isinstance(x, int) else x for x in sequence)
 
-    p, swapped = trial.spec.p or n, tuple({"a": "b", "b": "a"}.get(x, x) for x in sequence)
-    counted_from_zero = Tokens(renumbered(n)) if others else Tokens(sequence, (-1, -1))
+    p = trial.spec.p or trial.spec.n
+    swapped = tuple({"a": "b", "b": "a"}.get(x, x) for x in sequence)
+    counted_from_zero = Tokens(renumbered(trial.spec.n)) if others else Tokens(sequence, (-1, -1))
     others_first = Tokens(renumbered(0), (len(others), len(others)))
     return [Tokens(swapped, offsets), Tokens(renumbered(2 * p), (0, p)), counted_from_zero, others_first]
 
 
 def _other_trials(trial: Trial, assumed: Collection[str]) -> Iterator[tuple[str, Trial]]:
-    """Each with the arguments that ask for it."""
+    """Try other values for what is assumed. Yield each trial with the arguments that ask for it."""
     choices = {
         "activation": list(ACTIVATIONS),
         "normalization": ["none", "layernorm", "rmsnorm"],
@@ -102,17 +103,19 @@ def _other_trials(trial: Trial, assumed: Collection[str]) -> Iterator[tuple[str,
         changes = {name: x for name, x in zip(assumed, values, strict=True) if x != trial.reading[name]}
         if changes:
             advice = " ".join(f"{name}={x}" for name, x in changes.items())
-            yield advice, Trial(trial.state, trial.spec, trial.reading | changes)
+            yield advice, trial._replace(reading=trial.reading | changes)
 
 
 def _other_tasks(trial: Trial) -> Iterator[tuple[str, Trial]]:
-    """The four operations, with each modulus that nearly fills the vocabulary."""
+    """Try the four operations, with each modulus that nearly fills the vocabulary."""
     vocabulary, _ = state_dicts.vocabulary_sizes(trial.state)
-    for p in range(max(vocabulary - 3, 3), min(vocabulary + 1, LARGEST_MODULUS) + 1):
-        for spec in (TaskSpec(task, p) for task, (on_units, _) in OPERATIONS.items() if not on_units or is_prime(p)):
+    moduli = range(max(vocabulary - 3, 3), min(vocabulary + 1, LARGEST_MODULUS) + 1)
+    for p, (task, (on_units, _)) in itertools.product(moduli, OPERATIONS.items()):
+        if is_prime(p) or not on_units:
+            spec = TaskSpec(task, p)
             with suppress(SettingError):
                 reading = trial.reading | {"tokens": state_dicts.usual_tokens(trial.state, spec)}
-                yield f"task={spec.task} p={p}", Trial(trial.state, spec, reading)
+                yield f"task={task} p={p}", Trial(trial.state, spec, reading)
 
 
 def _refuse_a_better_one(trial: Trial, assumed: Collection[str], among: Among, own: Right) -> None:
@@ -129,11 +132,11 @@ def _refuse_a_better_one(trial: Trial, assumed: Collection[str], among: Among, o
 
 
 def _refuse_a_smoother_activation(trial: Trial, among: Among, right: Right) -> None:
-    """A model that was trained with one gives nearly the same answers with ReLU, but is less sure of them."""
+    """Refuse ReLU for a model that gives nearly the same answers with GELU or SiLU, and is surer of them."""
     pairs, labels = (each[right] for each in trial.sample(among))
     losses = {}
     for activation in ("relu", "gelu", "silu"):
-        other = Trial(trial.state, trial.spec, trial.reading | {"activation": activation})
+        other = trial._replace(reading=trial.reading | {"activation": activation})
         losses[activation] = exact_loss(other.logits(pairs), labels).mean()
     best = min(losses, key=losses.__getitem__)
     if losses[best] < LOWER_LOSS * losses["relu"]:
@@ -142,7 +145,8 @@ def _refuse_a_smoother_activation(trial: Trial, among: Among, right: Right) -> N
 
 
 def _refuse_another_group(trial: Trial) -> None:
-    n, labels = trial.spec.n, labels_of(trial.spec)
+    n = trial.spec.n
+    labels = labels_of(trial.spec)
     table = recognition.other_group(lambda a: trial.logits(a * n + np.arange(n)).argmax(axis=1), labels)
     if table is not None:
         error = OtherOrder("task", f"{recognition.describe(table, labels)}; {recognition.HOW_TO_GIVE}. {OVERRULE}")
@@ -150,23 +154,19 @@ def _refuse_another_group(trial: Trial) -> None:
         raise error
 
 
-def check(trial: Trial, assumed: Collection[str], train_mask: Bool[np.ndarray, "n n"] | None, goal: float) -> bool:
-    """Refuse a reading that does not fit. `assumed` are the parts of it that nobody has told.
-
-    Returns:
-        Whether the model shows any sign of training.
-    """
-    among = True if train_mask is None else train_mask
+def check(trial: Trial, assumed: Collection[str], config: RunConfig) -> bool:
+    """Refuse a reading that does not fit, and say whether the model shows any sign of training."""
+    among = config.train_mask.array() if config.train_mask else True
     right = trial.right(among)
-    if right.mean() >= goal:
+    if right.mean() >= config.grok_acc:
         if "activation" in assumed:
             _refuse_a_smoother_activation(trial, among, right)
         return True
     _refuse_a_better_one(trial, assumed, among, right)
     _refuse_another_group(trial)
     is_trained = trial.is_above_chance(right)
-    if is_trained and train_mask is not None and (of_layers := [name for name in assumed if name != "tokens"]):
+    arguments = ", ".join(f"{name}=" for name in assumed if name != "tokens")
+    if is_trained and config.train_mask and arguments:
         problem = f"as it is read, the model answers only {right.mean():.0%} of its training pairs"
-        arguments = ", ".join(f"{name}=" for name in of_layers)
         raise SettingError("weights", f"{problem}; give {arguments} and any other options as config=. {OVERRULE}")
     return is_trained

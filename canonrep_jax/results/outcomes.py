@@ -1,4 +1,4 @@
-"""A sweep's outcomes in words."""
+"""A sweep's report as Markdown tables, and how a `Result` and a `Sweep` show themselves."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,13 +7,19 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax.results import critical, labels, markdown
-from canonrep_jax.results.kinds import Kind, Run, kind_of
+from canonrep_jax.results.kinds import Run, kind_of
 from canonrep_jax.results.labels import label
 from canonrep_jax.results.medians import CONFIDENCE, by_condition, interval_text, median_step, phases_by_condition
 
 STATUSES = {"steps": "step limit"}
 INTERVAL = f"{CONFIDENCE:.0%} interval"
 CRITICAL = {"frac": "critical fraction", "samples": "critical number of samples"}
+MAX_SEEDS = 10  # that a notebook shows
+MAX_CONDITIONS = 40
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def tally(row: pd.Series) -> str:
@@ -29,14 +35,15 @@ def median_text(row: pd.Series) -> str:
 
 
 def shown_settings(summary: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    """The automatic weight decay follows λ, so it is shown with it. One that is swept on its own is not."""
-    follows = "lam" in names and "weight_decay" not in names and summary.weight_decay.nunique() > 1
-    follows = follows and summary.groupby(list(names), dropna=False).weight_decay.nunique().max() == 1
+    """Add the weight decay to these settings if it follows λ, as the automatic one does."""
+    if "lam" not in names or "weight_decay" in names or summary.weight_decay.nunique() < 2:
+        return list(names)
+    follows = summary.groupby(list(names), dropna=False).weight_decay.nunique().max() == 1
     return [*names, "weight_decay"] if follows else list(names)
 
 
-def stable_text(row: pd.Series) -> str:
-    """The median stable step, and the seeds that have grokked and have none."""
+def _stable_text(row: pd.Series) -> str:
+    """Give the median stable step, and count the seeds that have grokked and have none."""
     median = f"{row.stable_median:.0f}" if np.isfinite(row.stable_median) else ""
     counts = {"not watched": row.unwatched, "fell back": row.fallen}
     lacking = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
@@ -44,7 +51,7 @@ def stable_text(row: pd.Series) -> str:
 
 
 def with_phases(summary: pd.DataFrame) -> pd.DataFrame:
-    """`by_condition`, with each condition's phase and stable step where its kind of run has them."""
+    """Return `by_condition`, with each condition's phase and stable step if its kind of run has them."""
     conditions = by_condition(summary)
     return conditions.assign(**phases_by_condition(summary)) if kind_of(summary).has_phases else conditions
 
@@ -54,31 +61,25 @@ def status_counts(summary: pd.DataFrame) -> str:
     return ", ".join(f"{count} {STATUSES.get(status, status)}" for status, count in counts.items())
 
 
-def _cells(row: pd.Series, kind: Kind) -> dict[str, object]:
-    started = not pd.isna(row.steps_done)
-    seeds, median = kind.headings
-    cells = {
-        "Status": STATUSES.get(row.status, row.status),
-        "Steps": row.steps_done if started else "",
-        seeds: tally(row) if started else "",
-        median: median_text(row),
-        INTERVAL: interval_text(row.low, row.high),
-    }
-    if kind.has_phases:
-        cells |= {"Median stable step": stable_text(row), "Phase": row.phase if started else ""}
-    return cells
-
-
 def conditions_table(summary: pd.DataFrame, swept: Sequence[str]) -> str:
-    names, kind = shown_settings(summary, swept) or ["condition"], kind_of(summary)
-    rows = [
-        {name: label(row, name) for name in names} | _cells(row, kind) for _, row in with_phases(summary).iterrows()
-    ]
-    return markdown.table(list(rows[0]), [list(row.values()) for row in rows])
+    kind = kind_of(summary)
+    names = shown_settings(summary, swept) or ["condition"]
+    header = [*names, "Status", "Steps", f"Seeds {kind.verb}", kind.median_heading, INTERVAL]
+    if kind.has_phases:
+        header += ["Median stable step", "Phase"]
+    rows = []
+    for _, row in with_phases(summary).iterrows():
+        cells = [*(label(row, name) for name in names), STATUSES.get(row.status, row.status)]
+        if not pd.isna(row.steps_done):
+            cells += [row.steps_done, tally(row), median_text(row), interval_text(row.low, row.high)]
+            if kind.has_phases:
+                cells += [_stable_text(row), row.phase]
+        rows.append(cells + [""] * (len(header) - len(cells)))
+    return markdown.table(header, rows)
 
 
 def _range_text(low: float, high: float) -> str:
-    """From above `low` up to `high`, either of which may be no bound."""
+    """Describe the range from above `low` up to `high`. A 0 or an infinity is no bound."""
     if np.isinf(high):
         return f"over {low:.7g}" if low else ""
     return f"over {low:.7g}, up to {high:.7g}" if low else f"{high:.7g} or less"
@@ -89,36 +90,31 @@ def critical_text(row: pd.Series) -> str:
 
 
 def _caveats(row: pd.Series) -> str:
-    """What a reader has to know about a critical fraction."""
+    """List what a reader has to know about a critical fraction."""
     notes = ["not bracketed"] if row.below == 0 or np.isinf(row.critical) else []
-    counts = {"not monotone": row.not_monotone, "diverged": row.diverged}
-    notes += [f"{count} seed{'s' * (count > 1)} {words}" for words, count in counts.items() if count]
+    for words, count in {"not monotone": row.not_monotone, "diverged": row.diverged}.items():
+        if count:
+            notes.append(f"{_counted(count, 'seed')} {words}")
     if row.left_out:
         notes.append(f"{row.left_out} unfinished left out")
     return ", ".join(notes)
 
 
 def critical_report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
-    """A Markdown table of the critical fractions, or nothing if the fraction is not swept."""
+    """Write a table of the critical fractions, or nothing if the fraction is not swept."""
     if not (amount := critical.amount_of(summary, swept)):
         return ""
-    table = critical.critical_table(summary, swept, amount)
     names = shown_settings(summary, critical.other_settings(summary, swept))
-    rows = [
-        [
-            *(label(row, name) for name in names),
-            critical_text(row),
-            _range_text(row.low, row.high),
-            "" if pd.isna(row.within_steps) else row.within_steps,
-            _caveats(row),
-        ]
-        for _, row in table.iterrows()
-    ]
+    rows = []
+    for _, row in critical.critical_table(summary, swept, amount).iterrows():
+        settings = [label(row, name) for name in names]
+        steps = "" if pd.isna(row.within_steps) else row.within_steps
+        rows.append([*settings, critical_text(row), _range_text(row.low, row.high), steps, _caveats(row)])
     return markdown.table([*names, CRITICAL[amount].capitalize(), INTERVAL, "Within steps", "Notes"], rows)
 
 
 def report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
-    """Markdown tables of the conditions and of any critical fractions, then the errors and a count of the statuses."""
+    """Write tables of the conditions and of any critical fractions, then the errors and a count of the statuses."""
     failures = summary.drop_duplicates("condition").set_index("condition").error.dropna()
     errors = [f"{name} failed: {error}" for name, error in failures.items()]
     if "found_group" in summary:
@@ -128,16 +124,14 @@ def report(summary: pd.DataFrame, swept: Sequence[str]) -> str:
     return "\n\n".join(filter(None, [conditions_table(summary, swept), critical_report(summary, swept), ending]))
 
 
-MAX_SEEDS = 10
-MAX_CONDITIONS = 40
-
-
 def of_run(run: Run) -> str:
-    summary, kind = run.summary, kind_of(run.settings)
+    """Describe a run in one line."""
+    summary = run.summary
+    kind = kind_of(run.settings)
     title, _ = labels.describe([run])
     outcome = [labels.grokked(summary, kind)]
-    for name in (name for name in (kind.goal_step, "stable_step") if name in summary):
-        if np.isfinite(median := median_step(pd.Series(summary[name]))):
+    for name in (kind.goal_step, "stable_step"):
+        if name in summary and np.isfinite(median := median_step(pd.Series(summary[name]))):
             outcome.append(f"median {name} {median:.0f}")
     status = STATUSES.get(summary["stop_reason"], summary["stop_reason"])
     return f"{title}; {', '.join(outcome)}; at step {summary['steps_done']} ({status})"
@@ -151,9 +145,10 @@ def run_page(run: Run) -> str:
 
 
 def of_sweep(summary: pd.DataFrame, swept: Sequence[str]) -> str:
-    kind, count = kind_of(summary), summary.condition.nunique()
+    """Describe a sweep in one line."""
+    kind = kind_of(summary)
     over = f" over {', '.join(swept)}" if swept else ""
-    conditions = f"{count} condition{'s' * (count != 1)}{over} ({status_counts(summary)})"
+    conditions = f"{_counted(summary.condition.nunique(), 'condition')}{over} ({status_counts(summary)})"
     return f"{conditions}; {summary[kind.goal_step].count()} of {len(summary)} seeds {kind.reached}"
 
 

@@ -1,21 +1,78 @@
-"""A user's hooks, each an array or a function under an activation's name, as the one hook that a model calls."""
+"""Running a snapshot's model: on checked tokens, with a user's hooks, in batches, and for its diagnostics."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Int
+from flax.traverse_util import unflatten_dict
+from jaxtyping import Array, ArrayLike, Int, PyTree
 
+from canonrep_jax import parsing
+from canonrep_jax.canonical.seed_task import SeedTask
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
+from canonrep_jax.folders.history import Arrays
+from canonrep_jax.models.architectures import MLP
 from canonrep_jax.models.plain import NamedHook
+from canonrep_jax.models.transformer import Transformer
+from canonrep_jax.results.saving import StoredSnapshot
+from canonrep_jax.tasks.array_files import as_numpy
 from canonrep_jax.training import hardware
+from canonrep_jax.training.diagnostics import PlainModel, Sample, left_empty, measure, warn_of_empty
+from canonrep_jax.training.estimators import Sampler
 from canonrep_jax.training.hardware import GIB, host_memory
+from canonrep_jax.training.programs import compile_if_new
 
+K = TypeVar("K")
+T = TypeVar("T")
 Hooks = Mapping[str, ArrayLike | Callable[[Array], ArrayLike | None]]
+Tokens = Int[Any, "*inputs length"]  # NumPy's, or JAX's under one of its transformations
+
+TOKENS_PER_BATCH = 2048  # of words
+SAMPLER_READERS: dict[str, parsing.Reader] = {
+    "chains": parsing.integer(2),
+    "steps": parsing.integer(3),
+    "localization": parsing.positive,
+    "step_size": parsing.positive,
+}
+
+
+def check_params(snapshot: StoredSnapshot, params: object) -> None:
+    if not isinstance(params, Mapping) or set(params) != {name.partition(".")[0] for name in snapshot.weights}:
+        raise SettingError("params", "they must be nested as this snapshot's own params are")
+
+
+def checked_tokens(snapshot: StoredSnapshot, given: object) -> Tokens:
+    """Refuse tokens that the model cannot take. Under a transformation of JAX, only their shape can be checked."""
+    form = snapshot._of.config.form
+    is_traced = isinstance(given, jax.core.Tracer)
+    tokens: Tokens = given if is_traced else as_numpy("tokens", given)
+    if not (tokens.size and tokens.ndim and (is_traced or np.isin(tokens, np.arange(form.vocabulary)).all())):
+        raise SettingError("tokens", f"they must be an array of whole numbers from 0 to {form.vocabulary - 1}")
+    has_one_length = form.is_table or ("positions" in snapshot.weights and isinstance(snapshot._model, Transformer))
+    if has_one_length and tokens.shape[-1] != form.length:
+        raise SettingError("tokens", f"this model takes {form.length} positions, not {tokens.shape[-1]}")
+    if isinstance(snapshot._model, MLP) and not is_traced and (tokens[..., ::2] >= form.classes).any():
+        raise SettingError("tokens", f"an MLP takes only the elements 0 to {form.classes - 1} as a and b")
+    return tokens.astype(np.int32)
+
+
+def renamed_tokens(of: SeedTask, tokens: Tokens) -> Tokens:
+    """Rename the operands, if the seed's search for a group has done so in training."""
+    if (names := of.task.tokens) is None:
+        return tokens
+    length = tokens.shape[-1]
+    by_position = np.tile(np.arange(of.config.form.vocabulary, dtype=np.int32), (length, 1))
+    if of.config.words:
+        by_position[:] = names[1]
+    else:
+        by_position[::2, : names.shape[1]] = names
+    xp = jnp if isinstance(tokens, jax.core.Tracer) else np
+    return xp.asarray(by_position)[np.broadcast_to(np.arange(length), tokens.shape), tokens]
 
 
 def require_activations(names: Iterable[str], known: Collection[str]) -> None:
@@ -25,7 +82,7 @@ def require_activations(names: Iterable[str], known: Collection[str]) -> None:
 
 
 def _in_place_of(name: str, x: Array, given: Any) -> Array:
-    """It may lack leading axes, or have them with a length of 1, as a mean over the inputs has."""
+    """Broadcast a replacement to the activation's shape, as a mean over the inputs needs."""
     try:
         replacement = jnp.asarray(given, x.dtype)
     except (TypeError, ValueError):
@@ -38,7 +95,10 @@ def _in_place_of(name: str, x: Array, given: Any) -> Array:
 
 
 def named_hook(hooks: Hooks, inputs: tuple[int, ...], replaceable: list[str], sown: list[str]) -> NamedHook:
-    """The model sees one axis of inputs. The user's hooks see the `inputs` axes that the tokens came with."""
+    """Turn a user's hooks into the one that a model calls.
+
+    The model has one axis of inputs, and the user's hooks see the `inputs` axes that the tokens came with.
+    """
     require_type("hooks", hooks, Mapping, "a dict from names to arrays or functions")
     require_activations(hooks, [*replaceable, *sown])
     if only_sown := [name for name in hooks if name not in replaceable]:
@@ -48,32 +108,26 @@ def named_hook(hooks: Hooks, inputs: tuple[int, ...], replaceable: list[str], so
     def hook(name: str, rows: Array) -> Array:
         if name not in hooks:
             return rows
-        x, own = rows.reshape(*inputs, *rows.shape[1:]), hooks[name]
-        given = own(x) if callable(own) else own
+        x = rows.reshape(*inputs, *rows.shape[1:])
+        given = own(x) if callable(own := hooks[name]) else own
         return rows if given is None else _in_place_of(name, x, given).reshape(math.prod(inputs), *rows.shape[1:])
 
     return hook
 
 
-K = TypeVar("K")
-T = TypeVar("T")
-
-
 def each_row(n: int, compute: Callable[[int], T]) -> Iterator[T]:
-    """In order. The first call compiles, and the others then share the cores."""
+    """Yield `compute` of 0 to n - 1 in order. The first call compiles, and the others then share the cores."""
     yield compute(0)
     with ThreadPoolExecutor(hardware.concurrent_calls(1)) as pool:
         yield from pool.map(lambda a: jax.block_until_ready(compute(a)), range(1, n))
 
 
-def in_batches(
-    compute: Callable[[Any], Mapping[K, Any]], tokens: Int[np.ndarray, "*inputs length"], size: int
-) -> dict[K, np.ndarray]:
-    """Each of its arrays, with the leading axes of the tokens."""
+def in_batches(compute: Callable[[Tokens], Mapping[K, Array]], tokens: Tokens, size: int) -> dict[K, np.ndarray]:
+    """Call `compute` on batches of that size, and return each of its arrays with the leading axes of the tokens."""
     inputs = tokens.reshape(-1, tokens.shape[-1])
 
     def batch(number: int) -> np.ndarray:
-        """The last one is filled up with the first inputs."""
+        """Return a batch. The last one is filled up with the first inputs."""
         return inputs.take(range(number * size, (number + 1) * size), axis=0, mode="wrap").astype(np.int32)
 
     shapes = jax.eval_shape(compute, batch(0))
@@ -86,3 +140,30 @@ def in_batches(
         for name, values in found.items():
             arrays[name][first : first + size] = np.asarray(values)[: len(inputs) - first]
     return {name: x.reshape(*tokens.shape[:-1], *x.shape[1:]) for name, x in arrays.items()}
+
+
+def run(snapshot: StoredSnapshot, compute: Callable[[PyTree, Array], dict[str, Array]], tokens: Tokens) -> Arrays:
+    """Compile `compute`, and call it with the snapshot's weights on all the tokens."""
+    is_table = snapshot._of.config.form.is_table
+    size = snapshot._of.task.n if is_table else max(TOKENS_PER_BATCH // tokens.shape[-1], 1)
+    params = jax.device_put(unflatten_dict(snapshot.weights, "."))
+    return in_batches(partial(jax.jit(compute), params), tokens, size)
+
+
+def diagnose(
+    names: Sequence[str], model: PlainModel, options: Mapping[str, object], params: PyTree, sample: Sample, seed: int
+) -> dict[str, float]:
+    """Measure diagnostics, with these options for the sampler. Snapshots of one run share their compiled programs."""
+    if unknown := set(options) - set(SAMPLER_READERS):
+        raise SettingError(min(unknown), f"the sampler has only {', '.join(SAMPLER_READERS)}")
+    sampler = Sampler(**{name: parsing.named(name, SAMPLER_READERS[name], x) for name, x in options.items()})
+    jit = partial(jax.jit, compiler_options=hardware.compiler_options(deterministic=False))
+    # Tracing may refuse one, and then none must be left compiling.
+    traced = [jit(partial(measure, name, model, sampler)).trace(params, sample) for name in names]
+    programs = [compiling.result() for compiling in list(map(compile_if_new, traced))]
+    columns: dict[str, float] = {}
+    for program in programs:
+        columns |= {column: float(value) for column, value in program(params, sample).items()}
+    for name in left_empty(columns):
+        warn_of_empty(name, f"for seed {seed}")
+    return columns

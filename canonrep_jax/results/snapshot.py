@@ -1,117 +1,78 @@
 """One seed at one step: its split and its weights, and what the model computes with them."""
 
-import os
 import warnings
-from collections import ChainMap
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
-import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from flax.traverse_util import unflatten_dict
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
 
 from canonrep_jax import parsing
 from canonrep_jax.canonical.seed_task import SeedTask, dataset_of, split_of
 from canonrep_jax.config.settings import DIAGNOSTICS, RunConfig, named_setting
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
 from canonrep_jax.folders.history import Arrays
-from canonrep_jax.models.architectures import MLP
-from canonrep_jax.models.plain import activation_names, activations, forward
-from canonrep_jax.models.transformer import Transformer
-from canonrep_jax.results import foreign, saving, transformer_lens
+from canonrep_jax.models import plain
+from canonrep_jax.results import foreign, patching, transformer_lens
 from canonrep_jax.results.checkpoint_files import read_checkpoint
-from canonrep_jax.results.diagnosing import diagnose
-from canonrep_jax.results.patching import Hooks, in_batches, named_hook, require_activations
-from canonrep_jax.tasks.array_files import as_numpy
+from canonrep_jax.results.saving import StoredSnapshot
 from canonrep_jax.tasks.examples import Examples, table_tokens
 from canonrep_jax.tasks.spec import elements_of
 from canonrep_jax.tasks.splits import Split
 from canonrep_jax.tasks.words import ListedWords
-from canonrep_jax.training.diagnostics import PlainModel
+from canonrep_jax.training.diagnostics import PlainModel, Sample
 from canonrep_jax.training.step import in_true_float32
-
-TOKENS_PER_BATCH = 2048  # of words
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Snapshot:
-    """Dropout is off. Arrays over a table's pairs are indexed [a, b, ...], in natural order.
+class Snapshot(StoredSnapshot):
+    """One `seed` at one `step`, with its `weights` by name, as `result.snapshot(42)` returns it. Dropout is off.
 
-    Those over words have one leading axis, for the training and held-out words that the run is measured on.
+    Arrays over a table's pairs are indexed [a, b, ...], in natural order. Arrays over words have one leading axis,
+    for the training and held-out words that the run is measured on.
     """
 
-    seed: int
-    step: int
-    weights: Arrays
     earlier: tuple["Snapshot", ...] = ()  # the other checkpoints, if someone else's file holds a whole history
-    _of: SeedTask
-    _model: nn.Module | None  # None: the user's own, which was not passed
-    _knows_split: bool = True  # someone else's weights may come without one
-    _doubtful: bool = False  # someone else's weights answer so little that they may be misread
 
     def __repr__(self) -> str:
-        config, count = self._of.config, sum(x.size for x in self.weights.values())
+        count = sum(x.size for x in self.weights.values())
         model = "your own model" if self._model is None else type(self._model).__name__
-        task = f"{config.task} with {config.n} classes"
+        task = f"{self._of.config.task} with {self._of.config.n} classes"
         return f"<Snapshot of seed {self.seed} at step {self.step:,}: {model} of {count:,} weights, on {task}>"
-
-    @property
-    def _split(self) -> Split | None:
-        return split_of(self._of.config, self.seed) if self._knows_split else None
-
-    def _check_convertible(self) -> None:
-        self._of.config.form.require_table("snapshot", "converting a model")
-        if self._of.task.tokens is not None:
-            raise CanonrepError("this seed's operands are renamed, which a converted model would not know")
-
-    @property
-    def _own_model(self) -> nn.Module:
-        if self._model is None:
-            raise SettingError("model", "this run has a model of your own; pass it to snapshot(model=...) or load")
-        return self._model
-
-    @property
-    def _plain(self) -> PlainModel:
-        return PlainModel.of(self._own_model, self._of.config)
-
-    @cached_property
-    def _training_examples(self) -> tuple[Int[np.ndarray, "training length"], Int[np.ndarray, "training answers"]]:
-        if not self._knows_split:
-            raise SettingError("train_mask", "these weights came without one, so their training pairs are not known")
-        dataset = self._of.dataset()
-        return dataset.tokens, dataset.labels
-
-    @cached_property
-    def _words(self) -> Examples | None:
-        return dataset_of(self._of.config, self.seed).measured if self._of.config.words else None
 
     @property
     def tokens(self) -> Int[np.ndarray, "*inputs length"]:
         """The inputs. Where a search has renamed the operands, the methods below do that for them."""
         if self._words:
             return self._words.tokens.astype(int)
-        task = self._of.task
-        return table_tokens(np.arange(task.n**2).reshape(task.n, task.n), task.n).astype(int)
+        n = self._of.task.n
+        return table_tokens(np.arange(n * n).reshape(n, n), n).astype(int)
 
     @property
     def classes(self) -> np.ndarray:
         """What each column of the logits stands for: a residue, an element's name, or a symbol of your data."""
         return np.array(elements_of(self._of.config.spec))
 
-    def encode(self, words: Iterable[Any]) -> Int[np.ndarray, "words length"]:
-        """The tokens of words in the symbols of the run's `data`. Each is a cell of that file, or a list of symbols."""
+    def encode(self, words: Iterable[object]) -> Int[np.ndarray, "words length"]:
+        """Turn words in the symbols of the run's `data` into tokens.
+
+        Args:
+            words: Each is a cell of that file, or a list of symbols.
+
+        Returns:
+            The tokens, for `logits`, `activations` or `apply`.
+        """
         if not isinstance(listed := self._of.config.words, ListedWords):
             raise CanonrepError("only a run on data of your own has symbols; this one takes its classes' indices")
         return parsing.named("words", listed.encode, words)
 
     @property
     def labels(self) -> Int[np.ndarray, "..."]:
-        """As this seed is trained on them, with any label noise. A pair that is left out has -1.
+        """The labels that this seed is trained on, with any noise. A pair that is left out has -1.
 
         With an answer at every position, the positions are the last axis.
         """
@@ -134,84 +95,115 @@ class Snapshot:
         return split.held_out if (split := self._split) else None
 
     @property
-    def params(self) -> dict[str, Any]:
+    def params(self) -> PyTree:
         """The weights as Flax nests them, in float32, for `apply` and `loss`."""
         return unflatten_dict({name: jnp.asarray(x, jnp.float32) for name, x in self.weights.items()}, ".")
 
-    def apply(self, params: Any, tokens: Any, hooks: Hooks | None = None) -> Float[Array, "... n"]:
-        """The logits, as plain JAX in float32. `tokens` has the positions last, and any axes before them.
+    def apply(self, params: PyTree, tokens: ArrayLike, hooks: patching.Hooks | None = None) -> Float[Array, "... n"]:
+        """Run the model as plain JAX in float32, as in `apply(params, tokens, {"block_0.neurons": 0})`.
 
-        `hooks` goes by the names of `activations`, and has their shapes. An array takes the activation's place. A
-        function is called with it, and what it returns takes its place, unless that is None.
+        Args:
+            params: Weights that are nested as this snapshot's own are.
+            tokens: An array with the positions last, and any axes before them.
+            hooks: Replacements for `activations`, by name. Each is an array, or a function of the activation that
+                returns one. A function that returns None changes nothing.
+
+        Returns:
+            The logits, with the leading axes of the tokens.
         """
-        self._check_params(params)
-        tokens = self._entering(tokens)
-        model, form, inputs = self._own_model, self._of.config.form, tokens.shape[:-1]
+        patching.check_params(self, params)
+        entering = self._entering(tokens)
+        inputs, length = entering.shape[:-1], entering.shape[-1]
+        model, form = self._own_model, self._of.config.form
         hook = None
         if hooks is not None:
-            hook = named_hook(hooks, inputs, *activation_names(model, form, params, tokens.shape[-1]))
-        logits, _ = forward(model, form, params, jnp.reshape(tokens, (-1, tokens.shape[-1])), hook)
+            hook = patching.named_hook(hooks, inputs, *plain.activation_names(model, form, params, length))
+        logits, _ = plain.forward(model, form, params, jnp.reshape(entering, (-1, length)), hook)
         return logits.reshape(*inputs, *logits.shape[1:])
 
-    def loss(self, params: Any) -> Float[Array, ""]:
-        """The run's loss, as a mean over its training examples, without the penalties or dropout. It is plain JAX."""
-        self._check_params(params)
+    def loss(self, params: PyTree) -> Float[Array, ""]:
+        """Compute the run's loss as plain JAX, as in `jax.grad(snapshot.loss)(snapshot.params)`.
+
+        Args:
+            params: Weights that are nested as this snapshot's own are.
+
+        Returns:
+            The mean over the training examples, without the penalties.
+        """
+        patching.check_params(self, params)
         tokens, labels = (jnp.asarray(x, jnp.int32) for x in self._training_examples)
-        return self._plain.loss(params, tokens, labels)
+        return PlainModel.of(self._own_model, self._of.config).loss(params, tokens, labels)
 
-    def logits(self, tokens: Any = None) -> Float[np.ndarray, "... n"]:
-        """For each label. Give your own `tokens`, with the positions last, to have them for other inputs."""
-        model, everywhere = self._own_model, self._of.config.form.answers > 1
+    def logits(self, tokens: ArrayLike | None = None) -> Float[np.ndarray, "... n"]:
+        """Compute the logits in the run's dtype.
 
-        def compute(params: Any, tokens: Array) -> dict[str, Any]:
+        Args:
+            tokens: Inputs of your own, with the positions last. By default they are the snapshot's `tokens`.
+
+        Returns:
+            The logits for each label, with the leading axes of the tokens.
+        """
+        model = self._own_model
+
+        def compute(params: PyTree, tokens: Array) -> dict[str, Array]:
             with in_true_float32():
                 logits: Any = model.apply({"params": params}, tokens, train=False)
-            return {"logits": logits[:, -1] if logits.ndim == 3 and not everywhere else logits}
+            return {"logits": logits[:, -1] if logits.ndim == 3 and self._of.config.form.answers == 1 else logits}
 
-        return self._on(self._entering(tokens), compute)["logits"]
+        return patching.run(self, compute, self._entering(tokens))["logits"]
 
-    def activations(self, *names: str, tokens: Any = None) -> Arrays:
-        """By name: those that are asked for, or all. Your own model gives its submodules' outputs and what it sows."""
+    def activations(self, *names: str, tokens: ArrayLike | None = None) -> Arrays:
+        """Compute activations in float32. Your own model gives its submodules' outputs, and what it sows.
+
+        Args:
+            *names: Such as "block_0.neurons". By default all are computed.
+            tokens: As for `logits`.
+
+        Returns:
+            The activations by name, each with the leading axes of the tokens.
+        """
         for name in names:
             require_type("names", name, str, "text, with each name an argument of its own")
         model, form = self._own_model, self._of.config.form
-        tokens = self._entering(tokens)
-        replaceable, sown = activation_names(model, form, self.params, tokens.shape[-1])
-        require_activations(names, [*replaceable, *sown])
+        entering = self._entering(tokens)
+        replaceable, sown = plain.activation_names(model, form, self.params, entering.shape[-1])
+        patching.require_activations(names, [*replaceable, *sown])
 
-        def compute(params: Any, tokens: Array) -> dict[str, Array]:
-            found = ChainMap(*reversed(activations(model, form, params, tokens)))
-            return {name: found[name] for name in names or (*replaceable, *sown)}
+        def compute(params: PyTree, tokens: Array) -> dict[str, Array]:
+            hooked, shown = plain.activations(model, form, params, tokens)
+            return {name: (hooked | shown)[name] for name in names or (*replaceable, *sown)}
 
-        return self._on(tokens, compute)
+        return patching.run(self, compute, entering)
 
-    def diagnostics(self, *names: str, nbeta: float | str | None = None, **sampler: Any) -> dict[str, float]:
-        """The columns that --diagnostics gives, for those that are named or else for all.
+    def diagnostics(self, *names: str, nbeta: float | str | None = None, **sampler: float) -> dict[str, float]:
+        """Measure what --diagnostics measures.
 
-        `chains`, `steps`, `localization` and `step_size` steer the sampler of `llc`. By default `nbeta` is the run's.
+        Args:
+            *names: Such as "sharpness". By default all are measured.
+            nbeta: The inverse temperature of `llc`. By default it is the run's.
+            **sampler: `chains`, `steps`, `localization` and `step_size`, which steer the sampler of `llc`.
+
+        Returns:
+            The value of each column.
         """
         chosen = named_setting("diagnostics", names[0] if len(names) == 1 else names or DIAGNOSTICS)
         nbeta = named_setting("nbeta", nbeta) or self._of.config.nbeta
-        return diagnose(chosen, self._plain, self.params, self.seed, lambda: self._training_examples, nbeta, sampler)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one safetensors file with the weights, the task and the split, which `load` opens."""
-        facts = {"seed": self.seed, "step": self.step, "knows_split": self._knows_split, "doubtful": self._doubtful}
-        saving.save(path, self._of, self.weights, self._own_model, facts)
+        model = PlainModel.of(self._own_model, self._of.config)
+        needs_examples = not set(chosen) <= {"norms", "rank"}
+        sample = Sample.of(self.seed, *self._training_examples, nbeta) if needs_examples else Sample.empty()
+        return patching.diagnose(chosen, model, sampler, self.params, sample, self.seed)
 
     def torch_model(self) -> Any:
-        """A `baseline.Transformer` with these weights, in float32 and in evaluation mode."""
-        self._check_convertible()
-        return transformer_lens.as_torch_model(self._of.config, self._model, self.weights)
+        """Return a `baseline.Transformer` with these weights, in float32 and in evaluation mode."""
+        return transformer_lens.to_torch_model(self)
 
     def to_transformer_lens(self) -> Any:
-        """A TransformerLens `HookedTransformer` that computes the same in float32, on the CPU.
+        """Return a TransformerLens `HookedTransformer` that computes the same in float32, on the CPU.
 
         The elements are the tokens 0 to n - 1. The paper's transformer takes [a, n, b, n + 1] and Nanda's [a, b, n],
         and the logits are those of the last position.
         """
-        self._check_convertible()
-        return transformer_lens.as_transformer_lens(self._own_model, self.weights)
+        return transformer_lens.to_transformer_lens(self)
 
     @classmethod
     def from_transformer_lens(
@@ -231,11 +223,10 @@ class Snapshot:
         key: str | None = None,
         check_layout: bool = True,
     ) -> "Snapshot":
-        """Someone else's model: TransformerLens's or Nanda et al.'s transformer, or Chughtai et al.'s MLP.
+        """Read someone else's model: TransformerLens's or Nanda et al.'s transformer, or Chughtai et al.'s MLP.
 
         TransformerLens need not be installed, and no pickled code is run. A warning tells what neither the file nor you
-        have said, and so is assumed. A model that does not fit that reading is refused. Of a whole history, this is
-        the last model, and the others are its `earlier`.
+        have said, and so is assumed. A model that does not fit that reading is refused.
 
         Args:
             weights: A .pt, .safetensors or .npz file; a state dict, or a checkpoint's dict round it; or the module.
@@ -247,6 +238,9 @@ class Snapshot:
             config: TransformerLens's options, as its config, a dict or a JSON file. They overrule the file's.
             key: The name of the model, in a file of several.
             check_layout: Whether to refuse a model that seems to be misread, or to answer another task.
+
+        Returns:
+            The model. Of a whole history it is the last one, and the others are its `earlier`.
         """
         given = foreign.Given(
             task={"task": task, "p": p, "table": table, "group": group, "structure": structure},
@@ -257,7 +251,6 @@ class Snapshot:
             config=config,
             check_layout=check_layout,
         )
-        require_type("key", key, str | None, "text")
         checkpoint = read_checkpoint(weights, key)
         read = foreign.interpret(checkpoint, given)
         if read.notes:
@@ -265,45 +258,35 @@ class Snapshot:
         *earlier, last = (Snapshot._of_foreign(read, state, step or 0) for step, state in checkpoint.states.items())
         return replace(last, earlier=tuple(earlier))
 
-    @staticmethod
-    def _of_foreign(read: foreign.Foreign, arrays: Arrays, step: int) -> "Snapshot":
+    @classmethod
+    def _of_foreign(cls, read: foreign.Foreign, arrays: Arrays, step: int) -> "Snapshot":
         model, weights = read.model(arrays)
-        of = SeedTask(read.config, 0)
-        caveats = {"_knows_split": bool(read.config.train_mask), "_doubtful": read.doubtful}
-        return Snapshot(seed=0, step=step, weights=weights, _of=of, _model=model, earlier=(), **caveats)
+        return cls(
+            seed=0,
+            step=step,
+            weights=weights,
+            _of=SeedTask(read.config, 0),
+            _model=model,
+            _knows_split=bool(read.config.train_mask),
+            _doubtful=read.doubtful,
+        )
 
-    def _check_params(self, params: Any) -> None:
-        if not isinstance(params, Mapping) or set(params) != {name.partition(".")[0] for name in self.weights}:
-            raise SettingError("params", "they must be nested as this snapshot's own params are")
+    @property
+    def _split(self) -> Split | None:
+        return split_of(self._of.config, self.seed) if self._knows_split else None
 
-    def _entering(self, given: Any = None) -> Int[Any, "*inputs length"]:
-        """The tokens as the model gets them: the given ones, or else the snapshot's own."""
-        tokens, names = self.tokens if given is None else self._checked(given), self._of.task.tokens
-        if names is None:
-            return tokens
-        length = tokens.shape[-1]
-        by_position = np.tile(np.arange(self._of.config.form.vocabulary, dtype=np.int32), (length, 1))
-        if self._of.config.words:
-            by_position[:] = names[1]
-        else:
-            by_position[::2, : names.shape[1]] = names
-        xp = jnp if isinstance(tokens, jax.core.Tracer) else np
-        return xp.asarray(by_position)[np.broadcast_to(np.arange(length), tokens.shape), tokens]
+    @cached_property
+    def _words(self) -> Examples | None:
+        return dataset_of(self._of.config, self.seed).measured if self._of.config.words else None
 
-    def _checked(self, given: Any) -> Int[Any, "*inputs length"]:
-        """Under a transformation of JAX, only their shape can be checked."""
-        form, traced = self._of.config.form, isinstance(given, jax.core.Tracer)
-        tokens = given if traced else as_numpy("tokens", given)
-        if not (tokens.size and tokens.ndim and (traced or np.isin(tokens, np.arange(form.vocabulary)).all())):
-            raise SettingError("tokens", f"they must be an array of whole numbers from 0 to {form.vocabulary - 1}")
-        has_one_length = form.is_table or ("positions" in self.weights and isinstance(self._model, Transformer))
-        if has_one_length and tokens.shape[-1] != form.length:
-            raise SettingError("tokens", f"this model takes {form.length} positions, not {tokens.shape[-1]}")
-        if isinstance(self._model, MLP) and not traced and (tokens[..., ::2] >= form.classes).any():
-            raise SettingError("tokens", f"an MLP takes only the elements 0 to {form.classes - 1} as a and b")
-        return tokens.astype(np.int32)
+    @cached_property
+    def _training_examples(self) -> tuple[Int[np.ndarray, "training length"], Int[np.ndarray, "training answers"]]:
+        if not self._knows_split:
+            raise SettingError("train_mask", "these weights came without one, so their training pairs are not known")
+        dataset = self._of.dataset()
+        return dataset.tokens, dataset.labels
 
-    def _on(self, tokens: Int[np.ndarray, "*inputs length"], compute: Callable[[Any, Array], Any]) -> Arrays:
-        size = self._of.task.n if self._of.config.form.is_table else max(TOKENS_PER_BATCH // tokens.shape[-1], 1)
-        params = jax.device_put(unflatten_dict(self.weights, "."))
-        return in_batches(partial(jax.jit(compute), params), tokens, size)
+    def _entering(self, given: object = None) -> patching.Tokens:
+        """Return the tokens as the model gets them: the given ones, or else the snapshot's own."""
+        tokens = self.tokens if given is None else patching.checked_tokens(self, given)
+        return patching.renamed_tokens(self._of, tokens)

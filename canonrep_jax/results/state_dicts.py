@@ -1,4 +1,4 @@
-"""Someone else's state dict, checked, and in one of two layouts: TransformerLens's, or Chughtai et al.'s MLP."""
+"""Someone else's state dict, in TransformerLens's layout or Chughtai et al.'s: its checks, tokens and model."""
 
 import re
 from collections.abc import Mapping
@@ -25,13 +25,13 @@ BUFFERS = (".attn.mask", ".attn.IGNORE")
 LEFT = "W_x"
 CHUGHTAI = {LEFT: "vocabulary d_model", "W_y": "vocabulary d_model", "W": "2·d_model d_mlp", "W_U": "d_mlp outputs"}
 
-THROUGH_LOGITS = "to measure any model, save its logits for all pairs and give them to analyze.py --logits"
-
 State = dict[str, np.ndarray]
+Reading = dict[str, Any]  # the `tokens`, and fields of a `HookedTransformer`
 
 
 def unsupported(problem: str) -> SettingError:
-    return SettingError("weights", f"{problem}; {THROUGH_LOGITS}")
+    way = "to measure any model, save its logits for all pairs and give them to analyze.py --logits"
+    return SettingError("weights", f"{problem}; {way}")
 
 
 def is_mlp(state: State) -> bool:
@@ -47,19 +47,21 @@ def num_layers(state: State) -> int:
 
 
 def vocabulary_sizes(state: State) -> tuple[int, int]:
-    """Of the inputs, and of the outputs."""
+    """Return the sizes of the input vocabulary and of the output vocabulary."""
     embedding, readout = (LEFT, "W_U") if is_mlp(state) else (EMBEDDING, READOUT)
     return len(state[embedding]), state[readout].shape[1]
 
 
 def stored_normalization(state: State) -> str:
-    """As far as it has left arrays."""
+    """Tell the normalization from its arrays. One that has been folded away has none."""
     letters = {name[-1] for name in state if re.search(r"\bln(1|2|_final)\.[wb]$", name)}
-    return "layernorm" if "b" in letters else "rmsnorm" if letters else "none"
+    if "b" in letters:
+        return "layernorm"
+    return "rmsnorm" if letters else "none"
 
 
 def _from_nanda(state: State) -> State:
-    """Nanda et al. keep their matrices as [outputs, inputs], but for the readout, and all heads in one W_O."""
+    """Turn Nanda et al.'s matrices, which are [outputs, inputs] but for the readout, and split their flat W_O."""
     turned = dict(state)
     for name, x in state.items():
         if x.ndim > 1 and re.search(r"(^embed\.W_E|\.W_[QKV]|\.W_in|\.W_out)$", name):
@@ -71,22 +73,24 @@ def _from_nanda(state: State) -> State:
 
 
 def _expected(state: State, final_rms: bool) -> dict[str, str]:
-    """Each array's axes. A model may do without a kind of bias, but then in all of its layers."""
+    """Name each array's axes. A model may do without a kind of bias, but then in all of its layers."""
     if is_mlp(state):
         return CHUGHTAI
     letters = NORM_ARRAYS[stored_normalization(state)]
     block = ATTENTION | {f"ln1.{x}": "d_model" for x in letters}
     if has_neurons(state):
         block |= MLP | {f"ln2.{x}": "d_model" for x in letters}
-    blocks = {f"blocks.{layer}.{name}": axes for layer in range(num_layers(state)) for name, axes in block.items()}
-    every = OUTSIDE | blocks | {f"ln_final.{x}": "d_model" for x in (letters[:1] if final_rms else letters)}
+    every = dict(OUTSIDE)
+    for layer in range(num_layers(state)):
+        every |= {f"blocks.{layer}.{name}": axes for name, axes in block.items()}
+    every |= {f"ln_final.{x}": "d_model" for x in (letters[:1] if final_rms else letters)}
     biases = {name.partition(".b_")[2] for name in state} | {""}
     return {name: axes for name, axes in every.items() if name.partition(".b_")[2] in biases}
 
 
 def _is_alias(name: str, array: np.ndarray, known: State) -> bool:
-    """Whether it is a second name for a known array. Two constant ones, such as new norms, are equal by chance."""
-    constant = (array == array.flat[0]).all() if array.size else True
+    """Say whether an array is a known one again. Two constant ones, such as new norms, are equal by chance."""
+    constant = not array.size or (array == array.flat[0]).all()
     if constant and ".b_" not in name:
         return False
     return any(np.array_equal(array, x) or np.array_equal(array.T, x) for x in known.values())
@@ -107,7 +111,7 @@ def _check_shapes(state: State, expected: Mapping[str, str]) -> None:
 
 
 def checked(arrays: State, final_rms: bool = False) -> State:
-    """The weights alone, in float32. Any array that is not known would change the function, and so is refused."""
+    """Return the weights alone, in float32. An unknown array would change the function, and so is refused."""
     is_nandas = all(x.ndim == 2 for name, x in arrays.items() if name.endswith(".attn.W_O"))
     state = _from_nanda(arrays) if is_nandas and not is_mlp(arrays) else arrays
     expected = _expected(state, final_rms)
@@ -128,14 +132,11 @@ def _window(name: str, mask: np.ndarray) -> int:
 
 
 def shown_by_masks(arrays: State) -> dict[str, Any]:
-    """The windows of local attention. From TransformerLens 3.5 on the masks are empty, and show nothing."""
+    """Read the windows of local attention from the masks. From TransformerLens 3.5 on, the masks are empty."""
     names = [f"blocks.{layer}.attn.mask" for layer in range(num_layers(arrays))]
     masks = {name: arrays[name] for name in names if name in arrays and arrays[name].size}
     windows = tuple(_window(name, masks[name]) if name in masks else 0 for name in names)
     return {"windows": windows if any(windows) else ()} if masks else {}
-
-
-Reading = dict[str, Any]  # the `tokens`, and fields of a `HookedTransformer`
 
 
 class Tokens(NamedTuple):
@@ -154,7 +155,8 @@ class Tokens(NamedTuple):
 
 
 def read_tokens(value: Any) -> Tokens:
-    """
+    """Read a model's sequence of tokens.
+
     >>> read_tokens("A, b + 113, 226")
     Tokens(sequence=('a', 'b', 226), offsets=(0, 113))
     """
@@ -162,9 +164,8 @@ def read_tokens(value: Any) -> Tokens:
     words = ["".join(str(item).lower().split()) for item in items]
     operands = [found for word in words if (found := re.fullmatch(r"([ab])([+-]\d{1,9})?", word))]
     if sorted(found[1] for found in operands) != ["a", "b"]:
-        raise ValueError(
-            "it must have a and b once each, and the numbers of any other tokens, as in a,b,113 or a,b+113"
-        )
+        examples = "as in a,b,113 or a,b+113"
+        raise ValueError(f"it must have a and b once each, and the numbers of any other tokens, {examples}")
     a, b = (int(found[2] or 0) for found in sorted(operands, key=lambda found: found[1]))
     names = {found[0]: found[1] for found in operands}
     return Tokens(tuple(names.get(word) or parsing.integer(0)(word) for word in words), (a, b))
@@ -175,52 +176,49 @@ def num_positions(state: State) -> int:
 
 
 def _numbers(state: State, spec: TaskSpec, others: list[int], spare: int) -> Int[np.ndarray, " n"]:
-    """A residue is its own number, if the vocabulary has room for that and no other token has taken one."""
+    """Number the elements: by their residues if there is room for that and no other token has one, or else from 0."""
     residues = spec.residues if spec.on_units else np.arange(spec.n)
     has_room = vocabulary_sizes(state)[0] > residues[-1] + spare
     return residues if has_room and spec.n not in others else np.arange(spec.n)
 
 
 def usual_tokens(state: State, spec: TaskSpec) -> Tokens:
-    """a, b, or a, b, =, or a, op, b, =, as the model has positions. The other tokens come after the elements."""
+    """Assume "a b", "a b =" or "a op b =", by the model's positions. Special tokens come after the elements."""
     positions = num_positions(state)
     if not 2 <= positions <= 4:
-        raise SettingError(
-            "tokens", f"the model has {positions} positions; give its sequence, such as a,b,{spec.p or spec.n}"
-        )
+        example = f"a,b,{spec.p or spec.n}"
+        raise SettingError("tokens", f"the model has {positions} positions; give its sequence, such as {example}")
     first = int(_numbers(state, spec, [], spare=positions - 2)[-1]) + 1
     sequences: list[tuple[int | str, ...]] = [("a", "b"), ("a", "b", first), ("a", first, "b", first + 1)]
     return Tokens(sequences[positions - 2])
 
 
 def _places(state: State, spec: TaskSpec, tokens: Tokens) -> tuple[Int[np.ndarray, " n"], ...]:
-    """The elements' tokens as a and as b, and their columns in the logits, which are a's tokens if there is room."""
+    """Return the elements' tokens as a and as b, and their columns in the logits: a's tokens, if there is room."""
     inputs, outputs = vocabulary_sizes(state)
     numbers = _numbers(state, spec, tokens.others, spare=len(tokens.others))
     a, b = (numbers + offset for offset in tokens.offsets)
-    if len(tokens.sequence) > num_positions(state):
-        raise SettingError(
-            "tokens", f"these are {len(tokens.sequence)}, and the model has {num_positions(state)} positions"
-        )
+    if len(tokens.sequence) > (positions := num_positions(state)):
+        raise SettingError("tokens", f"these are {len(tokens.sequence)}, and the model has {positions} positions")
     if inputs < (needed := max(a[-1], b[-1], *tokens.others) + 1):
         problem = f"its vocabulary of {inputs} is too small for the task, which needs {needed} tokens"
         raise SettingError("weights", f"{problem}; check task= and p=")
     if min(a[0], b[0]) < 0 or {*a, *b} & {*tokens.others}:
         raise SettingError("tokens", f"in {tokens}, an element's token would be negative or another token's")
     if outputs < spec.n:
-        raise SettingError(
-            "weights", f"its output vocabulary of {outputs} is too small for the task's {spec.n} classes"
-        )
+        problem = f"its output vocabulary of {outputs} is too small for the task's {spec.n} classes"
+        raise SettingError("weights", problem)
     return a, b, next(columns for columns in (a, numbers, np.arange(spec.n)) if columns[-1] < outputs)
 
 
 def build(state: State, spec: TaskSpec, reading: Reading) -> tuple[nn.Module, State]:
-    """The model, and its weights with the elements as the tokens and the classes 0 to n - 1."""
+    """Build the model, and renumber its weights so that the elements are the tokens and the classes 0 to n - 1."""
     fields = dict(reading)
     tokens: Tokens = fields.pop("tokens")
     a, b, classes = _places(state, spec, tokens)
     if is_mlp(state):
-        (_, d_model), d_ff = state[LEFT].shape, state["W"].shape[1]
+        d_model = state[LEFT].shape[1]
+        d_ff = state["W"].shape[1]
         left, right, hidden = state[LEFT][a], state["W_y"][b], state["W"].T
         if tokens.sequence == ("b", "a"):
             left, right, hidden = state["W_y"][a], state[LEFT][b], np.roll(hidden, d_model, axis=1)

@@ -1,133 +1,173 @@
 """A sweep as a table with a row per condition and seed, made from what its folders hold at this moment."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Callable, Iterator
+from numbers import Integral
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from canonrep_jax import parsing
 from canonrep_jax.config import hyper
-from canonrep_jax.config.condition import PIECES
-from canonrep_jax.config.settings import SETTINGS, named_setting
-from canonrep_jax.errors import CanonrepError
-from canonrep_jax.folders import files, manifest, sweep_folder
-from canonrep_jax.folders.files import read_json
+from canonrep_jax.config.condition import PIECES, without_replaced
+from canonrep_jax.config.method_settings import USES_THE_GROUP
+from canonrep_jax.config.no_effect import Values
+from canonrep_jax.config.presets import is_control
+from canonrep_jax.config.resolve import Config
+from canonrep_jax.config.settings import DEFAULTS, SETTINGS, derived_defaults, named_setting
+from canonrep_jax.config.task_settings import FILES
+from canonrep_jax.errors import CanonrepError, SettingError, require_type
+from canonrep_jax.folders import files, manifest, run_folder, sweep_folder
 from canonrep_jax.folders.history import stable_step
 from canonrep_jax.folders.migrations import restated_columns
-from canonrep_jax.folders.run_folder import check_tables, read_tables
-from canonrep_jax.folders.sweep_folder import Entries
-from canonrep_jax.results.kinds import as_cell, as_facts, kind_of, told_apart
+from canonrep_jax.results import kinds
+from canonrep_jax.results.kinds import BOOLEAN, as_cell, as_facts, count_distinct, kind_of
 from canonrep_jax.results.medians import seed_phases
 
 HEADLINE = ("task", "p", "frac", "lam", "weight_decay")
 ENDED = ("grokked", "solved", "steps", "diverged", "stopped")
+# A preset gives its controls no use of the group, and no samples where the words are few. Neither is an axis of a grid.
+LEADERS = {**kinds.LEADERS, **dict.fromkeys(USES_THE_GROUP, ("is_control",)), "samples": ("task", "p", "length")}
 
 
-def _columns(settings: Mapping[str, Any], custom: Mapping[str, str], labels: Mapping[str, str]) -> dict[str, Any]:
-    """`seed` is each row's own, so the setting of that name is `first_seed`."""
-    facts = as_facts(settings, labels)
-    named = {"first_seed" if name == "seed" else name: as_cell(x) for name, x in facts.items() if name != "out"}
-    no_pieces = {name: None for name in kind_of(settings).piece_columns if name not in named}
-    return named | no_pieces | dict(custom)
+def _columns(settings: Values, entry: Values) -> dict[str, Any]:
+    """Turn a condition's settings into cells. `seed` is each row's own, so that setting is called `first_seed`."""
+    columns = {}
+    for name, value in as_facts(settings, entry.get("file_labels")).items():
+        columns["first_seed" if name == "seed" else name] = as_cell(value)
+    columns.pop("out", None)
+    if kind_of(settings) is not BOOLEAN:
+        columns |= {piece: None for piece in PIECES if piece not in columns}
+    return columns | entry["custom"]
 
 
-def _labels(entries: Entries) -> list[dict[str, str]]:
-    return told_apart([entry["settings"] for entry in entries.values()])
-
-
-def swept(entries: Entries) -> tuple[str, ...]:
-    """The settings that were given different values. What follows from them, such as V*, does not count.
+def swept(entries: sweep_folder.Entries) -> tuple[str, ...]:
+    """Name the settings that were given different values. What follows from them, such as V*, does not count.
 
     The number of seeds and the schedule count only where nothing else tells two conditions apart.
     """
     given = []
-    for (name, entry), labels in zip(entries.items(), _labels(entries), strict=True):
-        settings = kind_of(entry["settings"]).with_defaults(entry["settings"])
-        given.append(_columns(settings, entry["custom"], labels) | {"condition": name})
-    changeable = [name for name, declared in (SETTINGS | PIECES).items() if not declared.identity and name != "out"]
-    minor = ["num_seeds", *changeable, "condition"]
-
-    def distinct(names: Sequence[str]) -> int:
-        return len({tuple(row.get(name) for name in names) for row in given})
-
-    names = [name for name in dict.fromkeys(chain(*given)) if name not in minor and distinct([name]) > 1]
-    names = [name for name in names if not kind_of(given[0]).follows(name, given)]
+    for condition, entry in entries.items():
+        if kind_of(entry["settings"]) is BOOLEAN:
+            row = _columns(kinds.completed(entry["settings"], entry["custom"]), entry)
+        else:
+            row = _columns(DEFAULTS | entry["settings"], entry)
+            row["is_control"] = is_control(row)
+        given.append(row | {"condition": condition})
+    schedule = [name for name, declared in (SETTINGS | PIECES).items() if not declared.identity]
+    minor = ["num_seeds", *schedule, "condition"]
+    names = [name for name in kinds.differing(given, LEADERS) if name not in (*minor, "is_control")]
     for name in minor:
-        names += [name] if distinct([*names, name]) > distinct(names) else []
+        if count_distinct(given, [*names, name]) > count_distinct(given, names):
+            names.append(name)
     return tuple(names)
 
 
 def progress_of(path: Path) -> dict[str, Any]:
-    """A run folder's summary.json, or nothing before its first checkpoint."""
+    """Read a run folder's summary.json. Before its first checkpoint the result is empty."""
     try:
-        return read_json(path / files.SUMMARY, files.SUMMARY_KEYS)
+        return files.read_json(path / files.SUMMARY, files.SUMMARY_KEYS)
     except (FileNotFoundError, NotADirectoryError):
         return {}
 
 
-def _stable_steps(summary: Mapping[str, Any], metrics: pd.DataFrame, threshold: float) -> list[int | None]:
-    """The metrics may be newer than the summary, and are rounded, so only the steps that it vouches for count."""
-    by_seed = metrics.pivot(index="step", columns="seed", values="val_acc")
-    steps = by_seed.index.to_numpy()
-    found = []
-    for seed, first in zip(summary["seeds"], summary["grok_step"], strict=True):
-        since = (steps >= (math.inf if first is None else first)) & (steps <= summary["steps_done"])
-        found.append(stable_step(steps[since], by_seed[seed].to_numpy()[since] >= threshold))
-    return found
-
-
-def restated(
-    summary: Mapping[str, Any], settings: Mapping[str, Any], read_metrics: Callable[[], pd.DataFrame]
-) -> dict[str, Any]:
-    """A run's summary.json as it would be written today, with each milestone and with today's last metrics."""
+def restated(summary: Values, settings: Values, read_metrics: Callable[[], pd.DataFrame]) -> dict[str, Any]:
+    """Give an older run's summary.json today's last metrics, and the stable steps if it lacks them."""
     unknown = [None] * len(summary["seeds"])
     today = {**summary, "final": summary["final"] | restated_columns(summary["final"], settings, unknown)}
-    if "grok_step" in summary and "stable_step" not in summary:
-        today["stable_step"] = _stable_steps(summary, read_metrics(), settings["grok_acc"])
+    if "grok_step" not in summary or "stable_step" in summary:
+        return today
+    accuracies = read_metrics().pivot(index="step", columns="seed", values="val_acc")
+    steps = accuracies.index.to_numpy()
+    today["stable_step"] = []
+    for seed, first in zip(summary["seeds"], summary["grok_step"], strict=True):
+        # The metrics are rounded, and may be newer than the summary, so only the steps that it vouches for count.
+        since = (steps >= (math.inf if first is None else first)) & (steps <= summary["steps_done"])
+        passed = accuracies[seed].to_numpy() >= settings["grok_acc"]
+        today["stable_step"].append(stable_step(steps[since], passed[since]))
     return today
 
 
-def _rows(path: Path, name: str, entry: Mapping[str, Any], labels: Mapping[str, str]) -> Iterator[dict[str, Any]]:
-    stored, error = None, sweep_folder.failure(path, name)
+def _planned_settings(entry: Values) -> dict[str, Any]:
+    """Work out a condition's settings without its folder, as far as they follow from those that were given."""
+    if kind_of(entry["settings"]) is BOOLEAN:
+        return kinds.completed(entry["settings"], entry["custom"])
+    config = Config(**entry["settings"]).resolved
+    automatic = {name: x for name, x in derived_defaults(config).items() if getattr(config, name) is None}
+    return without_replaced(vars(config) | automatic, entry["custom"])
+
+
+def _rows(sweep: Path, condition: str, entry: Values) -> Iterator[dict[str, Any]]:
+    folder = sweep / condition
+    settings = _planned_settings(entry)
+    error = sweep_folder.failure(sweep, condition)
     try:
-        done = progress_of(path / name)
-        if done:
-            check_tables(path / name)
-            stored = manifest.read(path / name)["settings"]
+        if done := progress_of(folder):
+            run_folder.check_tables(folder)
+            settings |= kinds.completed(manifest.read(folder)["settings"], entry["custom"])
+            done = restated(done, settings, lambda: run_folder.read_tables(folder)[-1])
     except CanonrepError as damage:
-        done, error = {}, error or sweep_folder.describe(damage)
-    kind, custom = kind_of(entry["settings"]), entry["custom"]
-    settings = kind.planned_settings(entry["settings"], custom)
-    if stored:
-        settings |= kind.settings(stored, custom)
-        done = restated(done, settings, lambda: read_tables(path / name)[-1])
-    shared = {"status": "failed" if error else done.get("stop_reason", "pending"), "steps_done": done.get("steps_done")}
-    columns = _columns(settings, custom, labels)
-    for i, seed in enumerate(done.get("seeds", range(settings["seed"], settings["seed"] + settings["num_seeds"]))):
-        own = {key: done[key][i] if done else None for key in kind.milestones}
+        done = {}
+        error = error or sweep_folder.describe(damage)
+    status = "failed" if error else done.get("stop_reason", "pending")
+    columns = _columns(settings, entry)
+    planned_seeds = range(settings["seed"], settings["seed"] + settings["num_seeds"])
+    for i, seed in enumerate(done.get("seeds", planned_seeds)):
+        row = {"condition": condition, "seed": seed, "status": status, "steps_done": done.get("steps_done")}
+        row |= {name: done[name][i] if done else None for name in kind_of(settings).milestones}
         if "found_group" in done:
-            own["found_group"] = done["found_group"][i] or "none"
-        final = {key: math.nan if values[i] is None else values[i] for key, values in done.get("final", {}).items()}
-        yield {"condition": name, "seed": seed, **shared, **own, **columns, **final, "error": error}
+            row["found_group"] = done["found_group"][i] or "none"
+        final = {name: math.nan if x[i] is None else x[i] for name, x in done.get("final", {}).items()}
+        yield row | columns | final | {"error": error}
 
 
-def table(path: Path, entries: Entries, first: Sequence[str]) -> pd.DataFrame:
-    labelled = zip(entries.items(), _labels(entries), strict=True)
-    rows = pd.DataFrame([row for (name, entry), labels in labelled for row in _rows(path, name, entry, labels)])
-    columns = dict.fromkeys(["condition", *first, *rows.columns.drop("error"), "error"])
-    whole = {*kind_of(rows).milestones, "steps_done", "p", "lam_until"}.intersection(columns)
-    rows = rows[list(columns)].astype(dict.fromkeys(whole, "Int64")).copy()  # or pandas warns that it is fragmented
-    if kind_of(rows).has_phases:
-        rows.insert(rows.columns.get_loc("diverged_step") + 1, "phase", seed_phases(rows))
+def read_sweep(path: Path) -> tuple[tuple[str, ...], pd.DataFrame]:
+    """Return the settings that a sweep's folder sweeps, and its table, in which those come first."""
+    entries = sweep_folder.read(path)
+    labels = kinds.file_labels([entry["settings"] for entry in entries.values()])
+    rows: list[dict[str, Any]] = []
+    for (condition, entry), own in zip(entries.items(), labels, strict=True):
+        entry["file_labels"] = own
+        rows += _rows(path, condition, entry)
+    names = swept(entries)
+    table = pd.DataFrame(rows)
+    columns = list(dict.fromkeys(["condition", *names, *table.columns.drop("error"), "error"]))
+    whole = {*kind_of(table).milestones, "steps_done", "p", "lam_until"}.intersection(columns)
+    table = table[columns].astype(dict.fromkeys(whole, "Int64")).copy()  # or pandas warns that it is fragmented
+    if kind_of(table).has_phases:
+        table.insert(columns.index("diverged_step") + 1, "phase", seed_phases(table))
+    return names, table
+
+
+def _as_in_summary(summary: pd.DataFrame, name: str, value: Any) -> object:
+    """Turn a setting's value, written in any way that `Config` takes, into its cell in the summary."""
+    if name in FILES and isinstance(value, str | PathLike):
+        path = parsing.named(name, parsing.path, value)  # the file itself may be gone
+        return str(path) if (summary[name] == str(path)).any() else path.name
+    if name == "init_from" and (summary[name] == str(value)).any():
+        return str(value)
+    if name.startswith(hyper.PREFIX) and name in summary:
+        return value and parsing.named(name, hyper.number, value)
+    if name == "optimizer":
+        value = parsing.named(name, PIECES[name].read, DEFAULTS[name] if value in (None, "auto") else value)
+        require_type(name, value, str, "text, as in the summary")
+        return value
+    if name in (*PIECES, "condition", "first_seed"):
+        require_type(name, value, str | Integral | None, "text or a whole number, as in the summary")
+        return value
+    return as_cell(as_facts({name: named_setting(name, value)})[name])
+
+
+def select(summary: pd.DataFrame, settings: Values) -> pd.DataFrame:
+    """Return the rows that have these settings."""
+    rows = summary
+    columns = hyper.as_columns({**settings, "hyper": named_setting("hyper", settings.get("hyper"))})
+    for name, value in columns.items():
+        if kind_of(summary) is not BOOLEAN:
+            value = _as_in_summary(rows, name, value)
+        elif name not in summary:
+            raise SettingError(name, "there is no such setting")
+        rows = rows[rows[name].isna() if value is None else rows[name] == value]
     return rows
-
-
-def select(summary: pd.DataFrame, **settings: Any) -> pd.DataFrame:
-    """The rows with these settings."""
-    kind = kind_of(summary)
-    for name, given in hyper.as_columns(settings | {"hyper": named_setting("hyper", settings.get("hyper"))}).items():
-        value = kind.as_in_summary(name, given, summary)
-        summary = summary[summary[name].isna() if value is None else summary[name] == value]
-    return summary

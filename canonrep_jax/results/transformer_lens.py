@@ -1,30 +1,29 @@
-"""TransformerLens's config as the fields of our `HookedTransformer`, and the reverse."""
+"""TransformerLens's config as the fields of our `HookedTransformer`, and a snapshot as its model or as PyTorch's."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-import flax.linen as nn
-import numpy as np
-
-from canonrep_jax.config.settings import DEFAULTS, RunConfig
+from canonrep_jax.config.settings import DEFAULTS
 from canonrep_jax.errors import CanonrepError, require_extra
 from canonrep_jax.folders.history import Arrays
 from canonrep_jax.models.hooked import HookedTransformer
 from canonrep_jax.models.plain import with_hooks
 from canonrep_jax.models.transformer import Transformer
+from canonrep_jax.results.saving import StoredSnapshot
 from canonrep_jax.results.state_dicts import EMBEDDING, POSITIONS, unsupported
 
-# Our values, by theirs. Each field is given by the first of its keys that a config has; act_type is Nanda et al.'s.
-ACTIVATIONS = {"gelu_new": "gelu_tanh", "gelu": "gelu", "relu": "relu", "silu": "silu"}
-OTHER_ACTIVATIONS = dict.fromkeys(["gelu_tanh", "gelu_fast", "gelu_pytorch_tanh"], "gelu_tanh")
-OTHER_ACTIVATIONS |= {"swish": "silu", "quadratic": "quadratic", "square": "quadratic"}
+THEIR_ACTIVATIONS = {"gelu_tanh": "gelu_new", "gelu": "gelu", "relu": "relu", "silu": "silu"}
+ACTIVATIONS = {theirs: ours for ours, theirs in THEIR_ACTIVATIONS.items()}
+ACTIVATIONS |= dict.fromkeys(["gelu_tanh", "gelu_fast", "gelu_pytorch_tanh"], "gelu_tanh")
+ACTIVATIONS |= {"swish": "silu", "quadratic": "quadratic", "square": "quadratic"}
 NORMALIZATIONS = {"ln": "layernorm", "lnpre": "layernorm", "rms": "rmsnorm", "rmspre": "rmsnorm", "none": "none"}
 BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
-CHOICES: dict[str, tuple[str, Mapping[str, Any]]] = {
-    "act_fn": ("activation", ACTIVATIONS | OTHER_ACTIVATIONS),
-    "act_type": ("activation", ACTIVATIONS | OTHER_ACTIVATIONS),
-    "activation": ("activation", ACTIVATIONS | OTHER_ACTIVATIONS),
+# By a config's key, the field that it sets, and our values by theirs. Of several keys for a field, the first counts.
+CHOICES: dict[str, tuple[str, Mapping[str, object]]] = {
+    "act_fn": ("activation", ACTIVATIONS),
+    "act_type": ("activation", ACTIVATIONS),  # Nanda et al.'s
+    "activation": ("activation", ACTIVATIONS),
     "normalization_type": ("normalization", NORMALIZATIONS),
     "positional_embedding_type": ("positions", {name: name for name in ("standard", "shortformer", "alibi")}),
     "attention_dir": ("causal", {"causal": True, "bidirectional": False}),
@@ -51,8 +50,8 @@ NO_EFFECT = re.compile(
 )
 
 
-def _positive(config: Mapping[str, Any], key: str) -> Any:
-    """A number, or None if it is off."""
+def _positive(config: Mapping[str, Any], key: str) -> float | None:
+    """Read an option that is a number. It is None if it is off."""
     if not (value := config.get(key)):
         return None
     try:
@@ -65,14 +64,15 @@ def _positive(config: Mapping[str, Any], key: str) -> Any:
 def _windows(config: Mapping[str, Any], layers: int) -> tuple[int, ...]:
     if not config["use_local_attn"]:
         return ()
-    kinds, size = config.get("attn_types"), _positive(config, "window_size")
+    kinds = config.get("attn_types")
+    size = _positive(config, "window_size")
     if not size or not isinstance(kinds, list) or len(kinds) < layers:
         raise unsupported("its config has use_local_attn, which needs a window_size and attn_types for every layer")
     return tuple(int(size) if kind == "local" else 0 for kind in kinds[:layers])
 
 
 def fields_of(config: Mapping[str, Any], layers: int, has_neurons: bool) -> dict[str, Any]:
-    """Only those that the config speaks of. What we cannot compute is refused."""
+    """Return the fields that a config sets. Refuse an option that is not known, or that we cannot compute."""
     config = {key: value for key, value in config.items() if value is not None or key == "normalization_type"}
     for key in config:
         if key not in CONFIG_KEYS and not NO_EFFECT.fullmatch(key):
@@ -92,20 +92,21 @@ def fields_of(config: Mapping[str, Any], layers: int, has_neurons: bool) -> dict
         fields["windows"] = _windows(config, layers)
     if "use_attn_scale" in config or "attn_scale" in config:
         fields["score_divisor"] = _positive(config, "attn_scale") if config.get("use_attn_scale", True) else 1.0
-    if _positive(config, "eps"):
-        fields["epsilon"] = _positive(config, "eps")
+    if epsilon := _positive(config, "eps"):
+        fields["epsilon"] = epsilon
     return fields
 
 
-def config_of(model: HookedTransformer, state: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    """The arguments of its `HookedTransformerConfig`."""
+def _config_of(model: HookedTransformer, state: Arrays) -> dict[str, object]:
+    """Return the arguments of the model's `HookedTransformerConfig`."""
     if model.first_b:
         raise CanonrepError("this model's b has a vocabulary of its own, which a converted model would not know")
-    activations = {ours: theirs for theirs, ours in ACTIVATIONS.items()}
-    if model.activation not in activations:
+    if model.activation not in THEIR_ACTIVATIONS:
         raise CanonrepError(f"TransformerLens has no {model.activation} activation")
     heads, d_model, d_head = state["blocks.0.attn.W_Q"].shape
     norm = {"layernorm": "LN", "rmsnorm": "RMS"}.get(model.normalization)
+    if norm and "ln_final.w" not in state:
+        norm += "Pre"
     config = {
         "n_layers": model.num_layers,
         "n_heads": heads,
@@ -114,7 +115,7 @@ def config_of(model: HookedTransformer, state: Mapping[str, np.ndarray]) -> dict
         "n_ctx": len(state.get(POSITIONS, model.sequence)),
         "d_vocab": len(state[EMBEDDING]),
         "d_vocab_out": model.num_classes,
-        "normalization_type": norm and norm + "Pre" * ("ln_final.w" not in state),
+        "normalization_type": norm,
         "final_rms": model.final_rms,
         "eps": model.epsilon,
         "positional_embedding_type": model.positions,
@@ -130,11 +131,21 @@ def config_of(model: HookedTransformer, state: Mapping[str, np.ndarray]) -> dict
         config |= {"use_local_attn": True, "window_size": max(model.windows), "attn_types": kinds}
     if "blocks.0.mlp.W_in" not in state:
         return config | {"attn_only": True}
-    return config | {"d_mlp": state["blocks.0.mlp.W_in"].shape[1], "act_fn": activations[model.activation]}
+    return config | {"d_mlp": state["blocks.0.mlp.W_in"].shape[1], "act_fn": THEIR_ACTIVATIONS[model.activation]}
 
 
-def to_transformer_lens(model: HookedTransformer, state: Mapping[str, np.ndarray]) -> Any:
-    config = config_of(model, state)
+def _check_convertible(snapshot: StoredSnapshot) -> None:
+    snapshot._of.config.form.require_table("snapshot", "converting a model")
+    if snapshot._of.task.tokens is not None:
+        raise CanonrepError("this seed's operands are renamed, which a converted model would not know")
+
+
+def to_transformer_lens(snapshot: StoredSnapshot) -> Any:
+    _check_convertible(snapshot)
+    model, state = with_hooks(snapshot._own_model, snapshot.weights)
+    if not isinstance(model, HookedTransformer):
+        raise CanonrepError("only a built-in transformer converts to TransformerLens, and no MLP or own model")
+    config = _config_of(model, state)
     require_extra("to_transformer_lens", "transformer-lens")
     import torch
     import transformer_lens
@@ -147,23 +158,16 @@ def to_transformer_lens(model: HookedTransformer, state: Mapping[str, np.ndarray
     return theirs.eval()
 
 
-SIZES = ("d_model", "num_heads", "d_ff", "num_layers", "dropout", "tied")
-
-
-def as_torch_model(config: RunConfig, model: nn.Module | None, weights: Arrays) -> Any:
+def to_torch_model(snapshot: StoredSnapshot) -> Any:
+    _check_convertible(snapshot)
+    config = snapshot._of.config
     as_in_paper = all(getattr(config, name) == DEFAULTS[name] for name in ("activation", "normalization", "positions"))
-    if type(model) is not Transformer or not as_in_paper:
+    if type(snapshot._model) is not Transformer or not as_in_paper:
         raise CanonrepError("only the built-in transformer converts to PyTorch, with its GELU, LayerNorm and positions")
     require_extra("torch_model", "torch")
     from canonrep_jax import baseline
 
-    converted = baseline.Transformer(config.n, **{name: getattr(config, name) for name in SIZES})
-    converted.load_state_dict(baseline.to_torch(weights))
+    sizes = {name: getattr(config, name) for name in ("d_model", "num_heads", "d_ff", "num_layers", "dropout", "tied")}
+    converted = baseline.Transformer(config.n, **sizes)
+    converted.load_state_dict(baseline.to_torch(snapshot.weights))
     return converted.eval()
-
-
-def as_transformer_lens(model: nn.Module, weights: Arrays) -> Any:
-    plain, state = with_hooks(model, weights)
-    if not isinstance(plain, HookedTransformer):
-        raise CanonrepError("only a built-in transformer converts to TransformerLens, and no MLP or own model")
-    return to_transformer_lens(plain, state)

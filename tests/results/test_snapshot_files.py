@@ -8,9 +8,8 @@ import pytest
 import safetensors.numpy
 from helpers import DATA, MODEL, random_snapshot, tiny
 
-from canonrep_jax import CanonrepError, Config, Snapshot
+from canonrep_jax import CanonrepError, Config, Snapshot, load
 from canonrep_jax.models.plain import with_hooks
-from canonrep_jax.results.snapshot_files import read_snapshot_file as load
 
 
 class Lookup(nn.Module):
