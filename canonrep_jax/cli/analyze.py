@@ -97,15 +97,15 @@ def _describe(analysis: Analysis, subspace: Subspace, name: str) -> str:
 
 def _write(analyses: dict[int, Analysis], subspace: Subspace, title: str, last: Path, config: Flags) -> list[str]:
     """Write the table and the figures, and return their names."""
-    from canonrep_jax.plots import runs, style  # and so matplotlib
+    from canonrep_jax.plots import spectra, style  # and so matplotlib
 
     table = pd.DataFrame([{"step": step} | each._reported for step, each in analyses.items()])
     note = "" if config.train_mask else "; over all pairs, memorized or not"
-    modes = runs.analysis_spectrum(analyses[max(analyses)], subspace, f"{title}, {last.name}{note}")
+    modes = spectra.analysis_spectrum(analyses[max(analyses)], subspace, f"{title}, {last.name}{note}")
     files = {"analysis.csv": as_csv(table), f"analysis-modes.{config.format}": style.rendered(modes, config.format)}
     series = f"analysis-series.{config.format}"
     if len(analyses) > 1:
-        files[series] = style.rendered(runs.analysis_series(analyses, subspace, title + note), config.format)
+        files[series] = style.rendered(spectra.analysis_series(analyses, subspace, title + note), config.format)
     outputs.write("analyze", config.out, files)
     if series not in files:  # an earlier series would look like this model's
         outputs.remove("analyze", [config.out / series])
@@ -117,6 +117,8 @@ def main(args: Sequence[str]) -> int:
     given["logits"] = [given["logits"], *more] if "logits" in given else more
     config = flags.take(given, OPTIONS)
     spec = TaskSpec.of(config.task, config.p, config.table, config.group, config.structure)
+    if spec.operands > 2:  # `make_task` would name its own argument, which is no flag
+        raise SettingError("task", f"measuring another model's logits needs two operands, not {spec.operands}")
     task = make_task(spec.task, spec.p, table=spec.table, group=spec.group, structure=spec.structure)
     subspace = canonical_subspace(task, delta=config.delta, modes=config.modes)
     paths = file_series.by_step(config.logits)

@@ -52,7 +52,7 @@ def write(loaded: Result | Sweep, out: Path, files: Mapping[str, bytes]) -> None
 
 
 def _files_of_sweep(sweep: Sweep, config: Flags) -> dict[str, bytes]:
-    from canonrep_jax.plots.style import rendered  # and so matplotlib
+    from canonrep_jax.plots import phases, style  # and so matplotlib
 
     files = {SUMMARY: as_csv(sweep.summary)}
     try:
@@ -63,7 +63,7 @@ def _files_of_sweep(sweep: Sweep, config: Flags) -> dict[str, bytes]:
         raise SettingError("heatmap" if name in ("x", "y") else name, problem) from None
     if not config.metric and critical.amount_of(sweep.summary, sweep.swept):
         files["critical_fraction.csv"] = as_csv(sweep.critical_fractions)
-        files[f"critical_fraction.{config.format}"] = rendered(plots.critical_fractions(sweep), config.format)
+        files[f"critical_fraction.{config.format}"] = style.rendered(phases.critical_fractions(sweep), config.format)
     return files
 
 

@@ -1,7 +1,7 @@
 """Results as matplotlib figures, in one style.
 
-The names below are the public interface. Each returns a `Figure` of its own, or draws on the `axes` that it is given,
-one for each of its panels. They are imported on first use, so that training need not wait for matplotlib.
+The names in `__all__` are the public interface. They are imported on first use, so that training need not wait for
+matplotlib. The functions in this file name and draw the figures that a run's or a sweep's folder holds.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,7 +16,6 @@ from canonrep_jax.results.loading import Result, Sweep
 
 if TYPE_CHECKING:
     from canonrep_jax.plots.curves import band, deviation, learning_curves, metric_curves
-    from canonrep_jax.plots.heatmap import critical_fractions, phase_diagram
     from canonrep_jax.plots.inside import (
         ablation_losses,
         attention_maps,
@@ -26,7 +25,8 @@ if TYPE_CHECKING:
         training_phases,
         weight_spectra,
     )
-    from canonrep_jax.plots.runs import accuracy_by_position, analysis_series, analysis_spectrum, mode_spectra
+    from canonrep_jax.plots.phases import critical_fractions, phase_diagram
+    from canonrep_jax.plots.spectra import accuracy_by_position, analysis_series, analysis_spectrum, mode_spectra
     from canonrep_jax.plots.style import step_axis
     from canonrep_jax.plots.sweep import grok_steps, sweep_curves
 
@@ -63,10 +63,9 @@ read_format = parsing.choice(*FORMATS, synonyms={f".{name}": name for name in FO
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from canonrep_jax.plots import curves, heatmap, inside, runs, sweep
+    from canonrep_jax.plots import curves, inside, phases, spectra, sweep
 
-    modules = (curves, heatmap, inside, runs, sweep)
-    return next(vars(each)[name] for each in modules if name in vars(each))
+    return next(vars(each)[name] for each in (curves, inside, phases, spectra, sweep) if name in vars(each))
 
 
 def __dir__() -> list[str]:
@@ -74,13 +73,13 @@ def __dir__() -> list[str]:
 
 
 def run_figures(settings: Mapping[str, Any], has_group: bool, format: str = "png") -> list[str]:
-    """The files' names of those that a run with these settings has."""
+    """Return the file names of the figures that a run with these settings has."""
     wanted = {"curves": True, "deviation": has_group, "spectrum": has_group, "positions": has_positions(settings)}
     return [f"{name}.{format}" for name in RUN_FIGURES if wanted[name]]
 
 
-def reserved_figures(path: Path) -> list[str]:
-    """The names that training may give to figures in a run's or a sweep's folder, and that of a sweep's summary."""
+def _reserved_names(path: Path) -> list[str]:
+    """Return the names that training may give to figures in this folder, and that of a sweep's summary."""
     if (path / sweep_folder.FILE).exists():
         endings = [f"-{kind.sweep_metric}.png" if kind.sweep_metric else ".png" for kind in KINDS]
         return [sweep_folder.SUMMARY, *(name + ending for name in SWEEP_FIGURES for ending in endings)]
@@ -91,38 +90,37 @@ def reserved_figures(path: Path) -> list[str]:
 
 
 def refuse_reserved_names(path: Path, names: Iterable[str]) -> None:
-    if taken := set(names) & set(reserved_figures(path)):
+    if taken := set(names) & set(_reserved_names(path)):
         raise SettingError("out", f"{path / min(taken)} is one of that folder's own files; choose another place")
 
 
 def set_aside_older_figures(path: Path) -> None:
-    """Before this version first writes to a run's or a sweep's folder."""
+    """Rename the figures of a folder that is older than the ledgers. Call this before writing to it."""
     file = sweep_folder.FILE if (path / sweep_folder.FILE).exists() else manifest.FILE
-    outputs.set_aside_unrecorded(path, file, reserved_figures(path))
+    outputs.set_aside_unrecorded(path, file, _reserved_names(path))
 
 
 def draw(file: str, result: Result) -> bytes:
-    """One of a run folder's figures, or else the curve of the metric that the file is named after."""
-    from canonrep_jax.plots import curves, runs, style
+    """Draw one of a run folder's figures, or else the curve of the metric that the file is named after."""
+    from canonrep_jax.plots import curves, spectra, style
 
     name, _, format = file.rpartition(".")
-    drawers = (curves.learning_curves, curves.deviation, runs.mode_spectra, runs.accuracy_by_position)
-    figures: dict[str, Any] = dict(zip(RUN_FIGURES, drawers, strict=False))
-    return style.rendered(figures[name](result) if name in figures else curves.metric_curves(result, name), format)
+    drawers = (curves.learning_curves, curves.deviation, spectra.mode_spectra, spectra.accuracy_by_position)
+    figure = drawers[RUN_FIGURES.index(name)](result) if name in RUN_FIGURES else curves.metric_curves(result, name)
+    return style.rendered(figure, format)
 
 
 def draw_sweep(
     loaded: Sweep, heatmap: Sequence[str] = (), format: str = "png", metric: str | None = None
 ) -> Iterator[tuple[str, bytes]]:
-    """The figures that the sweep has the settings for, by their files' names."""
-    from canonrep_jax.plots import style, sweep
-    from canonrep_jax.plots.heatmap import phase_diagram
+    """Yield the file name and the content of each figure that the sweep has enough swept settings for."""
+    from canonrep_jax.plots import phases, style, sweep
 
     metric = metric or kind_of(loaded.summary).sweep_metric
     figures = {
         "curves": lambda: sweep.sweep_curves(loaded, metric or "val_acc"),
         "grok_step": lambda: sweep.grok_steps(loaded),
-        "heatmap": lambda: phase_diagram(loaded, *heatmap, metric=metric or "grok_step"),
+        "heatmap": lambda: phases.phase_diagram(loaded, *heatmap, metric=metric or "grok_step"),
     }
     for name in SWEEP_FIGURES[: len(loaded.swept) + 1]:
         if not metric:

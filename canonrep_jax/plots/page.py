@@ -1,6 +1,7 @@
 """A dissection as one HTML page, which holds its own figures and loads nothing."""
 
 import base64
+import math
 from collections.abc import Mapping
 from html import escape
 
@@ -120,15 +121,14 @@ def _section(words: tuple[str, str], figure: Figure, key: str) -> str:
 
 
 def page(found: Dissection, drawn: Mapping[str, Figure], title: str, source: str) -> bytes:
-    key, prefix = ("chosen", "") if found.chosen else ("active", "learned_")
-    labels = METRICS | {prefix + name: label for name, label in OF_KEY_IRREPS.items()}
-    numbers = {name: x for name in labels if (x := found.metrics.get(name)) is not None and x == x}
-    cells = {labels[name]: format(x, ".2%" if name.endswith("acc") else ".3g") for name, x in numbers.items()}
+    """Return the HTML. `drawn` is what `figures` returned, and `source` says where the model is from."""
+    prefix = "" if found.chosen else "learned_"
+    metrics = ""
+    for name, label in (METRICS | {prefix + name: x for name, x in OF_KEY_IRREPS.items()}).items():
+        if not math.isnan(value := found.metrics.get(name, math.nan)):
+            metrics += f"<div><dt>{label}</dt><dd>{value:{'.2%' if name.endswith('acc') else '.3g'}}</dd></div>"
     words = SECTIONS if "phases" in found.tables else SECTIONS | {"phases": WITH_NO_PHASES}
-    return PAGE.format(
-        title=escape(title),
-        source=escape(source),
-        summary=escape(found.summary),
-        metrics="".join(f"<div><dt>{name}</dt><dd>{text}</dd></div>" for name, text in cells.items()),
-        sections="\n".join(_section(words[name], figure, key) for name, figure in drawn.items()),
-    ).encode(errors="replace")
+    key = "chosen" if found.chosen else "active"
+    sections = "\n".join(_section(words[name], figure, key) for name, figure in drawn.items())
+    texts = {"title": escape(title), "source": escape(source), "summary": escape(found.summary)}
+    return PAGE.format(metrics=metrics, sections=sections, **texts).encode(errors="replace")

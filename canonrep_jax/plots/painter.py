@@ -25,7 +25,10 @@ def _paint(result: Result, names: Sequence[str], in_time: Callable[[], bool]) ->
 
 @contextmanager
 def painter(path: Path, names: Sequence[str]) -> Iterator[Paint]:
-    """Enter it before training. A program that has loaded matplotlib may have styled it, and so draws all by itself."""
+    """Start the second process, and yield the function that draws. Enter this before training.
+
+    A program that has loaded matplotlib may have styled it, and so draws all figures itself.
+    """
     if SLOWEST not in names or "matplotlib" in sys.modules or outputs.is_in_the_way(outputs.REPORT, path / SLOWEST):
         yield lambda result, in_time: _paint(result, names, in_time)
         return
@@ -55,7 +58,7 @@ def painter(path: Path, names: Sequence[str]) -> Iterator[Paint]:
 
 
 if __name__ == "__main__":
-    import canonrep_jax.plots.runs  # noqa: F401  (and so matplotlib, while there is time)
+    import canonrep_jax.plots.spectra  # noqa: F401  (and so matplotlib, while there is time)
 
     if sys.stdin.buffer.read(1):  # and not to its end, since a process that the run has forked may hold it open
         _paint(load_run(sys.argv[1]), [SLOWEST], lambda: True)

@@ -1,10 +1,11 @@
-"""The look that all figures share. It is set on each figure, never on matplotlib's global state."""
+"""The look that all figures share: panels, axes and keys. It is set on each figure, never on matplotlib's own state."""
 
 import io
 import math
+import re
 import textwrap
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,48 +14,59 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.typing import ColorType
 
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.tasks.irreps import Irreps
 
+Panels = Axes | Sequence[Axes] | np.ndarray | None  # a user's own axes, as `plt.subplots` returns them
+
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+BLUE, RED, GREEN = COLOURS[:3]
 GREY = "#777777"
 LOG_AXIS_FROM = 5000  # steps
 LETTER, LINE = 0.075, 0.21  # a key's width per letter and height per line, in inches
 PANEL_LETTERS = 72  # which fit in a line of the key under one panel
+SHARES = r"(?!custom_).*(_acc|energy_in_subspace|canonical_energy|_sufficient)(_with(out)?_twin|_length_\d+)?"
 
 
 class OwnFigure(Figure):
-    """One that was made here, and so may be resized. A notebook shows it as a picture, with or without pyplot."""
+    """A figure that was made here, and so may be resized. A notebook shows it, with or without pyplot."""
 
     def _repr_png_(self) -> bytes:
         return rendered(self, dpi=100)
 
 
+def rendered(figure: Figure, format: str = "png", dpi: int = 120) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=format, dpi=dpi if format == "png" else 300)
+    return buffer.getvalue()
+
+
 def plain(text: str) -> str:
-    """Users' text as matplotlib has to get it: a $ would start a formula, and a leading _ hides a legend's entry."""
-    return " " * text.startswith("_") + text.replace("$", r"\$")
+    """Escape a user's text, in which a $ would start a formula, and a leading _ would hide a legend's entry."""
+    return re.sub("^_", " _", text).replace("$", r"\$")
 
 
-def palette(count: int) -> Sequence[Any]:
+def palette(count: int) -> Sequence[ColorType]:
     return COLOURS[:count] if count <= len(COLOURS) else list(colormaps["turbo"](np.linspace(0.05, 0.95, count)))
 
 
-def require_table(name: str, table: Any, *columns: str) -> pd.DataFrame:
+def require_table(name: str, table: pd.DataFrame, *columns: str) -> None:
     require_type(name, table, pd.DataFrame, "a table")
     if missing := [column for column in columns if column not in table]:
         raise SettingError(name, f"it has no column {missing[0]}")
     if table.empty:
         raise SettingError(name, "it is empty, so there is nothing to draw")
-    return table
 
 
 def panels(
-    rows: int, columns: int, title: str, axes: Any = None, size: tuple[float, float] | None = None, count: int = 0
+    rows: int, columns: int, title: str, axes: Panels = None, size: tuple[float, float] | None = None, count: int = 0
 ) -> tuple[Figure, list[Axes]]:
-    """A new figure and its first `count` panels, or the user's `axes` and the figure that they are in."""
+    """Return a new figure and its first `count` panels, or the user's `axes` and the figure that they are in."""
     count = count or rows * columns
     if axes is not None:
         given = list(np.array(axes, object).flat)
@@ -70,15 +82,23 @@ def panels(
     return figure, own
 
 
+def grid(ax: Axes, axis: Literal["x", "y", "both"] = "both") -> None:
+    ax.grid(axis=axis, alpha=0.25, linewidth=0.5)
+
+
+def key_entry(label: str, colour: ColorType = GREY, **style: Any) -> Line2D:
+    return Line2D([], [], color=colour, label=plain(label), **style)
+
+
 def key_below(figure: Figure, handles: Sequence[Artist], ax: Axes) -> None:
-    """Under all panels, in as many columns as fit, with the figure grown to hold it. In a user's figure, in `ax`."""
+    """Put a key under all panels, and grow the figure to hold it. In a user's figure, put it in `ax`."""
     if not isinstance(figure, OwnFigure):
         ax.legend(handles=handles, fontsize=8)
         return
     width, height = figure.get_size_inches()
     letters = int((width - 1) / LETTER)
     labels = [textwrap.fill(str(handle.get_label()), letters) for handle in handles]
-    longest = max(len(line) for label in labels for line in label.split("\n"))
+    longest = max(map(len, "\n".join(labels).split("\n")))
     rows = math.ceil(len(labels) / max(int(width / (longest * LETTER + 0.7)), 1))
     columns = math.ceil(len(labels) / rows)
     figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
@@ -86,44 +106,66 @@ def key_below(figure: Figure, handles: Sequence[Artist], ax: Axes) -> None:
 
 
 def legend_below(ax: Axes) -> None:
-    """Under its own panel, where it hides nothing."""
+    """Put a panel's legend under it, where it hides nothing."""
     handles, labels = ax.get_legend_handles_labels()
     if handles:
-        wrapped = [textwrap.fill(label, PANEL_LETTERS, break_long_words=False) for label in labels]
+        lines = [textwrap.fill(label, PANEL_LETTERS, break_long_words=False) for label in labels]
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2)}
-        ax.legend(handles, wrapped, fontsize=8, handlelength=3, frameon=False, **place)
-
-
-def step_axis(ax: Axes, steps: Sequence[int] | np.ndarray, linear: bool = False) -> None:
-    """Linear for a short run. Logarithmic for a long one, except from step 0 to the first evaluation."""
-    last = max(steps)
-    if logarithmic := last >= LOG_AXIS_FROM and not linear:
-        first = min(step for step in steps if step)
-        digits = (1, 2, 5) if last <= 200 * first else (1,)
-        ticks = [digit * 10**power for power in range(10) for digit in digits]
-        ax.set_xscale("symlog", linthresh=first, linscale=0.3)
-        ax.set_xticks([0, *(tick for tick in ticks if first <= tick <= last)])
-        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
-    else:
-        ax.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=True, steps=[1, 2, 5, 10]))
-    ax.set_xlim(0, max(last, 1) * 1.02)
-    ax.set_xlabel("step (log scale)" if logarithmic else "step")
-
-
-def mode_axis(axis: Axis, irreps: Irreps) -> None:
-    """Frequencies by number, and other groups' irreps by name."""
-    axis.set_major_locator(
-        MaxNLocator("auto" if irreps.cyclic else 10, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
-    )
-    axis.set_major_formatter(lambda k, _: irreps.names[int(k)] if 0 <= k < len(irreps.names) else "")
-    axis.set_label_text("mode $k$" if irreps.cyclic else "irrep")
+        ax.legend(handles, lines, fontsize=8, handlelength=3, frameon=False, **place)
 
 
 def legend(ax: Axes) -> None:
     ax.legend(fontsize=8, handlelength=3.5, framealpha=0.85, edgecolor="none")
 
 
-def rendered(figure: Figure, format: str = "png", dpi: int = 120) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format=format, dpi=dpi if format == "png" else 300)
-    return buffer.getvalue()
+def step_axis(ax: Axes, steps: Sequence[int] | np.ndarray, linear: bool = False) -> None:
+    """Make the x axis one of training steps. From 5,000 steps it is logarithmic, except up to the first evaluation.
+
+    Args:
+        ax: The panel, which is changed in place.
+        steps: The steps of the evaluations that it shows.
+        linear: Whether to keep the axis linear for a long run too.
+    """
+    last = max(steps)
+    if last >= LOG_AXIS_FROM and not linear:
+        first = min(step for step in steps if step)
+        digits = (1, 2, 5) if last <= 200 * first else (1,)
+        ticks = np.outer(10 ** np.arange(10), digits).ravel()
+        ax.set_xscale("symlog", linthresh=first, linscale=0.3)
+        ax.set_xticks([0, *ticks[(first <= ticks) & (ticks <= last)]])
+        ax.xaxis.set_major_formatter(EngFormatter(sep=""))
+        ax.set_xlabel("step (log scale)")
+    else:
+        ax.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=True, steps=[1, 2, 5, 10]))
+        ax.set_xlabel("step")
+    ax.set_xlim(0, max(last, 1) * 1.02)
+
+
+def mode_axis(axis: Axis, irreps: Irreps) -> None:
+    """Label frequencies by number, and other groups' irreps by name."""
+    locator = MaxNLocator("auto" if irreps.cyclic else 10, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    axis.set_major_locator(locator)
+    axis.set_major_formatter(lambda k, _: irreps.names[int(k)] if 0 <= k < len(irreps.names) else "")
+    axis.set_label_text("mode $k$" if irreps.cyclic else "irrep")
+
+
+def share_axis(ax: Axes, label: str) -> None:
+    ax.set(ylabel=label, ylim=(-0.03, 1.03))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def scale_of(metric: str, values: pd.Series) -> str:
+    """Choose a metric's scale: "share" for 0 to 100%, "log" for positive values over two decades, or "linear"."""
+    if re.fullmatch(SHARES, metric):
+        return "share"
+    finite = values[np.isfinite(values.astype(float))]
+    return "log" if len(finite) and 0 < 100 * finite.min() < finite.max() else "linear"
+
+
+def metric_axis(ax: Axes, metric: str, values: pd.Series) -> None:
+    if (scale := scale_of(metric, values)) == "share":
+        share_axis(ax, plain(metric))
+    else:
+        ax.set(ylabel=plain(metric), yscale=scale)
+    if values.isna().all():
+        ax.text(0.5, 0.5, "no evaluation has a value", color=GREY, ha="center", transform=ax.transAxes)

@@ -1,7 +1,6 @@
 """The paper's Figures 1 to 3."""
 
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from matplotlib.ticker import LogLocator, NullLocator
 from canonrep_jax.canonical.modes import COST_PER_IRREP, cheapest_sufficient, unit_margins
 from canonrep_jax.canonical.representations import irrep_representation
 from canonrep_jax.config.settings import RunConfig
-from canonrep_jax.plots.style import COLOURS, GREY, legend, mode_axis, panels, plain
+from canonrep_jax.plots.style import COLOURS, GREY, grid, legend, mode_axis, panels, plain
 from canonrep_jax.tasks.task import Task, modular_task
 
 SMALL_PRIME = 7
@@ -21,13 +20,12 @@ MAX_LABELS = 24
 
 
 def _circle(ax: Axes, task: Task, mode: int, leftwards: bool = False) -> np.ndarray:
-    """Each class under one irrep, with its residue."""
-    irreps, elements = task.irreps, task.elements
-    points, _ = irrep_representation(irreps, np.eye(len(irreps.dims))[mode])
+    """Draw the circle of one irrep with each class's residue, and return the classes' points."""
+    points, _ = irrep_representation(task.irreps, np.eye(len(task.irreps.dims))[mode])
     angle = np.linspace(0, 2 * np.pi, 200)
     ax.plot(np.cos(angle), np.sin(angle), color=GREY, linewidth=0.8)
     for point in np.unique(points.round(6) + 0.0, axis=0):
-        there = elements[np.abs(points - point[None, :]).sum(axis=1) < 1e-5]
+        there = task.elements[np.abs(points - point[None, :]).sum(axis=1) < 1e-5]
         x, y = point - (0.2, 0) if leftwards else 1.22 * point
         ax.text(x, y, ", ".join(map(str, there)), ha="center", va="center")
     ax.set(aspect="equal", xlim=(-1.45, 1.45), ylim=(-1.35, 1.35))
@@ -36,7 +34,7 @@ def _circle(ax: Axes, task: Task, mode: int, leftwards: bool = False) -> np.ndar
 
 
 def decomposition(name: str) -> Figure:
-    """Figure 1: the pairs fall into classes, which one faithful irrep puts on a circle."""
+    """Draw Figure 1: the pairs fall into classes, which one faithful irrep puts on a circle."""
     task = modular_task(name, SMALL_PRIME)
     labels, elements = task.labels, task.elements
     figure, (table, circle) = panels(1, 2, f"Figure 1: the canonical decomposition of {name} mod {SMALL_PRIME}")
@@ -53,12 +51,13 @@ def decomposition(name: str) -> Figure:
 
 
 def additive_margins(name: str) -> Figure:
-    """Figure 2: each irrep leaves some wrong class close, and their margins add."""
+    """Draw Figure 2: each irrep leaves some wrong class close, and their margins add."""
     task = modular_task(name, SMALL_PRIME)
-    irreps, elements = task.irreps, task.elements
+    elements = task.elements
     title = f"Figure 2: margins at amplitude 1 in {name} mod {SMALL_PRIME}, when the answer is {elements[0]}"
     figure, (*circles, bars) = panels(1, 3, title)
-    margins, below = unit_margins(irreps), np.zeros(irreps.n - 1)
+    margins = unit_margins(task.irreps)
+    below = np.zeros(task.n - 1)
     for mode, (ax, colour) in enumerate(zip(circles, COLOURS, strict=False), 1):
         points = _circle(ax, task, mode, leftwards=True)
         ax.scatter(*points.T, color=GREY, zorder=3)
@@ -74,7 +73,7 @@ def additive_margins(name: str) -> Figure:
 
 
 def _class_axis(ax: Axes, task: Task) -> np.ndarray:
-    """Returns each conjugacy class's first element."""
+    """Label the x axis with the conjugacy classes, and return the first element of each."""
     firsts, sizes = np.unique(task.conjugacy_classes, return_counts=True)
     if len(firsts) <= MAX_LABELS:
         labels = [plain(f"{task.elements[g]} ×{size}") for g, size in zip(firsts, sizes, strict=True)]
@@ -84,27 +83,26 @@ def _class_axis(ax: Axes, task: Task) -> np.ndarray:
 
 
 def characters(task: Task, title: str) -> Figure:
-    """Figure 1 for any group: its table, and the characters that follow from it."""
+    """Draw Figure 1 for any group: its table, and the characters that follow from it."""
     figure, (table, values) = panels(1, 2, f"Figure 1: the canonical decomposition of {title}")
     table.imshow(task.labels, cmap="turbo", interpolation="nearest")
     table.set(xlabel="index of b", ylabel="index of a", title="the quotient map π")
-    image = values.imshow(
-        task.irreps.characters[:, _class_axis(values, task)], cmap="RdBu", vmin=-1, vmax=1, aspect="auto"
-    )
+    firsts = _class_axis(values, task)
+    image = values.imshow(task.irreps.characters[:, firsts], cmap="RdBu", vmin=-1, vmax=1, aspect="auto")
     mode_axis(values.yaxis, task.irreps)
     figure.colorbar(image, ax=values, label="χ(g) / χ(e)")
     return figure
 
 
 def margins_by_class(task: Task, title: str) -> Figure:
-    """Figure 2 for any group: how the margins of V*'s irreps add."""
-    irreps, found = task.irreps, cheapest_sufficient(task.irreps, RunConfig.delta)
+    """Draw Figure 2 for any group: how the margins of V*'s irreps add."""
+    found = cheapest_sufficient(task.irreps, RunConfig.delta)
     figure, (bars,) = panels(1, 1, f"Figure 2: V*'s margins at amplitude 1 in {title}")
     firsts = _class_axis(bars, task)
     below = np.zeros(len(firsts))
     for mode, colour in zip(found.modes if found else (), cycle(COLOURS)):
-        margins = 1 - irreps.characters[mode, firsts]
-        bars.bar(range(len(firsts)), margins, bottom=below, color=colour, label=f"irrep {irreps.names[mode]}")
+        margins = 1 - task.irreps.characters[mode, firsts]
+        bars.bar(range(len(firsts)), margins, bottom=below, color=colour, label=f"irrep {task.irreps.names[mode]}")
         below = below + margins
     bars.set(ylabel="margin against the class g·y", ylim=(0, 1.3 * max(below.max(), 1)))
     if found:
@@ -113,17 +111,16 @@ def margins_by_class(task: Task, title: str) -> Figure:
 
 
 def costs(table: pd.DataFrame, title: str) -> Figure:
-    """Figure 3, with a row per prime: the fewest modes at each amplitude, and what they cost."""
+    """Draw Figure 3, with a row per prime: the fewest modes at each amplitude, and what they cost."""
     size = table.columns[0]  # p, or a group's order
     figure, axes = panels(table[size].nunique(), 2, f"Figure 3: {title}")
     for (value, rows), sizes, prices in zip(table.groupby(size), axes[::2], axes[1::2], strict=True):
         feasible = rows.dropna(subset="m").astype({"m": float})
-        for i, (delta, cells) in enumerate(feasible.groupby("delta")):
-            style: dict[str, Any] = {"color": COLOURS[i % len(COLOURS)], "marker": "o", "markersize": 3}
-            sizes.plot(cells.amplitude, cells.m, label=f"δ = {delta:g}", **style)
+        for (delta, cells), colour in zip(feasible.groupby("delta"), cycle(COLOURS)):
+            sizes.plot(cells.amplitude, cells.m, "o-", color=colour, ms=3, label=f"δ = {delta:g}")
             cheapest = cells.groupby("m")[f"cost_c{COST_PER_IRREP:g}"].min()
-            prices.plot(cheapest, label=f"δ = {delta:g}: cheapest with {cheapest.idxmin():g}", **style)
-            prices.plot(cheapest.idxmin(), cheapest.min(), "o", color=style["color"], markersize=9, fillstyle="none")
+            prices.plot(cheapest, "o-", color=colour, ms=3, label=f"δ = {delta:g}: cheapest with {cheapest.idxmin():g}")
+            prices.plot(cheapest.idxmin(), cheapest.min(), "o", color=colour, ms=9, fillstyle="none")
         sizes.set(xlabel="total amplitude A", ylabel="fewest irreps m", title=f"{size} = {value}")
         formula = f"A²/m + {COST_PER_IRREP:g}{'m' if size == 'p' else ' Σ d²'}"
         prices.set(xlabel="irreps m", ylabel=f"least cost {formula}", title=f"{size} = {value}")
@@ -136,6 +133,6 @@ def costs(table: pd.DataFrame, title: str) -> Figure:
             axis.set_major_formatter("{x:g}")
             axis.set_minor_locator(NullLocator())
         for ax in (sizes, prices):
-            ax.grid(alpha=0.25, linewidth=0.5)
+            grid(ax)
             legend(ax)
     return figure

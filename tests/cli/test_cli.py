@@ -259,3 +259,8 @@ def test_all_seeds_diverging_fails_and_compare_shows_it(capsys):
 def test_compare_refuses_what_is_no_run(refusal):
     assert "nowhere is no run folder" in refusal("nowhere", "compare", status=1)
     assert "name the run folders" in refusal("", "compare")
+
+
+def test_analyze_refuses_three_operands_by_the_flags_name(refusal):
+    Path("logits.npy").touch()
+    assert "--task: measuring another model's logits needs two" in refusal("logits.npy --task=a+b+c", "analyze")

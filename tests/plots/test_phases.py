@@ -7,7 +7,7 @@ from matplotlib.colors import to_hex
 from planted_sweeps import grokking_at, plant_run, plant_sweep
 
 from canonrep_jax import cli, load, plots
-from canonrep_jax.plots.heatmap import PHASE_COLOURS
+from canonrep_jax.plots.phases import PHASE_COLOURS
 from canonrep_jax.results.labels import standing
 
 NAN = np.nan
