@@ -39,7 +39,7 @@ lint: $(VENV)/.test
 
 # The tables of settings and metrics, from their declarations.
 docs: $(VENV)/.run
-	$(BIN)/python -m canonrep_jax.cli.reference
+	PYTHONPATH=experiments $(BIN)/python docs/reference.py
 
 # Figures in 256 colours take about a third of the room. Their ledgers follow, so that their commands may replace them.
 define SHRINK
@@ -86,7 +86,7 @@ gpu_work = $(BIN)/python experiments/benchmark.py --parts=job,step,throughput,co
 # The compiler's counts for an H100. It needs Linux and 600 MB of NVIDIA's compiler, but no GPU.
 # `make gpu-report PRESETS="fast nanda"` gives those of presets, in the place of the main job's.
 gpu-report: $(CUDA_COMPILER)/.installed
-	JAX_PLATFORMS=cpu PYTHONPATH=$(CUDA_COMPILER) $(BIN)/python -m canonrep_jax.studies.benchmark.gpu_report $(PRESETS)
+	JAX_PLATFORMS=cpu PYTHONPATH=$(CUDA_COMPILER):experiments $(BIN)/python -m benchmarks.gpu_report $(PRESETS)
 
 $(CUDA_COMPILER)/.installed: $(VENV)/.run
 	rm -rf $(CUDA_COMPILER)

@@ -1,21 +1,23 @@
 """Grokking in JAX: derive the subspace that a task needs, measure the distance to it, and penalize it.
 
-The names below, and those of `circuits`, `plots`, `boolean` and `baseline`, are the public interface. Everything else
-may change.
+The names below, and those of `circuits`, `plots`, `boolean`, `baseline` and `cli`, are the public interface. Everything
+else may change.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from canonrep_jax.errors import CanonrepError
+from canonrep_jax.errors import CanonrepError, SettingError
 
 if TYPE_CHECKING:
     from canonrep_jax.canonical.deviation import Batch
+    from canonrep_jax.canonical.exact_search import fewest_modes
     from canonrep_jax.canonical.subspace import Analysis, Subspace, canonical_subspace, make_task
     from canonrep_jax.config.cluster import Cluster
     from canonrep_jax.config.grid import grid
     from canonrep_jax.config.resolve import Config
-    from canonrep_jax.launch.api import sweep, train
+    from canonrep_jax.launch.api import boolean_folder, dry_run, sweep, train
+    from canonrep_jax.launch.searching import find_group
     from canonrep_jax.results.loading import Evaluation, Result, Sweep, load
     from canonrep_jax.results.snapshot import Snapshot
     from canonrep_jax.training.compilation_cache import use_compilation_cache
@@ -30,10 +32,15 @@ __all__ = [
     "Config",
     "Evaluation",
     "Result",
+    "SettingError",
     "Snapshot",
     "Subspace",
     "Sweep",
+    "boolean_folder",
     "canonical_subspace",
+    "dry_run",
+    "fewest_modes",
+    "find_group",
     "grid",
     "load",
     "make_task",
@@ -44,7 +51,9 @@ __all__ = [
 
 # Imported on first use, so that --help, a bad flag or reading results does not wait for JAX.
 _MODULES = {
-    "launch.api": ("sweep", "train"),
+    "launch.api": ("boolean_folder", "dry_run", "sweep", "train"),
+    "launch.searching": ("find_group",),
+    "canonical.exact_search": ("fewest_modes",),
     "training.compilation_cache": ("use_compilation_cache",),
     "canonical.deviation": ("Batch",),
     "canonical.subspace": ("Analysis", "Subspace", "canonical_subspace", "make_task"),
@@ -54,7 +63,7 @@ _MODULES = {
     "config.resolve": ("Config",),
     "config.grid": ("grid",),
 }
-_SUBPACKAGES = ("baseline", "boolean", "circuits", "plots")  # which have public names of their own
+_SUBPACKAGES = ("baseline", "boolean", "circuits", "cli", "plots")  # which have public names of their own
 
 
 def __getattr__(name: str) -> Any:

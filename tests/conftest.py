@@ -111,13 +111,13 @@ def small_boolean_runs(monkeypatch):
     """Every condition of an experiment gets a few steps of one small network, so that they share their compilations."""
     from helpers import skip_rendering  # after the import hook
 
-    from canonrep_jax.studies.boolean import report
+    import train_boolean
 
-    def train(parent, label, setup, real=report.trained):
+    def train(parent, label, setup, real=train_boolean.trained):
         sizes = {"batch_size": 4, "steps": 2, "eval_every": 1, "num_seeds": min(setup.num_seeds, 2)}
         small = dataclasses.replace(setup, model="lazy", width=2, optimizer="sgd", **sizes)
         with patch("canonrep_jax.folders.checkpoints.save"):  # it takes longer than all the rest
             return real(parent, label, small)
 
-    monkeypatch.setattr(report, "trained", train)
+    monkeypatch.setattr(train_boolean, "trained", train)
     skip_rendering(monkeypatch)

@@ -11,16 +11,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import DATA, MODEL, ROOT, copy_results, skip_rendering, tiny, tiny_scale
+from scripts import run_script
 
+import paper
 from canonrep_jax import __version__, cli, load, train
-from canonrep_jax.cli import reference
 from canonrep_jax.config.presets import PRESETS
 from canonrep_jax.config.settings import SETTINGS, RunConfig
 from canonrep_jax.launch import prepare
-from canonrep_jax.studies.paper import design
-from canonrep_jax.studies.speedrun.board import least_fraction
-from canonrep_jax.studies.speedrun.design import DESIGN, GIVEN, Method, Problem
-from canonrep_jax.studies.speedrun.report import finished_trials
+from speedrun import finished_trials
+from speedrun_study.board import least_fraction
+from speedrun_study.design import DESIGN, GIVEN, Method, Problem
 
 DOCUMENTS = ["README.md", "results/README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
 # A block of Python, or a command that has a line or a table's cell to itself.
@@ -62,12 +62,12 @@ def shrunk(monkeypatch, small_boolean_runs):
         return real_prepare(preparer, condition, path, stored, poll)
 
     monkeypatch.setattr(prepare.Preparer, "prepare", prepare_tiny)
-    monkeypatch.setitem(design.SCALES, "cpu", tiny_scale)
-    monkeypatch.setitem(design.SCALES, "paper", tiny_scale)
-    monkeypatch.setattr("canonrep_jax.studies.speedrun.trials.TIMED_SECONDS", 0.001)
-    monkeypatch.setattr("canonrep_jax.studies.boolean.leap.DIMENSIONS", (4,))
+    monkeypatch.setitem(paper.SCALES, "cpu", tiny_scale)
+    monkeypatch.setitem(paper.SCALES, "paper", tiny_scale)
+    monkeypatch.setattr("speedrun.TIMED_SECONDS", 0.001)
+    monkeypatch.setattr("boolean_study.leap.DIMENSIONS", (4,))
     monkeypatch.setitem(sys.modules, "wandb", MagicMock())
-    monkeypatch.setattr("canonrep_jax.studies.benchmark.suite.measure", lambda *_: [{}])
+    monkeypatch.setattr("benchmarks.commands.in_fresh_process", lambda *_, **__: {})
     monkeypatch.setattr("canonrep_jax.launch.sweep_plan.TIMED_SECONDS", 0.01)
     monkeypatch.setattr("canonrep_jax.canonical.exact_search.MAX_WORK", 1e6)
     monkeypatch.setattr("canonrep_jax.canonical.exact_search.RESTARTS", 0)
@@ -83,6 +83,7 @@ WRITTEN = {
     "docs/plots.md": ["figures/heatmap-energy_in_subspace.pdf", "norms.svg", "figure.pdf"],
     "docs/rivals.md": ["runs/speedrun/trials.csv"],
     "docs/snapshots.md": ["division.safetensors"],
+    "docs/studies.md": ["runs/decays/medians.csv", "runs/decays/figure.png"],
     "docs/sweeps.md": ["runs/grid/sweep.json", "runs/grid/summary.csv", "runs/grid/critical_fraction.csv"],
     "docs/theory.md": ["results/theory/figure3.png", "runs/paper-cpu/verdicts.md", "runs/paper-cpu/figures/*.png"],
     "docs/tutorial.md": ["compare.png"],
@@ -186,19 +187,23 @@ def test_every_example_does_what_its_page_says(document, shrunk, slurm, tmp_path
     monkeypatch.setattr(sys, "path", [*sys.path])
     copy_results(tmp_path / "results")
     if document == "docs/rivals.md":  # it trains, where the results only rank what is committed
-        monkeypatch.setattr("canonrep_jax.studies.speedrun.design.DESIGN", TINY_DESIGN)
+        monkeypatch.setattr("speedrun.DESIGN", TINY_DESIGN)
     if document == "docs/pytorch.md":  # it reads the folder of `make run`
         cli.run("grok", ["--task=div", "--frac=0.1"])
     for pattern in WRITTEN.get(document, []):
         for committed in tmp_path.glob(pattern):
             committed.unlink()
+    monkeypatch.setattr(sys, "argv", ["idea.py"])
     names = {}
     for code, script, command, flags in EXAMPLE.findall((ROOT / document).read_text()):
         if code:
             (tmp_path / "idea.py").write_text(code)
-            names |= runpy.run_path("idea.py", run_name="__main__")
+            try:
+                names |= runpy.run_path("idea.py", run_name="__main__")
+            except SystemExit as exit:
+                assert exit.code == 0
         elif READERS_FILE not in flags:
-            assert cli.run(script or command, shlex.split(flags.partition(" > ")[0], comments=True)) == 0, flags
+            assert run_script(script or command, shlex.split(flags.partition(" > ")[0], comments=True)) == 0, flags
 
     printed = capsys.readouterr().out
     assert not [pattern for pattern in PRINTED.get(document, []) if not re.search(pattern, printed)]
@@ -249,7 +254,7 @@ def test_the_citation_is_of_this_version():
 
 
 def test_the_reference_is_what_the_declarations_say():
-    for path, content in reference.pages(ROOT / "docs").items():
+    for path, content in runpy.run_path(str(ROOT / "docs/reference.py"))["pages"](ROOT / "docs").items():
         assert "### " in content and path.read_text() == content, "run `make docs`"
 
 

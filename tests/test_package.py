@@ -14,12 +14,17 @@ def test_at_most_five_modules_lie_at_the_top_and_the_tests_mirror_the_rest():
     package = ROOT / "canonrep_jax"
     assert len(list(package.glob("*.py"))) <= 5
     tested = {path.parent.name for path in ROOT.glob("tests/*/test_*.py")}
-    assert tested == {path.parent.name for path in package.glob("*/__init__.py")}
+    assert tested - {"studies"} == {path.parent.name for path in package.glob("*/__init__.py")}
 
 
 def test_the_subpackages_are_there_after_a_plain_import():
     script = "import canonrep_jax; assert canonrep_jax.boolean.analyze('x0*x1')['degree'] == 2"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_study_is_no_command(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["canonrep", "paper"])
+    assert cli.main() == 2 and "'paper' is not one of the commands grok, sweep" in capsys.readouterr().err
 
 
 def test_the_package_the_command_and_the_changelog_give_the_same_version(monkeypatch, capsys):

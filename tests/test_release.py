@@ -19,6 +19,7 @@ import pandas as pd
 import pytest
 import released_pieces
 from helpers import ROOT, contents, skip_rendering
+from scripts import run_script
 
 import canonrep_jax
 from canonrep_jax import cli, load
@@ -70,7 +71,7 @@ def resume(tmp_path, monkeypatch):
         for old, new in UPGRADE_STEPS.items():
             text = text.replace(old, new)
         command, *flags = text.split()
-        return cli.run(command, [*flags, "--steps=40", f"--out={name}", *more])
+        return run_script(command, [*flags, "--steps=40", f"--out={name}", *more])
 
     return run
 
@@ -229,6 +230,6 @@ def test_a_program_that_uses_every_released_name_runs(tmp_path, monkeypatch):
 @pytest.mark.parametrize("key", FLAGS)
 def test_every_released_flag_is_still_there(key, capsys):
     _, command, flags = FLAGS[key]
-    assert cli.run(command, ["--help"]) == 0
+    assert run_script(command, ["--help"]) == 0
     listed = capsys.readouterr().out.replace(",", " ").split()
     assert {f"--{flag}" for flag in flags.split()} <= set(listed)

@@ -13,7 +13,7 @@ import numpy as np
 import optax
 from flax import linen as nn
 
-from canonrep_jax import plots
+from canonrep_jax import parsing, plots
 from canonrep_jax.boolean.config import BooleanConfig
 from canonrep_jax.canonical.deviation import Batch
 from canonrep_jax.config.cluster import Cluster
@@ -24,7 +24,7 @@ from canonrep_jax.config.resolve import Config
 from canonrep_jax.errors import AnotherRun, Interrupted, SettingError, require_extra, require_type
 from canonrep_jax.folders import outputs, run_folder, sweep_folder
 from canonrep_jax.folders.files import as_json
-from canonrep_jax.launch import progress, sweep_worker
+from canonrep_jax.launch import progress, sweep_plan, sweep_worker
 from canonrep_jax.launch.boolean_runs import BooleanCondition
 from canonrep_jax.launch.folder_names import folder_name
 from canonrep_jax.launch.loop import TrainingLoop, deferred_signals
@@ -194,6 +194,44 @@ def sweep(
     pieces = {"model": model, "penalty": penalty, "optimizer": optimizer, "metrics": metrics}
     plan = make_plan(_conditions(conditions, out, pieces), out, cluster)
     return carry_out(plan, SweepOptions(callback, verbose, figures))
+
+
+def dry_run(
+    conditions: Iterable[Config | Mapping[str, Any]],
+    *,
+    out: str | os.PathLike[str] = DEFAULT_OUT,
+    cluster: Cluster | None = None,
+) -> None:
+    """Print what `sweep` would train, and the memory and the time that it would take. Nothing is written.
+
+    Args:
+        conditions, out, cluster: As for `sweep`, but not for Boolean runs. A dict may hold pieces of its own.
+
+    Raises:
+        CanonrepError: A setting is bad, or the sweep's folder cannot be used.
+    """
+    require_type("cluster", cluster, Cluster | None, "a Cluster")
+    listed = _conditions(conditions, out, {})
+    if isinstance(listed[0], BooleanCondition):
+        raise SettingError("conditions", "Boolean runs are small, and have no dry run")
+    for paragraph in sweep_plan.dry_run(make_plan(listed, out, cluster)):
+        print(paragraph, flush=True)
+
+
+def boolean_folder(config: BooleanConfig, parent: str | os.PathLike[str], label: str) -> Path:
+    """Name a folder for a Boolean run, which no run with other settings can have.
+
+    Args:
+        config: The run's settings. Its `steps` and `out` do not count, so more steps carry the same run on.
+        parent: The folder in which the run's will lie.
+        label: The beginning of the name. A hash of the settings follows it.
+
+    Returns:
+        The path, to be given as the config's `out`. If the parent holds this run under an older name, it is that one.
+    """
+    require_type("config", config, BooleanConfig, "a BooleanConfig")
+    folder = parsing.named("parent", parsing.path, parent)
+    return folder / BooleanCondition.of(config).folder_name(folder, label)
 
 
 def _conditions(

@@ -1,19 +1,21 @@
-"""The search for each seed's group, before a run with --structure=found begins."""
+"""The search for a seed's group: on its own, and before a run with --structure=found begins."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from canonrep_jax import parsing
 from canonrep_jax.canonical.seed_task import SeedTask, dataset_of, split_of
-from canonrep_jax.config.resolve import parent_of
+from canonrep_jax.config.resolve import Config, parent_of
 from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.tasks.hidden_group import Finding, Triples, most_common_cells, triples_of
 from canonrep_jax.tasks.recognition import name_of
-from canonrep_jax.tasks.spec import labels_of
+from canonrep_jax.tasks.spec import MAX_SEARCHED, labels_of
 from canonrep_jax.training import hardware
 from canonrep_jax.training.trainer import Poll
 
@@ -21,7 +23,10 @@ NEARLY_AS_WELL = 0.9  # the tables of two groups may share most of their cells
 
 
 def training_triples(config: RunConfig, seed: int) -> Triples:
-    """A word's neighbouring answers are a cell of the table. Where words disagree on a cell, most of them decide."""
+    """Return the cells of the table that a seed trains on.
+
+    A word's neighbouring answers are such a cell. Where words disagree on one, most of them decide.
+    """
     if not config.words:
         split = split_of(config, seed)
         return triples_of(split.labels, split.train_mask)
@@ -31,7 +36,7 @@ def training_triples(config: RunConfig, seed: int) -> Triples:
 
 
 def _has_the_same_table(config: RunConfig, seed: int, parent: RunConfig, finding: Finding) -> bool:
-    """A file's rows show only some cells. There the parent's group has to fit the fork's as well as its own."""
+    """Compare a fork's table with its parent's. A file shows only some cells, so there one group has to fit both."""
     if not (config.data or parent.data) or config.task == parent.task:
         return np.array_equal(labels_of(parent.spec), labels_of(config.spec))
     assert finding.structure
@@ -66,6 +71,42 @@ def search_on_host(triples: Triples, n: int, seed: int, poll: Poll = lambda _: N
         return search(triples, n, seed, poll)
 
 
+class FoundGroup(NamedTuple):
+    """What `find_group` returns."""
+
+    name: str | None  # None if no group predicts the reserved pairs
+    on_all_classes: bool  # as the penalty needs
+    val_acc: float  # of the table that the group completes, on the held-out pairs; 0 with no group
+    device: str  # that searched
+
+
+def find_group(config: Config, seed: int) -> FoundGroup:
+    """Search one seed's training pairs for a group, as `structure="found"` does, but train no network.
+
+    Args:
+        config: The task, and how its pairs are split.
+        seed: It decides the split, and the search's random starts.
+
+    Returns:
+        The group's `name`, whether it is `on_all_classes`, the `val_acc` of its table, and the `device`.
+
+    Example:
+        print(find_group(Config(task="div", frac=0.1), seed=42).name)
+    """
+    require_type("config", config, Config, "a Config")
+    seed = parsing.named("seed", parsing.integer(0), seed)
+    run = config.opened().resolved
+    run.form.require_table("config", "the search on its own")
+    if run.n > MAX_SEARCHED:
+        raise SettingError("config", f"the search takes up to {MAX_SEARCHED} classes, not {run.n:,}")
+    structure = search_on_host(training_triples(run, seed), run.n, seed).structure
+    if not structure:
+        return FoundGroup(None, False, 0.0, hardware.describe_cpu())
+    split = split_of(run, seed)
+    accuracy = float((structure.completed() == split.labels)[split.held_out].mean())
+    return FoundGroup(name_of(structure.group), structure.on_all_classes, accuracy, hardware.describe_cpu())
+
+
 def search_seeds(
     config: RunConfig, parents: Sequence[Finding], poll: Poll, done: dict[Hashable, Finding]
 ) -> list[Finding]:
@@ -84,7 +125,7 @@ def search_seeds(
 
 
 def summary_of(seeds: Sequence[SeedTask]) -> dict[str, list[Any]]:
-    """For summary.json, by seed."""
+    """Say what each seed has found, for summary.json."""
     return {
         "found_group": [each.task.group and name_of(each.task.group) for each in seeds],
         "found_modes": [list(each.modes) for each in seeds],

@@ -18,7 +18,6 @@ from canonrep_jax.boolean import config as declared
 from canonrep_jax.config.fields import setting
 from canonrep_jax.launch.boolean_runs import BooleanCondition
 from canonrep_jax.launch.sweep_plan import make_plan
-from canonrep_jax.studies.boolean.report import trained
 
 RELEASE = ROOT / "tests/data/release-2"
 SMALL = {"f": "x0 + 2x1*x3", "model": "monomials", "width": 2, "num_seeds": 2, "batch_size": 32, "eval_every": 10}
@@ -110,9 +109,3 @@ def test_an_older_run_that_skipped_its_curriculum_does_not_pass_for_one_that_fol
         train(dataclasses.replace(STAGED, out=runs / released(1).name))
     carried = train(dataclasses.replace(STAGED, stage_steps=1, steps=30))
     assert (carried.path.name, carried.summary["steps_done"]) == (released(1).name, 30)
-
-
-def test_an_experiment_does_not_report_on_a_longer_run_than_it_was_asked_for(tmp_path):
-    trained(tmp_path, "plain", SAMPLES)
-    with pytest.raises(CanonrepError, match="has trained for 20 steps, not 10"):
-        trained(tmp_path, "plain", dataclasses.replace(SAMPLES, steps=10))

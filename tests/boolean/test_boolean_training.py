@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, assert_same_run, tiny
+from scripts import run_script
 
+from boolean_study import errors, gotu, leap, mean_field
+from boolean_study.shared import Request
 from canonrep_jax import CanonrepError, cli, load, train
-from canonrep_jax.boolean import data, predictions, syntax, trainer
+from canonrep_jax.boolean import data, syntax, trainer
 from canonrep_jax.boolean import polynomial as poly
 from canonrep_jax.boolean.config import BooleanConfig
 from canonrep_jax.boolean.models import MODELS
-from canonrep_jax.studies.boolean import gotu
-from canonrep_jax.studies.boolean.report import trained
-from canonrep_jax.studies.boolean.settings import EXPERIMENTS, ExperimentSettings
+from train_boolean import EXPERIMENTS, trained
 
 SMALL = {"f": "x0*x1", "d": 4, "seed": 42, "num_seeds": 2, "batch_size": 16, "steps": 400, "eval_every": 100}
 
@@ -66,6 +67,12 @@ def test_training_never_sees_an_unseen_point(tmp_path):
     assert result.summary["final"]["interpolator_distance"] == pytest.approx([9, 9], abs=1e-2)
 
 
+def test_an_experiment_does_not_report_on_a_longer_run_than_was_asked_for(tmp_path):
+    trained(tmp_path, "plain", small(steps=20))
+    with pytest.raises(CanonrepError, match="has trained for 20 steps, not 10"):
+        trained(tmp_path, "plain", small(steps=10))
+
+
 def test_a_diverged_run_is_reported(tmp_path):
     result = trained(tmp_path, "wild", small(unseen="x0=-1,x1=-1", width=4, lr=100))
     assert (result.summary["stop_reason"], result.summary["diverged_step"]) == ("diverged", [100, 100])
@@ -107,24 +114,22 @@ def test_every_model_learns_a_linear_target(name):
 
 def test_the_drift_is_the_gradient_of_the_risk():
     rng, target = np.random.default_rng(0), poly.truth_table(syntax.polynomial("staircase:2"), [0, 1])
-    particles = predictions.Particles(rng.normal(size=5), rng.normal(size=(5, 2)), rng.random(5))
+    particles = mean_field.Particles(rng.normal(size=5), rng.normal(size=(5, 2)), rng.random(5))
     direction = [rng.normal(size=x.shape) for x in particles]
 
     def half_risk(t):
-        moved = predictions.Particles(*(x + t * v for x, v in zip(particles, direction, strict=True)))
-        return np.square(predictions.drift(target, moved)[0] - target).mean() / 2
+        moved = mean_field.Particles(*(x + t * v for x, v in zip(particles, direction, strict=True)))
+        return np.square(mean_field.drift(target, moved)[0] - target).mean() / 2
 
-    along = sum((v * w).sum() for v, w in zip(predictions.drift(target, particles)[1], direction, strict=True))
+    along = sum((v * w).sum() for v, w in zip(mean_field.drift(target, particles)[1], direction, strict=True))
     assert (half_risk(1e-6) - half_risk(-1e-6)) / 2e-6 == pytest.approx(-along / 5, rel=1e-6)
 
 
 def test_the_kernels_curve_is_that_of_separate_regressions():
-    f, tests = syntax.polynomial("x0*x1"), predictions.KERNEL_TEST_POINTS
-    losses, points = (
-        predictions.kernel_losses(f, 12, 120, 0),
-        data.random_points(np.random.RandomState(0), tests + 120, 12),
-    )
-    kernel, y = (1 + points @ points.T / 12) ** 2, poly.values_at(f, points)
+    tests = leap.KERNEL_TESTS
+    points = np.where(np.random.RandomState(0).random_sample((tests + 120, 12)) < 0.5, -1.0, 1.0)
+    losses = leap.kernel_losses("x0*x1", points[:tests], points[tests:])
+    kernel, y = (1 + points @ points.T / 12) ** 2, points[:, 0] * points[:, 1]
     for n in (10, 40):
         seen = slice(tests, tests + n)
         error = kernel[:tests, seen] @ np.linalg.lstsq(kernel[seen, seen], y[seen])[0] - y[:tests]
@@ -135,10 +140,8 @@ def test_the_kernels_curve_is_that_of_separate_regressions():
 def test_the_lectures_error_decomposition_over_every_sample():
     (example,) = json.loads((ROOT / "tests/data/boolean_examples.json").read_text())["error_decomposition"]
     samples = [np.array(each)[:, None] for each in itertools.product([1, -1], repeat=example["n"])]
-    errors = [predictions.decompose(syntax.polynomial(example["f"]), 0, x, 1 + x.mean() ** 2) for x in samples]
-    assert dict(zip(predictions.Errors._fields, np.mean(errors, axis=0), strict=True)) == pytest.approx(
-        example["final_formula"]
-    )
+    parts = pd.DataFrame([errors.decompose(example["f"], 0, x, 1 + x.mean() ** 2) for x in samples])
+    assert parts.mean().to_dict() == pytest.approx(example["final_formula"])
 
 
 @pytest.mark.parametrize(("seen_loss", "rates"), [(0.01, [1e-4]), (0.5, [1e-4, 1e-3]), (np.nan, [1e-4, 1e-3])])
@@ -149,7 +152,7 @@ def test_the_transformers_rate_is_raised_only_if_the_seen_points_are_not_fitted(
         tried.append(config.lr)
         return SimpleNamespace(metrics=pd.DataFrame({"step": [1], "seen_loss": [seen_loss]}))
 
-    gotu.fit(ExperimentSettings(), train, "f2", "transformer", "x0*x1", "x0=-1,x1=-1", 4)
+    gotu.fit(Request(), train, "f2", "transformer", "x0*x1", "x0=-1,x1=-1", 4)
     assert tried == rates
 
 
@@ -159,7 +162,7 @@ OWN = {"gotu": ["--unseen=x0=-1,x1=-1"], "leap": ["--d=4,5"], "length": ["--radi
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_every_experiment_takes_a_users_target(experiment, small_boolean_runs, tmp_path, capsys):
     flags = [f"--experiment={experiment}", "--f=x0*x1", "--d=4", *OWN.get(experiment, []), f"--out={tmp_path}"]
-    assert cli.run("train_boolean", flags) == 0
+    assert run_script("train_boolean", flags) == 0
     assert "| Prediction | Measured | Verdict |" in capsys.readouterr().out
     assert {path.name for path in tmp_path.glob("[!.]*")} == {"figure.png", "measurements.csv", "verdicts.md", "runs"}
     assert {load(path).settings["f"] for path in (tmp_path / "runs").iterdir()} == {"x0*x1"}
@@ -185,5 +188,5 @@ def test_every_experiment_takes_a_users_target(experiment, small_boolean_runs, t
 )
 def test_bad_requests_are_refused_before_any_training(line, message, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("canonrep_jax.launch.boolean_runs.BooleanTrainer", None)
-    assert cli.run("train_boolean", [*line.split(), f"--out={tmp_path}"]) == 2
+    assert run_script("train_boolean", [*line.split(), f"--out={tmp_path}"]) == 2
     assert message in capsys.readouterr().err and not list(tmp_path.iterdir())

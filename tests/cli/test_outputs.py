@@ -1,16 +1,14 @@
 """A command replaces or deletes only what it wrote."""
 
 import shutil
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, as_flags, contents, skip_rendering, tiny, tiny_scale
+from helpers import ROOT, TINY, as_flags, contents, skip_rendering, tiny
 
 from canonrep_jax import cli, make_task, train
 from canonrep_jax.folders import outputs
-from canonrep_jax.studies.paper import design, irreps
 
 FLAGS = " ".join(as_flags(TINY | {"steps": 20}))
 # By command: a first call, and what a second one adds. RUN and its like are filled in.
@@ -20,17 +18,11 @@ CALLS = {
     "report": ("RUN --metric=val_loss", ""),
     "compare": ("RUN", ""),
     "theory": ("--p=7", ""),
-    "paper": ("", ""),
-    "speedrun": ("--notrain --notime", ""),
-    "study": ("--study=scaffold --notrain", ""),
     "discover": ("--table=RUN/../table.npy", ""),
     "dissect": ("RUN --format=png", "--nosnapshots"),
     "analyze": ("--task=div --p=13 RUN/../logits_1.npy", ""),
-    "train_boolean": ("--experiment=mean_field --d=8 --width=8 --num_seeds=2 --steps=20", ""),
-    "benchmark": ("--parts=job", ""),
 }
-FILE = {"compare": "curves.png", "benchmark": "figures.json"}  # where --out names one
-COMMITTED = {"speedrun": "speedrun", "study": "scaffold"}  # where they start from results
+FILE = {"compare": "curves.png"}  # where --out names one
 
 
 @pytest.fixture(scope="module")
@@ -44,9 +36,6 @@ def run(tmp_path_factory):
 @pytest.fixture
 def call(run, monkeypatch):
     skip_rendering(monkeypatch)
-    monkeypatch.setitem(design.SCALES, "cpu", tiny_scale)
-    monkeypatch.setattr(irreps, "fewest_modes", partial(irreps.fewest_modes, max_work=1e6))
-    monkeypatch.setattr("canonrep_jax.studies.benchmark.suite.measure", lambda *_: [{}])
 
     def call(command, out, more=""):
         flags = f"{CALLS[command][0]} {more}".replace("RUN", str(run)).split()
@@ -77,8 +66,6 @@ def test_every_command_that_writes_is_tried(capsys):
 @pytest.mark.parametrize("command", CALLS)
 def test_strangers_files_stay_as_they_are(command, call, tmp_path, capsys):
     random, out = np.random.RandomState(0), tmp_path / "used"
-    if command in COMMITTED:
-        shutil.copytree(ROOT / "results" / COMMITTED[command], out)
     assert call(command, out) == 0
     written = sorted(file.relative_to(out) for file in contents(out) if file.name[0] != ".")
     written = [name for name in written if "checkpoints" not in name.parts[:-2]]

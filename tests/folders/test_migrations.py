@@ -9,11 +9,10 @@ import pytest
 import released_pieces as own
 from helpers import ROOT, assemble, tiny
 
-from canonrep_jax import Batch, CanonrepError, Config, train
+from canonrep_jax import Batch, Config, train
 from canonrep_jax.folders import checkpoints, manifest, migrations
 from canonrep_jax.folders.history import section
 from canonrep_jax.folders.run_folder import checkpoint_of
-from canonrep_jax.studies.publishing import Report, publish
 from canonrep_jax.training import custom, older_pieces, step
 
 FIRST = ROOT / "tests/data/release-1"
@@ -80,14 +79,3 @@ def test_a_forks_earlier_trunks_are_looked_up(tmp_path):
     assert migrations.with_ancestors({"init_from": origin})["init_from"]["settings"] == trunk["settings"]
     replaced = {"init_from": origin | {"id": "another"}}
     assert migrations.with_ancestors(replaced) == replaced
-
-
-def test_a_study_takes_over_files_without_a_ledger_only_beside_its_own_table(tmp_path):
-    report = Report("power", "| Task | Steps |\n| new |", "table.md", {"figure.png": b"new"})
-    (tmp_path / "figure.png").write_bytes(b"old")
-    (tmp_path / "table.md").write_text("My notes\n")
-    with pytest.raises(CanonrepError, match="not as this command wrote it"):
-        publish(report, tmp_path, None)
-    (tmp_path / "table.md").write_text("| Task   | Steps |\n| old |\n")
-    publish(report, tmp_path, None)
-    assert (tmp_path / "figure.png").read_bytes() == b"new"

@@ -13,11 +13,12 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, assemble, inputs_of, tiny
+from scripts import run_script
 
-from canonrep_jax import CanonrepError, Config, cli
+from benchmarks import commands, gpu_report, race, steps, tables, turns
+from benchmarks.commands import Cost
+from canonrep_jax import CanonrepError, Config
 from canonrep_jax.baseline.trainer import TorchTrainer
-from canonrep_jax.studies.benchmark import hlo, jobs, processes, report, step_times, suite, sweeps, torch_variants
-from canonrep_jax.studies.benchmark.processes import Cost
 from canonrep_jax.training import timing
 from canonrep_jax.training.step import StepDefinition, init, step
 
@@ -34,7 +35,7 @@ def test_turns_alternate_so_that_ratios_survive_drift(monkeypatch):
         clock[0] += count * cost * next(slowdown)
 
     monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
-    times = timing.take_turns({"a": partial(work, "a", 1), "b": partial(work, "b", 5)}, {"a": 10, "b": 2}, rounds=3)
+    times = turns.take_turns({"a": partial(work, "a", 1), "b": partial(work, "b", 5)}, {"a": 10, "b": 2}, rounds=3)
     assert "".join(order) == "abbaab"
     assert (times["a"].tolist(), times["b"].tolist()) == ([1, 2, 3], [5, 10, 15])
 
@@ -53,12 +54,12 @@ def test_the_floor_counts_the_steps_products_and_the_bare_step_has_no_projection
     state = jax.eval_shape(partial(init, definition), run)
     full, bare = (
         jax.jit(partial(step, kind(**vars(definition)))).trace(run, run.basis, state)
-        for kind in (StepDefinition, step_times.BareStep)
+        for kind in (StepDefinition, steps.BareStep)
     )
 
     embedding = 2 * 114 * 128 * 4 * 512  # its gradient, which the floor leaves out
     projection = 2 * 512 * 112 * 112
-    assert product_flops(full.jaxpr.jaxpr) == step_times.matrix_flops(config) + embedding + 2 * projection
+    assert product_flops(full.jaxpr.jaxpr) == steps.matrix_flops(config) + embedding + 2 * projection
     assert ["112x112xf32" in program.lower().as_text() for program in (full, bare)] == [True, False]
 
 
@@ -71,49 +72,51 @@ def fake_jobs(monkeypatch):
         warm = cache and (cache, checkout) in filled
         filled.add((cache, checkout))
         calls.append(("other " if checkout else "") + ("warm" if warm else "cold"))
-        return dict.fromkeys(report.TITLES, (1 if warm else 4) * (2 if checkout else 1))
+        return dict.fromkeys(tables.TITLES, (1 if warm else 4) * (2 if checkout else 1))
 
-    monkeypatch.setattr(jobs, "whole_job", job)
-    monkeypatch.setattr(suite, "in_fresh_process", here)
+    monkeypatch.setattr(commands, "whole_job", job)
+    monkeypatch.setattr(commands, "in_fresh_process", here)
     return calls
 
 
 @pytest.mark.parametrize(("part", "rounds"), [("preset", 2), ("evaluation", 6)])
 def test_two_checkouts_take_turns_once_both_are_warm(part, rounds, fake_jobs, capsys):
-    assert cli.run("benchmark", [f"--parts={part}", f"--rounds={rounds}", f"--against={ROOT}", "--rehearse"]) == 0
+    assert run_script("benchmark", [f"--parts={part}", f"--rounds={rounds}", f"--against={ROOT}", "--rehearse"]) == 0
     assert fake_jobs == ["cold", "other cold", "warm", "other warm", "other warm", "warm"]
     assert "| this over other " in (printed := capsys.readouterr().out) and "| 0.5 (0.5 to 0.5)" in printed
 
 
 def test_starts_take_turns_and_only_the_warm_one_finds_a_cache(fake_jobs):
-    figures = jobs.starts({}, 2, ROOT)["compile_seconds"]
+    figures = commands.starts({}, 2, ROOT)["compile_seconds"]
     assert fake_jobs == ["cold", "cold", "warm", "other cold", "other cold", "warm", "cold"]
     assert [figures[name]["median"] for name in ("cold over warm", "cold over other")] == [4, 0.5]
 
 
 def test_the_reach_shows_every_failure():
-    table = report.reach_table({"a": {"0.1": [200, 150], "0.05": [None, 300]}, "b": {"0.1": [None, None]}})
+    table = tables.reach_table({"a": {"0.1": [200, 150], "0.05": [None, 300]}, "b": {"0.1": [None, None]}})
     rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines()]
     assert rows[0][1:] == ["5%", "10%"] and rows[2:] == [["a", "1 of 2 (300)", "150 to 200"], ["b", "", "0 of 2"]]
 
 
-def without_figures(name, settings, *places):
-    return processes.run_command(name, settings | {"figures": False}, *places)
-
-
 def test_the_other_parts_are_measured_and_reported(monkeypatch, capsys):
-    commands = []  # the main job runs a real one
-    monkeypatch.setattr(sweeps, "run_command", lambda name, *_: commands.append(name) or Cost(len(commands), 1, []))
-    monkeypatch.setattr(sweeps, "device_per_core", lambda *_: {"median": 1, "low": 1, "high": 1})
-    monkeypatch.setattr(suite, "in_fresh_process", here)
-    monkeypatch.setattr(jobs, "run_command", without_figures)
+    of_the_sweep = []
+
+    def run_command(name, settings, *places, real=commands.run_command):
+        if "lam" not in settings:  # the main job
+            return real(name, settings | {"figures": False}, *places)
+        of_the_sweep.append(name)
+        return Cost(len(of_the_sweep), 1, [])
+
+    monkeypatch.setattr(steps, "device_per_core", lambda *_: {"median": 1, "low": 1, "high": 1})
+    monkeypatch.setattr(commands, "in_fresh_process", here)
+    monkeypatch.setattr(commands, "run_command", run_command)
     monkeypatch.setattr(jax, "clear_caches", lambda: None)  # these are the other tests' too
     parts = "--parts=step,regularizer,job,reach,sizes,length,sweep,throughput"
-    assert cli.run("benchmark", ["--json", "--rehearse", "--rounds=1", "--notorch_compile", parts]) == 0
+    assert run_script("benchmark", ["--json", "--rehearse", "--rounds=1", "--notorch_compile", parts]) == 0
     figures = json.loads(capsys.readouterr().out)
-    steps = figures["step"]["steps"]
-    assert len(steps) >= 7 and not figures["step"]["failed"]
-    eager, ours = steps["PyTorch eager float32"], steps["JAX bfloat16"]
+    contenders = figures["step"]["steps"]
+    assert len(contenders) >= 7 and not figures["step"]["failed"]
+    eager, ours = contenders["PyTorch eager float32"], contenders["JAX bfloat16"]
     assert ours["speedup_over_eager"]["median"] == pytest.approx(eager["ms"]["median"] / ours["ms"]["median"])
     assert (figures["job"]["steps_done"], figures["warm_job"]["steps_done"], figures["sizes"][0]["p"]) == (20, 20, 13)
     assert figures["reach"] == {"add": {"0.5": [None, None]}}
@@ -121,8 +124,8 @@ def test_the_other_parts_are_measured_and_reported(monkeypatch, capsys):
     assert long["time_ratio"]["median"] == long["ms_per_seed_step"]["median"] / short["ms_per_seed_step"]["median"]
     assert 1.1 < long["products_ratio"] < 1.2
     assert 0.1 < figures["job"]["peak_gib"] < 20
-    text = report.markdown(figures)
-    assert commands == ["grok", "sweep", "grok"]
+    text = tables.markdown(figures)
+    assert of_the_sweep == ["grok", "sweep", "grok"]
     assert (figures["sweep"]["seconds"], figures["sweep"]["separate_seconds"]) == (2, 4)
     assert "2.00×" in text and "threads on one device" in text and "--vmap_width=" in text
     assert all(words in text for words in ("floor bfloat16", "per-step metrics add", "for 20 steps", "Compiling"))
@@ -137,21 +140,21 @@ def test_each_parts_figures_are_written_as_it_ends_and_a_failure_loses_no_other(
             raise CanonrepError("out of memory")
         return {f"of {name}": 0 < seconds <= 60}
 
-    monkeypatch.setattr(suite, "in_fresh_process", part)
-    assert cli.run("benchmark", ["--parts=job,step,sizes", f"--out={out}", "--time_limit=1"]) == 1
+    monkeypatch.setattr(commands, "in_fresh_process", part)
+    assert run_script("benchmark", ["--parts=job,step,sizes", f"--out={out}", "--time_limit=1"]) == 1
     assert found == [False, {"of job": True}, {"of job": True, "failed": {"step": "out of memory"}}]
     assert json.loads(out.read_text())["of sizes"] and "Not measured: step (out of memory)" in capsys.readouterr().out
 
 
 def test_a_part_that_runs_out_of_time_is_ended():
     with pytest.raises(CanonrepError, match="did not end in the 0 s"):
-        processes.in_fresh_process(time.sleep, 10**6, seconds=0.01)
+        commands.in_fresh_process(time.sleep, 10**6, seconds=0.01)
 
 
 def test_the_vmap_ensemble_trains_as_the_seeds_do_one_by_one(monkeypatch):
     monkeypatch.setattr(torch, "randint", lambda high, size, device: torch.arange(16, device=device).expand(size))
     pieces = assemble(tiny(dtype="float32", dropout=0, lr=0.01, weight_decay=1))
-    steps = [build(TorchTrainer.alone(*pieces)) for build in (torch_variants.one_by_one, torch_variants.ensemble)]
+    steps = [build(TorchTrainer.alone(*pieces)) for build in (race.one_by_one, race.ensemble)]
     apart, together = (torch.stack([step() for _ in range(20)]).numpy(force=True) for step in steps)
     np.testing.assert_allclose(together, apart, rtol=1e-3, atol=1e-4)
     assert (apart[-1, :, 0] < 0.8 * apart[0, :, 0]).all()
@@ -161,7 +164,7 @@ def test_a_cuda_graph_is_warmed_up_recorded_once_and_replayed(monkeypatch):
     cuda, steps = MagicMock(spec=torch.cuda), []
     cuda.graph.side_effect = lambda *_, **__: steps.append("record") or nullcontext()
     monkeypatch.setattr(torch, "cuda", cuda)
-    torch_variants.as_cuda_graph(lambda: steps.append("step"))(7)
+    race.as_cuda_graph(lambda: steps.append("step"))(7)
     assert steps == ["step"] * 3 + ["record", "step"] and cuda.CUDAGraph().replay.call_count == 7
 
 
@@ -190,7 +193,9 @@ ENTRY %main (a: f32[2,5]) -> f32[2,5] {
 }
 """
     kernels = [("square", "fusion", 20 + 40, "jit(f)/mul"), ("gemm", "cuBLAS", 16 + 20 + 40, "")]
-    assert hlo.loop_kernels(text) == (kernels, 10)
-    assert hlo.loop_kernels(text.replace("known_trip_count", "other")) == (kernels, None)
+    assert gpu_report.loop_kernels(text) == (kernels, 10)
+    assert gpu_report.loop_kernels(text.replace("known_trip_count", "other")) == (kernels, None)
     inner = '  %muon = f32[9]{0} while(%x), body=%fused, backend_config={"known_trip_count":{"n":"5"}}\n  ROOT %next'
-    assert hlo.loop_kernels(text.replace("  ROOT %next", inner))[0] == kernels + 5 * [("inner", "negate", 72, "")]
+    assert gpu_report.loop_kernels(text.replace("  ROOT %next", inner))[0] == kernels + 5 * [
+        ("inner", "negate", 72, "")
+    ]

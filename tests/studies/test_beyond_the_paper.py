@@ -4,9 +4,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from helpers import MODEL, ROOT, TINY, copy_results, skip_rendering
+from scripts import run_script
 
-from canonrep_jax import cli, load
-from canonrep_jax.studies import lengths, power, scaffold, warning_signs
+import found
+import lengths
+import power
+import scaffold
+import signs
+from canonrep_jax import load
 
 
 @pytest.fixture(autouse=True)
@@ -16,10 +21,10 @@ def in_tmp_path(tmp_path, monkeypatch):
 
 
 def test_each_fork_changes_only_lam_and_has_the_trunks_optimizer_state(monkeypatch):
-    monkeypatch.setattr(scaffold, "TRUNK", scaffold.TRUNK | TINY)
+    monkeypatch.setattr(scaffold, "PARENT", scaffold.PARENT | TINY)
     monkeypatch.setattr(scaffold, "FORK_STEPS", (1, 2, 3, 4, 5))
     monkeypatch.setattr(scaffold, "LAST_STEP", 6)
-    assert cli.run("study", ["--study=scaffold"]) == 0
+    assert run_script("study", ["--study=scaffold"]) == 0
     runs = load("runs/scaffold").runs
     trunk = runs.pop("trunk")
     assert [fork.metrics.step.min() for fork in runs.values()] == [1, 2, 3, 4, 5]
@@ -31,8 +36,23 @@ def test_each_fork_changes_only_lam_and_has_the_trunks_optimizer_state(monkeypat
 def test_the_arms_differ_only_in_lam(monkeypatch):
     monkeypatch.setattr(power, "TASKS", {"a² + b": {"task": "a^2+b", "p": 12}})
     monkeypatch.setattr(power, "SHARED", power.SHARED | MODEL | {"steps": 1, "batch_size": 16, "num_seeds": 2})
-    assert cli.run("study", ["--study=power"]) == 1  # it does not report on less than all twelve
-    assert load("runs/power").swept == ("lam",)
+    power.run(Path("power"))
+    assert load("power").swept == ("lam",)
+    monkeypatch.setitem(power.TASKS, "a + b", {"task": "add"})
+    assert run_script("study", ["--study=power", "--out=power", "--notrain"]) == 1  # it reports on all tasks or none
+
+
+def test_only_the_searches_that_the_file_lacks_are_run(monkeypatch):
+    monkeypatch.setattr("canonrep_jax.sweep", lambda *_, **__: None)
+    Path("found").mkdir()
+    committed = pd.read_csv(ROOT / "results/found/searches.csv")
+    lacking = committed.query("task == 'div' and frac == 0.07 and label_noise == 0")
+    committed.drop(lacking.index).to_csv("found/searches.csv", index=False)
+    found.run(Path("found"))
+    searches = pd.read_csv("found/searches.csv")
+    new = searches.tail(len(lacking))
+    assert len(searches) == len(committed) and list(searches) == list(committed)
+    assert new.iloc[:, :6].values.tolist() == lacking.iloc[:, :6].values.tolist()
 
 
 def test_a_ladder_ends_at_the_first_length_that_most_seeds_do_not_learn(monkeypatch):
@@ -42,8 +62,8 @@ def test_a_ladder_ends_at_the_first_length_that_most_seeds_do_not_learn(monkeypa
     monkeypatch.setattr(lengths, "PUSHES", [])
     monkeypatch.setattr(lengths, "LADDER", (3, 4))
     monkeypatch.setattr(lengths, "SHARED", lengths.SHARED | MODEL | {"steps": 0, "num_seeds": 1, "samples": 99})
-    assert cli.run("study", ["--study=lengths", "--notrain"]) == 1
-    assert cli.run("study", ["--study=lengths"]) == 0
+    assert run_script("study", ["--study=lengths", "--notrain"]) == 1
+    assert run_script("study", ["--study=lengths"]) == 0
     outcomes = pd.read_csv("runs/lengths/outcomes.csv")
     assert outcomes[["arm", "length", "seed", "positions"]].values.tolist() == [
         ["any will do", 3, 1000, 3],
@@ -53,24 +73,23 @@ def test_a_ladder_ends_at_the_first_length_that_most_seeds_do_not_learn(monkeypa
 
 
 def test_an_alarm_rings_halfway_from_memorizing_to_grokking():
-    steps = {"step": range(6), "train_acc": [0, 1, 1, 1, 1, 1], "seed": 0} | dict.fromkeys(
-        warning_signs.MEASUREMENTS, 1
-    )
+    steps = {"step": range(6), "train_acc": [0, 1, 1, 1, 1, 1], "seed": 0} | dict.fromkeys(signs.MEASUREMENTS, 1)
     grokking = {"arm": "without", "val_acc": [0.01, 0.1, 0.1, 0.1, 1, 1], "sharpness": [1, 64, 16, 4, 1, 99]}
     random = {"arm": "random", "val_acc": 0.01, "sharpness": [99, 10, 9, None, 2, 1]}
-    found = warning_signs.alarms(pd.concat(pd.DataFrame(steps | each) for each in (grokking, random)), "without")
-    assert found.factor["sharpness"] == pytest.approx(1 / 64)
-    assert [*found.steps["sharpness"], *found.steps["val_acc"]] == [3, 4]
-    assert [*found.on_random["sharpness"], *found.on_random["val_acc"]] == [5, float("inf")]
+    curves = pd.concat(pd.DataFrame(steps | each) for each in (grokking, random))
+    sharpness, accuracy = (signs.alarm(curves, "without", name) for name in ("sharpness", "val_acc"))
+    assert sharpness.factor == pytest.approx(1 / 64)
+    assert [*sharpness.steps, *accuracy.steps] == [3, 4]
+    assert [*sharpness.on_random, *accuracy.on_random] == [5, float("inf")]
 
 
 def test_the_study_of_signs_keeps_the_curves_of_each_arm(monkeypatch):
     mlp = {"preset": "chughtai", "task": "add", "p": 5, "d_model": 4, "d_ff": 4, "steps": 0, "num_seeds": 1}
-    monkeypatch.setattr(warning_signs, "SHARED", mlp | {"diagnostics": "gradient"})
-    monkeypatch.setattr(warning_signs, "ARMS", {"without": {}, "with": {"lam": 0.1}})
-    monkeypatch.setattr(warning_signs, "COLUMNS", ["arm", "step", "gradient_norm"])
-    assert cli.run("study", ["--study=signs", "--notrain", "--out=signs"]) == 1
-    warning_signs.run(Path("signs"))
+    monkeypatch.setattr(signs, "SHARED", mlp | {"diagnostics": "gradient"})
+    monkeypatch.setattr(signs, "ARMS", {"without": {}, "with": {"lam": 0.1}})
+    monkeypatch.setattr(signs, "COLUMNS", ["arm", "step", "gradient_norm"])
+    assert run_script("study", ["--study=signs", "--notrain", "--out=signs"]) == 1
+    signs.run(Path("signs"))
     curves = pd.read_csv("signs/curves.csv")
     assert curves.arm.tolist() == ["without", "with"] and curves.gradient_norm.nunique() == 1
 
@@ -78,5 +97,5 @@ def test_the_study_of_signs_keeps_the_curves_of_each_arm(monkeypatch):
 @pytest.mark.parametrize("study", ["power", "scaffold", "standard", "found", "lengths", "signs"])
 def test_the_published_table_is_what_the_committed_runs_say(study, tmp_path):
     readme = copy_results(tmp_path / "results") / "README.md"
-    assert cli.run("study", [f"--study={study}", f"--out=results/{study}", "--notrain", f"--readme={readme}"]) == 0
+    assert run_script("study", [f"--study={study}", f"--out=results/{study}", "--notrain", f"--readme={readme}"]) == 0
     assert readme.read_text() == (ROOT / "results/README.md").read_text()

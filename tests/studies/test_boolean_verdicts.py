@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from scripts import run_script
 
-from canonrep_jax import cli
-from canonrep_jax.studies.boolean import curriculum, errors, gotu, leap, length, mean_field, regimes
-from canonrep_jax.studies.boolean.settings import ExperimentSettings
-from canonrep_jax.studies.claims import verdict
+from boolean_study import curriculum, errors, gotu, leap, length, mean_field, regimes
+from boolean_study.shared import Request
+from common import verdict
 
 
 def verdicts(findings):
@@ -69,13 +69,13 @@ def test_regimes(lazy, expected):
     def final(config):
         return {"movement": config.width ** (-0.5 * (config.model == lazy)), "test_loss": 1 + (config.model == lazy)}
 
-    assert verdicts(regimes.experiment(ExperimentSettings(), planted_training(final)).findings) == [expected] * 3
+    assert verdicts(regimes.experiment(Request(), planted_training(final)).findings) == [expected] * 3
 
 
 @pytest.mark.parametrize(("loss", "expected"), [(0.01, "reproduced"), (0.95, "not")])
 def test_curriculum(loss, expected):
     train = planted_training(lambda config: {"test_loss": loss if config.curriculum else 1.0, "cube_loss": 0.5})
-    assert verdicts(curriculum.experiment(ExperimentSettings(), train).findings) == [expected] * 3
+    assert verdicts(curriculum.experiment(Request(), train).findings) == [expected] * 3
 
 
 @pytest.mark.parametrize(("cube_loss", "cases"), [(0.0, []), (np.nan, [False])], ids=["covered", "diverged"])
@@ -85,17 +85,14 @@ def test_a_curriculum_with_no_point_to_test_on_is_not_judged_but_one_that_diverg
 
 
 def test_the_errors_add_up_to_the_risk_on_the_whole_cube():
-    def train(label, config):
-        run = planted_training(lambda config: {"test_loss": 9.0, "cube_loss": 2.0})(label, config)
-        return SimpleNamespace(**vars(run), settings={"d": config.d})
-
-    table = errors.experiment(ExperimentSettings(f="x0*x1", num_seeds=1), train).table
+    train = planted_training(lambda config: {"test_loss": 9.0, "cube_loss": 2.0})
+    table = errors.experiment(Request(f="x0*x1", num_seeds=1), train).table
     np.testing.assert_allclose(table.approximation + table.estimation + table.optimization, 2)
 
 
 def test_real_networks_follow_the_mean_field_dynamics(tmp_path, capsys):
     flags = ["--experiment=mean_field", "--f=staircase:2", "--d=40", "--width=128", "--num_seeds=2"]
-    assert cli.run("train_boolean", [*flags, f"--out={tmp_path}"]) == 0
+    assert run_script("train_boolean", [*flags, f"--out={tmp_path}"]) == 0
     assert capsys.readouterr().out.count("**reproduced**") == 2
     losses = pd.read_csv(tmp_path / "measurements.csv").groupby("step").test_loss.mean()
     assert losses.iloc[-1] < 0.5 * losses.iloc[0]

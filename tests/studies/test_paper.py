@@ -4,18 +4,22 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, copy_results, tiny_scale
+from scripts import run_script
 
-from canonrep_jax import Config, cli, load
+import paper
+from canonrep_jax import Config, load
 from canonrep_jax.config.condition import Condition
+from canonrep_jax.config.method_settings import BEGINNING
+from canonrep_jax.config.settings import OPTIONS
 from canonrep_jax.folders.files import as_csv
 from canonrep_jax.launch.folder_names import name_conditions
-from canonrep_jax.studies.claims import verdict
-from canonrep_jax.studies.paper import design, regularizer, samples, verdicts
-from canonrep_jax.studies.paper.selection import SelectedRuns
+from common import verdict
+from paper_study import losses, regularizer
+from paper_study.selection import OTHER_METHODS, SelectedRuns
 
 
 def conditions(scale):
-    return name_conditions([Condition.of(cell) for cell in design.SCALES[scale]()], ROOT / "results/paper", {})
+    return name_conditions([Condition.of(cell) for cell in paper.SCALES[scale]()], ROOT / "results/paper", {})
 
 
 def test_the_full_scale_has_the_papers_700_runs():
@@ -32,12 +36,24 @@ def test_the_committed_runs_are_the_cpu_scale_and_the_readme_is_made_from_them(t
     for name, run in committed.runs.items():
         stored = vars(Config(**run.settings))
         assert all(stored[key] == value for key, value in planned[name].settings.items() if value is not None)
-    judged = list(verdicts.rows(SelectedRuns.of(committed), "paper.py --scale=cpu"))
+    report = paper.report(committed, "cpu")
+    judged = report.files["verdicts.csv"]
     assert all({"restricted_loss", "excluded_loss"} <= set(run.metrics) for run in committed.runs.values())
-    assert verdicts.table(judged, "paper/figures/") in (ROOT / "results/README.md").read_text()
-    assert as_csv(verdicts.in_full(judged)) == (results / "paper/verdicts.csv").read_bytes()
-    assert not [row.measured for row in judged if ". " in row.measured or len(row.measured.split()) > 16]
+    assert report.text.replace("](", "](paper/") in (ROOT / "results/README.md").read_text()
+    assert as_csv(judged) == (results / "paper/verdicts.csv").read_bytes()
+    assert not [text for text in judged.measured if ". " in text or len(text.split()) > 16]
     assert sum(path.stat().st_size for path in results.rglob("*")) < 15e6
+
+
+def test_every_optional_method_is_kept_out_of_the_verdicts():
+    assert set(OTHER_METHODS) == {"optimizer", *OPTIONS, *BEGINNING}
+
+
+def test_a_dry_run_writes_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(paper.SCALES, "cpu", tiny_scale)
+    monkeypatch.setattr("canonrep_jax.launch.sweep_plan.TIMED_SECONDS", 0.01)
+    assert run_script("paper", ["--dry_run", f"--out={tmp_path}"]) == 0
+    assert "2 conditions, 4 runs" in capsys.readouterr().out and not list(tmp_path.iterdir())
 
 
 def planted(*rows):
@@ -77,11 +93,11 @@ def test_a_verdict_follows_from_its_cases():
 
 
 def test_the_command_trains_draws_and_judges(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(design.SCALES, "cpu", tiny_scale)
-    monkeypatch.setattr(samples, "EARLY_STEP", 20)
+    monkeypatch.setitem(paper.SCALES, "cpu", tiny_scale)
+    monkeypatch.setattr(losses, "EARLY_STEP", 20)
     readme = tmp_path / "README.md"
     readme.write_text("mine\n<!-- verdicts -->\n<!-- end of verdicts -->\nmine too\n")
-    assert cli.run("paper", [f"--out={tmp_path}/out", f"--readme={readme}"]) == 0
+    assert run_script("paper", [f"--out={tmp_path}/out", f"--readme={readme}"]) == 0
     text = readme.read_text()
     assert text.startswith("mine\n<!-- verdicts -->\n| Claim") and text.endswith(
         "|\n<!-- end of verdicts -->\nmine too\n"
@@ -90,7 +106,7 @@ def test_the_command_trains_draws_and_judges(tmp_path, monkeypatch, capsys):
     assert len(list(tmp_path.glob("out/figures/*.png"))) == 6
 
     run = load(tmp_path / "out").run(lam=0)
-    by_pair = samples.read(run).groupby(["step", "seed"]).mean()  # 400 pairs are all of this task's
+    by_pair = losses.samples(run).groupby(["step", "seed"]).mean()  # 400 pairs are all of this task's
     expected = run.metrics.set_index(["step", "seed"]).loc[[20, 40]]
     np.testing.assert_allclose(
         by_pair[["loss", "deviation_loss"]], expected[["population_loss", "deviation_loss"]], atol=1e-3

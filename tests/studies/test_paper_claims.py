@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import paper
 from canonrep_jax import Config
-from canonrep_jax.studies.claims import verdict
-from canonrep_jax.studies.paper import irreps, samples, verdicts
-from canonrep_jax.studies.paper.selection import SelectedRuns
+from common import verdict
+from paper_study import losses, mechanism
+from paper_study.selection import SelectedRuns
 
 STEPS, V_STAR = np.arange(0, 5000, 1000), [1, 6, 17, 31, 43, 46]
 GAP, BY_PAIR = np.array([0, 3, 2, 1, 0.5]), np.linspace(0, 5, 20)
@@ -83,14 +84,13 @@ def selected_with(changes):
 def verdicts_on(changes):
     selected = selected_with(changes)
     return {
-        claim.text: lambda c=claim: verdict(c.judge(selected.where(c.runs)).cases)
-        for claim in verdicts.claims(selected)
+        claim.text: lambda c=claim: verdict(c.judge(selected.where(c.runs)).cases) for claim in paper.claims(selected)
     }
 
 
 @pytest.fixture(autouse=True)
 def planted_samples(monkeypatch):
-    monkeypatch.setattr(samples, "read", lambda run: run.samples)
+    monkeypatch.setattr(losses, "samples", lambda run: run.samples)
 
 
 def test_every_claim_has_a_case_against_it():
@@ -131,14 +131,15 @@ def test_another_method_is_not_counted_as_weight_decay(method):
 def test_the_authors_set_up_fails_only_after_as_many_steps_as_theirs(grok, steps, expected):
     selected = selected_with({"authors": {"grok": grok}})
     selected.planned["steps_done"] = steps
-    row = next(row for row in verdicts.rows(selected, "") if "authors' code" in row.claim)
+    (claim,) = (claim for claim in paper.claims(selected) if "authors' code" in claim.text)
+    row = paper.judge(claim, selected.where(claim.runs))
     assert row.verdict == expected and ("paper runs 30,000" in row.measured) == expected.startswith("open")
 
 
 @pytest.mark.parametrize(("size", "saved", "expected"), [(6, 0, "reproduced"), (5, 1, "not")])
 def test_the_claims_on_the_theory_follow_from_the_searches(size, saved, expected, monkeypatch):
-    monkeypatch.setattr(irreps, "cheapest_sufficient", lambda *_: SimpleNamespace(modes=range(size)))
-    monkeypatch.setattr(
-        irreps, "fewest_modes", lambda *args: {0.02: SimpleNamespace(modes=range(7 - saved * args[-1]))}
-    )
-    assert [verdict(claim().cases) for claim in (irreps.cheapest_has_six, irreps.tables_are_minimal)] == [expected] * 2
+    def fewest_modes(irreps, amplitude, deltas, exact):
+        return {0.02: SimpleNamespace(modes=range(size - saved * exact))}
+
+    monkeypatch.setattr(mechanism, "fewest_modes", fewest_modes)
+    assert [verdict(find().cases) for _, find, _ in mechanism.THEORY_CLAIMS] == [expected] * 2

@@ -6,11 +6,13 @@ import math
 import pandas as pd
 import pytest
 from helpers import MODEL, ROOT, copy_results, skip_rendering
+from scripts import run_script
 
-from canonrep_jax import Config, cli
-from canonrep_jax.studies.speedrun import board, kept, protocol, trials
-from canonrep_jax.studies.speedrun.design import DESIGN, GIVEN, NOT_GIVEN, SEARCH_ALONE, Cell, Problem
-from canonrep_jax.studies.speedrun.protocol import Outcome, Trial
+import speedrun
+from canonrep_jax import Config
+from speedrun_study import board, protocol
+from speedrun_study.design import DESIGN, GIVEN, NOT_GIVEN, SEARCH_ALONE, Cell, Problem
+from speedrun_study.protocol import Outcome, Trial
 
 
 def stand_in(grok_step, val_acc=lambda config: 0.0, trained=None):
@@ -133,9 +135,9 @@ def test_a_real_trial_stops_where_it_has_stayed_grokked():
     design = dataclasses.replace(DESIGN, early_steps=20, eval_every=(10, 20))
     config = MODEL | {"task": "div", "p": 13, "frac": 0.5, "modes": "1,2", "batch_size": 16, "num_seeds": 1}
     trial = Trial(Cell("a", Problem("div", 0.5)), "reported", 42, {}, config | {"steps": 100}, steps_to_stay=40)
-    assert trials.run_trial(design, trial)._replace(val_acc=0, device=None) == Outcome(None, None, 0, 100)
+    assert speedrun.run_trial(design, trial)._replace(val_acc=0, device=None) == Outcome(None, None, 0, 100)
     always = trial._replace(config=trial.config | {"grok_acc": 1e-9})
-    assert trials.run_trial(design, always)._replace(val_acc=0, device=None) == Outcome(0, 0, 0, 40)
+    assert speedrun.run_trial(design, always)._replace(val_acc=0, device=None) == Outcome(0, 0, 0, 40)
 
 
 def test_a_failure_is_never_given_a_step_or_seconds_and_a_search_is_paid_for():
@@ -156,38 +158,38 @@ def test_an_authors_set_up_is_not_tuned_and_its_examples_count_its_own_batch():
 def test_only_what_the_file_lacks_is_trained_and_an_unfinished_cell_is_left_out(tmp_path):
     def run(design, trained):
         train = None if trained is None else stand_in(lambda x: 600 + 600 * (x.lr < 0.006), trained=trained)
-        return protocol.contest(design, ["decay"], kept.remembering(design, tmp_path, train))
+        return protocol.contest(design, ["decay"], speedrun.remembering(design, tmp_path, train))
 
     design = dataclasses.replace(on_division("decay"), headline=[0.5])
     design.methods["decay"] = design.methods["decay"]._replace(problems=[Problem("div", 0.5)])
     first, again, more = [], [], []
     table = run(design, first)
     pd.testing.assert_frame_equal(run(design, again), table, check_dtype=False)
-    assert len(first) == len(table) == len(kept.read_trials(tmp_path)) and not again
+    assert len(first) == len(table) == len(speedrun.read_trials(tmp_path)) and not again
     design.methods["decay"] = design.methods["decay"]._replace(starts=[*design.methods["decay"].starts, {"lr": 1e-4}])
     assert run(design, None).empty
     assert len(run(design, more)) == len(table) + 1 and [each.settings for each in more] == [{"lr": 1e-4}]
 
 
 def test_the_command_trains_only_the_methods_and_fractions_that_it_is_given(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(trials, "run_trial", lambda _, trial: stand_in(lambda config: 200)(trial))
+    monkeypatch.setattr(speedrun, "run_trial", lambda _, trial: stand_in(lambda config: 200)(trial))
     skip_rendering(monkeypatch)
     flags = ["--methods=lion,decay", "--notime", f"--out={tmp_path}"]
-    assert cli.run("speedrun", [*flags, "--fractions=30%"]) == 0
-    assert set(kept.read_trials(tmp_path).groupby(["method", "frac"]).groups) == {("lion", 0.3), ("decay", 0.3)}
+    assert run_script("speedrun", [*flags, "--fractions=30%"]) == 0
+    assert set(speedrun.read_trials(tmp_path).groupby(["method", "frac"]).groups) == {("lion", 0.3), ("decay", 0.3)}
     assert rows_of(capsys.readouterr().out, "| Lion") == [["Lion, clipped", "200", "0.3"]]
-    assert cli.run("speedrun", [*flags, "--fractions=0.01"]) == 2
+    assert run_script("speedrun", [*flags, "--fractions=0.01"]) == 2
     assert "0.01 is not one of these methods' fractions, 0.04, 0.05," in capsys.readouterr().err
 
 
 def test_the_search_alone_trains_nothing():
-    table = protocol.run_cell(DESIGN, Cell(SEARCH_ALONE, Problem("div", 0.1)), lambda x: trials.run_trial(DESIGN, x))
+    table = protocol.run_cell(DESIGN, Cell(SEARCH_ALONE, Problem("div", 0.1)), lambda x: speedrun.run_trial(DESIGN, x))
     assert {(row["grok_step"], row["steps_done"], row["device"]) for row in table} == {(0, 0, None)}
 
 
 def test_the_published_leaderboard_is_what_the_committed_trials_give(tmp_path):
     results = copy_results(tmp_path / "results")
     flags = ["--notrain", "--notime", f"--out={results / 'speedrun'}", f"--readme={results / 'README.md'}"]
-    assert cli.run("speedrun", flags) == 0
+    assert run_script("speedrun", flags) == 0
     for name in ("README.md", "speedrun/leaderboard.md"):
         assert (results / name).read_text() == (ROOT / "results" / name).read_text()

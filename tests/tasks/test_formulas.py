@@ -10,7 +10,7 @@ from helpers import ROOT, tiny
 from canonrep_jax import CanonrepError, Config, canonical_subspace, grid, load, make_task, train
 from canonrep_jax.config.condition import Condition
 from canonrep_jax.launch.folder_names import folder_name
-from canonrep_jax.studies.power import TASKS
+from power import TASKS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*leaves out")
 

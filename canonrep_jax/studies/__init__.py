@@ -1,1 +1,0 @@
-"""What is done with the library: the paper's experiments, the speedrun, the benchmark and the Boolean ones."""

@@ -1,1 +1,0 @@
-"""The leaderboard: weight decay, rival methods and the canonical penalty on equal terms."""
