@@ -6,15 +6,15 @@ import re
 import shlex
 import shutil
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from absl import flags
 
 from canonrep_jax import parsing
-from canonrep_jax.config.fields import Setting, declared_in
+from canonrep_jax.config.fields import Setting
 from canonrep_jax.errors import SettingError, UsageError
 
 Options = Mapping[str, Setting]  # by the flag's name
@@ -25,15 +25,6 @@ COMMENT = re.compile(r"""(?P<quoted>"[^"]*"|'[^']*')|(?<!\S)#.*""")  # as in a s
 # What comes along when a command is pasted from sh, PowerShell or cmd: the marks that continue a line, and its name.
 CONTINUATION = re.compile(r"(?<!:)\\$|(?<!\S)[`^]$")
 COMMAND = re.compile(r"^(\$ )?(\S*python[\d.]* (\S+\.py|-m canonrep_jax \w+)|canonrep \w+)(?!\S)")
-
-
-class Option(NamedTuple):
-    name: str
-    setting: Setting
-
-
-def options_of(config_class: type) -> list[Option]:
-    return [Option(*each) for each in declared_in(config_class).items()]
 
 
 def flag(default: object, read: parsing.Reader, help: str, topic: str = "") -> Setting:
@@ -57,11 +48,11 @@ def asks_for_help(args: Sequence[str]) -> bool:
     return bool({"--help", "-h", "-help", "--helpshort", "--helpfull"} & set(args))
 
 
-def help_text(synopsis: str, options: Options | Iterable[Option]) -> str:
+def help_text(synopsis: str, options: Options) -> str:
     flagfile = flag(None, str, "a file of more flags; # starts a comment")
     width = max(shutil.get_terminal_size().columns - 2, 60)
     sections: dict[str, str] = {}
-    for name, option in (dict(options) | {"flagfile": flagfile}).items():
+    for name, option in {**options, "flagfile": flagfile}.items():
         usage = f"--{name}, --no{name}" if isinstance(option.default, bool) else f"--{name} X"
         default = shown(option.default)
         text = f"{option.help} (default: {default})" if default else option.help
@@ -128,11 +119,8 @@ def _stray_argument(stray: str, words: Sequence[str], options: Options) -> Usage
     return SettingError(name, f"stray argument {stray!r}; quote a value that has spaces")
 
 
-def parse(
-    args: Sequence[str], options: Options | Iterable[Option], positional: bool = False
-) -> tuple[dict[str, Any], list[str]]:
+def parse(args: Sequence[str], options: Options, positional: bool = False) -> tuple[dict[str, Any], list[str]]:
     """Return the text of each flag that was given, and the other arguments, which only `positional` allows."""
-    options = dict(options)
     values = flags.FlagValues()
     switches: dict[str, str] = {}  # each is text like any other flag, so that it can be a list: --tied=true,false
     for name, option in options.items():

@@ -5,9 +5,7 @@ by semicolons. The same command resumes, and adding a value trains only the new 
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
 
 from canonrep_jax import parsing
 from canonrep_jax.cli import flags, grok, report
@@ -24,39 +22,6 @@ OWN = {"out": flag(DEFAULT_OUT, parsing.path, "the sweep's folder"), "dry_run": 
 CLUSTER = flags.under("On a cluster", declared_in(Cluster))
 CLUSTER["executor"] = dataclasses.replace(CLUSTER["executor"], default=None)
 OPTIONS = {name: x for name, x in grok.OPTIONS.items() if name not in ("out", "overwrite")} | OWN | CLUSTER
-HOW = [flags.Option(name, OPTIONS[name]) for name in ("dry_run", *CLUSTER)]
-
-
-def run(
-    cells: Sequence[Mapping[str, Any]],
-    out: Path | str,
-    how: Mapping[str, Any],
-    cached: bool,
-    figures: bool = True,
-    format: str | None = None,
-) -> int:
-    """Train the conditions, or submit or describe them as the flags of `HOW` say. Returns the exit status."""
-    resources = {name: value for name, value in how.items() if name != "dry_run"}
-    if resources and "executor" not in resources:
-        raise SettingError(next(iter(resources)), "has no effect without --executor")
-    cluster = Cluster(**resources) if resources else None
-    dry = parsing.named("dry_run", parsing.boolean, how.get("dry_run", False))
-    opener = Opener(out)
-    conditions = [Condition.of(cell, opener) for cell in cells]
-
-    grok.start_jax(cached)
-    from canonrep_jax.launch import api, sweep_plan, sweep_worker  # and so JAX, which a bad flag need not wait for
-
-    plan = sweep_plan.make_plan(conditions, out, cluster)
-    if dry:
-        for paragraph in sweep_plan.dry_run(plan):
-            print(paragraph, flush=True)
-        return 0
-    results = api.carry_out(plan, sweep_worker.SweepOptions(figures=figures))
-    if format:
-        report.write(results, results.path, report.figures_of(results, format))
-    status = results.summary.status[results.summary.condition.isin(list(plan.conditions))]
-    return int(bool(plan.failed) or status.isin(["failed", "diverged"]).any())
 
 
 def main(args: Sequence[str]) -> int:
@@ -64,9 +29,25 @@ def main(args: Sequence[str]) -> int:
     own = flags.take(given, OWN)
     how = grok.take_how(given)
     resources = {name: given.pop(name) for name in CLUSTER if name in given}
-    if how.format and "executor" in resources:
+    if resources and "executor" not in resources:
+        raise SettingError(next(iter(resources)), "has no effect without --executor")
+    if resources and how.format:
         raise SettingError("format", "the jobs draw png; give this flag to the report command when they have ended")
+    cluster = Cluster(**resources) if resources else None
     grok.allow_local_modules(given)
-    return run(
-        grid(**given), own.out, resources | {"dry_run": own.dry_run}, how.compilation_cache, how.figures, how.format
-    )
+    opener = Opener(own.out)
+    conditions = [Condition.of(cell, opener) for cell in grid(**given)]
+
+    grok.start_jax(how.compilation_cache)
+    from canonrep_jax.launch import api, sweep_plan, sweep_worker  # and so JAX, which a bad flag need not wait for
+
+    plan = sweep_plan.make_plan(conditions, own.out, cluster)
+    if own.dry_run:
+        for paragraph in sweep_plan.dry_run(plan):
+            print(paragraph, flush=True)
+        return 0
+    results = api.carry_out(plan, sweep_worker.SweepOptions(figures=how.figures))
+    if how.format:
+        report.write(results, results.path, report.figures_of(results, how.format))
+    status = results.summary.status[results.summary.condition.isin(list(plan.conditions))]
+    return int(bool(plan.failed) or status.isin(["failed", "diverged"]).any())

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Real
 
 import numpy as np
@@ -102,7 +102,7 @@ def band(ax: Axes, result: Result, metric: str, colour: ColorType, label: str | 
         ax.vlines(stats.index[alone], low[alone], high[alone], color=colour, alpha=0.3)
 
 
-def mark_fork(ax: Axes, result: Result, metric: str, colour: ColorType) -> None:
+def _mark_fork(ax: Axes, result: Result, metric: str, colour: ColorType) -> None:
     """Draw a circle where a fork leaves its parent run."""
     if (origin := result.settings.get("init_from")) and metric in result.metrics:
         start = result.metrics[metric][result.metrics.step == origin["step"]].mean()
@@ -120,12 +120,10 @@ def _loss_axis(ax: Axes, label: str, deltas: Iterable[float] = ()) -> None:
         ax.axhline(delta, color=GREY, linewidth=0.8, linestyle=":", label=f"δ = {delta:g}")
 
 
-def finish(axes: Sequence[Axes], results: Sequence[Result], key: Callable[[Axes], None] | None = style.legend) -> None:
-    for ax in axes:
-        step_axis(ax, np.concatenate([result.metrics["step"] for result in results]))
-        style.grid(ax)
-        if key and ax.get_legend_handles_labels()[0]:
-            key(ax)
+def time_axis(ax: Axes, results: Sequence[Result]) -> None:
+    """Give a panel a grid, and an x axis over these runs' steps."""
+    step_axis(ax, np.concatenate([result.metrics["step"] for result in results]))
+    style.grid(ax)
 
 
 def learning_curves(
@@ -157,9 +155,10 @@ def learning_curves(
         for ax, quantity in ((accuracy, "acc"), (loss, "mse" if squared else "loss")):
             band(ax, result, f"train_{quantity}", colour, style="--")
             band(ax, result, f"val_{quantity}", colour)
-            mark_fork(ax, result, f"val_{quantity}", colour)
+            _mark_fork(ax, result, f"val_{quantity}", colour)
         key.append(key_entry(": ".join(filter(None, [label, grokked(result.summary)])), colour, linewidth=5))
-    finish([accuracy, loss], listed, key=None)
+    time_axis(accuracy, listed)
+    time_axis(loss, listed)
     key += [key_entry("held-out"), key_entry("training", linestyle="--")]
     style.key_below(figure, [*key, *loss.get_legend_handles_labels()[0], *_fork_key(listed)], accuracy)
     return figure
@@ -199,8 +198,8 @@ def metric_curves(
         style.metric_axis(ax, name, history[name])
         for result, colour in zip(listed, colours, strict=True):
             band(ax, result, name, colour)
-            mark_fork(ax, result, name, colour)
-    finish(own, listed, key=None)
+            _mark_fork(ax, result, name, colour)
+        time_axis(ax, listed)
     key = [key_entry(label, colour, linewidth=5) for label, colour in zip(labels, colours, strict=True) if label]
     if key := key + _fork_key(listed):
         style.key_below(figure, key, own[0])
@@ -255,6 +254,8 @@ def deviation(result: Result, *, axes: Panels = None) -> Figure:
     band(readout, result, "readout_deviation", BLUE, "outside the subspace")
     band(readout, result, "learned_readout_deviation", RED, "outside the seed's own active irreps", "--")
     readout.set_ylabel(r"readout deviation $\|W_\perp\|^2$")
-    finish(own, [result], style.legend_below)
+    for ax in own:
+        time_axis(ax, [result])
+        style.legend_below(ax)
     readout.set_visible(bool(readout.lines))
     return figure

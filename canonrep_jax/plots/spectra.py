@@ -85,7 +85,7 @@ def _positions_over_training(ax: Axes, result: Result) -> None:
         ax.plot(spectrum["step"], accuracy, color=shades.to_rgba(position))
     ax.figure.colorbar(shades, ax=ax, label="position", ticks=MaxNLocator(integer=True))
     share_axis(ax, "held-out accuracy")
-    curves.finish([ax], [result], key=None)
+    curves.time_axis(ax, [result])
 
 
 def _positions_at_the_end(ax: Axes, result: Result, colour: ColorType) -> None:
