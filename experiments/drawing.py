@@ -50,8 +50,8 @@ def legend_below(figure: Figure, ax: Axes, columns: int = 4) -> None:
     figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
 
 
-def with_and_without(cases: Mapping[str, tuple[Result, Result]], title: str) -> Figure:
-    """Draw the accuracy of each case without the penalty and with it, in rows of three panels."""
+def with_and_without(cases: Mapping[str, tuple[Result, Result]], title: str, steps: Sequence[int] = ()) -> Figure:
+    """Draw each case's accuracy without the penalty and with it. All panels' axes also span these `steps`."""
     rows = len(cases) // 3
     figure, axes = panels(rows, 3, f"{title}\n{BANDS}", size=(12, 2.2 * rows + 2.2))
     for ax, (name, arms) in zip(axes, cases.items(), strict=True):
@@ -60,6 +60,6 @@ def with_and_without(cases: Mapping[str, tuple[Result, Result]], title: str) -> 
             ax.plot(result.metrics.groupby("step").train_acc.mean(), "--", color=colour, linewidth=0.8)
         ax.set_title(name, fontsize=10)
         share_axis(ax)
-        plots.step_axis(ax, [*arms[0].metrics.step, *arms[1].metrics.step])
+        plots.step_axis(ax, [*steps, *arms[0].metrics.step, *arms[1].metrics.step])
     legend_below(figure, axes[0])
     return figure

@@ -36,7 +36,7 @@ class Case(NamedTuple):
     arm: str
 
     def rows(self, outcomes: pd.DataFrame) -> pd.DataFrame:
-        return outcomes[(outcomes[list(self._fields)] == tuple(self)).all(axis=1)]
+        return outcomes[(outcomes[list(self._fields)] == list(self)).all(axis=1)]
 
     def next_length(self, out: Path) -> int | None:
         """Return None once the case has reached a length that most seeds do not learn, or the top of the ladder."""

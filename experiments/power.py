@@ -69,7 +69,7 @@ def report(out: Path) -> common.Report:
         header += [f"{arm.title()}: grokked", "Median step", "Held-out at the end"]
     table = common.table(header, [[title, *cells(plain), *cells(ours)] for title, (plain, ours) in cases.items()])
     title = f"Held-out accuracy, and training accuracy (dashed), at a fraction of {SHARED['frac']}"
-    figure = drawing.with_and_without(cases, title)
+    figure = drawing.with_and_without(cases, title, steps=[SHARED["steps"]])
     return common.Report(f"{table}\n\n![Accuracy on each task](figure.png)", {"figure.png": figure})
 
 

@@ -36,7 +36,7 @@ def report(out: Path) -> common.Report:
     header = ["Taken away", "Held-out then", "In V* then", "First step at 99%, by seed"]
     header += [f"At 99% at step {LAST_STEP}", "Held-out there", "In V* there"]
     table = common.table(header, [[title, *cells(runs[name])] for name, title in titles.items()])
-    labels = [f"taken away {title}" for title in titles.values()]
+    labels = [f"penalty taken away: {title}" for title in titles.values()]
     figure = plots.metric_curves([runs[name] for name in titles], SHARES, labels=labels)
     return common.Report(f"{table}\n\n![The trunk and its forks](figure.png)", {"figure.png": figure})
 

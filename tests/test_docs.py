@@ -258,6 +258,14 @@ def test_the_reference_is_what_the_declarations_say():
         assert "### " in content and path.read_text() == content, "run `make docs`"
 
 
+def test_each_of_the_papers_statements_is_where_its_page_says():
+    rows = "".join(re.findall(r"^\| .*", (ROOT / "docs/theory.md").read_text(), re.M))
+    places = [(f"canonical/{module}.py", name) for module, name in re.findall(r"`([a-z_]+)\.(\w+)`", rows)]
+    places += [(file, name) for name, file in re.findall(r"(\w+)` in `(.*?)`", rows)]
+    assert len(places) > 15
+    assert [name for file, name in places if f"def {name}(" not in (ROOT / "canonrep_jax" / file).read_text()] == []
+
+
 def test_every_column_is_documented(tmp_path):
     metrics = (ROOT / "docs/metrics.md").read_text()
     for column in train(tiny(steps=0, out=tmp_path), verbose=False).metrics.columns[2:]:
