@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from canonrep_jax.launch.searching import find_group
     from canonrep_jax.results.loading import Evaluation, Result, Sweep, load
     from canonrep_jax.results.snapshot import Snapshot
-    from canonrep_jax.training.compilation_cache import use_compilation_cache
+    from canonrep_jax.training.hardware import use_compilation_cache
 
     __version__: str
 
@@ -54,7 +54,7 @@ _MODULES = {
     "launch.api": ("boolean_folder", "dry_run", "sweep", "train"),
     "launch.searching": ("find_group",),
     "canonical.exact_search": ("fewest_modes",),
-    "training.compilation_cache": ("use_compilation_cache",),
+    "training.hardware": ("use_compilation_cache",),
     "canonical.deviation": ("Batch",),
     "canonical.subspace": ("Analysis", "Subspace", "canonical_subspace", "make_task"),
     "results.loading": ("Evaluation", "Result", "Sweep", "load"),

@@ -12,7 +12,7 @@ from jax._src import compiler
 from jaxtyping import install_import_hook
 
 # The shapes in these modules' annotations are checked on every call that the tests make.
-CHECKED = ["tasks.groups", "tasks.irreps", "tasks.recognition", "tasks.task"]
+CHECKED = ["tasks.groups", "tasks.irreps", "tasks.hidden_group", "tasks.task"]
 CHECKED += [f"canonical.{name}" for name in ("modes", "representations", "exact_search", "deviation", "sums")]
 CHECKED += ["models.layers", "models.attention", "models.transformer"]
 if sys.version_info < (3, 15):  # jaxtyping 0.3.11's hook cannot load a module there

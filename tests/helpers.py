@@ -14,7 +14,7 @@ from canonrep_jax.config.condition import Condition
 from canonrep_jax.folders import checkpoints
 from canonrep_jax.launch.prepare import Preparer
 from canonrep_jax.models.roles import to_arrays
-from canonrep_jax.results.snapshot_files import snapshot_of
+from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.training import job
 from canonrep_jax.training.custom_model import weight_shapes
 
@@ -53,7 +53,7 @@ def random_snapshot(config, **pieces):
     config, definition = assemble(config.opened(), **pieces)
     shapes, rng = to_arrays(weight_shapes(definition.model, config.form, 2)), np.random.default_rng(0)
     weights = {name: rng.normal(0, 0.6, (config.num_seeds, *x.shape)).astype("float32") for name, x in shapes.items()}
-    return snapshot_of(config, definition.model, [], weights, 0, config.seed)
+    return Snapshot._from_all_seeds(config, definition.model, [], weights, 0, config.seed)
 
 
 def inputs_of(config, seed):

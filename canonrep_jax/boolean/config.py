@@ -4,10 +4,11 @@ import dataclasses
 from functools import cached_property
 from pathlib import Path
 
+from canonrep_jax import parsing
 from canonrep_jax.boolean import polynomial
 from canonrep_jax.boolean.analysis import Problem
 from canonrep_jax.config.fields import declared_in, read_settings, setting
-from canonrep_jax.config.settings import MAX_WIDTH, like_setting
+from canonrep_jax.config.settings import MAX_WIDTH
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.parsing import choice, integer, non_negative, share
 
@@ -45,7 +46,7 @@ class BooleanConfig:
     task: str = setting("boolean", choice("boolean"), "it tells the folder from a transformer's")
     f: str = setting("staircase:3", _text, "the target: a polynomial, or parity:K, staircase:K or majority:K")
     d: int = setting(None, integer(1, MAX_D), "the number of variables (auto: as many as are named)")
-    seed: int = like_setting("seed")
+    seed: int = setting(42, integer(0), "the first seed")
     num_seeds: int = setting(5, integer(1, 100), "how many consecutive seeds to train")
 
     unseen: str | None = setting(None, lambda value: value, "the equations of the points that are not trained on")
@@ -67,7 +68,7 @@ class BooleanConfig:
     eval_every: int = setting(100, integer(1), "steps between evaluations")
     eval_points: int = setting(2**15, integer(1, MAX_POINTS), "the whole cube, or if it is larger this power of two")
     goal: float | None = setting(None, non_negative, "stop when every seed's loss on the seen points is at most this")
-    out: Path | str | None = like_setting("out")
+    out: Path | str | None = setting(None, parsing.path, "the run folder (auto: named after the settings, under runs/)")
 
     def __post_init__(self) -> None:
         read_settings(self)

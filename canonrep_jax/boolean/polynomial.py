@@ -144,12 +144,6 @@ def majority(k: int) -> Polynomial:
 FAMILIES: dict[str, Callable[[int], Polynomial]] = {"parity": parity, "staircase": staircase, "majority": majority}
 
 # The lecture's examples of generalization on the unseen: a target, and the equations of its unseen set.
-GOTU_EXAMPLES = {
-    "f1": ("x0*x1 - 1.25*x1*x2 + 1.5*x2*x0", "x0*x1*x2=-1"),
-    "f2": ("x0*x1", "x0=-1,x1=-1"),
-    "f3": (" + ".join(f"x{i}*x{(i + 1) % 15}*x{(i + 2) % 15}" for i in range(15)), "x0=-1,x1=-1,x2=-1"),
-    "majority": ("majority:3", "x0=-1,x1=-1"),
-}
 
 
 def degree(f: Polynomial) -> int:

@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import SettingError
-from canonrep_jax.tasks import recognition
+from canonrep_jax.tasks import hidden_group
 from canonrep_jax.tasks.array_files import as_numpy
 from canonrep_jax.tasks.task import Task
 
@@ -176,9 +176,9 @@ class LogitLayout:
                 f"{sign}: read that way, {best.mean():.0%} of the answers are right, and not {own.mean():.0%}"
             )
 
-        other = recognition.other_group(lambda a: table[a - n, -n:, classes].argmax(axis=-1), labels)
+        other = hidden_group.other_group(lambda a: table[a - n, -n:, classes].argmax(axis=-1), labels)
         if other is not None:
-            raise _mix_up(f"{recognition.describe(other, labels)}; {recognition.HOW_TO_GIVE}")
+            raise _mix_up(f"{hidden_group.describe(other, labels)}; {hidden_group.HOW_TO_GIVE}")
         if train_mask is not None and _clearly_more(own[train_mask[b, a]], own[train_mask[a, b]], n):
             raise _mix_up(f"{swapped} in the logits or in train_mask: the transposed mask fits far better")
         if is_ambiguous and not _clearly_more(own, np.zeros(1, bool), n):

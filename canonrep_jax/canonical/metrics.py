@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.canonical import modes
-from canonrep_jax.canonical.representations import margins
+from canonrep_jax.canonical.definitions import margins
 from canonrep_jax.canonical.sums import TRAIN, VAL, SplitSums, active_irreps, amplitudes, column_energy
 from canonrep_jax.tasks.examples import Examples
 from canonrep_jax.tasks.irreps import Irreps

@@ -175,16 +175,6 @@ def sufficient_amplitude(irreps: Irreps, modes: Sequence[int], delta: float) -> 
     return next((A for A in range(1, MAX_AMPLITUDE) if margin_loss(A * margins) <= delta), MAX_AMPLITUDE)
 
 
-def least_loss_first(irreps: Irreps, delta: float) -> tuple[int, ...]:
-    """Choose modes as a control for V*, with no preference for small irreps or charge for size."""
-    found: list[Representation] = []
-    for amplitude in range(1, MAX_AMPLITUDE + 1):
-        sets = greedy_sets(irreps, float(amplitude), range(1, len(irreps.dims)))
-        found += islice((each for each in sets if each.loss <= delta), 1)
-    best = min(found, key=lambda x: x.amplitude**2 / len(x.modes) + COST_PER_IRREP * len(x.modes))
-    return tuple(sorted(best.modes))
-
-
 def choose_modes(irreps: Irreps, delta: float, modes: Sequence[int] | None = None) -> tuple[int, ...]:
     """Return the modes of V*, or the user's own once they are known to tell all classes apart."""
     if modes is None:

@@ -16,10 +16,9 @@ from canonrep_jax.config.settings import RunConfig, named_setting
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.tasks.array_files import as_numpy
 from canonrep_jax.tasks.mask import trained_pairs
-from canonrep_jax.tasks.names import task_name
-from canonrep_jax.tasks.spec import TaskSpec, left_out_note, numbers_in, task_of
+from canonrep_jax.tasks.spec import TaskSpec, left_out_note, task_of
 from canonrep_jax.tasks.splits import Split
-from canonrep_jax.tasks.task import Task
+from canonrep_jax.tasks.task import Task, numbers_in, task_name
 from canonrep_jax.tasks.words import Words
 
 

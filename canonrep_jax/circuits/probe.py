@@ -17,12 +17,11 @@ from canonrep_jax.models.architectures import MLP
 from canonrep_jax.models.hooked import HookedTransformer
 from canonrep_jax.models.plain import forward, with_hooks
 from canonrep_jax.models.roles import HEADS, NEURONS, PATTERN, Site
-from canonrep_jax.results.patching import in_batches
+from canonrep_jax.results.inference import in_batches
 from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.tasks.examples import table_tokens
 from canonrep_jax.tasks.irreps import Irreps
-from canonrep_jax.tasks.spec import numbers_in
-from canonrep_jax.tasks.task import Task
+from canonrep_jax.tasks.task import Task, numbers_in
 
 Chosen = Iterable[int | str] | int | str | None  # irreps by number or by name, as `modes` takes them
 

@@ -15,7 +15,7 @@ from canonrep_jax.circuits.fourier import natural_order, neurons
 from canonrep_jax.circuits.probe import Chosen, Probe
 from canonrep_jax.circuits.scores import SCORES, of_frequencies, of_subspaces, phases_of, scores, summed, tie_of
 from canonrep_jax.models.roles import HEADS, NEURONS, Site
-from canonrep_jax.results.patching import each_row
+from canonrep_jax.results.inference import each_row
 from canonrep_jax.results.snapshot import Snapshot
 
 Parts = Mapping[str, Bool[np.ndarray, " unit"]]  # by name, the units that make up each

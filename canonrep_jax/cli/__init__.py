@@ -9,8 +9,7 @@ from importlib import import_module
 
 import canonrep_jax
 from canonrep_jax.cli import flags
-from canonrep_jax.cli.process import as_command
-from canonrep_jax.cli.scripts import Flag, run_script, write_files
+from canonrep_jax.cli.scripts import Flag, as_command, run_script, write_files
 from canonrep_jax.errors import UsageError
 
 __all__ = ["Flag", "run", "run_script", "write_files"]

@@ -17,10 +17,10 @@ from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.folders import outputs
 from canonrep_jax.plots import curves, style
 from canonrep_jax.results import markdown
-from canonrep_jax.results.kinds import ends_above
 from canonrep_jax.results.labels import grokked
-from canonrep_jax.results.loading import Result, Sweep, load_folder, require_transformer, with_trunks
-from canonrep_jax.results.medians import CONFIDENCE, interval_text, median_interval, median_step
+from canonrep_jax.results.loading import Result, Sweep, load_folder, require_transformer, with_parents
+from canonrep_jax.results.run_settings import ends_above
+from canonrep_jax.results.summary import CONFIDENCE, interval_text, median_interval, median_step
 
 
 def _read_labels(text: str) -> list[str]:
@@ -86,7 +86,7 @@ def main(args: Sequence[str]) -> int:
     named: list[Result] = []
     for loaded in map(load_folder, folders):
         named += map(require_transformer, loaded.runs.values() if isinstance(loaded, Sweep) else [loaded])
-    results = with_trunks(named)
+    results = with_parents(named)
     labels = None
     if config.labels is not None:
         parents = [parent.path.name for parent in results[: -len(named)]]

@@ -18,8 +18,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.folders import outputs
 from canonrep_jax.folders.files import as_csv, as_json
 from canonrep_jax.tasks import table as tables
-from canonrep_jax.tasks.hidden_group import UNKNOWN, Finding, triples_of
-from canonrep_jax.tasks.recognition import name_of
+from canonrep_jax.tasks.hidden_group import UNKNOWN, Finding, name_of, triples_of
 from canonrep_jax.tasks.spec import MAX_SEARCHED
 
 COMPLETED = "completed.csv"

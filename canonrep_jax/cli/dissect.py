@@ -95,9 +95,9 @@ def _of_run(path: str, config: Flags) -> Subject:
 
 
 def _of_saved(path: Path, config: Flags) -> Subject:
-    from canonrep_jax.results.snapshot_files import read_snapshot_file
+    from canonrep_jax.results.snapshot import Snapshot
 
-    snapshot = read_snapshot_file(path, config.model)
+    snapshot = Snapshot._from_file(path, config.model)
     for name in ("seed", "step"):
         if getattr(config, name) not in (None, getattr(snapshot, name)):
             raise SettingError(name, f"{path} holds only the {name} {getattr(snapshot, name)}")
@@ -160,7 +160,7 @@ def _as_json(found: "Dissection", subject: Subject) -> str:
 def _dissect(folder: str | None, config: Flags) -> str:
     """Dissect the model in that folder or file, or else in --weights. Write the page, and return what to print."""
     from canonrep_jax.circuits.dissection import dissect  # and so JAX, which a bad flag need not wait for
-    from canonrep_jax.results.saving import is_snapshot_file
+    from canonrep_jax.results.snapshot_files import is_snapshot_file
 
     grok.allow_local_modules(["model"] if config.model else [])
     path = parsing.path(folder or config.weights[0])

@@ -50,20 +50,20 @@ def allow_local_modules(names: Collection[str]) -> None:
 
 def start_jax(cached: bool) -> None:
     """Import and set up JAX. That takes a second, so call this once the flags are known to be good."""
-    from canonrep_jax.training import compilation_cache, hardware
+    from canonrep_jax.training import hardware
 
     hardware.skip_cuda_without_a_card()
     # `hardware.warn_if_gpu_is_unused` says the same, and what to do about it.
     logging.getLogger("jax._src.xla_bridge").addFilter(lambda record: "NVIDIA GPU may be" not in record.getMessage())
     if not cached:
         return
-    compilation_cache.use_compilation_cache()
+    hardware.use_compilation_cache()
     show = warnings.showwarning
     told = False
 
     def show_trouble_once(message: Warning | str, *details: Any, **more: Any) -> None:
         nonlocal told
-        if not (trouble := compilation_cache.recover(str(message))):
+        if not (trouble := hardware.recover_cache(str(message))):
             show(message, *details, **more)
         elif not told:
             told = True

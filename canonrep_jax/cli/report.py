@@ -14,7 +14,7 @@ from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.folders import outputs
 from canonrep_jax.folders.files import as_csv
 from canonrep_jax.folders.sweep_folder import SUMMARY
-from canonrep_jax.results import critical, labels, outcomes
+from canonrep_jax.results import labels, outcomes
 from canonrep_jax.results.loading import Result, Sweep, load_folder, require_transformer
 
 OPTIONS = {
@@ -61,7 +61,7 @@ def _files_of_sweep(sweep: Sweep, config: Flags) -> dict[str, bytes]:
     except SettingError as error:
         name, problem = error.args
         raise SettingError("heatmap" if name in ("x", "y") else name, problem) from None
-    if not config.metric and critical.amount_of(sweep.summary, sweep.swept):
+    if not config.metric and outcomes.amount_of(sweep.summary, sweep.swept):
         files["critical_fraction.csv"] = as_csv(sweep.critical_fractions)
         files[f"critical_fraction.{config.format}"] = style.rendered(phases.critical_fractions(sweep), config.format)
     return files

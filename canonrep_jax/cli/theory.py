@@ -10,7 +10,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from canonrep_jax import parsing
-from canonrep_jax.canonical import exact_search, representations
+from canonrep_jax.canonical import definitions, exact_search
 from canonrep_jax.canonical.exact_search import AMPLITUDES, COSTS_PER_IRREP, DELTAS, MAX_WORK, PRIMES
 from canonrep_jax.canonical.modes import cheapest_sufficient, cost
 from canonrep_jax.cli import flags
@@ -22,9 +22,8 @@ from canonrep_jax.parsing import boolean, choice, positive, several
 from canonrep_jax.plots import FORMATS
 from canonrep_jax.results import markdown
 from canonrep_jax.tasks import groups
-from canonrep_jax.tasks.names import is_formula, task_name
 from canonrep_jax.tasks.spec import TaskSpec, modulus, task_of
-from canonrep_jax.tasks.task import OPERATIONS
+from canonrep_jax.tasks.task import OPERATIONS, is_formula, task_name
 
 MAX_AMPLITUDE = 100  # past this, exp(-2A) nears the limits of a float
 MAX_CELLS = 10_000
@@ -106,8 +105,8 @@ def _irreps_table(spec: TaskSpec, config: Flags) -> pd.DataFrame:
     """List the irreps, and mark those of V*. That is for the default δ, unless a single one is given."""
     task = task_of(spec)
     found = cheapest_sufficient(task.irreps, config.delta[0] if len(config.delta) == 1 else RunConfig.delta)
-    table = representations.irrep_list(task, found.modes if found else ())
-    return table.join(representations.character_table(task).map("{:g}".format)) if config.irreps else table
+    table = definitions.irrep_list(task, found.modes if found else ())
+    return table.join(definitions.character_table(task).map("{:g}".format)) if config.irreps else table
 
 
 def _formatted(table: pd.DataFrame, config: Flags) -> pd.DataFrame:

@@ -4,9 +4,8 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 from canonrep_jax.tasks.formula_syntax import num_operands
-from canonrep_jax.tasks.names import is_formula
 from canonrep_jax.tasks.spec import FOUND
-from canonrep_jax.tasks.task import OPERATIONS
+from canonrep_jax.tasks.task import OPERATIONS, is_formula
 
 Values = Mapping[str, Any]  # all settings, by name
 

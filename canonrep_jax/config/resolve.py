@@ -13,8 +13,8 @@ from canonrep_jax.config.presets import PRESETS, preset_values, suited_to_task
 from canonrep_jax.config.settings import DEFAULTS, SETTINGS, RunConfig, declaration
 from canonrep_jax.config.task_settings import unopened
 from canonrep_jax.errors import SettingError
-from canonrep_jax.tasks.names import is_formula
 from canonrep_jax.tasks.spec import FOUND, structure_of_formula
+from canonrep_jax.tasks.task import is_formula
 from canonrep_jax.tasks.user_data import needed_by
 from canonrep_jax.tasks.words import check_symbols
 

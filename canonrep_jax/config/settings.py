@@ -265,9 +265,3 @@ def with_absent(stored: Mapping[str, Any]) -> dict[str, Any]:
 def named_setting(name: str, value: Any) -> Any:
     """Check one setting on its own, and return its normal form. A file is read."""
     return parsing.named(name, declaration(name).normal_form, value)
-
-
-def like_setting(name: str, topic: str = "") -> Any:
-    """Declare a field of another command's config that reads as this setting of a run does."""
-    declared = declaration(name)
-    return setting(declared.default, declared.read, declared.help, topic=topic, none_is_off=declared.none_is_off)

@@ -13,8 +13,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.parsing import choice, integer, integer_set, share
 from canonrep_jax.tasks import data_file, groups, mask, table
 from canonrep_jax.tasks.examples import MAX_LENGTH, MAX_SAMPLES, Form
-from canonrep_jax.tasks.mask_files import PairsOfTask
-from canonrep_jax.tasks.names import SYNONYMS, group_name, is_formula, task_name
+from canonrep_jax.tasks.mask import PairsOfTask
 from canonrep_jax.tasks.spec import (
     DEFAULT_P,
     DEFAULT_TASK,
@@ -26,6 +25,7 @@ from canonrep_jax.tasks.spec import (
     modulus,
 )
 from canonrep_jax.tasks.splits import SplitRule
+from canonrep_jax.tasks.task import SYNONYMS, group_name, is_formula, task_name
 from canonrep_jax.tasks.words import AnyWords, roughly, words_of
 
 EVAL_SAMPLES = 4096  # an accuracy of 99% is then known to within 0.16 points, as one standard error
@@ -40,13 +40,6 @@ def unopened(settings: Mapping[str, Any]) -> list[str]:
     files = [name for name in FILES if isinstance(settings.get(name), Path)]
     origin = settings.get("init_from")
     return [*files, "init_from"] if origin and not origin.id else files
-
-
-def read_task(config: Any) -> None:
-    """Make the fields that name the task agree."""
-    spec = TaskSpec.of(**{name: value for name, value in vars(config).items() if name in TaskSpec._fields})
-    for name, value in spec._asdict().items():
-        object.__setattr__(config, name, value)
 
 
 def _automatic_eval_samples(form: Form) -> int:
@@ -91,7 +84,7 @@ class TaskSettings:
         choice("add", "mul", FOUND, synonyms=SYNONYMS | {"additive": "add", "multiplicative": "mul", "find": FOUND}),
         "the group on the classes: add, mul, or found from each seed's training pairs (auto: the task's own)",
         unused_with=(when.OWN_STRUCTURE,),
-        # A formula's is settled by `read_task`. This is the one that a folder's name leaves unsaid.
+        # A formula's is settled by `TaskSpec.of`. This is the one that a folder's name leaves unsaid.
         auto=lambda config: "add" if config.p and is_formula(config.task) else None,
         none_is_off=True,
     )
@@ -165,7 +158,9 @@ class TaskSettings:
     num_seeds: int = split_setting(5, integer(1, 10_000), "how many consecutive seeds to train")
 
     def _check_task(self) -> None:
-        read_task(self)
+        spec = TaskSpec.of(*(getattr(self, name) for name in TaskSpec._fields))
+        for name, value in spec._asdict().items():  # so that the settings which name the task agree
+            object.__setattr__(self, name, value)
         if self.words:
             self._check_words()
         elif self.train_mask:

@@ -16,6 +16,14 @@ import pandas as pd
 from canonrep_jax.errors import CanonrepError, DamagedFile
 from canonrep_jax.folders.history import Arrays, History
 
+METRICS = "metrics.csv"
+SPECTRUM = "spectrum.npz"
+BATCHES = "batches.npz"
+SUMMARY = "summary.json"
+SUMMARY_KEYS = ("seeds", "steps_done", "stop_reason", "final")
+SNAPSHOTS = "snapshots"
+BY_POSITION = "_by_position"  # ends the name of an array in SPECTRUM whose last axis is not the modes
+
 
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
@@ -56,15 +64,6 @@ def read_csv(path: Path, columns: Iterable[str] = (), **options: Any) -> pd.Data
         table = pd.read_csv(io.BytesIO(content), **options)
         _require(table.columns, columns)
         return table
-
-
-METRICS = "metrics.csv"
-SPECTRUM = "spectrum.npz"
-BATCHES = "batches.npz"
-SUMMARY = "summary.json"
-SUMMARY_KEYS = ("seeds", "steps_done", "stop_reason", "final")
-SNAPSHOTS = "snapshots"
-BY_POSITION = "_by_position"  # ends the name of an array in SPECTRUM whose last axis is not the modes
 
 
 def _strict(value: Any) -> Any:

@@ -11,6 +11,10 @@ from jaxtyping import Bool, Int
 
 Arrays = dict[str, np.ndarray]
 
+Criterion = Callable[[Arrays], Bool[np.ndarray, "*runs"]]  # of an evaluation's columns, or of a whole history's
+
+LASTING = {"grok_step": "stable_step"}  # a milestone, and the name of the step from which a seed stays past it
+
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:
     return {f"{prefix}.{name}": value for name, value in arrays.items()}
@@ -139,11 +143,6 @@ class History:
             _evaluations=Table({name: arrays[f"evaluations.{name}"].copy() for name in columns}),
             _batches=Table(section("batches", arrays)),
         )
-
-
-Criterion = Callable[[Arrays], Bool[np.ndarray, "*runs"]]  # of an evaluation's columns, or of a whole history's
-
-LASTING = {"grok_step": "stable_step"}  # a milestone, and the name of the step from which a seed stays past it
 
 
 def stable_step(steps: Int[np.ndarray, " time"], passed: Bool[np.ndarray, " time"]) -> int | None:

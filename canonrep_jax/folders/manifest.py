@@ -30,6 +30,8 @@ Manifest = dict[str, Any]
 Fingerprint = dict[str, str]  # of a piece of the user's code: the hashes of its traced `program` and of its `gradient`
 version = cache(metadata.version)
 
+FOUND = "found"
+
 
 def refuse_newer(path: Path, format_version: int) -> None:
     if format_version > FORMAT_VERSION:
@@ -147,9 +149,6 @@ def carry_on(folder: Path, stored: Manifest | None, new: Manifest) -> Manifest:
     written_with = ", ".join(_other_versions(last)) or last["device"]
     require_vouched([name for name, change in changes.items() if change], f"{folder} was written with {written_with}")
     return new | {"starts": [*stored["starts"], start]}
-
-
-FOUND = "found"
 
 
 def findings_in(stored: Manifest) -> list[Finding]:

@@ -3,7 +3,7 @@
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -134,23 +134,3 @@ def boolean_spellings(given: Mapping[str, Any], defaults: Mapping[str, Any]) -> 
         ways["stage_steps"].append(0)
     for values in itertools.product(*ways.values()):
         yield dict(zip(ways, values, strict=True))
-
-
-def _first_cells(head: str) -> list[list[str]]:
-    """A table may have lost its later columns since.
-
-    >>> _first_cells("| Claim  | Measured | Verdict | Plot |") == _first_cells("| Claim | Measured | Verdict |")
-    True
-    """
-    return [cell.split() for cell in head.strip("| ").split("|")[:3]]
-
-
-def unrecorded_files(ledger: Path, document: Path, text: str, names: Iterable[str]) -> list[Path]:
-    """A study kept no ledger. What shows that it wrote the document, and the files beside it, is its table's head."""
-    if ledger.exists() or not document.is_file():
-        return []
-    head = document.read_bytes().partition(b"\n")[0].decode(errors="replace")
-    if _first_cells(head) != _first_cells(text.partition("\n")[0]):
-        return []
-    files = [document.parent / name for name in (*names, document.name)]
-    return [file for file in files if file.is_file()]

@@ -18,6 +18,8 @@ from canonrep_jax.folders.files import BATCHES, METRICS, SNAPSHOTS, SPECTRUM, SU
 
 REPORT = "report"  # the ledger of a folder's figures and a sweep's summary, whether training or `report` wrote them
 
+DESCRIBING = ("report", "dissect")  # the commands whose files in a run's folder describe that run
+
 
 def ledger(command: str, directory: Path) -> Path:
     return directory / f"{run_folder.LEDGER}{command}"
@@ -119,9 +121,6 @@ def refuse_inside_another_run(out: Path, subject: Path | None) -> None:
             return
         if holds_a_run(directory):
             raise SettingError("out", f"{directory} holds another run; choose a folder outside it")
-
-
-DESCRIBING = ("report", "dissect")  # the commands whose files in a run's folder describe that run
 
 
 def check_replaceable(path: Path) -> None:

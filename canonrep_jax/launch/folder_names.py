@@ -15,7 +15,7 @@ from canonrep_jax.config.settings import DEFAULTS, SETTINGS, derived_defaults
 from canonrep_jax.errors import SettingError
 from canonrep_jax.folders.sweep_folder import FAILED, LOGS, Entries
 from canonrep_jax.launch.boolean_runs import BooleanCondition
-from canonrep_jax.tasks.names import is_formula
+from canonrep_jax.tasks.task import is_formula
 
 MAX_NAME_LENGTH = 100
 HASH_LENGTH = 8

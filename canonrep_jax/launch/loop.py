@@ -13,6 +13,11 @@ from itertools import accumulate, pairwise
 from canonrep_jax.launch.recorder import Group, Recorder
 from canonrep_jax.training.trainer import Trainer
 
+SECONDS_PER_CALL = 3.0  # how long the device works before the host looks at progress and signals
+CHECKPOINT_SECONDS = 30.0
+
+Supply = Callable[[float], Recorder | None]  # gives a waiting recorder with at most that many runs
+
 
 @dataclass
 class StopRequest:
@@ -43,12 +48,6 @@ def deferred_signals(*others: signal.Signals) -> Iterator[StopRequest]:
     finally:
         for signum, handler in previous.items():
             signal.signal(signum, handler)
-
-
-SECONDS_PER_CALL = 3.0  # how long the device works before the host looks at progress and signals
-CHECKPOINT_SECONDS = 30.0
-
-Supply = Callable[[float], Recorder | None]  # gives a waiting recorder with at most that many runs
 
 
 class _Stop(Exception):

@@ -23,7 +23,7 @@ from canonrep_jax.folders.migrations import earlier_start, with_nbeta
 from canonrep_jax.launch import boolean_runs, forks, searching
 from canonrep_jax.launch.boolean_runs import BooleanCondition
 from canonrep_jax.launch.recorder import Group, Run
-from canonrep_jax.results.snapshot_files import snapshot_of
+from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.tasks.hidden_group import Finding
 from canonrep_jax.tasks.spec import left_out_note
 from canonrep_jax.tasks.user_data import needed_by
@@ -108,7 +108,7 @@ class Preparer:
             snapshot_steps=config.snapshot_steps or (),
             figures=plots.run_figures(vars(config), any(each.task.structured for each in seeds)),
             facts=searching.summary_of(seeds) if findings else {},
-            snapshot_of=partial(snapshot_of, config, definition.model, findings),
+            snapshot_of=partial(Snapshot._from_all_seeds, config, definition.model, findings),
             fork=(lambda: begin().state) if beginning else None,  # read again, so that a sweep's plan holds no weights
             findings=findings,
             # The rows are in memory, since the folder that they come from may be the one that is replaced.

@@ -12,8 +12,8 @@ from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.folders.history import Arrays
 from canonrep_jax.folders.manifest import Manifest
 from canonrep_jax.launch.recorder import Recorder, Run
-from canonrep_jax.results.kinds import additions, as_facts, kind_of
 from canonrep_jax.results.labels import mode_list, phrase
+from canonrep_jax.results.run_settings import additions, as_facts, kind_of
 from canonrep_jax.tasks.spec import task_of
 from canonrep_jax.tasks.words import roughly
 

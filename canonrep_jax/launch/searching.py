@@ -13,8 +13,7 @@ from canonrep_jax.canonical.seed_task import SeedTask, dataset_of, split_of
 from canonrep_jax.config.resolve import Config, parent_of
 from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.errors import SettingError, require_type
-from canonrep_jax.tasks.hidden_group import Finding, Triples, most_common_cells, triples_of
-from canonrep_jax.tasks.recognition import name_of
+from canonrep_jax.tasks.hidden_group import Finding, Triples, most_common_cells, name_of, triples_of
 from canonrep_jax.tasks.spec import MAX_SEARCHED, labels_of
 from canonrep_jax.training import hardware
 from canonrep_jax.training.trainer import Poll

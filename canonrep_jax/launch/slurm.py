@@ -26,7 +26,7 @@ from canonrep_jax.launch.loop import deferred_signals
 from canonrep_jax.launch.sweep_plan import SweepPlan, count, with_peers
 from canonrep_jax.launch.sweep_worker import SweepOptions
 from canonrep_jax.tasks.user_data import Copy
-from canonrep_jax.training import compilation_cache, hardware
+from canonrep_jax.training import hardware
 from canonrep_jax.training.packing import RUNS_PER_CORE, runs_that_pay
 
 JOB_NAME = "canonrep"
@@ -43,7 +43,7 @@ class Job(submitit.helpers.Checkpointable):
     path: Path
     conditions: dict[str, Condition]
     options: SweepOptions
-    cached: bool = field(default_factory=compilation_cache.in_use)  # as where it is submitted
+    cached: bool = field(default_factory=hardware.cache_in_use)  # as where it is submitted
 
     def __call__(self) -> None:
         warning = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
@@ -51,7 +51,7 @@ class Job(submitit.helpers.Checkpointable):
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         hardware.skip_cuda_without_a_card()
         if self.cached:  # in the folder for this node's processor
-            compilation_cache.use_compilation_cache()
+            hardware.use_compilation_cache()
         plan = SweepPlan(self.path, self.conditions)
         sweep_worker.note_failures(plan)
         print(plan.opening(), flush=True)

@@ -24,13 +24,13 @@ from canonrep_jax.launch import folder_names
 from canonrep_jax.launch.prepare import Preparer
 from canonrep_jax.launch.recorder import Group, Run
 from canonrep_jax.results import markdown
-from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.loading import load_run
+from canonrep_jax.results.run_settings import kind_of
 from canonrep_jax.results.summary import ENDED, progress_of
 from canonrep_jax.tasks.user_data import Copy, needed_by
 from canonrep_jax.training import packing
 from canonrep_jax.training.hardware import GIB
-from canonrep_jax.training.timing import seconds_of, units_per_turn
+from canonrep_jax.training.packing import seconds_of, units_per_turn
 from canonrep_jax.training.trainer import Poll
 
 TIMED_SECONDS = 2.0

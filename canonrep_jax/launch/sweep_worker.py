@@ -16,9 +16,9 @@ from canonrep_jax.launch.loop import StopRequest, TrainingLoop, deferred_signals
 from canonrep_jax.launch.progress import Progress, evaluation_line
 from canonrep_jax.launch.recorder import Callback, Recorder, Run, recording
 from canonrep_jax.launch.sweep_plan import SweepPlan
-from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.labels import grokked
 from canonrep_jax.results.loading import load_run, load_sweep
+from canonrep_jax.results.run_settings import kind_of
 from canonrep_jax.results.summary import progress_of
 
 SUMMARY_SECONDS = 30.0  # the least time between two rewrites of summary.csv, which reads every condition

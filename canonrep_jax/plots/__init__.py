@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, SettingError
 from canonrep_jax.folders import manifest, outputs, sweep_folder
-from canonrep_jax.results.kinds import KINDS, has_positions, kind_of
 from canonrep_jax.results.loading import Result, Sweep
+from canonrep_jax.results.run_settings import KINDS, has_positions, kind_of
 
 if TYPE_CHECKING:
     from canonrep_jax.plots.curves import band, deviation, learning_curves, metric_curves

@@ -20,12 +20,11 @@ from canonrep_jax.plots import sweep as sweeps
 from canonrep_jax.plots.curves import require_metric
 from canonrep_jax.plots.style import BLUE, GREY, Panels
 from canonrep_jax.plots.sweep import axis_label, groups_of
-from canonrep_jax.results import critical
-from canonrep_jax.results.kinds import kind_of
+from canonrep_jax.results import outcomes
 from canonrep_jax.results.loading import Sweep
-from canonrep_jax.results.medians import CONFIDENCE, DIVERGED, GENERALIZING, MEMORIZING, NOT_FITTING, PHASES
 from canonrep_jax.results.outcomes import CRITICAL, critical_text, median_text, tally
-from canonrep_jax.results.summary import ENDED
+from canonrep_jax.results.run_settings import kind_of
+from canonrep_jax.results.summary import CONFIDENCE, DIVERGED, ENDED, GENERALIZING, MEMORIZING, NOT_FITTING, PHASES
 
 PHASE_COLOURS = {DIVERGED: "#CC79A7", NOT_FITTING: "#C8C8C8", MEMORIZING: "#F2B950", GENERALIZING: BLUE}
 STEP_COLOURS = ListedColormap(colormaps["Blues"](np.linspace(0.3, 1, 256))).with_extremes(bad="white")
@@ -202,10 +201,10 @@ def critical_fractions(sweep: Sweep, *, axes: Panels = None) -> Figure:
         The figure, with a curve and a bar for each row of `sweep.critical_fractions`.
     """
     conditions = sweeps.conditions_of(sweep)
-    amount = critical.required_amount(sweep.summary, sweep.swept)
-    table = critical.critical_table(sweep.summary, sweep.swept, amount)
-    series = critical.series(sweep.summary, sweep.swept, amount)
-    others = critical.other_settings(sweep.summary, sweep.swept)
+    amount = outcomes.required_amount(sweep.summary, sweep.swept)
+    table = outcomes.critical_table(sweep.summary, sweep.swept, amount)
+    series = outcomes.series(sweep.summary, sweep.swept, amount)
+    others = outcomes.other_settings(sweep.summary, sweep.swept)
     facets, coloured, colours = sweeps.layout(table, [x for x in others if table[x].nunique(dropna=False) > 1])
     most = max(map(len, groups_of(table, facets)))
 
@@ -219,7 +218,7 @@ def critical_fractions(sweep: Sweep, *, axes: Panels = None) -> Figure:
         lines = table[table.condition.isin(group.condition)]
         for place, (i, row) in enumerate(pd.concat(groups_of(lines, coloured)).iterrows()):
             colour = colours[row.condition]
-            shares = critical.successes(series[i], amount).mean(axis=1)
+            shares = outcomes.successes(series[i], amount).mean(axis=1)
             size = 4 + 5 * (1 - (place + 1) / len(lines))  # so that dots in one place all show
             ax.plot(shares, "o-", color=colour, markersize=size, label=_critical_label(table, row, coloured))
             _span(ax, row.low, row.high, -ROW * (place + 1.5), colour, width=1)

@@ -16,9 +16,9 @@ from canonrep_jax.canonical.subspace import Analysis, Subspace
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.plots import curves, style
 from canonrep_jax.plots.style import BLUE, GREEN, GREY, RED, Panels, key_entry, mode_axis, share_axis, step_axis
-from canonrep_jax.results.kinds import has_positions
 from canonrep_jax.results.labels import describe, irreps_of, modes_by_seed
 from canonrep_jax.results.loading import Result
+from canonrep_jax.results.run_settings import has_positions
 
 MAX_SEEDS = 5
 BY_POSITION = "val_acc_by_position"

@@ -15,12 +15,11 @@ from canonrep_jax.config import hyper
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.plots import curves, style
 from canonrep_jax.plots.style import COLOURS, GREY, Panels, plain
-from canonrep_jax.results.kinds import kind_of
 from canonrep_jax.results.labels import contrast, label, phrase
 from canonrep_jax.results.loading import Sweep, load_run
-from canonrep_jax.results.medians import CONFIDENCE
 from canonrep_jax.results.outcomes import shown_settings, tally, with_phases
-from canonrep_jax.results.summary import ENDED, HEADLINE
+from canonrep_jax.results.run_settings import kind_of
+from canonrep_jax.results.summary import CONFIDENCE, ENDED, HEADLINE
 
 MAX_PANELS = 36
 AXIS_LABELS = {"frac": "training fraction", "lam": "λ", "weight_decay": "weight decay", "init_from": "fork of"}

@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
+from canonrep_jax.canonical.definitions import irrep_representation
 from canonrep_jax.canonical.modes import COST_PER_IRREP, cheapest_sufficient, unit_margins
-from canonrep_jax.canonical.representations import irrep_representation
 from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.plots.style import COLOURS, GREY, grid, legend, mode_axis, panels, plain
 from canonrep_jax.tasks.task import Task, modular_task

@@ -16,11 +16,11 @@ from canonrep_jax.config.settings import IDENTITY, SETTINGS
 from canonrep_jax.errors import CanonrepError
 from canonrep_jax.folders import manifest
 from canonrep_jax.folders.migrations import same_fingerprint
-from canonrep_jax.results import kinds
-from canonrep_jax.results.kinds import BOOLEAN, CLASSIFICATION, Kind, Run, kind_of
+from canonrep_jax.results import run_settings
+from canonrep_jax.results.run_settings import BOOLEAN, CLASSIFICATION, Kind, Run, kind_of
 from canonrep_jax.tasks.irreps import Irreps
-from canonrep_jax.tasks.names import title
 from canonrep_jax.tasks.spec import FOUND
+from canonrep_jax.tasks.task import title
 
 Facts = Mapping[Any, Any]  # a run's settings and the names of its own pieces, or its row in a sweep's summary
 
@@ -115,8 +115,8 @@ def _facts(run: Run, file_labels: Mapping[str, str]) -> dict[str, Any]:
     if kind_of(run.settings) is BOOLEAN:
         facts = {**run.settings, **run.custom, "task": run.settings["f"]}
         return {name: value for name, value in facts.items() if name not in ("f", "steps")}
-    shown = kinds.as_facts(run.settings, file_labels)
-    facts = {name: shown.get(name) for name in (*IN_TITLES, *IDENTITY, *kinds.additions(shown))}
+    shown = run_settings.as_facts(run.settings, file_labels)
+    facts = {name: shown.get(name) for name in (*IN_TITLES, *IDENTITY, *run_settings.additions(shown))}
     facts["task"] = title(shown["task"], facts.pop("p"), shown["table"] or shown["data"], facts.pop("group"))
     return facts | {name: piece for name, piece in run.custom.items() if name != "metrics"}
 
@@ -144,14 +144,14 @@ def _is_edited(piece: str, runs: Sequence[Run], facts: Sequence[Facts]) -> bool:
 
 def _labels(runs: Sequence[Run], facts: Sequence[Facts], edited: Sequence[str]) -> list[str]:
     """Label runs by their settings. Where those are not enough, add their schedules, and then their folders."""
-    names = kinds.differing(facts)
+    names = run_settings.differing(facts)
     if len({one.get("structure") == FOUND for one in facts}) > 1:  # only it says where the modes are from
         names = [name for name in names if name not in ("modes", "structure")] + ["structure"]
     names = list(dict.fromkeys([*names, *edited]))
     labels = [contrast(one, names) for one in facts]
     if not edited and len(set(labels)) < len(runs):
         facts = [{**run.settings, **one} for run, one in zip(runs, facts, strict=True)]
-        names += [name for name in SCHEDULE if name not in names and kinds.count_distinct(facts, [name]) > 1]
+        names += [name for name in SCHEDULE if name not in names and run_settings.count_distinct(facts, [name]) > 1]
         labels = [contrast(one, names) for one in facts]
     if not edited and len(set(labels)) == len(runs):
         return labels
@@ -163,14 +163,14 @@ def _labels(runs: Sequence[Run], facts: Sequence[Facts], edited: Sequence[str]) 
 
 def describe(runs: Sequence[Run]) -> tuple[str, list[str]]:
     """Return a title of what the runs share, and for each a label of how it differs from the others."""
-    facts = list(map(_facts, runs, kinds.file_labels([run.settings for run in runs])))
+    facts = list(map(_facts, runs, run_settings.file_labels([run.settings for run in runs])))
     edited = [piece for piece in ("model", "penalty", "optimizer") if _is_edited(piece, runs, facts)]
     if "model" in edited:  # the others' fingerprints change with its weights
         edited = ["model"]
-    unshared = {*kinds.varying(facts), *edited, "metrics"}
+    unshared = {*run_settings.varying(facts), *edited, "metrics"}
     if any("optimizer" in run.custom for run in runs):  # which may ignore it
         unshared.add("weight_decay")
-    titled = dict.fromkeys([*IN_TITLES, *kinds.additions(facts[0]), "init_from", *runs[0].custom])
+    titled = dict.fromkeys([*IN_TITLES, *run_settings.additions(facts[0]), "init_from", *runs[0].custom])
     return phrase(facts[0], [name for name in titled if name not in unshared]), _labels(runs, facts, edited)
 
 
@@ -208,7 +208,7 @@ def _since_grokking(run: Run, index: int) -> str:
     stable = run.summary["stable_step"][index]
     if stable is not None:
         return " and stayed" if stable == first else f", fell back, and stayed from step {stable}"
-    if not kinds.ends_above(run, index):
+    if not run_settings.ends_above(run, index):
         return " and fell back"
     if first == run.summary["steps_done"]:
         return " and was not watched afterwards"

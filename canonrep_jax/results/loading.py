@@ -15,8 +15,8 @@ from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, DamagedFile, SettingError
 from canonrep_jax.folders import checkpoints, manifest, run_folder, sweep_folder
 from canonrep_jax.folders.migrations import restated_columns, run_id
-from canonrep_jax.results import critical, outcomes
-from canonrep_jax.results.kinds import BOOLEAN, Run, completed, kind_of
+from canonrep_jax.results import outcomes
+from canonrep_jax.results.run_settings import BOOLEAN, Run, completed, kind_of
 from canonrep_jax.results.summary import HEADLINE, read_sweep, restated, select
 
 if TYPE_CHECKING:  # it imports JAX, which tables do not need
@@ -153,9 +153,9 @@ class Sweep:
         had at least `within_steps`, unless it `diverged`. `not_monotone` counts the seeds that grok at one fraction
         and not at a larger one, and `left_out` the conditions that have not ended.
         """
-        amount = critical.required_amount(self.summary, self.swept)
-        table = critical.critical_table(self.summary, self.swept, amount)
-        return table[[*critical.other_settings(self.summary, self.swept), *critical.COLUMNS]]
+        amount = outcomes.required_amount(self.summary, self.swept)
+        table = outcomes.critical_table(self.summary, self.swept, amount)
+        return table[[*outcomes.other_settings(self.summary, self.swept), *outcomes.COLUMNS]]
 
     def run(self, **settings: object) -> Result:
         """Read one condition, as in `sweep.run(frac=0.5, lam=0)`.
@@ -221,9 +221,9 @@ def load(path: str | os.PathLike[str], model: object = None) -> "Result | Sweep 
     place = parsing.named("path", parsing.path, path)
     has_suffix = place.suffix.lower() == ".safetensors"
     if place.is_file() or (has_suffix and not place.is_dir()):
-        from canonrep_jax.results import saving, snapshot
+        from canonrep_jax.results import snapshot, snapshot_files
 
-        if has_suffix or saving.is_snapshot_file(place):
+        if has_suffix or snapshot_files.is_snapshot_file(place):
             return snapshot.Snapshot._from_file(place, model)
     loaded = load_folder(place)
     if model is not None:
@@ -243,7 +243,7 @@ def _parent_of(fork: Result) -> Result | None:
     return None
 
 
-def with_trunks(results: Sequence[Result]) -> list[Result]:
+def with_parents(results: Sequence[Result]) -> list[Result]:
     """Put in front of the runs those of their ancestors that are not among them, and can still be found."""
     known = {run_id(manifest.read(result.path)) for result in results}
     ancestors = []

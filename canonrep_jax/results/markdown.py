@@ -10,23 +10,12 @@ SIGNS = re.compile(r"\\(?=[^\w\s]|_)|\](?=[(\[])|(?<![^\W_])_|_(?![^\W_])")
 PAIRED = "*`~$"  # one of these alone is no markup
 
 
-class Markup(str):
-    """The project's own Markdown, which `text` leaves as it is."""
-
-
-def code(name: str) -> Markup:
-    """Set one of the project's own names as code. Nothing in it is escaped."""
-    return Markup(f"`{name}`")
-
-
 def text(value: object) -> str:
     r"""Write a value as Markdown. Only what could be markup is escaped, so that a terminal shows it well.
 
     >>> print(text("<img src=x>.csv"), text("a*b*a"), text("V* and val_acc"))
     &lt;img src=x>.csv a\*b\*a V* and val_acc
     """
-    if isinstance(value, Markup):
-        return value
     escaped = SIGNS.sub(r"\\\g<0>", str(value))
     for sign in PAIRED:
         if escaped.count(sign) > 1:
@@ -41,12 +30,6 @@ def _cells(row: Iterable[str]) -> list[str]:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    """Write a padded table. Each cell is escaped, unless it is `Markup`."""
+    """Write a padded table. Each cell is escaped."""
     head, *body = (_cells(map(text, row)) for row in [header, *rows])
     return tabulate(body, head, "github", disable_numparse=True)
-
-
-def sentences(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Write an unpadded table of the project's own Markdown. V*, z* and x0*x1 keep their stars."""
-    lines = (f"| {' | '.join(_cells(row))} |" for row in [header, ["---"] * len(header), *rows])
-    return re.sub(r"(?<=[Vz0-9)])\*(?!\*)", r"\\*", "\n".join(lines))

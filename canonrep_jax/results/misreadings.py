@@ -18,10 +18,10 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.models.layers import ACTIVATIONS
 from canonrep_jax.results import state_dicts
 from canonrep_jax.results.state_dicts import Reading, State, Tokens
-from canonrep_jax.tasks import recognition
+from canonrep_jax.tasks import hidden_group
 from canonrep_jax.tasks.examples import table_tokens
-from canonrep_jax.tasks.spec import TaskSpec, is_prime, labels_of
-from canonrep_jax.tasks.task import OPERATIONS
+from canonrep_jax.tasks.spec import TaskSpec, labels_of
+from canonrep_jax.tasks.task import OPERATIONS, is_prime
 
 SAMPLE = 512  # pairs that are looked at, at most
 LARGEST_MODULUS = 1024  # that is tried
@@ -147,9 +147,9 @@ def _refuse_a_smoother_activation(trial: Trial, among: Among, right: Right) -> N
 def _refuse_another_group(trial: Trial) -> None:
     n = trial.spec.n
     labels = labels_of(trial.spec)
-    table = recognition.other_group(lambda a: trial.logits(a * n + np.arange(n)).argmax(axis=1), labels)
+    table = hidden_group.other_group(lambda a: trial.logits(a * n + np.arange(n)).argmax(axis=1), labels)
     if table is not None:
-        error = OtherOrder("task", f"{recognition.describe(table, labels)}; {recognition.HOW_TO_GIVE}. {OVERRULE}")
+        error = OtherOrder("task", f"{hidden_group.describe(table, labels)}; {hidden_group.HOW_TO_GIVE}. {OVERRULE}")
         error.table = table
         raise error
 

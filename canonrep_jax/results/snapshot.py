@@ -17,9 +17,9 @@ from canonrep_jax.config.settings import DIAGNOSTICS, RunConfig, named_setting
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
 from canonrep_jax.folders.history import Arrays
 from canonrep_jax.models import plain
-from canonrep_jax.results import foreign, patching, transformer_lens
+from canonrep_jax.results import foreign, inference, transformer_lens
 from canonrep_jax.results.checkpoint_files import read_checkpoint
-from canonrep_jax.results.saving import StoredSnapshot
+from canonrep_jax.results.snapshot_files import StoredSnapshot
 from canonrep_jax.tasks.examples import Examples, table_tokens
 from canonrep_jax.tasks.spec import elements_of
 from canonrep_jax.tasks.splits import Split
@@ -99,7 +99,7 @@ class Snapshot(StoredSnapshot):
         """The weights as Flax nests them, in float32, for `apply` and `loss`."""
         return unflatten_dict({name: jnp.asarray(x, jnp.float32) for name, x in self.weights.items()}, ".")
 
-    def apply(self, params: PyTree, tokens: ArrayLike, hooks: patching.Hooks | None = None) -> Float[Array, "... n"]:
+    def apply(self, params: PyTree, tokens: ArrayLike, hooks: inference.Hooks | None = None) -> Float[Array, "... n"]:
         """Run the model as plain JAX in float32, as in `apply(params, tokens, {"block_0.neurons": 0})`.
 
         Args:
@@ -111,13 +111,13 @@ class Snapshot(StoredSnapshot):
         Returns:
             The logits, with the leading axes of the tokens.
         """
-        patching.check_params(self, params)
+        inference.check_params(self, params)
         entering = self._entering(tokens)
         inputs, length = entering.shape[:-1], entering.shape[-1]
         model, form = self._own_model, self._of.config.form
         hook = None
         if hooks is not None:
-            hook = patching.named_hook(hooks, inputs, *plain.activation_names(model, form, params, length))
+            hook = inference.named_hook(hooks, inputs, *plain.activation_names(model, form, params, length))
         logits, _ = plain.forward(model, form, params, jnp.reshape(entering, (-1, length)), hook)
         return logits.reshape(*inputs, *logits.shape[1:])
 
@@ -130,7 +130,7 @@ class Snapshot(StoredSnapshot):
         Returns:
             The mean over the training examples, without the penalties.
         """
-        patching.check_params(self, params)
+        inference.check_params(self, params)
         tokens, labels = (jnp.asarray(x, jnp.int32) for x in self._training_examples)
         return PlainModel.of(self._own_model, self._of.config).loss(params, tokens, labels)
 
@@ -150,7 +150,7 @@ class Snapshot(StoredSnapshot):
                 logits: Any = model.apply({"params": params}, tokens, train=False)
             return {"logits": logits[:, -1] if logits.ndim == 3 and self._of.config.form.answers == 1 else logits}
 
-        return patching.run(self, compute, self._entering(tokens))["logits"]
+        return inference.run(self, compute, self._entering(tokens))["logits"]
 
     def activations(self, *names: str, tokens: ArrayLike | None = None) -> Arrays:
         """Compute activations in float32. Your own model gives its submodules' outputs, and what it sows.
@@ -167,13 +167,13 @@ class Snapshot(StoredSnapshot):
         model, form = self._own_model, self._of.config.form
         entering = self._entering(tokens)
         replaceable, sown = plain.activation_names(model, form, self.params, entering.shape[-1])
-        patching.require_activations(names, [*replaceable, *sown])
+        inference.require_activations(names, [*replaceable, *sown])
 
         def compute(params: PyTree, tokens: Array) -> dict[str, Array]:
             hooked, shown = plain.activations(model, form, params, tokens)
             return {name: (hooked | shown)[name] for name in names or (*replaceable, *sown)}
 
-        return patching.run(self, compute, entering)
+        return inference.run(self, compute, entering)
 
     def diagnostics(self, *names: str, nbeta: float | str | None = None, **sampler: float) -> dict[str, float]:
         """Measure what --diagnostics measures.
@@ -191,7 +191,7 @@ class Snapshot(StoredSnapshot):
         model = PlainModel.of(self._own_model, self._of.config)
         needs_examples = not set(chosen) <= {"norms", "rank"}
         sample = Sample.of(self.seed, *self._training_examples, nbeta) if needs_examples else Sample.empty()
-        return patching.diagnose(chosen, model, sampler, self.params, sample, self.seed)
+        return inference.diagnose(chosen, model, sampler, self.params, sample, self.seed)
 
     def torch_model(self) -> Any:
         """Return a `baseline.Transformer` with these weights, in float32 and in evaluation mode."""
@@ -286,7 +286,7 @@ class Snapshot(StoredSnapshot):
         dataset = self._of.dataset()
         return dataset.tokens, dataset.labels
 
-    def _entering(self, given: object = None) -> patching.Tokens:
+    def _entering(self, given: object = None) -> inference.Tokens:
         """Return the tokens as the model gets them: the given ones, or else the snapshot's own."""
-        tokens = self.tokens if given is None else patching.checked_tokens(self, given)
-        return patching.renamed_tokens(self._of, tokens)
+        tokens = self.tokens if given is None else inference.checked_tokens(self, given)
+        return inference.renamed_tokens(self._of, tokens)

@@ -10,7 +10,7 @@ from canonrep_jax.folders.history import Arrays
 from canonrep_jax.models.hooked import HookedTransformer
 from canonrep_jax.models.plain import with_hooks
 from canonrep_jax.models.transformer import Transformer
-from canonrep_jax.results.saving import StoredSnapshot
+from canonrep_jax.results.snapshot_files import StoredSnapshot
 from canonrep_jax.results.state_dicts import EMBEDDING, POSITIONS, unsupported
 
 THEIR_ACTIVATIONS = {"gelu_tanh": "gelu_new", "gelu": "gelu", "relu": "relu", "silu": "silu"}

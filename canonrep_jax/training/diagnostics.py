@@ -32,6 +32,19 @@ from canonrep_jax.training.step import Labels, StepDefinition, Tokens, reported_
 
 TOKENS_PER_CHUNK = 8192
 
+MOST_EXAMPLES = 4096
+KERNEL_EXAMPLES = 512
+SGLD_BATCH = 128
+PARTS_OF_A_LAYER = r"\.(weight|kernel|bias|scale|embedding)$"
+WHY_EMPTY = {
+    "sharpness": "Lanczos's iteration has not converged",
+    "alignment": "the estimate of the kernel's norm has not converged",
+    "dimension": "too few of the features are distinct",
+    "llc": "its chains have not settled above the loss at which they began",
+}
+
+Columns = dict[str, Array]
+
 
 def in_chunks(compute: Callable[..., Array], tokens: Tokens, *more: Array) -> Array:
     """Apply `compute` to all rows. Its derivatives keep one chunk's activations at a time, and compute them again."""
@@ -86,20 +99,6 @@ class PlainModel:
             return losses.reshape(labels.shape).mean(axis=1)
 
         return in_chunks(by_input, tokens, labels).mean()
-
-
-MOST_EXAMPLES = 4096
-KERNEL_EXAMPLES = 512
-SGLD_BATCH = 128
-PARTS_OF_A_LAYER = r"\.(weight|kernel|bias|scale|embedding)$"
-WHY_EMPTY = {
-    "sharpness": "Lanczos's iteration has not converged",
-    "alignment": "the estimate of the kernel's norm has not converged",
-    "dimension": "too few of the features are distinct",
-    "llc": "its chains have not settled above the loss at which they began",
-}
-
-Columns = dict[str, Array]
 
 
 class Sample(NamedTuple):

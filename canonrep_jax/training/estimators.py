@@ -20,6 +20,15 @@ TOLERANCE = 0.01  # on the residual, as a share of the eigenvalue
 PROBES = 24
 LARGEST_SPREAD = 0.25  # between the estimates of ‖K‖², as a share of it. The alignment is then good to about 5%
 
+KEPT_SHARE = 0.9  # of TwoNN's ratios. The largest are unreliable, and its authors drop a tenth
+ROUNDING = 1e-5  # points that lie closer than this share of their typical length are equal
+FEWEST_POINTS = 10
+ROWS_AT_ONCE = 32
+
+STABILITY = 1.0  # the largest step size, times the curvature of the log density in its stiffest direction
+MIXING = 0.02  # likewise in its flattest, where only the localization holds the chain
+DRIFT = 0.1  # the share by which the estimate may differ between the two halves of the draws
+
 
 class Ritz(NamedTuple):
     """Lanczos's estimate of the largest eigenvalue. A true one lies within `residual` of it."""
@@ -95,12 +104,6 @@ def alignment(
     return jnp.where(spread <= LARGEST_SPREAD, squared_norms.mean() ** -0.5, jnp.nan)
 
 
-KEPT_SHARE = 0.9  # of TwoNN's ratios. The largest are unreliable, and its authors drop a tenth
-ROUNDING = 1e-5  # points that lie closer than this share of their typical length are equal
-FEWEST_POINTS = 10
-ROWS_AT_ONCE = 32
-
-
 def effective_rank(weight: Float[Array, "..."]) -> Float[Array, ""]:
     """Roy and Vetterli (2007): exp of the entropy of the singular values, as shares of their sum.
 
@@ -144,11 +147,6 @@ def two_nn(points: Float[Array, "points d"]) -> Float[Array, ""]:
     y = jnp.where(F <= KEPT_SHARE, -jnp.log1p(-F), 0)
     slope = (x * y).sum() / (x * x).sum()
     return jnp.where(distinct.sum() >= FEWEST_POINTS, slope, jnp.nan)
-
-
-STABILITY = 1.0  # the largest step size, times the curvature of the log density in its stiffest direction
-MIXING = 0.02  # likewise in its flattest, where only the localization holds the chain
-DRIFT = 0.1  # the share by which the estimate may differ between the two halves of the draws
 
 
 class Sampler(NamedTuple):

@@ -1,7 +1,9 @@
-"""What the device at hand is, what it is fast at, and how much memory it has."""
+"""What the device at hand is, what it is fast at, its memory, and its cache of compiled programs."""
 
 import ctypes
+import hashlib
 import os
+import platform
 import re
 import subprocess
 import warnings
@@ -12,9 +14,19 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jaxlib.utils
+import platformdirs
 import psutil
+from jax.experimental.compilation_cache import compilation_cache
 from numpy._core._multiarray_umath import __cpu_features__
 from threadpoolctl import ThreadpoolController
+
+GIB = 2**30
+
+MAX_CACHE_BYTES = 2**29  # for each kind of processor
+MIN_COMPILE_SECONDS = 0.1  # what compiles faster than this is not worth a file
+FATAL = 3  # as a level of XLA's log. A real error is still raised
+COMPLAINT = re.compile(r"Error (reading|writing) persistent compilation cache entry for '.*?': (?P<cause>.*)")
 
 
 def on_cpu() -> bool:
@@ -143,9 +155,6 @@ def warn_if_gpu_is_unused() -> None:
         warnings.warn(f"training on the CPU, since JAX cannot use this machine's {cards[0]}: {advice}", stacklevel=1)
 
 
-GIB = 2**30
-
-
 def container_limits(membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")) -> list[int]:
     """Return the memory limits of this process's control groups and of their parents, which Docker and Slurm set."""
     limits = []
@@ -165,3 +174,46 @@ def host_memory() -> int:
 def memory_limit() -> int:
     """Return the bytes of one device."""
     return (jax.devices()[0].memory_stats() or {}).get("bytes_limit") or host_memory()
+
+
+def cache_folder() -> Path:
+    """Return this processor's cache folder. Code compiled for one kind can crash another."""
+    kind = hashlib.sha256(processor_features().encode()).hexdigest()[:12]
+    return platformdirs.user_cache_path("canonrep-jax") / f"{platform.machine()}-{kind}"
+
+
+def cache_in_use() -> bool:
+    return jax.config.jax_compilation_cache_dir == str(cache_folder())  # type: ignore[attr-defined]
+
+
+def use_compilation_cache() -> None:
+    """Keep compiled programs on disk, as the commands do, so that the next process starts sooner.
+
+    They go into canonrep-jax/ in the user's cache folder, up to 512 MiB for each kind of processor. This changes JAX's
+    settings for the whole process. If JAX has been given a cache folder already, that one stays.
+    """
+    if jax.__version__ == "0.10.1":  # on some processors it logs two false errors of a page each for every entry
+        jaxlib.utils.absl_set_min_log_level(FATAL)
+    if jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        return
+    jax.config.update("jax_compilation_cache_dir", str(cache_folder()))
+    jax.config.update(
+        "jax_compilation_cache_max_size", MAX_CACHE_BYTES
+    )  # with a bound, JAX also locks each read and write
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", MIN_COMPILE_SECONDS)
+    # XLA's own caches beside it have no bound and no lock, and a failure to write them fails the compilation.
+    jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
+    compilation_cache.reset_cache()  # JAX decides at its first compilation whether there is a cache
+
+
+def recover_cache(warning: str) -> str | None:
+    """If the warning is JAX's complaint about this cache, empty it, and say what happened.
+
+    JAX compiles instead, but it never replaces a damaged entry, and a torn one stops it from adding any other.
+    """
+    if not (complaint := COMPLAINT.match(warning)) or not cache_in_use():
+        return None
+    with suppress(OSError):
+        for entry in cache_folder().glob("[!.]*"):  # all but the lock
+            entry.unlink(missing_ok=True)
+    return f"compiling anew, since the cache in {cache_folder()} could not be used ({complaint['cause']})"

@@ -19,6 +19,8 @@ from canonrep_jax.models.roles import FLAX_MATRIX, PER_ELEMENT, Hidden, hidden_m
 
 MUON_RMS = 0.2  # of its updates: about AdamW's, so that one rate and one decay serve both
 
+TINY = 1e-30  # for weights or gradients that are all zero
+
 
 def as_one_vector(tree: PyTree) -> Float[Array, " weights"]:
     return ravel_pytree(tree)[0]
@@ -117,9 +119,6 @@ class Optimizer:
         rate = optax.scale_by_learning_rate(lambda step: learning_rate * self.share_of_rate(step))
         decay = optax.add_decayed_weights(weight_decay)
         return optax.chain(self.direction(), decay, rate, optax.stateless(self.with_hidden_rate))
-
-
-TINY = 1e-30  # for weights or gradients that are all zero
 
 
 def grokfast(amplification: ArrayLike, alpha: ArrayLike) -> optax.GradientTransformation:

@@ -25,6 +25,11 @@ AnyArray = Any  # of JAX or of NumPy, or only its shape. Inside a compiled funct
 BY_RUN = PartitionSpec("runs")
 MAX_SLICES = 4  # each is a call from Python, and more would gain little
 
+S = TypeVar("S")
+
+# XLA asks the host after every turn of a loop whose length is traced, and a GPU's launches then never overlap.
+STEPS_PER_BLOCK = {"cpu": 1, "gpu": 10}
+
 
 def take(tree: PyTree, index: int) -> PyTree:
     """Return one run's part of a stacked tree."""
@@ -117,12 +122,6 @@ class RunStacks:
                 latest[stack] = pool.submit(after, latest.get(stack), stack, slice(start, stop))
         for future in latest.values():
             future.result()
-
-
-S = TypeVar("S")
-
-# XLA asks the host after every turn of a loop whose length is traced, and a GPU's launches then never overlap.
-STEPS_PER_BLOCK = {"cpu": 1, "gpu": 10}
 
 
 def repeat(

@@ -7,7 +7,7 @@ import pytest
 from helpers import ROOT
 
 from canonrep_jax import cli
-from canonrep_jax.canonical import representations as paper
+from canonrep_jax.canonical import definitions as paper
 from canonrep_jax.canonical.deviation import deviation_loss
 from canonrep_jax.canonical.exact_search import Sets, best_overlap, fewest_modes, orbit, units
 from canonrep_jax.canonical.modes import (

@@ -68,9 +68,8 @@ def test_no_text_is_a_formula_and_numbers_stay_numbers():
     assert (back.x[0], back.mixed[0]) == (-1.5, "-1")
 
 
-@pytest.mark.parametrize("write", [markdown.table, markdown.sentences])
-def test_a_bar_or_a_line_break_ends_no_cell(write):
-    lines = write(["a|b", "c"], [["d|", "e\nf"]]).splitlines()
+def test_a_bar_or_a_line_break_ends_no_cell():
+    lines = markdown.table(["a|b", "c"], [["d|", "e\nf"]]).splitlines()
     assert [len(re.findall(r"(?<!\\)\|", line)) for line in lines] == [3, 3, 3]
 
 
@@ -82,9 +81,7 @@ def test_any_text_in_a_markdown_table_is_shown_as_it_is():
     cells = [token.children for token in tokens if token.type == "inline"][2::2]
     for text, parts in zip(texts, cells, strict=True):
         assert {part.type for part in parts} <= {"text"} and "".join(part.content for part in parts) == text
-    assert "| `a*b*a` | V* val_acc [123] >40 |" in markdown.table(
-        ["", ""], [[markdown.code("a*b*a"), "V* val_acc [123] >40"]]
-    )
+    assert "| V* val_acc [123] >40 |" in markdown.table([""], [["V* val_acc [123] >40"]])
 
 
 def test_a_completed_table_is_safe_in_a_spreadsheet_and_reads_back(tmp_path):

@@ -18,7 +18,7 @@ from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.folders import checkpoints
 from canonrep_jax.folders.history import section
 from canonrep_jax.plots.curves import learning_curves
-from canonrep_jax.results.loading import with_trunks
+from canonrep_jax.results.loading import with_parents
 
 STAGED = {"checkpoint_every": 20, "snapshot_steps": [0, 10], "label_noise": 0.1, "lam_until": 30}
 
@@ -244,7 +244,7 @@ def test_a_sweep_forks_many_ways_and_the_branches_leave_their_trunk(trunk, capsy
     forks = load("forks")
     assert set(forks.swept) == {"init_from", "lam", "lam_until"}
     assert set(forks.runs) == {"trunk-at10-lam0", "trunk-at10", "trunk-at20-lam0", "trunk-at20"}
-    drawn = with_trunks([forks.run(init_from="trunk@20", lam=0)])
+    drawn = with_parents([forks.run(init_from="trunk@20", lam=0)])
     assert [result.path.name for result in drawn] == ["trunk", "trunk-at20-lam0"]
     circles = [x.get_xydata() for x in learning_curves(drawn).axes[1].lines if x.get_markerfacecolor() == "white"]
     np.testing.assert_allclose(circles, [[[20, trunk.metrics.query("step == 20").val_loss.mean()]]])

@@ -8,7 +8,7 @@ from planted_sweeps import grokking_at, plant_sweep
 
 from canonrep_jax import CanonrepError, cli, plots
 from canonrep_jax.config.settings import SETTINGS
-from canonrep_jax.results.critical import COLUMNS, estimate, not_monotone
+from canonrep_jax.results.outcomes import COLUMNS, estimate, not_monotone
 
 INF = np.inf
 

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from planted_sweeps import grokking_at, plant_sweep
 
 from canonrep_jax import CanonrepError, cli, load, plots
-from canonrep_jax.results.medians import median_interval
 from canonrep_jax.results.outcomes import shown_settings
+from canonrep_jax.results.summary import median_interval
 
 # By fraction and λ: why it stopped, where, and each seed's grokking step.
 OUTCOMES = {

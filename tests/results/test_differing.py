@@ -4,7 +4,7 @@ import pytest
 
 from canonrep_jax import grid
 from canonrep_jax.config.condition import Condition
-from canonrep_jax.results.kinds import differing
+from canonrep_jax.results.run_settings import differing
 from canonrep_jax.results.summary import swept
 
 

@@ -11,7 +11,7 @@ from sympy.combinatorics.named_groups import SymmetricGroup
 
 from canonrep_jax import CanonrepError, Snapshot, load, make_task
 from canonrep_jax.circuits.dissection import dissect
-from canonrep_jax.tasks import recognition
+from canonrep_jax.tasks import hidden_group
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*It is assumed")
 FILES = ROOT / "tests/data/inputs/weights"
@@ -165,8 +165,10 @@ def test_a_trained_transformer_is_refused_for_what_it_has_to_be_told(name, more)
 def test_s5_is_recognized_in_sympys_order_and_no_group_is_seen_in_random_answers():
     labels, table, random = make_task("S5").labels, sympys_table(5), np.random.default_rng(0)
     noisy = np.where(random.random(table.shape) < 0.1, random.integers(120, size=table.shape), table)
-    np.testing.assert_array_equal(recognition.other_group(noisy.__getitem__, labels), table)
-    assert recognition.is_reordered(table, labels)
+    np.testing.assert_array_equal(hidden_group.other_group(noisy.__getitem__, labels), table)
+    assert hidden_group.is_reordered(table, labels)
     for n in (2, 3, 4, 6):
         cyclic = make_task("add", n).labels
-        assert all(recognition.other_group(x.__getitem__, cyclic) is None for x in random.integers(n, size=(100, n, n)))
+        assert all(
+            hidden_group.other_group(x.__getitem__, cyclic) is None for x in random.integers(n, size=(100, n, n))
+        )

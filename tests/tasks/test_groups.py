@@ -11,9 +11,10 @@ from scipy.special import log_softmax
 
 from canonrep_jax import CanonrepError, Config, canonical_subspace, cli, grid, load, make_task, sweep, train
 from canonrep_jax.canonical import exact_search
-from canonrep_jax.canonical.modes import canonical_loss, least_loss_first
+from canonrep_jax.canonical.modes import canonical_loss
 from canonrep_jax.tasks.groups import broken_axiom, named_group
 from canonrep_jax.tasks.irreps import isotypic_components
+from speedrun_study.protocol import least_loss_first
 
 GOLDEN = (1 + 5**0.5) / 2
 # Class sizes, and the characters on them, as in any textbook.
@@ -124,7 +125,7 @@ def test_corollary_1_is_the_loss_of_the_logits_and_analyze_finds_their_amplitude
 )
 def test_small_irreps_come_first_and_their_sum_is_faithful(name, small_first, loss_first):
     task = make_task(name)
-    modes, control = canonical_subspace(task).modes, least_loss_first(task.irreps, 0.02)
+    modes, control = canonical_subspace(task).modes, least_loss_first(task.irreps.characters, 0.02)
     assert [" ".join(task.irreps.names[k] for k in each) for each in (modes, control)] == [small_first, loss_first]
     assert task.irreps.is_faithful(modes)
 

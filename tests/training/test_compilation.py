@@ -15,8 +15,8 @@ from jax.experimental.compilation_cache.compilation_cache import reset_cache
 from released_pieces import Bag
 
 from canonrep_jax import Config, cli, train, use_compilation_cache
-from canonrep_jax.cli import cache
-from canonrep_jax.training import compilation_cache, hardware
+from canonrep_jax.cli import grok
+from canonrep_jax.training import hardware
 from canonrep_jax.training.programs import compile_if_new
 
 PROGRAMS = ("initialize", "advance", "prepare", "apply_chunk", "first_pass", "second_pass")
@@ -76,8 +76,8 @@ def own_cache(tmp_path, monkeypatch):
     before = {name: value for name, value in jax.config.values.items() if "cache" in name}
     jax.config.update("jax_compilation_cache_dir", None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(compilation_cache, "MIN_COMPILE_SECONDS", 0)
-    yield compilation_cache.folder()
+    monkeypatch.setattr(hardware, "MIN_COMPILE_SECONDS", 0)
+    yield hardware.cache_folder()
     for name, value in before.items():
         jax.config.update(name, value)
     reset_cache()
@@ -90,7 +90,7 @@ def command(power=2):
     with warnings.catch_warnings():
         warnings.simplefilter("always")
         warnings.showwarning = lambda message, *_, **__: shown.append(str(message))
-        cache.start_jax(True)
+        grok.start_jax(True)
         assert jax.jit(lambda x: x**power)(np.float32(3)).item() == 3**power
     return shown
 
@@ -99,7 +99,7 @@ def test_each_kind_of_processor_has_its_own_folder_in_the_users_cache(own_cache,
     assert own_cache.parent == tmp_path / "cache/canonrep-jax"
     monkeypatch.setattr(hardware, "processor_features", hardware.processor_features.__wrapped__)
     monkeypatch.setitem(hardware.__cpu_features__, "ANOTHER", True)
-    assert compilation_cache.folder() != own_cache
+    assert hardware.cache_folder() != own_cache
 
 
 def test_a_cache_that_the_user_has_given_jax_stays(own_cache, tmp_path):
@@ -111,7 +111,7 @@ def test_a_cache_that_the_user_has_given_jax_stays(own_cache, tmp_path):
 def test_the_cache_is_bounded(own_cache, monkeypatch):
     command()
     (entry,) = own_cache.glob("*-cache")
-    monkeypatch.setattr(compilation_cache, "MAX_BYTES", int(2.5 * entry.stat().st_size))
+    monkeypatch.setattr(hardware, "MAX_BYTES", int(2.5 * entry.stat().st_size))
     assert [command(power) for power in (3, 4, 5)] == [[]] * 3
     assert len(list(own_cache.glob("*-cache"))) == 2 and not entry.exists()
 
@@ -141,9 +141,9 @@ def test_a_cache_that_cannot_be_written_costs_one_warning_and_never_the_run(own_
 @pytest.mark.parametrize("name", ["grok", "sweep"])
 def test_the_commands_use_the_cache_unless_told_not_to(name, flags, in_use, own_cache, tmp_path):
     train(tiny(steps=0, out=tmp_path / "library"))
-    assert not compilation_cache.in_use()
+    assert not hardware.cache_in_use()
     assert cli.run(name, [*as_flags(TINY | {"steps": 0, "out": tmp_path / "run"}), *flags]) == 0
-    assert compilation_cache.in_use() == in_use
+    assert hardware.cache_in_use() == in_use
 
 
 def test_two_commands_fill_the_cache_at_once_and_a_third_only_reads_it(tmp_path):

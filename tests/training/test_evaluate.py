@@ -9,7 +9,7 @@ from helpers import assemble
 from canonrep_jax import Config, canonical_subspace
 from canonrep_jax.canonical.deviation import exact_matmul
 from canonrep_jax.canonical.seed_task import SeedTask, split_of
-from canonrep_jax.results.snapshot_files import snapshot_of
+from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.tasks.spec import task_of
 from canonrep_jax.training import evaluate, hardware
 from canonrep_jax.training.trainer import JaxTrainer
@@ -119,7 +119,7 @@ def test_the_evaluation_equals_a_plain_one(model, layout, monkeypatch):
     monkeypatch.setattr(JaxTrainer, "needs", ())  # it takes no step
     trainer = JaxTrainer.alone(config, definition)
     row = trainer.evaluate([1], lambda _: None)
-    snapshot = snapshot_of(config, definition.model, [], trainer.weights(trainer.everyone), 0, 43)
+    snapshot = Snapshot._from_all_seeds(config, definition.model, [], trainer.weights(trainer.everyone), 0, 43)
     plain = canonical_subspace(task_of(config.spec)).analyze(snapshot.logits(), snapshot.train_mask)
     assert plain.active_irreps
     assert {name: row[name][0] for name in plain.metrics} == pytest.approx(plain.metrics, 1e-4, 1e-5, nan_ok=True)
@@ -141,7 +141,7 @@ def test_so_it_does_with_uneven_rows_left_out_pairs_and_renamed_operands(active,
     monkeypatch.setattr(SeedTask, "dataset", lambda own: split_of(own.config, own.seed).dataset(own.seed, names))
     trainer = JaxTrainer.alone(config, definition)
     row = trainer.evaluate([0], lambda _: None)
-    snapshot = snapshot_of(config, definition.model, [], trainer.weights(trainer.everyone), 0, 42)
+    snapshot = Snapshot._from_all_seeds(config, definition.model, [], trainer.weights(trainer.everyone), 0, 42)
     plain = canonical_subspace(task_of(config.spec)).analyze(snapshot.logits()[np.ix_(*names)], snapshot.train_mask)
     assert bool(plain.active_irreps) == active
     assert {name: row[name][0] for name in plain.metrics} == pytest.approx(plain.metrics, 1e-4, 1e-5, nan_ok=True)

@@ -15,7 +15,7 @@ from helpers import DATA, ON_A_GPU, ROOT, SMALL, TINY, as_flags, assemble, input
 from released_pieces import Attender
 
 from canonrep_jax import CanonrepError, Cluster, Config, cli, sweep, train
-from canonrep_jax.cli import cache
+from canonrep_jax.cli import grok
 from canonrep_jax.config.resolve import resolve
 from canonrep_jax.training import hardware, job, packing
 from canonrep_jax.training.custom_model import weight_shapes
@@ -160,7 +160,7 @@ def test_cuda_is_left_out_only_where_it_has_no_card(plugins, card, platforms, ch
     monkeypatch.setattr(hardware, "jax", SimpleNamespace(config=config))
     monkeypatch.setattr(hardware, "entry_points", lambda group: [SimpleNamespace(name=name) for name in plugins])
     monkeypatch.setattr(hardware.ctypes, "CDLL", lambda _: SimpleNamespace(cuInit=lambda _: 0 if card else 100))
-    cache.start_jax(cached=False)
+    grok.start_jax(cached=False)
     assert updates == chosen
 
 

@@ -19,7 +19,7 @@ from canonrep_jax.folders.history import Arrays
 from canonrep_jax.models.architectures import MLP
 from canonrep_jax.models.plain import NamedHook
 from canonrep_jax.models.transformer import Transformer
-from canonrep_jax.results.saving import StoredSnapshot
+from canonrep_jax.results.snapshot_files import StoredSnapshot
 from canonrep_jax.tasks.array_files import as_numpy
 from canonrep_jax.training import hardware
 from canonrep_jax.training.diagnostics import PlainModel, Sample, left_empty, measure, warn_of_empty
