@@ -23,13 +23,17 @@ CUDA_COMPILER := $(VENV)/cuda-compiler
 
 WORKERS ?= 2
 
-.PHONY: run test lint docs small-figures transformer-lens gpu gpu-rehearsal gpu-report new-venv one-cuda
+.PHONY: run test test-slow lint docs small-figures transformer-lens gpu gpu-rehearsal gpu-report new-venv one-cuda
 
 run: $(VENV)/.run
 	$(BIN)/python experiments/grok.py --task=div --frac=0.1
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n $(WORKERS) --dist=loadfile
+	$(BIN)/python -m pytest -q -n $(WORKERS) --dist=loadfile -m "not (slow or gpu or transformer_lens)"
+
+# The manual's examples, the released folders, kills and clusters, and whatever else takes several seconds.
+test-slow: $(VENV)/.test
+	$(BIN)/python -m pytest -q -n $(WORKERS) --dist=loadfile -m slow
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from jaxtyping import install_import_hook
 
 # The shapes in these modules' annotations are checked on every call that the tests make.
 CHECKED = ["tasks.groups", "tasks.irreps", "tasks.hidden_group", "tasks.task"]
-CHECKED += [f"canonical.{name}" for name in ("modes", "representations", "exact_search", "deviation", "sums")]
+CHECKED += [f"canonical.{name}" for name in ("modes", "definitions", "exact_search", "deviation", "sums")]
 CHECKED += ["models.layers", "models.attention", "models.transformer"]
 if sys.version_info < (3, 15):  # jaxtyping 0.3.11's hook cannot load a module there
     install_import_hook([f"canonrep_jax.{name}" for name in CHECKED], "beartype.beartype")
@@ -37,7 +37,7 @@ def pytest_collection_finish():
 def compilation_cache(tmp_path_factory, worker_id):
     """Tests that train the same shapes compile them once, also across processes.
 
-    The cache starts empty, unless TEST_COMPILATION_CACHE names a folder that keeps it from one session to the next.
+    The cache starts empty, unless TEST_COMPILATION_CACHE names a folder that keeps it from one run to the next.
     Compiling takes most of the tests' time, so XLA optimizes only in those that ask for `optimized`.
     """
     session = tmp_path_factory.getbasetemp()

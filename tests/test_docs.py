@@ -179,6 +179,7 @@ CHECKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "document", [pytest.param(x, marks=pytest.mark.figures) if x == "docs/plots.md" else x for x in DOCUMENTS]
 )

@@ -5,8 +5,11 @@ import json
 import nbformat
 import numpy as np
 import pandas as pd
+import pytest
 from helpers import ROOT
 from nbclient import NotebookClient
+
+pytestmark = pytest.mark.slow
 
 REPORT = """
 import json

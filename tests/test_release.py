@@ -92,6 +92,7 @@ def assert_carried_on(release, name, copy):
         np.testing.assert_allclose(last, expected.loss, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("key", "flags"), [*((key, []) for key in COMMANDS), ("release-1/built-in", ["--layout=gpu"])])
 def test_a_released_folder_opens_and_resumes_as_the_release_would(key, flags, resume, tmp_path):
     assert resume(key, *flags) == 0
@@ -146,6 +147,7 @@ def test_a_released_column_goes_on_only_with_a_metric_that_gives_its_numbers(res
     assert resume("release-1/own-pieces") == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["release-2/muon", "release-0.2.0/own-muon-with-axes", "release-0.2.0/own-model-muon"])
 def test_a_released_run_goes_on_as_it_began_and_a_new_one_follows_todays_rules(key, resume, tmp_path):
     release, name, _ = COMMANDS[key]

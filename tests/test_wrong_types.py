@@ -47,6 +47,7 @@ CALLS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("call", "name"),
     [pytest.param(call, name, id=f"{i}-{name}") for i, (call, x) in enumerate(CALLS) for name in x.split()],

@@ -30,7 +30,7 @@ from canonrep_jax.results.summary import ENDED, progress_of
 from canonrep_jax.tasks.user_data import Copy, needed_by
 from canonrep_jax.training import packing
 from canonrep_jax.training.hardware import GIB
-from canonrep_jax.training.packing import seconds_of, units_per_turn
+from canonrep_jax.training.timing import seconds_of, units_per_turn
 from canonrep_jax.training.trainer import Poll
 
 TIMED_SECONDS = 2.0

@@ -2,8 +2,6 @@
 
 import dataclasses
 import math
-import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 from canonrep_jax.config.cluster import Cluster
@@ -23,8 +21,6 @@ PAIRS_PER_CALL = 16_384  # an accelerator's products are then large enough; more
 RUNS_PER_CORE = 3  # so that few cores wait for the last run of a round
 HOST_SHARE = 2 / 3  # of the state's memory: the copies that a checkpoint takes
 MEMORY_SHARE = 0.5  # of the device's, for what is chosen automatically: the estimate is rough
-
-Work = Callable[[int], object]  # does that many units of work, and returns when they are done
 
 
 def _tokens(config: RunConfig) -> int:
@@ -192,18 +188,3 @@ def capacity(config: RunConfig, peers: int) -> int:
     while runs > stack and not _fits(config, runs):
         runs = max(runs // 2, stack)
     return min(runs, peers)
-
-
-def seconds_of(work: Callable[..., object], *args: object) -> float:
-    began = time.perf_counter()
-    work(*args)
-    return time.perf_counter() - began
-
-
-def units_per_turn(work: Work, seconds: float, limit: int) -> int:
-    """Warm the work up, and find how many units of it take about that many seconds."""
-    work(2)
-    count = 1
-    while (took := seconds_of(work, count)) < seconds / 4 and count < limit:
-        count = min(4 * count, limit)
-    return max(1, min(round(count * seconds / took), limit))

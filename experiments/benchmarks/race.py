@@ -19,8 +19,9 @@ from canonrep_jax.baseline.trainer import DEVICE, TorchTrainer, adamw, objective
 from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.models.layers import Layout, product
 from canonrep_jax.training import hardware, job
-from canonrep_jax.training.packing import Work, matrix_flops, units_per_turn
+from canonrep_jax.training.packing import matrix_flops
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL
+from canonrep_jax.training.timing import Work, units_per_turn
 
 Step = Callable[[], Tensor]  # one step of all seeds, past the warm-up. It returns their metrics, [seeds, 3]
 ON_GPU = DEVICE.type == "cuda"

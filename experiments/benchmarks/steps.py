@@ -17,9 +17,10 @@ from canonrep_jax import Batch, Config
 from canonrep_jax.canonical.deviation import cross_entropy
 from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.training import hardware, job
-from canonrep_jax.training.packing import RUNS_PER_CORE, matrix_flops, seconds_of, units_per_turn
+from canonrep_jax.training.packing import RUNS_PER_CORE, matrix_flops
 from canonrep_jax.training.stacks import RunStacks
 from canonrep_jax.training.step import MAX_STEPS_PER_CALL, RunInputs, StepDefinition, StepMetrics
+from canonrep_jax.training.timing import seconds_of, units_per_turn
 from canonrep_jax.training.trainer import JaxTrainer
 
 NEAR_BEST = 1.1  # a sweep should take the narrowest call whose runs cost at most this many times the least

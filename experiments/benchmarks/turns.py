@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 from tqdm import trange
 
-from canonrep_jax.training.packing import Work, seconds_of
+from canonrep_jax.training.timing import Work, seconds_of
 
 T = TypeVar("T")
 

@@ -88,6 +88,7 @@ def test_logits_loss_penalty_and_gradients_agree(twins):
         assert relative_error(logits, model.eval()(tokens)) < 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("optimized")
 def test_weights_agree_through_warm_up_clipping_and_decay(twins):
     config, state, take_step = twins.config, twins.state, jax.jit(partial(step, twins.definition))
@@ -104,6 +105,7 @@ def test_weights_agree_through_warm_up_clipping_and_decay(twins):
     assert relative_error(weights["embedding"], twins.state.params["embedding"]) > 1e-2
 
 
+@pytest.mark.slow
 @pytest.mark.figures
 def test_torch_writes_the_same_folder_and_resumes_bit_for_bit(tmp_path, monkeypatch):
     skip_rendering(monkeypatch)

@@ -98,6 +98,7 @@ def test_a_balls_metrics_by_weight_and_degree():
     assert (row["seen_loss"], row["gotu_mse"], row["interpolator_distance"]) == (0, 16, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_every_model_learns_a_linear_target(name):
     config = small(model=name, f="x0", width=2 if name == "monomials" else 16)
@@ -159,6 +160,7 @@ def test_the_transformers_rate_is_raised_only_if_the_seen_points_are_not_fitted(
 OWN = {"gotu": ["--unseen=x0=-1,x1=-1"], "leap": ["--d=4,5"], "length": ["--radius=1"]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_every_experiment_takes_a_users_target(experiment, small_boolean_runs, tmp_path, capsys):
     flags = [f"--experiment={experiment}", "--f=x0*x1", "--d=4", *OWN.get(experiment, []), f"--out={tmp_path}"]

@@ -70,6 +70,7 @@ TASKS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS, ids=lambda task: f"{task['task']}{task.get('p', '')}")
 def test_each_irrep_and_all_the_active_ones_score_as_by_brute_force(task):
     for name, make in LOGITS.items():

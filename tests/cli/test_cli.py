@@ -240,6 +240,7 @@ def test_the_smallest_prime_runs_with_a_warning(capsys):
     assert len(list(Path("runs").glob("div-p3-*/*.png"))) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.figures
 def test_all_seeds_diverging_fails_and_compare_shows_it(capsys):
     assert cli.run("grok", as_flags(TINY | {"lr": 1e30, "out": "$wild$"})) == 1

@@ -57,6 +57,7 @@ def dissected(capsys):
     return run
 
 
+@pytest.mark.slow
 def test_a_run_gives_a_page_that_loads_nothing_and_the_numbers_that_training_measured(dissected):
     settings = {"p": 13, "frac": 0.9, "d_ff": 128, "weight_decay": 2, "num_seeds": 2, "snapshot_steps": "0,20"}
     result = train(Config.from_preset("gromov", **settings, steps=400, stop_early=False, out="<b>$x$ & y"))
@@ -83,6 +84,7 @@ def test_an_untrained_and_a_diverged_model_give_a_page_that_says_so(dissected, u
     assert [path.name for path in Path("run/dissection").glob("[!.]*")] == ["dissection.html"]
 
 
+@pytest.mark.slow
 def test_weights_in_each_format_report_what_their_run_does(dissected, undrawn):
     snapshot = train(tiny(dtype="float32", out="run")).snapshot(42)
     state, expected = Probe.of(snapshot).weights, dissected("run", "--nosnapshots")

@@ -63,6 +63,7 @@ def test_every_command_that_writes_is_tried(capsys):
     assert {name for name, text in helps.items() if "  --out " in text} == set(CALLS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", CALLS)
 def test_strangers_files_stay_as_they_are(command, call, tmp_path, capsys):
     random, out = np.random.RandomState(0), tmp_path / "used"
@@ -133,6 +134,7 @@ def test_training_keeps_a_users_file_that_has_the_name_of_a_figure(more, tmp_pat
     assert "positions.png is not as it was written" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.figures
 @pytest.mark.parametrize("name", ["heatmap.png", "grok_step.png", "summary.csv"])
 def test_a_sweep_and_its_report_keep_such_a_file_too(name, tmp_path, monkeypatch):

@@ -16,6 +16,8 @@ from canonrep_jax import CanonrepError, train
 from canonrep_jax.folders import checkpoints, run_folder
 from canonrep_jax.folders.history import History, section
 
+pytestmark = pytest.mark.slow
+
 ENDLESS = {"steps": 10**8, "eval_every": 100, "stop_early": False}
 
 

@@ -104,6 +104,7 @@ def test_a_condition_in_brackets_in_a_flag_file(tmp_path):
     assert Config(**given) == Config(task="a if b%2==1 else a*b", p=7)
 
 
+@pytest.mark.slow
 @pytest.mark.figures
 def test_odd_file_names_reach_every_figure(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)

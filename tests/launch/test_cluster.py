@@ -18,6 +18,8 @@ from canonrep_jax.config.condition import Condition
 from canonrep_jax.folders import checkpoints
 from canonrep_jax.launch.slurm import Submitter
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_sweep_killed_on_four_devices_resumes_on_one(tmp_path):
     settings = TINY | {"lam": "0,0.1,1", "num_seeds": 3, "eval_every": 100, "checkpoint_every": 70, "vmap_width": 2}

@@ -11,7 +11,7 @@ from canonrep_jax.training import estimators
 MLP = DATA | {"architecture": "chughtai", "d_model": 4, "d_ff": 8, "lr": 0.02, "steps": 40, "eval_every": 20}
 ALL = ["gradient_norm", "sharpness", "alignment", "dimension", "llc", "llc_error", "norm_hidden", "rank_left"]
 
-pytestmark = pytest.mark.filterwarnings("ignore:llc is left empty")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:llc is left empty")]
 
 
 def test_they_change_no_weight_and_are_those_of_the_snapshots(tmp_path):

@@ -221,6 +221,7 @@ def test_a_bad_fork_is_refused_before_anything_is_written(settings, message, tru
     assert contents(tmp_path) == before and not Path("fork").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["grok", "grok --out=elsewhere/fork", "sweep --out=elsewhere"])
 def test_a_fork_resumes_after_its_trunk_is_deleted(command, trunk):
     whole = train(Config(init_from="trunk@20", lam=0, out="whole"), verbose=False)

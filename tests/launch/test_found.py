@@ -66,6 +66,7 @@ def renamed(tmp_path_factory):
     return train(of_table(SHUFFLED, lr=0.01, out=tmp_path_factory.mktemp("renamed")), figures=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", [{"frac": 0.7}, {"frac": 0.3}, {"label_noise": 0.1}, {"split": "unordered"}])
 def test_a_fork_with_another_split_begins_as_its_trunk_and_keeps_its_group(change, renamed, tmp_path, no_more_searches):
     no_more_searches()
@@ -89,6 +90,7 @@ def test_a_fork_is_not_pulled_towards_other_modes_for_leaving_the_search(tmp_pat
     assert train(Config(**fork, lam=0)).summary["steps_done"] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.figures
 def test_a_seed_that_finds_nothing_has_no_penalty_and_is_marked(tmp_path, monkeypatch, capsys):
     from canonrep_jax.tasks.group_search import search

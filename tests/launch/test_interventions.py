@@ -131,6 +131,7 @@ def adam(learning_rate, weight_decay, b1):
     return optax.adam(learning_rate, b1)
 
 
+@pytest.mark.slow
 @pytest.mark.figures
 def test_a_sweep_over_hyperparameters_compiles_once_and_has_them_as_columns(run, tmp_path):
     pieces, out = {"penalty": scaled, "optimizer": adam}, tmp_path / "sweep"

@@ -52,6 +52,7 @@ def test_a_condition_is_the_run_that_grok_gives_alone_and_grok_carries_it_on(ref
     assert train(tiny(lam=0, frac=0.5, steps=60, out=copy / inside.path.name)).summary["steps_done"] == 60
 
 
+@pytest.mark.slow
 def test_one_compilation_no_work_on_what_has_stopped_and_a_bounded_pack(tmp_path, no_programs, monkeypatch):
     compiled, seed_steps, held = [], [], []
     real_compile, real_advance = programs.compile_in_background, JaxTrainer.advance
@@ -77,6 +78,7 @@ def test_one_compilation_no_work_on_what_has_stopped_and_a_bounded_pack(tmp_path
     assert len(held) == 2 and max(held) - before <= 4  # a pack of three, and the last one that ended
 
 
+@pytest.mark.slow
 def test_runs_packed_into_one_vmap_resume_bit_for_bit_in_other_places(tmp_path, optimized):
     conditions = [
         TINY | {"dtype": "float32", "vmap_width": 5, "lam": lam, "steps": steps, "eval_every": every}

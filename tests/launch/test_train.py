@@ -26,6 +26,7 @@ def copy(reference, tmp_path):
     return shutil.copytree(reference, tmp_path / "a copy")
 
 
+@pytest.mark.slow
 def test_a_small_task_groks_and_stops_early(tmp_path, capsys, optimized):
     config = Config(**SMALL, steps=10_000, eval_every=100, out=tmp_path)
     result = train(config)

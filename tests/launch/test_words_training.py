@@ -244,6 +244,7 @@ def test_the_group_is_found_from_neighbouring_answers(tmp_path):
     assert found.summary["found_group"] == ["cyclic:11"] * 2
 
 
+@pytest.mark.slow
 @pytest.mark.figures
 def test_a_sweep_has_words_and_draws_their_positions(tmp_path):
     swept = sweep(grid(**WORDS | {"samples": [300, 200]}), out=tmp_path, verbose=False)

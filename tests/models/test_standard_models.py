@@ -26,6 +26,7 @@ def untrained(config):
     return Snapshot(seed=42, step=0, weights=weights, _of=SeedTask(config, 42), _model=definition.model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["cpu", "gpu"])
 @pytest.mark.parametrize(
     "settings",

@@ -13,7 +13,7 @@ from canonrep_jax import CanonrepError, Snapshot, load, make_task
 from canonrep_jax.circuits.dissection import dissect
 from canonrep_jax.tasks import hidden_group
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*It is assumed")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*It is assumed")]
 FILES = ROOT / "tests/data/inputs/weights"
 read = Snapshot.from_transformer_lens
 ADD, MASK = make_task("add", 7).labels, np.random.default_rng(0).random((7, 7)) < 0.7

@@ -26,6 +26,7 @@ def assert_reported(row, right, is_trained):
     assert [row.train_acc, row.val_acc] == pytest.approx([right[is_trained].mean(), right[~is_trained].mean()])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "settings"),
     [
@@ -98,6 +99,7 @@ class Overflowing(nn.Module):
         return logits.at[:, self.position, 1].set(self.value) if is_spoiled else logits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", [jnp.nan, jnp.inf, -jnp.inf])
 def test_logits_that_are_not_finite_give_no_accuracy(value, tmp_path):
     settings = (

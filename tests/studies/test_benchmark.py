@@ -19,8 +19,10 @@ from benchmarks import commands, gpu_report, race, steps, tables, turns
 from benchmarks.commands import Cost
 from canonrep_jax import CanonrepError, Config
 from canonrep_jax.baseline.trainer import TorchTrainer
-from canonrep_jax.training import packing
+from canonrep_jax.training import timing
 from canonrep_jax.training.step import StepDefinition, init, step
+
+pytestmark = pytest.mark.slow
 
 
 def here(work, *args, seconds=None):
@@ -34,7 +36,7 @@ def test_turns_alternate_so_that_ratios_survive_drift(monkeypatch):
         order.append(name)
         clock[0] += count * cost * next(slowdown)
 
-    monkeypatch.setattr(packing.time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: clock[0])
     times = turns.take_turns({"a": partial(work, "a", 1), "b": partial(work, "b", 5)}, {"a": 10, "b": 2}, rounds=3)
     assert "".join(order) == "abbaab"
     assert (times["a"].tolist(), times["b"].tolist()) == ([1, 2, 3], [5, 10, 15])

@@ -13,6 +13,8 @@ import scaffold
 import signs
 from canonrep_jax import load
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def in_tmp_path(tmp_path, monkeypatch):

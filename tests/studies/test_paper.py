@@ -28,6 +28,7 @@ def test_the_full_scale_has_the_papers_700_runs():
     assert (sum(x.num_seeds for x in plain), {(x.steps, x.stop_early) for x in configs}) == (700, {(30_000, False)})
 
 
+@pytest.mark.slow
 def test_the_committed_runs_are_the_cpu_scale_and_the_readme_is_made_from_them(tmp_path):
     results = copy_results(tmp_path / "results")
     committed = load(results / "paper")
@@ -92,6 +93,7 @@ def test_a_verdict_follows_from_its_cases():
     assert words == ["reproduced", "partly", "partly", "not"]
 
 
+@pytest.mark.slow
 def test_the_command_trains_draws_and_judges(tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(paper.SCALES, "cpu", tiny_scale)
     monkeypatch.setattr(losses, "EARLY_STEP", 20)

@@ -130,6 +130,7 @@ def put(out, names, random):
     return files
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("script", STUDIES)
 def test_strangers_files_stay_as_they_are(script, tmp_path, monkeypatch, capsys):
     def call(out):

@@ -34,6 +34,7 @@ def test_the_same_structure_is_found_however_the_three_kinds_of_symbol_are_named
         assert all(any(np.allclose(P, Q, atol=1e-6) for Q in found) for P in projectors(task.irreps))
 
 
+@pytest.mark.slow
 def test_twenty_random_tables_have_nothing():
     tables = np.random.RandomState(0).randint(13, size=(20, 13, 13))
     findings = [found_in(table, 0.7) for table in tables]

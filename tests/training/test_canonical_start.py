@@ -21,6 +21,7 @@ def share_inside(table, P):
     return np.square(P @ elements).sum() / np.square(elements).sum()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "tables"),
     [
@@ -101,11 +102,13 @@ def test_a_presets_settings_give_way_to_the_users_pieces_and_to_a_trunk(tmp_path
     assert Config.from_preset("classic", init_from=f"{tmp_path / '0.01'}@0").opened().embed_lam == 0
 
 
+@pytest.mark.slow
 def test_the_fast_preset_groks_with_plenty_of_data(tmp_path, optimized):
     fast = train(Config.from_preset("fast", task="div", frac=0.3, num_seeds=2, steps=400, out=tmp_path))
     assert all(fast.summary["grok_step"])
 
 
+@pytest.mark.slow
 def test_the_fast_presets_control_stays_outside_the_subspace(tmp_path):
     control = train(Config.from_preset("fast", task="div", frac=0.3, num_seeds=2, steps=100, lam=0, out=tmp_path))
     assert (control.metrics.energy_in_subspace < 0.5).all()

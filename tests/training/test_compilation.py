@@ -111,7 +111,7 @@ def test_a_cache_that_the_user_has_given_jax_stays(own_cache, tmp_path):
 def test_the_cache_is_bounded(own_cache, monkeypatch):
     command()
     (entry,) = own_cache.glob("*-cache")
-    monkeypatch.setattr(hardware, "MAX_BYTES", int(2.5 * entry.stat().st_size))
+    monkeypatch.setattr(hardware, "MAX_CACHE_BYTES", int(2.5 * entry.stat().st_size))
     assert [command(power) for power in (3, 4, 5)] == [[]] * 3
     assert len(list(own_cache.glob("*-cache"))) == 2 and not entry.exists()
 
@@ -146,6 +146,7 @@ def test_the_commands_use_the_cache_unless_told_not_to(name, flags, in_use, own_
     assert hardware.cache_in_use() == in_use
 
 
+@pytest.mark.slow
 def test_two_commands_fill_the_cache_at_once_and_a_third_only_reads_it(tmp_path):
     environment = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
     environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}

@@ -24,6 +24,7 @@ from canonrep_jax.training.programs import Programs
 from canonrep_jax.training.stacks import RunStacks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "optimizer"), [("float32", "muon"), ("bfloat16", "adamw")])
 def test_the_main_job_lowers_for_cuda_with_no_scatter_no_host_call_and_no_tf32(dtype, optimizer):
     config, definition = assemble(Config(task="div", frac=0.1, dtype=dtype, layout="gpu", optimizer=optimizer))
@@ -60,6 +61,7 @@ def test_the_layout_and_the_width_follow_the_device_that_a_run_moves_to(tmp_path
     assert train(tiny(out=tmp_path)).settings.items() >= here.items()
 
 
+@pytest.mark.slow
 def test_the_gpus_layout_groks_a_small_task(tmp_path, optimized):
     config = Config(**SMALL, **ON_A_GPU, steps=5000, stop_loss=1e9, out=tmp_path)
     assert all(train(config).summary["grok_step"])
@@ -230,6 +232,7 @@ def test_a_users_model_penalty_and_metrics_get_no_tf32():
         assert products and all("HIGHEST" in line for line in products)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["gradient", "sharpness", "alignment"])
 def test_the_estimate_covers_what_the_compiler_reserves_for_a_diagnostic(name):
     config, definition = assemble(Config(**SMALL | {"num_seeds": 1}, diagnostics=name))

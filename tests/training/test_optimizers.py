@@ -84,6 +84,7 @@ def test_each_optimizer_equals_plain_optax_on_the_same_gradients(settings, plain
     assert optax.tree.norm(optax.tree.sub(ours, start)) > 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [{"optimizer": "muon", "max_norm": 1}, {"optimizer": "lion"}, {"optimizer": "sgd", "momentum": 0.9}],
@@ -226,6 +227,7 @@ def test_each_hidden_matrix_stays_within_its_multiple_after_every_step(model, li
             assert norms.max() == pytest.approx(1.1 * norms[0], rel=1e-6), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("own", [False, True])
 def test_each_hidden_row_stays_within_its_norm_after_every_step(own, tmp_path):
     settings, model = (

@@ -87,6 +87,7 @@ def test_traced_flag_changes_the_weights(flag):
     assert not np.array_equal(weights, trained(job_of()[1], 5))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flag", ["orthograd", "stablemax", "regularizer=features", "regularizer=scrambled", "grokfast=2", "embed_lam=10"]
 )
@@ -108,6 +109,7 @@ def first_loss(*changes):
     return float(jax.jit(loss, compiler_options={"xla_backend_optimization_level": 0})(run))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flag",
     [
@@ -140,6 +142,7 @@ def run_trainer(**changes):
     return runs, log, trainer.weights(trainer.everyone), trainer.evaluate(trainer.everyone, ignore)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 3, 5])
 def test_a_seed_alone_is_the_same_run_as_among_five(width):
     alone_run, alone_log, alone_weights, alone_row = run_trainer(seed=46, num_seeds=1)
