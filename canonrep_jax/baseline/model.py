@@ -65,6 +65,7 @@ class Transformer(nn.Module):
         self.register_buffer("causal", causal, persistent=False)
 
     def forward(self, tokens: Int[Tensor, "batch 4"]) -> Float[Tensor, "batch n"]:
+        """Return the logits for rows of the tokens a, op, b and =."""
         x = self.embedding(tokens.T) * math.sqrt(self.embedding.embedding_dim) + self.positions[:, None]
         x = self.dropout(x)  # positions first, which spares the attention layers their transposes
         with torch.autocast(x.device.type, torch.bfloat16, enabled=self.autocast):

@@ -81,7 +81,14 @@ class Config:
         return type(self)(preset=self.preset, given=self.given, **settings)
 
     def opened(self, opener: Opener | None = None) -> Self:
-        """Return the config with its files read and checked, and with what a fork inherits."""
+        """Read the files that the settings name, and check them against the other settings.
+
+        Args:
+            opener: Only for a sweep, whose conditions share the files that they open.
+
+        Returns:
+            The config with its files read, and with what a fork inherits.
+        """
         config = self
         given = dict(self.given)
         if names := unopened(given):

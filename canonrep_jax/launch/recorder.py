@@ -111,7 +111,10 @@ class Recorder:
     state: Arrays | None  # as last taken from a trainer
 
     def __init__(self, run: Run, fork: Arrays | None = None) -> None:
-        """The state that a new `fork` begins from becomes its first checkpoint, so it needs its parent only once."""
+        """Begin where the folder stands.
+
+        A new `fork`'s state becomes its first checkpoint, so it needs its parent once.
+        """
         self.run = run
         self.path = run.path
         self.seeds = np.array(run.config.seeds)

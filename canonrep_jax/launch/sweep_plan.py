@@ -91,7 +91,7 @@ class SweepPlan:
     cluster: Cluster | None = None  # if they will train there
 
     def __post_init__(self) -> None:
-        """A bad setting is raised, as is one that a sound folder refuses. A bad folder is its condition's failure."""
+        """Sort the conditions. A bad setting is raised, but a bad folder is only its condition's failure."""
         self.todo: dict[Group, list[Run]] = {}
         self.finished: dict[str, Run] = {}
         self.failed: dict[str, Exception] = {}

@@ -39,7 +39,8 @@ def files(value: str | Sequence[str]) -> tuple[Path, ...]:
 
 
 def _value(number: str) -> Decimal:
-    """
+    """Read a number as file names spell it.
+
     >>> [int(_value(text)) for text in ("1e3", "1_000", "1K", "1.0e+03", "0.001M")]
     [1000, 1000, 1000, 1000, 1000]
     """

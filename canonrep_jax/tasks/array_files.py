@@ -111,7 +111,7 @@ def holds_arrays(path: Path) -> bool:
 
 
 def is_array(value: object) -> bool:
-    """Whether a value is an array of NumPy, JAX, PyTorch or pandas, or nested lists."""
+    """Say whether a value is an array of NumPy, JAX, PyTorch or pandas, or nested lists."""
     return isinstance(value, list | tuple) or hasattr(value, "__array__")
 
 

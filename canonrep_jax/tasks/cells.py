@@ -51,7 +51,7 @@ class Row(NamedTuple):
 
 
 def is_unknown(cell: str) -> bool:
-    """Whether a cell has a mark for unknown. It may still be a label, as -1 is a quaternion's."""
+    """Say whether a cell has a mark for unknown. It may still be a label, as -1 is a quaternion's."""
     return cell.lower() in UNKNOWN
 
 

@@ -131,7 +131,7 @@ class Parser(TokenStream):
         return self.atom()
 
     def is_bracketed_condition(self) -> bool:
-        """Whether a bracket holds the whole condition, and not just one side as in (b % 2) == 1."""
+        """Say whether a bracket holds the whole condition, and not just one side as in (b % 2) == 1."""
         ahead = [token.text for token in reversed(self.waiting)]
         if ahead[0] not in CLOSING:
             return False

@@ -116,7 +116,7 @@ def in_group(word: str, group: Group, inputs: Inputs) -> Values:
 
 
 def _splits(labels: Labels, operation: np.ufunc, anchors: Bool[np.ndarray, "p p"]) -> bool:
-    """Whether the answer is f(a) ∘ g(b), so that both diagonals of any rectangle give the same."""
+    """Say whether the answer is f(a) ∘ g(b), so that both diagonals of any rectangle give the same."""
     a, b = np.unravel_index(anchors.argmax(), anchors.shape)
     defined = labels != LEFT_OUT
     if not anchors.any() or (defined != np.outer(defined[:, b], defined[a])).any():
@@ -126,7 +126,7 @@ def _splits(labels: Labels, operation: np.ufunc, anchors: Bool[np.ndarray, "p p"
 
 
 def _is_product(labels: Labels) -> bool:
-    """Whether the answer is f(a)·g(b), and is not constant on the units, which the task will keep."""
+    """Say whether the answer is f(a)·g(b), and is not constant on the units, which the task will keep."""
     is_unit = np.gcd(np.arange(len(labels)), len(labels)) == 1
     of_units = np.outer(is_unit, is_unit) & is_unit[labels] & (labels != LEFT_OUT)
     return len(np.unique(labels[of_units])) > 1 and _splits(labels, np.multiply, of_units)
@@ -139,7 +139,7 @@ def _distinct_rows(labels: Int[np.ndarray, "rows columns"]) -> Int[np.ndarray, "
 
 
 def _cancels(labels: Labels) -> bool:
-    """Whether no row or column repeats an answer, once the operands that act alike are merged."""
+    """Say whether no row or column repeats an answer, once the operands that act alike are merged."""
     table = _distinct_rows(_distinct_rows(labels).T)
     for lines in (np.sort(table), np.sort(table.T)):
         if ((lines[:, 1:] == lines[:, :-1]) & (lines[:, 1:] != LEFT_OUT)).any():

@@ -60,7 +60,7 @@ def _kinds(group: Group) -> list[tuple[int, int]]:
 
 
 def _extends(group: Group, other: Group, images: dict[int, int]) -> bool:
-    """Whether mapping the generators to these images is an isomorphism."""
+    """Say whether mapping the generators to these images is an isomorphism."""
     mapped = {group.identity: other.identity}
     queue = [group.identity]
     for a in queue:
@@ -74,7 +74,7 @@ def _extends(group: Group, other: Group, images: dict[int, int]) -> bool:
 
 
 def shown_isomorphic(group: Group, other: Group) -> bool:
-    """Whether random images of the generators turn up an isomorphism."""
+    """Say whether random images of the generators turn up an isomorphism."""
     own, others = _kinds(group), _kinds(other)
     if Counter(own) != Counter(others):
         return False
@@ -131,7 +131,7 @@ def _mended(table: Table) -> Table:
 
 
 def _could_be_chance(n: int, agreeing: int) -> bool:
-    """Whether random answers might agree so well with a group in one of its n! orders."""
+    """Say whether random answers might agree so well with a group in one of its n! orders."""
     ways_to_agree = math.lgamma(n * n + 1) - math.lgamma(agreeing + 1) - math.lgamma(n * n - agreeing + 1)
     return math.lgamma(n + 1) + ways_to_agree - agreeing * math.log(n) > math.log(CHANCE)
 
@@ -153,7 +153,7 @@ def other_group(row: Callable[[int], Int[np.ndarray, " n"]], labels: Table) -> T
 
 
 def is_reordered(table: Table, labels: Table) -> bool:
-    """Whether both tables are of one group."""
+    """Say whether both tables are of one group."""
     elements = np.arange(len(table))
     return is_group(labels) and shown_isomorphic(Group(table, elements), Group(labels, elements))
 

@@ -24,7 +24,7 @@ LIKE_A_FORMULA = re.compile(r"[-+^/²³]|\b[abxy]\b|^([a-h]+|[xyz]+)$")
 
 
 def is_formula(task: str) -> bool:
-    """Whether the normal form of a task's name is a formula."""
+    """Say whether the normal form of a task's name is a formula."""
     return task not in OPERATIONS and ":" not in task and "quaternion" not in task
 
 

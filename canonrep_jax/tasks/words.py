@@ -219,7 +219,7 @@ def _as_elements(spec: TaskSpec, data: UserData) -> Int[np.ndarray, " symbols"]:
 
 
 def _are_mostly_products(rows: Rows, tokens: Int[np.ndarray, " symbols"], table: Table) -> bool:
-    """Whether most targets are their inputs' products in either order, which have the same modes."""
+    """Say whether most targets are their inputs' products in either order, which have the same modes."""
     checked = np.linspace(0, len(rows.inputs), CHECKED_ROWS, endpoint=False).astype(int)
     terms = tokens[rows.inputs[checked]].T
     answers = tokens[rows.targets[checked, -1]]
