@@ -124,7 +124,7 @@ def resolve(
     """Decide every setting. This is the only place where their sources meet.
 
     The defaults come first. The parent run overrides them, the preset overrides that, and the user overrides all.
-    What is still None then takes its automatic value.
+    What is still None then takes its automatic value. A parent's automatic values are inherited as they were chosen.
 
     Args:
         config: What the user has asked for. If its files are unopened, the result is only a preview.

@@ -11,8 +11,12 @@ from helpers import DATA, ROOT, TINY, as_flags, assemble, inputs_of, prepared, t
 
 from canonrep_jax import CanonrepError, Config, cli, grid, load, sweep, train
 from canonrep_jax.config.condition import Condition, compile_key
+from canonrep_jax.config.method_settings import PENALTIES
+from canonrep_jax.config.no_effect import MLPS
 from canonrep_jax.config.presets import PRESETS
 from canonrep_jax.config.settings import SETTINGS, TRACED, with_absent
+from canonrep_jax.models.architectures import ARCHITECTURES, MLP
+from canonrep_jax.training.penalties import TERMS
 
 # Another value for every setting, on top of a config in which each has an effect.
 BASE = {"grokfast": 1, "embed_lam": 1, "readout_lam": 1, "dtype": "float32", "layout": "cpu", "max_norm": 1}
@@ -38,6 +42,12 @@ def test_conditions_share_a_compilation_exactly_when_their_steps_are_defined_ali
 
 def test_an_optional_setting_is_off_by_default():
     assert not any(declared.default for declared in SETTINGS.values() if declared.optional)
+
+
+def test_each_penalty_has_its_term_and_each_architecture_its_module():
+    assert set(PENALTIES) == {"lam", *TERMS}
+    assert {name for name, module in ARCHITECTURES.items() if issubclass(module, MLP)} == set(MLPS)
+    assert all(name in SETTINGS["architecture"].help for name in map(SETTINGS["architecture"].read, ARCHITECTURES))
 
 
 def test_an_older_folder_means_the_cpus_layout_by_lacking_one():
