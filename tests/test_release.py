@@ -205,6 +205,11 @@ def test_a_released_folders_figures_are_set_aside_since_they_may_be_the_users(re
     assert (run / "curves.png").exists() and (sweep / "grok_step.png").exists()
 
 
+def test_a_released_run_of_an_own_model_resumes_with_the_float32_that_it_left_unsaid(resume):
+    assert manifest.read(THIRD / "own-model-muon")["settings"]["dtype"] is None
+    assert resume("release-0.2.0/own-model-muon", "--dtype=float32") == 0
+
+
 def test_a_released_sweep_and_its_snapshots_open():
     sweep = load(FIRST / "sweep")
     assert sweep.swept == ("lam",) and sweep.summary.status.tolist() == ["steps"] * 4

@@ -136,16 +136,19 @@ def resolve(
     if unopened(given):
         return RunConfig(**_with_defaults(preset | given))
     if preset:
-        parent = _inherited(preset | given)
-        preset = suited_to_task(config.preset, preset, _with_defaults(parent | preset | given))
-    parent = _inherited(preset | given)
+        preset = suited_to_task(config.preset, preset, _layered(preset, given, ()))
+    resolved = RunConfig(**_layered(preset, given, pieces))
+    return resolved.filled(automatic(resolved)) if automatic else resolved
 
-    values = parent | preset | given
+
+def _layered(preset: Values, given: Values, pieces: Collection[str]) -> dict[str, Any]:
+    """Lay the sources over each other. A value that has no effect stays only if the user chose it, to be refused."""
+    parent = _inherited({**preset, **given})
+    values = {**parent, **preset, **given}
     merged = _with_defaults(values)
     chosen = {name for name in given if name not in parent or given[name] != parent[name]}
-    values = {name: x for name, x in values.items() if name in chosen or not SETTINGS[name].unused(merged, pieces)}
-    resolved = RunConfig(**_with_defaults(values))
-    return resolved.filled(automatic(resolved)) if automatic else resolved
+    kept = {name: x for name, x in values.items() if name in chosen or not SETTINGS[name].unused(merged, pieces)}
+    return _with_defaults(kept)
 
 
 def _with_defaults(values: Values) -> dict[str, Any]:

@@ -56,9 +56,10 @@ def _parts(condition: Condition, detail: int) -> Parts:
     if origin:
         beginning = f"{_part('', origin.name).lstrip('_')}-at{origin.step}"
         parent = vars(parent_of(origin))
-        values = {
-            name: x for name, x in given.items() if x != parent[name] and not SETTINGS[name].unused(vars(config), ())
+        idle = {
+            name for name, declared in (SETTINGS | PIECES).items() if declared.unused(vars(config), condition.pieces)
         }
+        values = {name: x for name, x in given.items() if x != parent[name] and name not in idle}
         values = {name: x for name, x in values.items() if x is not None or SETTINGS[name].none_is_off}
         if "task" in values:
             values["task"] = _task_part(config.task)
@@ -144,6 +145,9 @@ def name_conditions(conditions: Sequence[Condition], sweep: Path, entries: Entri
     counts = Counter((detail, own[detail]) for own in parts.values() for detail in DETAILS)
     stored = {name: Condition.of(entry["settings"] | entry["custom"]) for name, entry in entries.items()}
     earlier = {name: [_parts(each, detail) for detail in DETAILS] for name, each in stored.items()}
+    existing = {name[-HASH_LENGTH - 1 :]: name for name in (*(path.name for path in sweep.glob("*/")), *entries)}
+    # A folder that the user has named belongs to the condition with that `out`.
+    earlier = {name: own for name, own in earlier.items() if any(_joined(x, (), existing) == name for x in own)}
     for detail in reversed(DETAILS):
         taken = set(chosen.values())
         free = {own[detail]: name for name, own in earlier.items() if name not in taken}
@@ -153,7 +157,6 @@ def name_conditions(conditions: Sequence[Condition], sweep: Path, entries: Entri
 
     everything = [set(own[STEPS]) for own in (*parts.values(), *earlier.values())]
     telling = set().union(*everything) - set.intersection(*everything or [set()])
-    existing = {name[-HASH_LENGTH - 1 :]: name for name in (*(path.name for path in sweep.glob("*/")), *entries)}
     taken = set(chosen.values())
     for condition in parts.keys() - chosen.keys():
         own = parts[condition]

@@ -209,11 +209,12 @@ def goal_of(config: RunConfig) -> Goal:
 
 
 def _refuse_another_run(config: RunConfig, path: Path, stored: dict[str, Any]) -> None:
-    """Refuse settings that differ from the folder's. An automatic value agrees with whatever the folder holds."""
+    """Refuse settings that differ from the folder's. An automatic value, on either side, agrees with any other."""
     held = DEFAULTS | {name: value for name, value in with_absent(stored).items() if value is not None}
     held |= {name: named_setting(name, held[name]) for name in ("train_mask", "init_from")}
     given = vars(config)
-    names = [name for name in IDENTITY if given[name] is not None or SETTINGS[name].none_is_off]
+    is_open = {name for name in IDENTITY if given[name] is None or (name in stored and held[name] is None)}
+    names = [name for name in IDENTITY if name not in is_open or SETTINGS[name].none_is_off]
     if held["nbeta"] and given["nbeta"]:  # llc may be switched on later, but then keeps its temperature
         names.append("nbeta")
     manifest.refuse_differences(path, held, given, sorted(names, key=lambda name: name != "init_from"))

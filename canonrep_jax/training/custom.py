@@ -15,6 +15,7 @@ from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.errors import SettingError
 from canonrep_jax.folders.manifest import METRIC, Fingerprint
 from canonrep_jax.models.roles import hidden_matrices
+from canonrep_jax.tasks.examples import Form, table_tokens
 from canonrep_jax.training import custom_model, diagnostics
 from canonrep_jax.training.custom_model import APPLYING, blame, require
 from canonrep_jax.training.custom_optimizer import fingerprint_optimizer
@@ -89,7 +90,7 @@ def inspect_pieces(definition: StepDefinition, config: RunConfig, names: Collect
     if "optimizer" in names:
         fingerprints["optimizer"] = fingerprint_optimizer(definition, params)
     with blame("metrics", "calling it on a batch"):
-        fingerprints |= inspect_metrics(metrics, fields)
+        fingerprints |= inspect_metrics(metrics, fields, form)
         by_metrics = inputs_read(metrics, fields)
     if "model" in names:
         diagnostics.check_model(definition)
@@ -119,7 +120,9 @@ def _check_model_fits(definition: StepDefinition, fields: Fields) -> None:
         require("max_norm", "max_norm" not in definition.options, f"it {problem}")
 
 
-def inspect_metrics(metrics: Callable[[Fields], Mapping[str, jax.Array]], fields: Fields) -> dict[str, Fingerprint]:
+def inspect_metrics(
+    metrics: Callable[[Fields], Mapping[str, jax.Array]], fields: Fields, form: Form
+) -> dict[str, Fingerprint]:
     """Check the user's metrics, and take the fingerprint of each.
 
     They are called on chunks, whose size depends on the device, and which mix training pairs, held-out pairs and
@@ -138,7 +141,7 @@ def inspect_metrics(metrics: Callable[[Fields], Mapping[str, jax.Array]], fields
         if not value.shape and BY_PAIR.intersection(inputs):
             combined.add(name)
     if any(value.shape for value in values.values()):
-        combined |= _changed_by_other_rows(metrics, fields)
+        combined |= _changed_by_other_rows(metrics, fields, form)
     for name in sorted(combined):
         problem = f"{name} combines the pairs of a batch, which is an arbitrary part of the table"
         remedy = f"return each pair's own value, and custom_train_{name} and custom_val_{name} are their means"
@@ -151,26 +154,37 @@ def metric_columns(name: str) -> list[str]:
     return [f"custom_{part}{name.removeprefix(METRIC)}" for part in ("", "train_", "val_")]
 
 
-def _changed_by_other_rows(metrics: Callable[[Fields], Mapping[str, jax.Array]], fields: Fields) -> set[str]:
-    """Return the metrics whose values on one half of a random batch change when the other half is replaced."""
+def _changed_by_other_rows(
+    metrics: Callable[[Fields], Mapping[str, jax.Array]], fields: Fields, form: Form
+) -> set[str]:
+    """Return the metrics whose value on some row of a random batch changes if all other rows are copies of it."""
     random = np.random.default_rng(0)
+    n = form.classes
+    rows = np.arange(TRIAL_ROWS)
 
-    def noise(like: jax.ShapeDtypeStruct, rows: int | None = None) -> np.ndarray:
-        shape = (rows, *like.shape[1:]) if rows else like.shape
-        if jnp.issubdtype(like.dtype, jnp.integer):
-            return random.integers(len(fields["projector"]), size=shape).astype(like.dtype)
-        return random.standard_normal(shape).astype(like.dtype)
+    def noise(like: jax.ShapeDtypeStruct, *leading: int) -> np.ndarray:
+        shape = (*leading, *like.shape[len(leading) :])
+        sizes = random.lognormal(size=leading)  # of the rows, so that they differ in more than their direction
+        return np.asarray((random.standard_normal(shape[::-1]) * sizes).T, like.dtype)
 
-    shared = jax.tree.map(noise, {name: x for name, x in fields.items() if name not in BY_PAIR})
-    by_pair = {name: x for name, x in fields.items() if name in BY_PAIR}
-    a, b, c = (jax.tree.map(lambda x: noise(x, TRIAL_ROWS), by_pair) for _ in range(3))
-    a["logits"][np.arange(TRIAL_ROWS), a["labels"]] += 3  # so that the halves differ in their accuracy
-    batches = [shared | jax.tree.map(lambda *x: np.concatenate(x), *halves) for halves in ((a, b), (a, c), (c, b))]
-    measure = compile_if_new(jax.jit(metrics).trace(batches[0])).result()
+    shared = jax.device_put(jax.tree.map(noise, {name: x for name, x in fields.items() if name not in BY_PAIR}))
+    batch = jax.tree.map(lambda x: noise(x, TRIAL_ROWS), {name: fields[name] for name in BY_PAIR})
+    words = random.integers(form.vocabulary, size=(TRIAL_ROWS, form.length))
+    tokens = table_tokens(random.integers(n * n, size=TRIAL_ROWS), n) if form.is_table else words
+    batch["tokens"] = tokens.astype(np.int32)
+    batch["labels"] = random.integers(n, size=TRIAL_ROWS, dtype=np.int32)
+    batch["position"] = random.integers(form.length, size=TRIAL_ROWS, dtype=np.int32)
+    batch["logits"][rows[::2], batch["labels"][::2]] += 10  # so that some answers are right
+    program = compile_if_new(jax.jit(metrics).trace(shared | batch)).result()
 
-    def by_half(batch: Fields) -> dict[str, np.ndarray]:
-        return {name: np.asarray(x, float).reshape(2, -1) for name, x in measure(batch).items() if jnp.ndim(x)}
+    def measure(chosen: np.ndarray) -> Mapping[str, np.ndarray]:
+        return jax.device_get(program(shared | jax.tree.map(lambda x: x[chosen], batch)))
 
-    both, first_kept, second_kept = map(by_half, batches)
-    kept = {name: [first_kept[name][0], second_kept[name][1]] for name in both}
-    return {name for name in both if not np.allclose(both[name], kept[name], rtol=1e-4, atol=1e-6, equal_nan=True)}
+    alone = [measure(np.full(TRIAL_ROWS, row)) for row in rows]
+    changed = set()
+    for name, together in measure(rows).items():
+        if np.ndim(together):
+            apart = np.array([alone[row][name][row] for row in rows], float)
+            if not np.allclose(together.astype(float), apart, rtol=1e-4, atol=0, equal_nan=True):
+                changed.add(name)
+    return changed

@@ -69,6 +69,11 @@ def test_adding_a_value_renames_no_folder():
     assert len(names(names(eval_every=10), eval_every="10,auto")) == 2
 
 
+def test_a_folder_that_the_user_has_named_goes_to_no_other_condition():
+    plain, mine = names(steps=4), names(steps=4, out="mine")
+    assert list(names(plain | mine, steps=6)) == list(names(mine, steps=6)) == list(plain)
+
+
 def test_a_long_name_shows_a_late_setting_in_which_the_conditions_differ():
     long = {"preset": "gromov", "p": 23, "frac": 0.5}
     named = names(**long, d_ff="8,16", optimizer=f"auto,{'my_package.' * 12}ideas:lion")

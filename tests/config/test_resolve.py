@@ -9,7 +9,9 @@ import pytest
 from helpers import TINY, prepared
 
 from canonrep_jax import CanonrepError, Config, train
+from canonrep_jax.config.condition import Condition
 from canonrep_jax.config.presets import PRESETS
+from canonrep_jax.launch.folder_names import folder_name
 
 CHANGES = [{"lam": 0}, {"regularizer": "scrambled"}, {"lam": 0, "embed_lam": 10}, {"p": 251}, {"steps": 9000}]
 
@@ -60,3 +62,20 @@ def test_each_source_overrides_the_one_before_and_a_scrambled_fork_is_a_control(
     control = prepared(dataclasses.replace(fork, regularizer="scrambled")).config
     assert (control.lam, control.target_lam, control.embed_lam) == (0.1, 0, 0)
     assert prepared(dataclasses.replace(fork, regularizer="scrambled", target_lam=0.1)).config.target_lam == 0.1
+
+
+@pytest.fixture(scope="module")
+def parent(tmp_path_factory):
+    out = tmp_path_factory.mktemp("runs") / "parent"
+    train(Config(**TINY | {"task": "add", "steps": 0}, warmup_steps=2, regularizer="uncentred", out=out))
+    return f"{out}@0"
+
+
+def test_a_fork_with_a_preset_may_leave_its_parents_modulus_for_a_group(parent):
+    config = Config.from_preset("fast", init_from=parent, task="cyclic:13").opened()
+    assert (config.p, config.n, config.lr) == (None, 13, 0.015)
+
+
+def test_a_forks_name_leaves_out_what_its_own_pieces_make_idle(parent):
+    condition = Condition.of(Config(init_from=parent), optimizer="idea:adam", penalty="idea:f")
+    assert folder_name(condition) == "parent-at0-optimizer_idea_adam-penalty_idea_f"

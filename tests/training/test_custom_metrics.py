@@ -6,6 +6,7 @@ import optax
 import pytest
 
 from canonrep_jax import Batch, CanonrepError
+from canonrep_jax.tasks.examples import Form
 from canonrep_jax.training.custom import inspect_metrics
 
 
@@ -31,6 +32,10 @@ COMBINED = {
     "centred": lambda b: b.logits[:, 0] - b.logits[:, 0].mean(),
     "centred_in_jit": lambda b: jax.jit(lambda x: x - x.mean())(b.logits[:, 0]),
     "accuracy_for_each": lambda b: jnp.full(len(b.labels), (b.logits.argmax(axis=1) == b.labels).mean()),
+    "all_right": lambda b: jnp.full(len(b.labels), (b.logits.argmax(axis=1) == b.labels).all()),
+    "of_the_largest": lambda b: b.labels / b.labels.max(),
+    "tiny": lambda b: 1e-8 * (b.logits[:, 0] - b.logits[:, 0].mean()),
+    "by_operator": lambda b: jnp.where(b.tokens[:, 1] == 12, b.logits.mean(), 0),
     "rank": lambda b: b.logits[:, 0].argsort(),
     "running": lambda b: b.logits[:, 0].cumsum(),
     "nearest": lambda b: (b.features @ b.features.T).max(axis=1),
@@ -51,7 +56,9 @@ SEPARATE = {
 
 
 def inspected(functions):
-    return inspect_metrics(lambda fields: {name: f(Batch(**fields)) for name, f in functions.items()}, FIELDS)
+    return inspect_metrics(
+        lambda fields: {name: f(Batch(**fields)) for name, f in functions.items()}, FIELDS, Form.of_table(12)
+    )
 
 
 def test_values_of_one_pair_or_of_the_weights_pass():
