@@ -107,8 +107,6 @@ class Condition:
             for name in OWN_TASKS:
                 if settings.get(name) is not None and "task" in settings:
                     refuse_another_task(name, str(settings["task"]))
-            if "model" in pieces:  # a preset's architecture might not suit the task
-                settings.setdefault("architecture", DEFAULTS["architecture"])
             config = Config(**settings).opened(opener)
         if "optimizer" in pieces:  # it takes the built-in one's place
             config = _with_optimizer(config, DEFAULTS["optimizer"])

@@ -79,7 +79,3 @@ def test_a_fork_with_a_preset_may_leave_its_parents_modulus_for_a_group(parent):
 def test_a_forks_name_leaves_out_what_its_own_pieces_make_idle(parent):
     condition = Condition.of(Config(init_from=parent), optimizer="idea:adam", penalty="idea:f")
     assert folder_name(condition) == "parent-at0-optimizer_idea_adam-penalty_idea_f"
-
-
-def test_an_own_model_takes_words_under_a_preset_whose_model_could_not():
-    assert Condition.of({"preset": "nanda", "length": 3, "samples": 99, "model": "idea:RNN"}).config.weight_decay == 1
