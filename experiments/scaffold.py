@@ -38,7 +38,9 @@ def report(out: Path) -> common.Report:
     table = common.table(header, [[title, *cells(runs[name])] for name, title in titles.items()])
     labels = [f"penalty taken away: {title}" for title in titles.values()]
     figure = plots.metric_curves([runs[name] for name in titles], SHARES, labels=labels)
-    return common.Report(f"{table}\n\n![The trunk and its forks](figure.png)", {"figure.png": figure})
+    for axes, name in zip(figure.axes, ("held-out accuracy", "share of logit energy in V*"), strict=True):
+        axes.set_ylabel(name)
+    return common.Report(f"{table}\n\n![The parent run and its forks](figure.png)", {"figure.png": figure})
 
 
 if __name__ == "__main__":
