@@ -81,6 +81,15 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+def put(out, names, random):
+    """Write files of random bytes under these names, and return their contents."""
+    files = {out / name: random.bytes(20) for name in names}
+    for file, content in files.items():
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
+    return files
+
+
 def summary(folder):
     return json.loads((folder / "summary.json").read_text())
 

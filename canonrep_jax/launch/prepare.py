@@ -133,7 +133,8 @@ class Preparer:
         if config.init_from:
             forks.check_settings(config, pieces, path)
         if stored:
-            manifest.refuse_differences(path, stored["custom"], condition.custom, ["model", "penalty", "optimizer"])
+            fixed = [name for name, declared in PIECES.items() if declared.identity]
+            manifest.refuse_differences(path, stored["custom"], condition.custom, fixed)
             _refuse_another_run(config, path, held)
         if config.tensorboard:
             require_extra("tensorboard", "tensorboard")

@@ -19,7 +19,7 @@ from canonrep_jax.tasks.examples import Form, table_tokens
 from canonrep_jax.training import custom_model, diagnostics
 from canonrep_jax.training.custom_model import APPLYING, blame, require
 from canonrep_jax.training.custom_optimizer import fingerprint_optimizer
-from canonrep_jax.training.fingerprints import gradient_hash, inputs_read, used_part
+from canonrep_jax.training.fingerprints import gradient_hash, inputs_read, used_part, used_parts
 from canonrep_jax.training.job import input_shapes
 from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import feature_penalty
@@ -130,23 +130,19 @@ def inspect_metrics(
     """
     values = jax.eval_shape(metrics, fields)
     require("metrics", isinstance(values, Mapping), "it must return a dict from names to values")
-    fingerprints = {}
-    combined = set()
     for name, value in values.items():
         require("metrics", str(name).isidentifier(), f"the name {name!r} is not letters, digits and _")
         fits = value.shape in [(), fields["labels"].shape]
         require("metrics", fits, f"{name} must be one number, or one per pair or word")
-        program, inputs = used_part(lambda fields: metrics(fields)[name], fields)  # noqa: B023  (it is called at once)
-        fingerprints[METRIC + name] = {"program": program}
-        if not value.shape and BY_PAIR.intersection(inputs):
-            combined.add(name)
+    parts = used_parts(metrics, fields)
+    combined = {name for name, (_, inputs) in parts.items() if not values[name].shape and BY_PAIR.intersection(inputs)}
     if any(value.shape for value in values.values()):
         combined |= _changed_by_other_rows(metrics, fields, form)
     for name in sorted(combined):
         problem = f"{name} combines the pairs of a batch, which is an arbitrary part of the table"
         remedy = f"return each pair's own value, and custom_train_{name} and custom_val_{name} are their means"
         raise SettingError("metrics", f"{problem}; {remedy}")
-    return fingerprints
+    return {METRIC + name: {"program": program} for name, (program, _) in parts.items()}
 
 
 def metric_columns(name: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import compress
 from typing import Any
 
@@ -44,13 +44,24 @@ def hash_of(program: Program, inputs: str = "") -> str:
     return hashed.hexdigest()[:16]
 
 
-def used_part(f: Callable[[PyTree], PyTree], tree: PyTree) -> tuple[str, list[str]]:
-    """Hash only what the result of `f` depends on. Also return the names of the tree's arrays that are part of it."""
-    program = jax.make_jaxpr(f)(tree)
-    part, used_constants, used_inputs = dce_jaxpr_consts(program.jaxpr, [True] * len(program.out_avals))
+def _part(program: ClosedJaxpr, tree: PyTree, outputs: list[bool]) -> tuple[str, list[str]]:
+    part, used_constants, used_inputs = dce_jaxpr_consts(program.jaxpr, outputs)
     constants = list(compress(program.consts, used_constants))
     inputs = list(compress(to_arrays(tree), used_inputs))
     return hash_of(ClosedJaxpr(part, constants), " ".join(inputs)), inputs
+
+
+def used_part(f: Callable[[PyTree], PyTree], tree: PyTree) -> tuple[str, list[str]]:
+    """Hash only what the result of `f` depends on. Also return the names of the tree's arrays that are part of it."""
+    program = jax.make_jaxpr(f)(tree)
+    return _part(program, tree, [True] * len(program.out_avals))
+
+
+def used_parts(f: Callable[[PyTree], Mapping[str, jax.Array]], tree: PyTree) -> dict[str, tuple[str, list[str]]]:
+    """Give the `used_part` of each array that `f` returns, from one trace of it."""
+    program, shapes = jax.make_jaxpr(lambda tree: dict(f(tree)), return_shape=True)(tree)
+    names = sorted(shapes)  # as JAX orders a dict's values
+    return {name: _part(program, tree, [each == name for each in names]) for name in names}
 
 
 def gradient_hash(f: Callable[[PyTree], jax.Array], tree: PyTree) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, TINY, as_flags, contents, skip_rendering, tiny
+from helpers import ROOT, TINY, as_flags, contents, put, skip_rendering, tiny
 
 from canonrep_jax import cli, make_task, train
 from canonrep_jax.folders import outputs
@@ -48,14 +48,6 @@ def near_misses(name):
     """Names that a user might give their own files, beside one of ours."""
     stems = [name.with_stem(f"{name.stem}_best"), name.with_name(f"{name.name}.partial"), name.with_name("notes.txt")]
     return [*stems, *(name.with_suffix(ending) for ending in (".pdf", ".svg", ".csv"))]
-
-
-def put(out, names, random):
-    files = {out / name: random.bytes(20) for name in names}
-    for file, content in files.items():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content)
-    return files
 
 
 def test_every_command_that_writes_is_tried(capsys):

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, contents, skip_rendering, tiny, tiny_scale
+from helpers import ROOT, contents, put, skip_rendering, tiny, tiny_scale
 from scripts import STUDIES, run_script
 
 import canonrep_jax
@@ -120,14 +120,6 @@ CALLS = {
     "benchmark": "--parts=job",
 }
 COMMITTED = {"speedrun": "speedrun", "study": "scaffold"}  # where they start from results
-
-
-def put(out, names, random):
-    files = {out / name: random.bytes(20) for name in names}
-    for file, content in files.items():
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content)
-    return files
 
 
 @pytest.mark.slow
