@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from canonrep_jax.config.resolve import Config
     from canonrep_jax.launch.api import boolean_folder, dry_run, sweep, train
     from canonrep_jax.launch.searching import find_group
+    from canonrep_jax.models.recurrent import Cell, Recurrent
     from canonrep_jax.results.loading import Evaluation, Result, Sweep, load
     from canonrep_jax.results.snapshot import Snapshot
     from canonrep_jax.training.hardware import use_compilation_cache
@@ -28,9 +29,11 @@ __all__ = [
     "Analysis",
     "Batch",
     "CanonrepError",
+    "Cell",
     "Cluster",
     "Config",
     "Evaluation",
+    "Recurrent",
     "Result",
     "SettingError",
     "Snapshot",
@@ -57,6 +60,7 @@ _MODULES = {
     "training.hardware": ("use_compilation_cache",),
     "canonical.deviation": ("Batch",),
     "canonical.subspace": ("Analysis", "Subspace", "canonical_subspace", "make_task"),
+    "models.recurrent": ("Cell", "Recurrent"),
     "results.loading": ("Evaluation", "Result", "Sweep", "load"),
     "results.snapshot": ("Snapshot",),
     "config.cluster": ("Cluster",),

@@ -18,6 +18,7 @@ from jaxtyping import Bool, Float, Int
 
 from canonrep_jax.canonical.deviation import Labels, Values, centre, exact_loss
 from canonrep_jax.canonical.metrics import Measurements, all_metrics
+from canonrep_jax.canonical.subsets import subset_columns
 from canonrep_jax.canonical.sums import (
     TRAIN,
     VAL,
@@ -29,10 +30,11 @@ from canonrep_jax.canonical.sums import (
     column_energy,
     logits_of,
     spectra,
+    sum_by_part,
     sum_by_part_and_label,
     tally,
 )
-from canonrep_jax.tasks.examples import Examples
+from canonrep_jax.tasks.examples import PAD, Examples
 from canonrep_jax.tasks.irreps import Irreps
 from canonrep_jax.tasks.splits import Split
 
@@ -233,12 +235,17 @@ def _row(
     if not model:
         return row
 
+    examples = target.examples
     unknown = np.full(irreps.n, np.nan)
     energy = unknown if model.feature_sums is None else column_energy(target.means(model.feature_sums), irreps)
     row["residual_energy"] = irreps.sum_by_mode(energy)[1:]
     if model.correct_by_position is not None:
-        by_position = model.correct_by_position / split.pairs[:, None]
+        reaching = sum_by_part((examples.tokens != PAD).astype(float), examples.parts())
+        by_position = model.correct_by_position / np.where(reaching > 0, reaching, np.nan)
         row["train_acc_by_position"], row["val_acc_by_position"] = by_position
+    correct = given.predictions == examples.last_labels
+    for name, members in examples.subsets.items():
+        row |= subset_columns(name, correct[members & examples.held_out])
     for name, sums in model.custom_sums.items():
         row[f"custom_train_{name}"], row[f"custom_val_{name}"] = sums / split.pairs
     return row | {f"custom_{name}": value for name, value in model.custom_scalars.items()}

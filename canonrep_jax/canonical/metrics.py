@@ -86,11 +86,6 @@ def all_metrics(given: Measurements, learned: Measurements, has_weights: bool, k
     return {name: x for columns in topics.values() for name, x in columns.items()}
 
 
-def at_length(length: int) -> str:
-    """Name the column of the accuracy on words of this length."""
-    return f"val_acc_length_{length}"
-
-
 def _share(part: float, whole: float) -> float:
     return part / whole if whole > 0 else np.nan
 

@@ -5,7 +5,7 @@ With --structure=found, each seed has its own group. Nothing that is handed a `S
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
 from itertools import zip_longest
 
 import numpy as np
@@ -18,10 +18,10 @@ from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.errors import SettingError
 from canonrep_jax.tasks.examples import SYMBOL, Dataset
 from canonrep_jax.tasks.hidden_group import Finding, Structure
+from canonrep_jax.tasks.sampling import Sampling, Trained
 from canonrep_jax.tasks.spec import TaskSpec, labels_of, task_of
-from canonrep_jax.tasks.splits import Sampling, Split
+from canonrep_jax.tasks.splits import Split
 from canonrep_jax.tasks.task import Task
-from canonrep_jax.tasks.words import Tokens
 
 LINED_UP = 0.9  # the overlap of two subspaces; a few misplaced symbols keep it under 1
 
@@ -64,27 +64,16 @@ def num_no_longer_held_out(config: RunConfig, seed: int) -> int:
 
 def _sampling(config: RunConfig) -> Sampling:
     assert config.words
-    return Sampling(config.words, config.num_train, config.sparse_share, config.label_noise)
-
-
-def _seen_before(config: RunConfig, seed: int, length: int) -> list[Tokens]:
-    """List the ancestors' training words of this length, with the prefixes that had answers."""
-    seen = []
-    for ancestor in _ancestors(config):
-        form = ancestor.form
-        if form.length - form.answers < length <= form.length:
-            tokens, _ = _sampling(ancestor).training_inputs(seed)
-            seen.append(tokens[:, :length])
-    return seen
+    tests = (config.measured_of_each_part, config.test_lengths or (), config.test_data)
+    return Sampling(config.words, config.num_train, config.sparse_share, config.label_noise, *tests)
 
 
 def dataset_of(config: RunConfig, seed: int, names: Int[np.ndarray, "2 n"] | None = None) -> Dataset:
     """Build a seed's examples. `names` renames the operands, and a word's terms are right ones."""
     if not config.words:
         return split_of(config, seed).dataset(seed, names)
-    eval_samples = config.measured_of_each_part
-    seen_before = partial(_seen_before, config, seed)
-    dataset = _sampling(config).dataset(seed, eval_samples, config.test_lengths or (), seen_before)
+    ancestors = [Trained(_sampling(run).training_inputs(seed)[0], run.form.answers > 1) for run in _ancestors(config)]
+    dataset = _sampling(config).dataset(seed, ancestors)
     return dataset if names is None else dataset.renamed(names[1].astype(SYMBOL))
 
 

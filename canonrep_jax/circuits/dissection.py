@@ -7,13 +7,16 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from canonrep_jax.circuits import fourier
+from canonrep_jax.circuits import fourier, states
 from canonrep_jax.circuits.probe import Chosen, Probe, attention
 from canonrep_jax.circuits.removal import ablate
+from canonrep_jax.errors import SettingError
+from canonrep_jax.models.recurrent import Orthogonal
 from canonrep_jax.results.labels import mode_list
 from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.tasks.task import Task
 
+DIVERGED = "The model has diverged: its logits are not finite, so there is nothing to look at."
 NEARLY_ALL = 0.75  # with more than this share of the irreps active, being active singles none out
 
 
@@ -110,14 +113,53 @@ def _joined(curves: pd.DataFrame | None, progress: pd.DataFrame, chosen: bool) -
     return both.groupby("step", as_index=False).first()
 
 
+def _head_line(head: pd.Series) -> str:
+    words = f"Head {head['head']} is at a distance of {head.distance:.2g} from a homomorphism"
+    if not head.tracked:
+        return f"{words}, and tracks nothing."
+    listed = ", ".join((head.irreps or head.sizes).split())
+    held = f"the irreps {listed}" if head.irreps else f"irreps of the sizes {listed}"
+    within = f"In {head.tracked} of its dimensions the distance is {head.tracked_distance:.2g}"
+    return f"{words}. {within}, and they hold {held}."
+
+
+def _of_words(snapshot: Snapshot, earlier: Iterable[Snapshot]) -> Dissection:
+    task, logits = snapshot._of.task, snapshot.logits()
+    if not np.isfinite(logits).all():
+        return Dissection(task=task, state="diverged", summary=DIVERGED)
+    is_right = (logits.argmax(axis=-1) == snapshot.labels).reshape(len(logits), -1)[:, -1]
+    train, val = (float(is_right[part].mean()) for part in (snapshot.train_mask, snapshot.held_out))
+    tables = {"positions": states.positions(snapshot)}
+    lines = [f"The model answers {train:.1%} of its training words and {val:.1%} of the held-out words."]
+    active: tuple[int, ...] = ()
+    if task.structured:
+        spectra = tables["spectra"] = states.word_spectra(snapshot)
+        active = tuple(spectra["mode"][spectra.active].tolist())
+        lines.append(
+            f"Its active irreps are {mode_list(task.irreps, active)}." if active else "It has no active irreps."
+        )
+    if isinstance(snapshot._model, Orthogonal):
+        tables["heads"] = states.heads(snapshot)
+        lines += [_head_line(head) for _, head in tables["heads"].iterrows()]
+        by_step = [states.heads(each).assign(step=each.step) for each in earlier]
+        tables["heads_by_step"] = pd.concat([*by_step, tables["heads"].assign(step=snapshot.step)], ignore_index=True)
+    state = "generalized" if val >= snapshot._of.config.grok_acc else "learning" if active else "unsolved"
+    metrics = {"train_acc": train, "val_acc": val}
+    summary = "\n".join(lines)
+    return Dissection(task=task, state=state, summary=summary, active_irreps=active, metrics=metrics, tables=tables)
+
+
 def dissect(
     snapshot: Snapshot, earlier: Iterable[Snapshot] = (), curves: pd.DataFrame | None = None, irreps: Chosen = None
 ) -> Dissection:
     """Run every analysis. `curves` are the seed's metrics, which place the phases more finely."""
+    if snapshot._words:
+        if irreps is not None:
+            raise SettingError("irreps", "has no effect with a model of words")
+        return _of_words(snapshot, earlier)
     probe = Probe.of(snapshot, irreps)
     if probe.diverged:
-        summary = "The model has diverged: its logits are not finite, so there is nothing to look at."
-        return Dissection(task=probe.task, state="diverged", summary=summary)
+        return Dissection(task=probe.task, state="diverged", summary=DIVERGED)
     rows, spectra = [], []
     for each in map(Probe.of, earlier):  # one at a time, to bound the memory
         rows.append(fourier.progress_row(each, probe.key_irreps))

@@ -35,11 +35,11 @@ def natural_order(task: Task) -> Int[np.ndarray, " n"]:
     return np.argsort(np.round(np.arctan2(sin, cos) / (2 * np.pi) * task.n) % task.n)
 
 
-def _shares(energy: np.ndarray) -> np.ndarray:
+def shares(energy: np.ndarray) -> np.ndarray:
     return energy / max(energy.sum(), np.finfo(float).tiny)
 
 
-def _energy_by_mode(weight: Float[np.ndarray, "n d"], irreps: Irreps) -> Float[np.ndarray, " nontrivial"]:
+def energy_by_mode(weight: Float[np.ndarray, "n d"], irreps: Irreps) -> Float[np.ndarray, " nontrivial"]:
     return irreps.sum_by_mode(column_energy(weight, irreps))[1:]
 
 
@@ -56,10 +56,10 @@ def spectra(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
     """
     probe = Probe.of(snapshot, irreps)
     table = probe.analysis.spectrum.reset_index()
-    table = table.assign(irrep=probe.irreps.names[1:], logits=_shares(table.logit_energy))
+    table = table.assign(irrep=probe.irreps.names[1:], logits=shares(table.logit_energy))
     for name in ("embedding", "readout"):
         weight = probe.sown.get(name)
-        table[name] = np.nan if weight is None else _shares(_energy_by_mode(weight, probe.irreps))
+        table[name] = np.nan if weight is None else shares(energy_by_mode(weight, probe.irreps))
     table = table[["mode", "irrep", "active", "amplitude", "logits", "embedding", "readout"]]
     return table.assign(chosen=table["mode"].isin(probe.chosen)) if probe.chosen else table
 
@@ -89,7 +89,7 @@ def circles(snapshot: Snapshot, *, irreps: Chosen = None) -> pd.DataFrame:
     tables = []
     for mode in amplitudes.sort_values(ascending=False).index:
         points = plane(probe.sown["embedding"], probe.irreps, mode)
-        share = _shares(_energy_by_mode(points, probe.irreps))[mode - 1]
+        share = shares(energy_by_mode(points, probe.irreps))[mode - 1]
         columns = (mode, probe.irreps.names[mode], probe.task.elements, *points.T, probe.irreps.characters[mode], share)
         tables.append(pd.DataFrame(dict(zip(CIRCLE_COLUMNS, columns, strict=True))))
     return pd.concat(tables, ignore_index=True)

@@ -170,8 +170,8 @@ def _dissect(folder: str | None, config: Flags) -> str:
         raise UsageError(f"{path} is a saved snapshot, which knows its task; name it without --weights")
     else:
         subject = _of_weights(config)
-    subject.snapshot._of.config.form.require_table("task", "a dissection")
-    subject.snapshot._of.require_group("structure", "a dissection")
+    if not subject.snapshot._words:
+        subject.snapshot._of.require_group("structure", "a dissection of a table")
     out = config.out or subject.out
     outputs.refuse_inside_another_run(out, path if folder else None)
     earlier = tqdm(subject.earlier if config.snapshots else (), unit="snapshot", leave=False, disable=None)

@@ -1,6 +1,6 @@
 """canonrep grok [flags]
 
-Train several seeds of a transformer on a formula, a group or a table, with the canonical penalty.
+Train several seeds of a model on a formula, a group, a table or words, with the canonical penalty or the pull.
 The same command resumes a run that was stopped.
 """
 
@@ -20,7 +20,10 @@ from canonrep_jax.config.grid import values_of
 from canonrep_jax.config.settings import SETTINGS
 from canonrep_jax.errors import SettingError
 
-PRESETS = "classic (a late grok), fast, sequence (words), or a paper's: authors, nanda, gromov, chughtai; flags win"
+PRESETS = (
+    "classic (a late grok), fast, sequence (a transformer on words), tracking (words of any length), or a paper's: "
+    "authors, nanda, gromov or chughtai. Flags override it"
+)
 CACHING = "keep compiled programs in the user's cache folder, to start sooner next time"
 FOLDER = SETTINGS["out"].topic
 CACHE = {"compilation_cache": flag(True, parsing.boolean, CACHING, SETTINGS["backend"].topic)}

@@ -15,7 +15,7 @@ from canonrep_jax.config.no_effect import Values
 from canonrep_jax.config.resolve import Config, resolve
 from canonrep_jax.config.settings import DEFAULTS, IDENTITY, PIECES_TOPIC, SETTINGS, STATIC, RunConfig, declaration
 from canonrep_jax.tasks.spec import OWN_TASKS, refuse_another_task
-from canonrep_jax.tasks.user_data import Copy, kept_in
+from canonrep_jax.tasks.user_data import DATA_SETTINGS, Copy, kept_in
 
 
 def _optimizer(given: Any) -> Any:
@@ -131,7 +131,7 @@ class Condition:
     def with_rows_in(self, folder: Path, copy: Callable[[Path, str], Copy]) -> Self:
         """Make it read its data from that folder's copies, so that it is small enough to send to a job."""
         placed = kept_in(folder, self.settings, copy)
-        changes = {name: placed[name] for name, _ in self.request.given if name in ("data", "init_from")}
+        changes = {name: placed[name] for name, _ in self.request.given if name in (*DATA_SETTINGS, "init_from")}
         return dataclasses.replace(self, request=self.request.updated(**changes))
 
     @cached_property
@@ -158,4 +158,6 @@ def compile_key(config: RunConfig, pieces: Values) -> Hashable:
     shapes = (config.form, config.training_room, config.inputs_per_step, tuple(config.hyper or ()))
     static = tuple(getattr(config, name) for name in STATIC)
     own = tuple((name, identity_of(piece)) for name, piece in pieces.items())
-    return shapes, config.options, static, own
+    words = config.words
+    columns = (config.tested_lengths, tuple(words.lengths), tuple(words.operations)) if words else ()
+    return shapes, config.options, static, own, columns

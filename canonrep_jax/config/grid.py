@@ -16,7 +16,7 @@ from canonrep_jax.config.settings import DEFAULTS, SETTINGS, declaration
 from canonrep_jax.config.task_settings import FILES
 from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.tasks.array_files import is_array
-from canonrep_jax.tasks.formula_syntax import CLOSING
+from canonrep_jax.tasks.task import task_list
 
 DEFAULT_OUT = "runs/sweep"
 MAX_CONDITIONS = 10_000
@@ -48,18 +48,6 @@ def _forks(text: str) -> list[str]:
     return forks or [text]
 
 
-def _tasks(text: str) -> list[str]:
-    """Split a list of tasks. A formula has brackets of its own, and may have a comma before its else.
-
-    >>> _tasks("[add, (a+b)^2]"), _tasks("(a+b)^2,(a-b)")
-    (['add', ' (a+b)^2'], ['(a+b)^2', '(a-b)'])
-    """
-    text = text.strip()
-    if CLOSING.get(text[:1]) == text[-1:] and text[-1] not in text[:-1]:
-        text = text[1:-1]
-    return [item for item in re.split(r",(?!\s*(?:else|otherwise))", text) if item.strip()] or [text]
-
-
 def _items(name: str, value: Any) -> list[Any]:
     if name == "hyper" and value is not None and str(value).strip().lower() not in ("none", "auto"):
         each = value if isinstance(value, list | tuple) else [value]
@@ -71,7 +59,9 @@ def _items(name: str, value: Any) -> list[Any]:
         exists = os.path.exists(parsing.path(value))  # noqa: PTH110  (Path's fails on a long list)
         return [value] if exists else [item.strip() for item in value.split(",") if item.strip()]
     if name in ("init_from", "task") and isinstance(value, str):
-        return _tasks(value) if name == "task" else _forks(value)
+        return task_list(value) if name == "task" else _forks(value)
+    if name in ("operations", "terms") and isinstance(value, str):  # each item may have brackets of its own
+        return value.split(";")
     if isinstance(value, str):
         if name == "steps":  # 12,500 is no list of 12 and 500
             parsing.refuse_commas_in_numbers(value, r"^\s*\d\d?,\d{3}\s*$")

@@ -17,6 +17,7 @@ MOMENTUM = {"muon": 0.95, "sgd": 0.0}  # of those that have one, by default
 BEGINNING = ("embed_init", "init_scale")  # the settings that act on the initial weights alone
 
 NO_PENALTIES = when.Situation("a lam of 0", lambda settings, _: not any(settings[name] for name in PENALTIES))
+ORTHOGONAL = when.ORTHOGONAL._replace(replaced=False)  # its matrices can be neither scaled nor projected
 
 penalty_setting = partial(setting, topic="The penalty")
 weight_setting = partial(
@@ -37,8 +38,9 @@ class MethodSettings(TaskSettings):
     )
     regularizer: str = penalty_setting(
         "logits",
-        choice("logits", "uncentred", "features", "scrambled", synonyms={"uncentered": "uncentred"}),
-        "the penalty: on the logits, on them uncentred, on the features, or scrambled (a shuffled control)",
+        choice("logits", "uncentred", "features", "scrambled", "pull", synonyms={"uncentered": "uncentred"}),
+        "the penalty: on the logits, on them uncentred, on the features, scrambled (a shuffled control), or the pull "
+        "of the features towards one point for each class, which needs no group",
         step="static",
         jax_only=True,
         unused_with=(when.OWN_PENALTY, when.NO_PENALTY),
@@ -54,7 +56,7 @@ class MethodSettings(TaskSettings):
         "random, or canonical to start the elements' embeddings and the readout inside the subspace",
         step="static",
         uses_group=True,
-        unused_with=(when.OWN_MODEL,),
+        unused_with=(when.OWN_MODEL, ORTHOGONAL),
     )
     readout_lam: float = weight_setting("the weight of a penalty on the readout outside the subspace", uses_group=True)
     target_lam: float = weight_setting(
@@ -142,7 +144,12 @@ class MethodSettings(TaskSettings):
         unused_with=(when.SQUARED_ERROR,),
     )
     init_scale: float = rival_setting(
-        1.0, positive, "Omnigrok: the factor on all initial weights", step="traced", jax_only=False
+        1.0,
+        positive,
+        "Omnigrok: the factor on all initial weights",
+        step="traced",
+        jax_only=False,
+        unused_with=(ORTHOGONAL,),
     )
     max_norm: float = rival_setting(
         0.0,
@@ -150,6 +157,7 @@ class MethodSettings(TaskSettings):
         "a limit on the hidden matrices, to which they are scaled back after each step; 0 sets none",
         step="traced",
         optional=True,
+        unused_with=(ORTHOGONAL,),
     )
     max_norm_of: str = rival_setting(
         "matrix",
@@ -158,6 +166,11 @@ class MethodSettings(TaskSettings):
         step="static",
         unused_with=(when.NO_LIMIT,),
     )
+
+    @property
+    def group_penalties(self) -> tuple[str, ...]:
+        """The weights of the penalties that need a group on the classes. With the pull, λ is not among them."""
+        return GROUP_PENALTIES[1:] if self.regularizer == "pull" else GROUP_PENALTIES
 
     def _check_schedules(self) -> None:
         if self.lam_until and self.lam_until <= self.lam_from:

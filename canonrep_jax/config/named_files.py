@@ -13,7 +13,7 @@ from canonrep_jax import parsing
 from canonrep_jax.config.fields import Setting
 from canonrep_jax.errors import SettingError
 from canonrep_jax.folders.migrations import run_id, with_ancestors
-from canonrep_jax.tasks.user_data import Copy, UserData, kept_in
+from canonrep_jax.tasks.user_data import DATA_SETTINGS, Copy, UserData, kept_in
 
 RUNS = Path("runs")  # where run folders go by default
 MANIFEST, SWEEP = "config.json", "sweep.json"
@@ -80,7 +80,8 @@ class Opener:
     def _open(self, name: str, declared: Setting, value: Any) -> Any:
         if isinstance(value, Origin):
             return self._located(value)
-        if name == "data" and not os.path.exists(value) and (data := self._recorded_data(value)):  # noqa: PTH110
+        is_gone = name in DATA_SETTINGS and not os.path.exists(value)  # noqa: PTH110
+        if is_gone and (data := self._recorded_data(name, value)):
             return data
         return parsing.named(name, declared.read, value)
 
@@ -98,9 +99,9 @@ class Opener:
         problem = "is not the folder of one run of a transformer" if exists else "does not exist"
         raise SettingError("init_from", f"{origin.run} {problem}")
 
-    def _recorded_data(self, path: Path) -> UserData | None:
+    def _recorded_data(self, name: str, path: Path) -> UserData | None:
         """Find a folder's copy of the file that lay at this very path, unless several have."""
-        recorded = map(UserData.from_stored, self._recorded("data"))
+        recorded = map(UserData.from_stored, self._recorded(name))
         copies = [data for data in recorded if Path(data.file).resolve() == path.resolve()]
         if len(set(copies)) != 1:
             return None

@@ -10,6 +10,7 @@ from canonrep_jax.tasks.task import OPERATIONS, is_formula
 Values = Mapping[str, Any]  # all settings, by name
 
 MLPS = ("gromov", "chughtai")  # of the architectures
+RECURRENT_MODELS = ("orthogonal", "gru", "lstm", "deltaproduct")
 READY_MADE = "ready-made optimizer"  # it counts as one more piece, once the user's optimizer is known to be one
 HIDES_EMBEDDING = "model that sows no embedding"  # and so does this
 
@@ -34,6 +35,10 @@ def _has_piece(name: str, words: str, replaced: bool = True) -> Situation:
     return Situation(words, lambda _, pieces: name in pieces, replaced)
 
 
+def _is_built_as(architectures: Collection[str], words: str) -> Situation:
+    return Situation(words, lambda settings, _: settings["architecture"] in architectures, replaced=True)
+
+
 def _is_modular(settings: Values) -> bool:
     if settings["data"]:
         return settings["structure"] in ("add", "mul")
@@ -43,7 +48,7 @@ def _is_modular(settings: Values) -> bool:
 
 
 def _has_words(settings: Values) -> bool:
-    if settings["length"] or settings["data"]:
+    if settings["length"] or settings["data"] or settings["operations"]:
         return True
     return is_formula(settings["task"]) and num_operands(settings["task"]) > 2
 
@@ -64,6 +69,10 @@ DATA = _is_on("data", "data, whose rows decide the words")
 WORDS = Situation("words, which are no table of pairs", lambda settings, _: _has_words(settings))
 PAIRS = Situation("a table of pairs (give a length)", lambda settings, _: not _has_words(settings))
 NO_LENGTH = _equals("length", None, "a task that is given no length")
+OPERATOR = _is_on("operations", "several operations")
+MIXED = _is_on("min_length", "mixed lengths")
+TERMS = _is_on("terms", "terms that are named")
+GENERATORS = _is_on("generators", "generators")
 NO_PENALTY = _equals("lam", 0, "a lam of 0")
 NO_GROKFAST = _equals("grokfast", 0, "a grokfast of 0")
 NO_LIMIT = _equals("max_norm", 0, "a max_norm of 0")
@@ -72,7 +81,11 @@ NO_LLC = Situation(
     "diagnostics that lack llc", lambda settings, _: "llc" not in (settings["diagnostics"] or ()), replaced=True
 )
 TORCH = _equals("backend", "torch", "the torch backend", replaced=True)
-MLP = Situation("an MLP", lambda settings, _: settings["architecture"] in MLPS, replaced=True)
+MLP = _is_built_as(MLPS, "an MLP")
+TRANSFORMER = _is_built_as(("transformer", "nanda"), "a transformer")
+RECURRENT = _is_built_as(RECURRENT_MODELS, "a recurrent model")
+ORTHOGONAL = _is_built_as(("orthogonal",), "the orthogonal model")
+GATED = _is_built_as(("gru", "lstm"), "a GRU or an LSTM")
 NANDA = _equals("architecture", "nanda", "Nanda's transformer")
 NO_EMBEDDING = _equals("architecture", "gromov", "Gromov's MLP", replaced=True)
 SQUARED_ERROR = _equals("loss", "squared_error", "the squared error")

@@ -5,9 +5,9 @@ from typing import Any
 from canonrep_jax.config import no_effect as when
 from canonrep_jax.config.method_settings import BEGINNING, USES_THE_GROUP
 from canonrep_jax.config.no_effect import Values
-from canonrep_jax.config.settings import DEFAULTS, SETTINGS, evaluation_cost
+from canonrep_jax.config.settings import DEFAULTS, MAX_ATTENDED, SETTINGS, evaluation_cost
+from canonrep_jax.tasks.listed_words import AnyWords, words_of
 from canonrep_jax.tasks.spec import TaskSpec
-from canonrep_jax.tasks.words import words_of
 
 # What the three published set-ups share: plain full-batch AdamW in float32, with PyTorch's ε and no penalty.
 _PUBLISHED: dict[str, Any] = {"lam": 0.0, "batch_size": "full", "clip_norm": 0.0, "adam_eps": 1e-8, "warmup_steps": 0}
@@ -21,6 +21,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "sequence": {"lam": 0.01, "embed_lam": 10, "target_lam": 0.01, "embed_init": "canonical"}
     | {"optimizer": "muon", "lr": 0.01, "weight_decay": 0.03, "batch_size": 128, "steps": 3000, "cosine_steps": 3000}
     | {"num_layers": 2, "d_model": 64, "d_ff": 256, "dropout": 0, "samples": 20_000, "sparse_share": 0.5},
+    "tracking": {"task": "symmetric:5", "length": 4, "answers": "all", "samples": 20_000, "test_lengths": (100, 10_000)}
+    | {"architecture": "orthogonal", "regularizer": "pull", "lam": 1.0, "positions": "none", "dropout": 0}
+    | {"lr": 0.06, "weight_decay": 0.0, "clip_norm": 0.0, "batch_size": 128}
+    | {"steps": 1200, "cosine_steps": 1200, "warmup_steps": 20, "eval_every": 200, "stop_early": False},
     "authors": {"task": "add", "regularizer": "uncentred", "modes": (1, 2, 3, 4, 5, 6, 7)}
     | {"tied": False, "readout_bias": True, "embed_std": 1.0, "activation": "gelu", "dtype": "float32"},
     "nanda": _PUBLISHED
@@ -60,15 +64,33 @@ def preset_values(name: str, given: Values) -> dict[str, Any]:
     return {key: value for key, value in values.items() if not SETTINGS[key].unused(merged, ())}
 
 
+def _for_tracking(words: AnyWords, values: Values, settings: Values) -> dict[str, Any]:
+    """Adapt the preset `tracking` to these words.
+
+    Where all words have one length and only their last answer, nothing says what a single term is worth. The readout is
+    then tied, which says that a generated term stands for its own class.
+    """
+    form = words.form
+    tests = () if settings["test_data"] else values.get("test_lengths", ())
+    longest = MAX_ATTENDED if settings["architecture"] == "transformer" else max(tests, default=0)
+    return {
+        "frac": 0.9,
+        "tied": not (form.answers_everywhere or settings["data"]),
+        "test_lengths": tuple(length for length in tests if form.length < length <= longest) or None,
+    }
+
+
 def suited_to_task(name: str | None, values: Values, settings: Values) -> dict[str, Any]:
     """Adapt a preset's values to the size of the task that the settings name."""
     spec = TaskSpec.of(*(settings[key] for key in TaskSpec._fields))
-    words = words_of(spec, settings["length"], settings["answers"])
+    words = words_of(spec, settings)
     suited = dict(values)
     if name == "fast" and "eval_every" in values and not words:
         suited["eval_every"] *= evaluation_cost(spec.n**2)
     if "samples" in values and (not words or words.count < 2 * values["samples"]):
         del suited["samples"]
+    if name == "tracking" and words:
+        suited |= _for_tracking(words, values, settings)
     if "modes" in values and not (spec.p and spec.has_group and spec.n // 2 > max(values["modes"])):
         del suited["modes"]  # the task lacks them, or has no others that a penalty could remove
     return suited

@@ -13,10 +13,10 @@ from canonrep_jax.config.presets import PRESETS, preset_values, suited_to_task
 from canonrep_jax.config.settings import DEFAULTS, SETTINGS, RunConfig, declaration
 from canonrep_jax.config.task_settings import unopened
 from canonrep_jax.errors import SettingError
+from canonrep_jax.tasks.listed_words import check_symbols
 from canonrep_jax.tasks.spec import FOUND, structure_of_formula
 from canonrep_jax.tasks.task import is_formula
-from canonrep_jax.tasks.user_data import needed_by
-from canonrep_jax.tasks.words import check_symbols
+from canonrep_jax.tasks.user_data import DATA_SETTINGS, needed_by
 
 NAMES_THE_TASK = {"task", "table", "data", "group", "structure"}
 
@@ -64,8 +64,9 @@ class Config:
         """Make a config from a named choice of settings.
 
         Args:
-            name: "classic" is delayed grokking, "fast" the quickest found, and "sequence" is for words. "authors" is
-                the set-up of the paper's own code, and "nanda", "gromov" and "chughtai" follow three other papers.
+            name: "classic" is delayed grokking, "fast" the quickest found, "sequence" is for a transformer on words,
+                and "tracking" for words of any length. "authors" is the set-up of the paper's own code, and "nanda",
+                "gromov" and "chughtai" follow three other papers.
             **settings: They override the preset, whose values are ignored where they no longer apply.
 
         Returns:
@@ -94,10 +95,9 @@ class Config:
         if names := unopened(given):
             opener = opener or Opener(self.out)
             config = self.updated(**{name: opener.open(name, SETTINGS[name], given[name]) for name in names})
-        for data in needed_by(config.init_from.settings) if config.init_from else ():
+        for data in needed_by(config.init_from.settings, ["data"]) if config.init_from else ():
             data.load()
-        if config.data and config.data.load():
-            check_symbols(config.spec)
+        check_symbols(config.words, config.test_data)
         return config
 
     def __getattr__(self, name: str) -> Any:
@@ -170,6 +170,8 @@ def _inherited(own: Values) -> dict[str, Any]:
         outdated.add("modes")
     if changed & {"task", "table", "data"}:
         outdated |= NAMES_THE_TASK - _kept_with_another_task(held, own)
+    if changed & {"task", "table", "p"}:
+        outdated.add("test_data")
     if "frac" in own:
         outdated.add("samples")
     if "length" in changed and 2 in (held.get("length"), own["length"]):
@@ -200,10 +202,10 @@ def _kept_with_another_task(held: Values, own: Values) -> set[str]:
 
 def parent_of(origin: Origin) -> RunConfig:
     """Return the settings of a fork's parent run, which are those of a fork that changes nothing."""
-    return _parent_of(origin, getattr(origin.settings.get("data"), "source", None))
+    return _parent_of(origin, *(getattr(origin.settings.get(name), "source", None) for name in DATA_SETTINGS))
 
 
 @lru_cache(maxsize=64)
-def _parent_of(origin: Origin, _source: object) -> RunConfig:
-    """Remember a parent. The source is in the key, since equal origins may keep their rows in different folders."""
+def _parent_of(origin: Origin, *_sources: object) -> RunConfig:
+    """Remember a parent. The sources are in the key, since equal origins may keep their rows in different folders."""
     return Config(init_from=origin).resolved

@@ -18,6 +18,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.parsing import boolean, choice, integer, positive, share
 
 MAX_WIDTH = 2**16
+MAX_ATTENDED = 2048  # the terms that a transformer is tested on, since its memory grows with their square
 ACTIVATIONS = ("gelu_tanh", "gelu", "relu", "silu", "quadratic")
 DIAGNOSTICS = ("norms", "rank", "gradient", "sharpness", "alignment", "dimension", "llc")
 # One nβ for all runs keeps their learning coefficients comparable. From about 100 on, the sampler's steps throw some
@@ -28,7 +29,9 @@ BY_SAMPLE_SIZE = "n/log(n)"
 PIECES_TOPIC = "Your own pieces, each as module:name"
 MODEL_TOPIC = "The model"  # its settings are the fields of the modules in `models.architectures`
 model_setting = partial(setting, topic=MODEL_TOPIC, step="static", unused_with=(when.OWN_MODEL,))
-transformer_setting = partial(model_setting, unused_with=(when.OWN_MODEL, when.MLP))
+feedforward_setting = partial(model_setting, unused_with=(when.OWN_MODEL, when.RECURRENT))
+transformer_setting = partial(model_setting, unused_with=(when.OWN_MODEL, when.MLP, when.RECURRENT))
+WITHOUT_MATRIX_STATE = (when.OWN_MODEL, when.MLP, when.TRANSFORMER, when.GATED)
 device_setting = partial(setting, topic="The device", step="static")
 schedule_setting = partial(setting, topic="How long, and what is kept", identity=False)
 
@@ -36,6 +39,12 @@ schedule_setting = partial(setting, topic="How long, and what is kept", identity
 def evaluation_cost(inputs: int) -> int:
     """Return an evaluation's cost in units of 40,000 inputs. A dearer one is made that many times less often."""
     return math.ceil(inputs / 40_000)
+
+
+def _automatic_embed_std(config: Any) -> float:
+    if config.architecture == "orthogonal":
+        return 1.0
+    return 1 / math.cbrt(16 * config.d_ff) if config.architecture == "gromov" else 1 / math.sqrt(config.d_model)
 
 
 def _diagnostics(value: Any) -> tuple[str, ...]:
@@ -59,17 +68,18 @@ class RunConfig(MethodSettings):
 
     architecture: str = model_setting(
         "transformer",
-        choice("transformer", "nanda", *when.MLPS),
-        "transformer (the paper's), nanda (a transformer on a, b, =), or the MLP of gromov or of chughtai",
+        choice("transformer", "nanda", *when.MLPS, *when.RECURRENT_MODELS),
+        "transformer (the paper's), nanda (a transformer on a, b, =), the MLP of gromov or of chughtai, or a recurrent "
+        "model: orthogonal (a product of matrices), gru, lstm or deltaproduct",
         jax_only=True,
     )
-    activation: str = model_setting(
+    activation: str = feedforward_setting(
         "gelu_tanh",
         choice(*ACTIVATIONS, synonyms={"gelu_new": "gelu_tanh", "square": "quadratic", "swish": "silu"}),
         ", ".join(ACTIVATIONS),
         jax_only=True,
     )
-    normalization: str = model_setting(
+    normalization: str = feedforward_setting(
         "layernorm",
         choice("layernorm", "rmsnorm", "none", synonyms={"ln": "layernorm", "rms": "rmsnorm"}),
         "layernorm, rmsnorm or none",
@@ -79,34 +89,51 @@ class RunConfig(MethodSettings):
         128,
         integer(1, MAX_WIDTH),
         "the width of the embeddings and the residual stream",
-        unused_with=(when.OWN_MODEL, when.NO_EMBEDDING),
+        unused_with=(when.OWN_MODEL, when.NO_EMBEDDING, when.ORTHOGONAL),
     )
-    num_heads: int = transformer_setting(4, integer(1, MAX_WIDTH), "attention heads per block")
-    d_ff: int = model_setting(512, integer(1, MAX_WIDTH), "the width of the MLP")
+    num_heads: int = model_setting(
+        4,
+        integer(1, MAX_WIDTH),
+        "attention heads per block, or the matrices in a recurrent state",
+        unused_with=(when.OWN_MODEL, when.MLP, when.GATED),
+    )
+    head_size: int = model_setting(
+        8, integer(2, 256), "the rows and the columns of each such matrix", unused_with=WITHOUT_MATRIX_STATE
+    )
+    householders: int = model_setting(
+        4,
+        integer(1, 64),
+        "DeltaProduct's steps for each token",
+        unused_with=(*WITHOUT_MATRIX_STATE, when.ORTHOGONAL),
+    )
+    d_ff: int = model_setting(
+        512, integer(1, MAX_WIDTH), "the width of the MLP", unused_with=(when.OWN_MODEL, when.ORTHOGONAL, when.GATED)
+    )
     num_layers: int = transformer_setting(2, integer(1, 64), "transformer blocks")
     positions: str = transformer_setting(
         "learned",
         choice("learned", "none", synonyms={"nope": "none"}),
         "learned position embeddings, or none, with which the model takes words of any length",
         jax_only=True,
-        unused_with=(when.OWN_MODEL, when.MLP, when.NANDA),
+        unused_with=(when.OWN_MODEL, when.MLP, when.RECURRENT, when.NANDA),
     )
-    dropout: float = model_setting(0.1, share("[0, 1)"), "the dropout rate")
-    tied: bool = transformer_setting(True, boolean, "read logits out through the token embeddings")
+    dropout: float = feedforward_setting(0.1, share("[0, 1)"), "the dropout rate")
+    tied: bool = model_setting(
+        True, boolean, "read logits out through the token embeddings", unused_with=(when.OWN_MODEL, when.MLP)
+    )
     readout_bias: bool = transformer_setting(False, boolean, "add a learned bias to the logits", jax_only=True)
     embed_std: float | None = model_setting(
         None,
         positive,
-        "the token embeddings' initial standard deviation (auto: 1/√d_model, and for gromov 1/∛(16 d_ff))",
-        auto=lambda config: (
-            1 / math.cbrt(16 * config.d_ff) if config.architecture == "gromov" else 1 / math.sqrt(config.d_model)
-        ),
+        "the token embeddings' initial standard deviation (auto: 1/√d_model; for gromov 1/∛(16 d_ff); and 1 for "
+        "orthogonal, which divides it by the root of the number of distinct terms)",
+        auto=_automatic_embed_std,
     )
     dtype: str | None = transformer_setting(
         None,
         choice("float32", "bfloat16", synonyms={"fp32": "float32", "bf16": "bfloat16"}),
         "float32 or bfloat16, for the blocks' products (auto: bfloat16 where the hardware has it)",
-        unused_with=(when.OWN_MODEL_IN_BFLOAT16, when.MLP),
+        unused_with=(when.OWN_MODEL_IN_BFLOAT16, when.MLP, when.RECURRENT),
     )
     layout: str | None = model_setting(
         None,
@@ -141,7 +168,11 @@ class RunConfig(MethodSettings):
     )
 
     steps: int = schedule_setting(30_000, integer(0), "the most steps to train for")
-    stop_early: bool = schedule_setting(True, boolean, "stop once every seed has grokked, with a low held-out loss")
+    stop_early: bool = schedule_setting(
+        True,
+        boolean,
+        "stop once every seed has grokked, with a low held-out loss, and passes any tests of other lengths",
+    )
     stop_loss: float | None = schedule_setting(
         None,
         positive,
@@ -201,11 +232,11 @@ class RunConfig(MethodSettings):
         read_settings(self)
         self._check_task()
         self._check_schedules()
-        if self.architecture != "transformer":
+        if self.architecture in ("nanda", *when.MLPS):
             self.form.require_table("architecture", self.architecture)
         if self.backend == "torch":
             self.form.require_table("backend", "the PyTorch baseline")
-        if self.d_model % self.num_heads and self.architecture not in when.MLPS:
+        if self.d_model % self.num_heads and self.is_transformer:
             raise SettingError("num_heads", f"{self.num_heads} does not divide d_model, {self.d_model}")
         if self.modes is not None:
             object.__setattr__(self, "modes", self.spec.mode_numbers(self.modes))
@@ -221,6 +252,10 @@ class RunConfig(MethodSettings):
         for name in (*FILES, "init_from"):
             values[name] = values[name] and values[name].stored()
         return values
+
+    @property
+    def is_transformer(self) -> bool:
+        return when.TRANSFORMER.holds(vars(self), ())
 
     @property
     def options(self) -> frozenset[str]:

@@ -10,9 +10,10 @@ from typing import Any
 from canonrep_jax.config import no_effect as when
 from canonrep_jax.config.fields import declared_in, setting
 from canonrep_jax.errors import SettingError
-from canonrep_jax.parsing import choice, integer, integer_set, share
+from canonrep_jax.parsing import choice, integer, integer_set, several, share
 from canonrep_jax.tasks import data_file, groups, mask, table
-from canonrep_jax.tasks.examples import MAX_LENGTH, MAX_SAMPLES, Form
+from canonrep_jax.tasks.examples import MAX_LENGTH, MAX_SAMPLES, MAX_TEST_LENGTH, Form
+from canonrep_jax.tasks.listed_words import AnyWords, words_of
 from canonrep_jax.tasks.mask import PairsOfTask
 from canonrep_jax.tasks.spec import (
     DEFAULT_P,
@@ -25,13 +26,14 @@ from canonrep_jax.tasks.spec import (
     modulus,
 )
 from canonrep_jax.tasks.splits import SplitRule
-from canonrep_jax.tasks.task import SYNONYMS, group_name, is_formula, task_name
-from canonrep_jax.tasks.words import AnyWords, roughly, words_of
+from canonrep_jax.tasks.task import SYNONYMS, group_name, is_formula, operation_list, task_name
+from canonrep_jax.tasks.words import roughly
 
 EVAL_SAMPLES = 4096  # an accuracy of 99% is then known to within 0.16 points, as one standard error
 TASK_TOPIC = "The task"
 task_setting = partial(setting, topic=TASK_TOPIC)
 file_setting = partial(task_setting, none_is_off=True, is_file=True)
+word_setting = partial(task_setting, unused_with=(when.DATA, when.NO_LENGTH), none_is_off=True)
 split_setting = partial(setting, topic="The split and the seeds")
 
 
@@ -47,7 +49,15 @@ def _automatic_eval_samples(form: Form) -> int:
 
 
 def _test_lengths(value: Any) -> tuple[int, ...] | None:
-    return tuple(map(integer(2, MAX_LENGTH), integer_set(0)(value))) or None
+    return tuple(map(integer(2, MAX_TEST_LENGTH), integer_set(0)(value))) or None
+
+
+def _terms(value: Any) -> tuple[str, ...]:
+    items = value.split(",") if isinstance(value, str) else value
+    names = several(lambda name: str(name).strip(" []"))(items)
+    if len(names) < 2:
+        raise ValueError("name two or more elements; --generators takes a number of them")
+    return tuple(sorted(names))
 
 
 @lru_cache(maxsize=64)
@@ -74,7 +84,14 @@ class TaskSettings:
     # What these files hold is part of the run's identity through `task`, which is named after it. So they may move.
     table: Any = file_setting(None, table.read, "a file with your own table, in place of a task", identity=False)
     data: Any = file_setting(
-        None, data_file.read, "a CSV of your own sequences, with the columns input and target", identity=False
+        None, data_file.read, "a file of your own words, with their inputs and targets", identity=False
+    )
+    test_data: Any = file_setting(
+        None,
+        partial(data_file.read, setting="test_data"),
+        "a file of words to test on, with an accuracy for each of its lengths (auto: as the folder did)",
+        identity=False,
+        unused_with=(when.PAIRS,),
     )
     group: str | None = task_setting(
         None, group_name, "a group such as S5, in which the task is a word such as a*b*a^-1", none_is_off=True
@@ -92,8 +109,25 @@ class TaskSettings:
         None,
         integer(2, MAX_LENGTH),
         "words of so many terms, whose product is the answer",
-        unused_with=(when.DATA,),
+        unused_with=(when.DATA, when.OPERATOR),
         none_is_off=True,
+    )
+    min_length: int | None = word_setting(None, integer(1, MAX_LENGTH), "mix all lengths from this one up to length")
+    generators: int | None = word_setting(
+        None,
+        integer(2, groups.MAX_ORDER),
+        "draw the terms from so many random elements that generate the group",
+        unused_with=(when.DATA, when.NO_LENGTH, when.TERMS),
+    )
+    terms: Sequence[str] | None = word_setting(
+        None, _terms, "draw the terms from these elements, such as 21345,23451 in S5", is_set=True
+    )
+    operations: Sequence[str] | None = word_setting(
+        None,
+        operation_list,
+        "several operations on the task's elements, each with its own token, such as add,sub,div",
+        unused_with=(when.DATA,),
+        is_set=True,
     )
     answers: str = task_setting(
         "last",
@@ -101,21 +135,19 @@ class TaskSettings:
         "last, or all for the running product at every position",
         unused_with=(when.DATA, when.NO_LENGTH),
     )
-    test_lengths: Sequence[int] | None = task_setting(
+    test_lengths: Sequence[int] | None = word_setting(
         None,
         _test_lengths,
-        "longer words to measure on as well, such as 16,32",
+        f"longer words to test on, such as 16,1e4; those past {MAX_LENGTH} terms are tested only at the last step",
         step="static",
         identity=False,
-        unused_with=(when.DATA, when.NO_LENGTH),
         is_set=True,
-        none_is_off=True,
     )
 
     frac: float = split_setting(
         0.3,
-        share("(0, 1)"),
-        "the share of all inputs to train on; the rest are held out",
+        share("(0, 1]"),
+        "the share of all inputs to train on; the rest are held out, or with 1 the test_data",
         unused_with=(when.MASK, when.SAMPLES),
     )
     samples: int | None = split_setting(
@@ -130,7 +162,7 @@ class TaskSettings:
         share("[0, 1]"),
         "the input curriculum: the share of the training words in which some terms are the identity",
         optional=True,
-        unused_with=(when.DATA, when.PAIRS),
+        unused_with=(when.DATA, when.PAIRS, when.OPERATOR, when.MIXED, when.TERMS, when.GENERATORS),
     )
     eval_samples: int | None = split_setting(
         None,
@@ -172,6 +204,12 @@ class TaskSettings:
         spec, length = self.spec, self.form.length
         if self.length and (shortest := min(self.test_lengths or [MAX_LENGTH + 1])) <= length:
             raise SettingError("test_lengths", f"{shortest} is not longer than the length, {length}")
+        if self.length and self.min_length and self.min_length >= length:
+            raise SettingError("min_length", f"{self.min_length} is not shorter than the length, {length}")
+        if self.test_data and (both := set(self.test_data.lengths).intersection(self.test_lengths or ())):
+            raise SettingError("test_lengths", f"{self.test_data} has words of {min(both)} terms already")
+        if spec.searched and self.form.vocabulary > spec.n:
+            raise SettingError("structure", "the search takes no operators and no fillers among the terms")
         if spec.searched and length > 2 and self.form.answers == 1:
             problem = "the search reads a table's cells from neighbouring answers"
             raise SettingError("structure", f"{problem}, so it needs an answer at every position")
@@ -185,7 +223,9 @@ class TaskSettings:
         if self.words and train > MAX_SAMPLES:
             problem = f"{self.frac} of {everything} is over the limit of {MAX_SAMPLES:,}"
             raise SettingError("frac", f"{problem}; give a number in its place, such as --samples=20000")
-        if not 0 < train < inputs:
+        if self.words and self.test_data and train == inputs:
+            self._check_test_data_is_held_out(self.words)
+        elif not 0 < train < inputs:
             left = "nothing held out" if train else "nothing to train on"
             if self.train_mask and not self.words:
                 problem = f"{self.train_mask} marks {train} of {everything}"
@@ -197,6 +237,15 @@ class TaskSettings:
             if (part := getattr(self, name)) and not round(part * train):
                 raise SettingError(name, f"{part} of {train} training {noun}s is none of them")
 
+    def _check_test_data_is_held_out(self, words: AnyWords) -> None:
+        """With all inputs trained on, `val_acc` is measured on the test words that are like them."""
+        test, amount = self.test_data, "samples" if self.samples else "frac"
+        remedy = "hold some training words out, as with --frac=0.9"
+        if not set(test.lengths).intersection(words.lengths):
+            raise SettingError(amount, f"nothing is held out, and {test} has only other lengths; {remedy}")
+        if words.form.answers > 1 and test.answers == 1:
+            raise SettingError(amount, f"nothing is held out, and {test} has only the last answers; {remedy}")
+
     @property
     def split_rule(self) -> SplitRule:
         return SplitRule(self.frac, self.split == "unordered", self.train_mask, self.label_noise, self.samples)
@@ -204,7 +253,12 @@ class TaskSettings:
     @property
     def words(self) -> AnyWords | None:
         """None for a table."""
-        return words_of(self.spec, self.length, self.answers)
+        return words_of(self.spec, vars(self))
+
+    @property
+    def tested_lengths(self) -> tuple[int, ...]:
+        """Those of `test_lengths` and of `test_data`."""
+        return tuple(sorted([*(self.test_lengths or ()), *(self.test_data.lengths if self.test_data else ())]))
 
     @property
     def spec(self) -> TaskSpec:

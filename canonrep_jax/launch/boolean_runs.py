@@ -131,6 +131,7 @@ def prepare(condition: BooleanCondition, path: Path, stored: Manifest | None, cl
         stored=stored,
         manifest=manifest.carry_on(path, stored, record),
         group=group,
+        last_step=config.steps,
         goal=Goal("solved", solved, {"solved_step": solved}),
         modes=np.array([key_of(term) for term in tracked(config)]),
     )

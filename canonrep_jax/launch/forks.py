@@ -26,14 +26,14 @@ from canonrep_jax.folders.migrations import earlier_start, run_id
 from canonrep_jax.folders.run_folder import state_at
 from canonrep_jax.models.roles import to_arrays, unwrap_keys
 from canonrep_jax.tasks.hidden_group import Finding
+from canonrep_jax.tasks.listed_words import ListedWords
 from canonrep_jax.tasks.spec import elements_of
-from canonrep_jax.tasks.words import ListedWords
 from canonrep_jax.training.custom_model import inspect_model, load_model
 from canonrep_jax.training.job import input_shapes
 from canonrep_jax.training.step import StepDefinition, init
 from canonrep_jax.training.trainer import FRESH
 
-SIZES = ("d_model", "num_heads", "d_ff", "num_layers")
+SIZES = ("d_model", "num_heads", "head_size", "householders", "d_ff", "num_layers")
 ARCHITECTURE = ("architecture", "normalization", *SIZES, "tied", "readout_bias", "positions")
 
 
@@ -131,7 +131,7 @@ def check_beginning(config: RunConfig, condition: Condition, first: Beginning, f
     of_parent = {each.seed: each for each in seed_tasks(parent, findings_in(stored))}
     for own in seed_tasks(config, findings):
         dataset = own.dataset()
-        if not all(each.held_out.any() for each in (dataset.measured, *dataset.longer.values())):
+        if not (dataset.measured.held_out.any() and all(dataset.tests[x].words for x in config.test_lengths or ())):
             problem = f"or a run before it has trained on all that seed {own.seed} would hold out"
             raise SettingError("init_from", f"{config.init_from.run} {problem}; choose another split")
         if own.finding or not config.spec.searched:
@@ -166,14 +166,15 @@ def _check_function(condition: Condition, stored: Manifest) -> None:
     if moved and (parent.data or config.data):
         raise _another_function(config, "data", f"the symbol {moved[0]!r} would be another token")
     if moved and before.keys() == after.keys():
-        raise _another_function(config, "table" if config.table else "task", "the elements are in another order")
+        setting = "operations" if config.operations else "table" if config.table else "task"
+        raise _another_function(config, setting, "the elements are in another order")
 
 
 def _tokens_by_symbol(config: RunConfig) -> dict[str, int]:
     tokens = {str(element): i for i, element in enumerate(elements_of(config.spec))}
     if isinstance(words := config.words, ListedWords):
-        tokens |= zip(words.data.rows.symbols.tolist(), words.tokens.tolist(), strict=True)
-    return tokens
+        return tokens | words.token_of
+    return tokens | (words.operators if words else {})
 
 
 def _check_pieces(condition: Condition, given: Collection[str], stored: Manifest) -> None:
@@ -224,7 +225,7 @@ def _check_structure(of_parent: SeedTask, own: SeedTask) -> None:
 
 
 def _is_penalized(config: RunConfig) -> bool:
-    return any(getattr(config, lam) for lam in GROUP_PENALTIES)
+    return any(getattr(config, lam) for lam in config.group_penalties)
 
 
 def _projector(seed: SeedTask) -> np.ndarray:

@@ -3,7 +3,8 @@
 import dataclasses
 import warnings
 from collections.abc import Collection, Hashable, Sequence
-from functools import partial
+from functools import partial, reduce
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from canonrep_jax import plots
 from canonrep_jax.canonical.seed_task import seed_tasks
+from canonrep_jax.canonical.subsets import at_length
 from canonrep_jax.config.cluster import Cluster
 from canonrep_jax.config.condition import PIECES, Condition, compile_key, without_replaced
 from canonrep_jax.config.resolve import resolve
@@ -24,6 +26,7 @@ from canonrep_jax.launch import boolean_runs, forks, searching
 from canonrep_jax.launch.boolean_runs import BooleanCondition
 from canonrep_jax.launch.recorder import Group, Run
 from canonrep_jax.results.snapshot import Snapshot
+from canonrep_jax.results.summary import progress_of
 from canonrep_jax.tasks.hidden_group import Finding
 from canonrep_jax.tasks.spec import left_out_note
 from canonrep_jax.tasks.user_data import needed_by
@@ -96,13 +99,15 @@ class Preparer:
             record["starts"][0]["optimizer_state"] = "fresh" if beginning.why_fresh else "carried"
 
         seeds = seed_tasks(config, findings)
+        stopped_at = _stopped_early_at(config, path) if stored else None
         run = Run(
             config=config,
             path=path,
             stored=stored,
             manifest=manifest.carry_on(path, stored, record) | stored_findings(findings),
             group=group,
-            goal=goal_of(config),
+            goal=goal_of(config, () if stopped_at else config.tested_lengths),
+            last_step=stopped_at or config.steps,
             modes=np.arange(1, max(len(each.task.irreps.dims) for each in seeds)),
             checkpoint_every=config.checkpoint_every,
             snapshot_steps=config.snapshot_steps or (),
@@ -112,7 +117,7 @@ class Preparer:
             fork=(lambda: begin().state) if beginning else None,  # read again, so that a sweep's plan holds no weights
             findings=findings,
             # The rows are in memory, since the folder that they come from may be the one that is replaced.
-            data=[dataclasses.replace(data, source=data.rows) for data in needed_by(condition.settings)],
+            data=[dataclasses.replace(data, source=data.rows) for data in needed_by(config.stored())],
         )
         if stored and poll and "metrics" in pieces:
             older_pieces.check_metrics(path, stored, fingerprints, partial(group.make_trainer, [run]))
@@ -188,19 +193,24 @@ def _group(config: RunConfig, definition: StepDefinition, peers: int, own_code: 
     programs = (Programs if own_code else recent_programs)(definition, stacks)  # a user's code may have changed
 
     def make_trainer(runs: Sequence[Run]) -> BaseTrainer:
-        return backend([seed for run in runs for seed in seed_tasks(run.config, run.findings)], programs)
+        configs = [dataclasses.replace(run.config, steps=run.last_step) for run in runs]
+        seeds = map(seed_tasks, configs, (run.findings for run in runs))
+        return backend(list(chain.from_iterable(seeds)), programs)
 
     capacity = packing.capacity(config, peers)
     packs = f"packs of up to {capacity} run{'s' * (capacity > 1)}"
     return Group(make_trainer, capacity, f"{backend.device()}, {config.dtype}, vmap width {config.vmap_width}, {packs}")
 
 
-def goal_of(config: RunConfig) -> Goal:
+def goal_of(config: RunConfig, tested_lengths: Sequence[int] = ()) -> Goal:
     """Say when a seed has memorized and grokked, and when training may stop early."""
     low = config.stop_loss or (np.inf if config.loss == "squared_error" else config.delta)
 
     def solved(row: Arrays) -> np.ndarray:
-        return (row["val_acc"] >= config.grok_acc) & (row["val_loss"] <= low)
+        """Require every tested length too. A long one is measured only at the last step, so no run stops before it."""
+        columns = ["val_acc", *map(at_length, tested_lengths)]
+        passed = [np.greater_equal(row.get(name, np.nan), config.grok_acc) for name in columns]
+        return reduce(np.logical_and, passed, row["val_loss"] <= low)
 
     milestones = {
         "memorize_step": lambda rows: rows["train_acc"] >= config.grok_acc,
@@ -209,15 +219,23 @@ def goal_of(config: RunConfig) -> Goal:
     return Goal("grokked", solved if config.stop_early else None, milestones)
 
 
+def _stopped_early_at(config: RunConfig, path: Path) -> int | None:
+    """Return the step at which a run has stopped early, if it still may. Tests that are added are made at that step."""
+    summary = progress_of(path) if config.tested_lengths else {}
+    if summary.get("stop_reason") != "grokked":
+        return None
+    last = {name: np.array(values, float) for name, values in summary["final"].items()}
+    return summary["steps_done"] if goal_of(config).stop_reason(last) else None
+
+
 def _refuse_another_run(config: RunConfig, path: Path, stored: dict[str, Any]) -> None:
     """Refuse settings that differ from the folder's. An automatic value, on either side, agrees with any other."""
     held = DEFAULTS | {name: value for name, value in with_absent(stored).items() if value is not None}
-    held |= {name: named_setting(name, held[name]) for name in ("train_mask", "init_from")}
+    held |= {name: named_setting(name, held[name]) for name in ("train_mask", "test_data", "init_from")}
     given = vars(config)
     is_open = {name for name in IDENTITY if given[name] is None or (name in stored and held[name] is None)}
     names = [name for name in IDENTITY if name not in is_open or SETTINGS[name].none_is_off]
-    if held["nbeta"] and given["nbeta"]:  # llc may be switched on later, but then keeps its temperature
-        names.append("nbeta")
+    names += [name for name in ("nbeta", "test_data") if held[name] and given[name]]  # each may be added, once
     manifest.refuse_differences(path, held, given, sorted(names, key=lambda name: name != "init_from"))
 
 

@@ -1,7 +1,7 @@
 """What a training job prints: what it is about to do, and how it is going."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
@@ -14,8 +14,8 @@ from canonrep_jax.folders.manifest import Manifest
 from canonrep_jax.launch.recorder import Recorder, Run
 from canonrep_jax.results.labels import mode_list, phrase
 from canonrep_jax.results.run_settings import additions, as_facts, kind_of
-from canonrep_jax.tasks.spec import task_of
-from canonrep_jax.tasks.words import roughly
+from canonrep_jax.tasks.spec import elements_of, task_of
+from canonrep_jax.tasks.words import Words, roughly
 
 
 @contextmanager
@@ -50,6 +50,8 @@ def _penalty_words(config: RunConfig, manifest: Manifest) -> Iterator[str]:
     yield f"lam {config.lam:g}" if config.regularizer == "logits" else f"lam {config.lam:g} ({config.regularizer})"
     if "optimizer" not in manifest["custom"]:
         yield f"weight decay {config.weight_decay:g}"
+    if config.regularizer == "pull" and not any(getattr(config, lam) for lam in config.group_penalties):
+        return
     if config.spec.searched:
         yield "modes of the group that each seed has found"
     elif config.modes:
@@ -70,11 +72,17 @@ def _device_words(config: RunConfig, manifest: Manifest) -> Iterator[str]:
     yield f"vmap width {config.vmap_width}"
 
 
+def _span(lengths: Sequence[int]) -> str:
+    return f"{lengths[0]} to {lengths[-1]}" if len(lengths) > 1 else str(lengths[0])
+
+
 def _classification(run: Run, seeds: str) -> Iterator[str]:
     config, manifest = run.config, run.manifest
-    inputs = f"words of {config.form.length} terms" if config.words else "pairs"
+    inputs = f"words of {_span(config.words.lengths)} terms" if config.words else "pairs"
     data = f"training on {config.num_train} of {roughly(config.num_inputs)} {inputs}"
     yield f"task     {config.spec.title}: {data}, {seeds}"
+    if isinstance(words := config.words, Words) and words.only:
+        yield f"terms    {', '.join(map(str, elements_of(config.spec)[words.terms]))}"
     yield f"penalty  {', '.join(_penalty_words(config, manifest))}"
     yield from _found(run)
     yield from _fork(config, manifest)

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from canonrep_jax import plots
-from canonrep_jax.canonical.metrics import at_length
+from canonrep_jax.canonical.subsets import at_length, words_at
 from canonrep_jax.errors import CanonrepError, FolderBusy
 from canonrep_jax.folders import checkpoints, files, manifest, outputs, run_folder
 from canonrep_jax.folders.history import Arrays, Goal, History, prefixed, section
 from canonrep_jax.folders.manifest import METRIC, Manifest
 from canonrep_jax.results.loading import Evaluation
 from canonrep_jax.results.snapshot import Snapshot
+from canonrep_jax.tasks.examples import MAX_LENGTH
 from canonrep_jax.tasks.hidden_group import Finding
 from canonrep_jax.tasks.user_data import UserData, kept_in
 from canonrep_jax.training.custom import metric_columns
@@ -49,6 +50,7 @@ class Run:
     manifest: Manifest  # what it is going to hold
     group: Group
     goal: Goal
+    last_step: int  # its config's `steps`, unless it has stopped early already
     modes: np.ndarray  # the labels of the last axis of its spectra
     checkpoint_every: int | None = None  # None: by the clock
     snapshot_steps: Sequence[int] = ()
@@ -60,16 +62,27 @@ class Run:
     data: Sequence[UserData] = ()  # whose rows the folder keeps
     overwrite: bytes | None = None  # the request, if it is to replace the folder's run
 
-    def measures_more(self, last: Mapping[str, Any]) -> bool:
-        """Say whether it asks for a diagnostic, a length or a metric that is not in its folder's last evaluation."""
+    def measures_more(self, last: Mapping[str, Any], step: int) -> bool:
+        """Say whether it asks for a diagnostic, a length or a metric that its evaluation at this step lacks."""
         if not self.stored:
             return False
+        for length in getattr(self.config, "tested_lengths", ()):
+            is_due = length <= MAX_LENGTH or step >= self.last_step
+            has_no_words = np.all(np.array(last.get(words_at(length)), float) == 0)
+            if is_due and not (
+                _has_numbers(last.get(at_length(length))) or has_no_words or np.all(last.get("diverged"))
+            ):
+                return True
         asked_before = _measurements(self.stored, last)
         for name, columns in _measurements(self.manifest, last).items():
-            has_numbers = any(np.isfinite(np.array(last[column], float)).any() for column in columns)
+            has_numbers = any(_has_numbers(last[column]) for column in columns)
             if not (has_numbers or asked_before.get(name)):  # which may have failed, and would fail again
                 return True
         return False
+
+
+def _has_numbers(values: Any) -> bool:
+    return bool(np.isfinite(np.array(values, float)).any())
 
 
 def _measurements(record: Manifest, last: Mapping[str, Any]) -> dict[str, list[str]]:
@@ -77,8 +90,6 @@ def _measurements(record: Manifest, last: Mapping[str, Any]) -> dict[str, list[s
     columns = {}
     for name in record["settings"].get("diagnostics") or ():
         columns[name] = [column for column in last if column.startswith("norm_" if name == "norms" else name)]
-    for length in record["settings"].get("test_lengths") or ():
-        columns[at_length(length)] = [at_length(length)]
     for name in record["starts"][-1]["fingerprints"]:
         if name.startswith(METRIC):
             columns[name] = metric_columns(name)
@@ -125,7 +136,7 @@ class Recorder:
         self.stopped = False  # by one of them
         self.checkpoint_pace, self.table_pace = Pace(), Pace()
         self.rewind()
-        self.evaluate_again = run.measures_more(self.history.last_evaluation())  # at the step where it stands
+        self.evaluate_again = run.measures_more(self.history.last_evaluation(), self.history.step)
         self.record = files.as_json(run.manifest)
         run_folder.write(self.path, {manifest.FILE: self.record})
         if fork and not self.state:

@@ -13,6 +13,7 @@ from canonrep_jax.canonical.seed_task import SeedTask, dataset_of, split_of
 from canonrep_jax.config.resolve import Config, parent_of
 from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.errors import SettingError, require_type
+from canonrep_jax.tasks.examples import PAD
 from canonrep_jax.tasks.hidden_group import Finding, Triples, most_common_cells, name_of, triples_of
 from canonrep_jax.tasks.spec import MAX_SEARCHED, labels_of
 from canonrep_jax.training import hardware
@@ -31,7 +32,8 @@ def training_triples(config: RunConfig, seed: int) -> Triples:
         return triples_of(split.labels, split.train_mask)
     tokens, labels, *_ = dataset_of(config, seed)
     products = labels if config.form.answers > 1 else np.concatenate([tokens[:, :1], labels], axis=1)
-    return most_common_cells(products[:, :-1], tokens[:, 1:], products[:, 1:], config.n)
+    is_term = tokens[:, 1:] != PAD
+    return most_common_cells(products[:, :-1][is_term], tokens[:, 1:][is_term], products[:, 1:][is_term], config.n)
 
 
 def _has_the_same_table(config: RunConfig, seed: int, parent: RunConfig, finding: Finding) -> bool:

@@ -66,7 +66,7 @@ def _is_finished(run: Run, summary: Mapping[str, Any]) -> bool:
         or asked["tensorboard"] > held["tensorboard"]
     ):
         return False
-    if run.measures_more(summary["final"]) or needs_measuring(summary["final"], held):
+    if run.measures_more(summary["final"], summary["steps_done"]) or needs_measuring(summary["final"], held):
         return False
     if not all(Copy(run.path, data.digest).is_sound for data in needed_by(held)):
         return False

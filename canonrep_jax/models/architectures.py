@@ -1,4 +1,4 @@
-"""The built-in models besides the paper's transformer, and the setting that chooses one."""
+"""The built-in models for tables besides the paper's transformer, and the setting that chooses any model."""
 
 import dataclasses
 import math
@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, Int
 from canonrep_jax.canonical.deviation import exact_matmul
 from canonrep_jax.config.settings import MODEL, RunConfig
 from canonrep_jax.models.layers import ACTIVATIONS, Layout, Linear, NormalLinear, look_up, normalize
+from canonrep_jax.models.recurrent import GRU, LSTM, DeltaProduct, Orthogonal
 from canonrep_jax.models.roles import FEATURES, NEURONS, Hook, no_hook
 from canonrep_jax.models.transformer import SITES_PER_BLOCK, Block, Prefixes, Transformer, dropout_words
 
@@ -132,14 +133,21 @@ ARCHITECTURES: dict[str, type[nn.Module]] = {
     "nanda": NandaTransformer,
     "gromov": GromovMLP,
     "chughtai": ChughtaiMLP,
+    "orthogonal": Orthogonal,
+    "gru": GRU,
+    "lstm": LSTM,
+    "deltaproduct": DeltaProduct,
 }
 
 
 def build(config: RunConfig) -> nn.Module:
     """Build a resolved config's model, from the settings that the model has a field for."""
     module = ARCHITECTURES[config.architecture]
-    settings = {field.name: getattr(config, field.name) for field in dataclasses.fields(module) if field.name in MODEL}
-    if config.words:
-        form = config.form
-        settings |= {"special_tokens": form.vocabulary - form.classes, "answers_everywhere": form.answers > 1}
-    return module(num_classes=config.n, **settings)
+    form = config.form
+    known = {name: getattr(config, name) for name in MODEL} | {
+        "special_tokens": form.vocabulary - form.classes,
+        "answers_everywhere": form.answers_everywhere,
+        "num_terms": config.words.num_terms if config.words else config.n,
+    }
+    fields = {field.name for field in dataclasses.fields(module)}
+    return module(num_classes=config.n, **{name: x for name, x in known.items() if name in fields})

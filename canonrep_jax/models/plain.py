@@ -20,9 +20,10 @@ from jaxtyping import Array, Float, Int, PyTree
 from canonrep_jax.canonical.deviation import Values
 from canonrep_jax.models.architectures import MLP, NandaTransformer
 from canonrep_jax.models.hooked import HookedTransformer
-from canonrep_jax.models.roles import BLOCK, EMBEDDED, FEATURES, NEURONS, PATTERN, READOUT_BIAS, Hook, Site
+from canonrep_jax.models.recurrent import Recurrent
+from canonrep_jax.models.roles import BLOCK, EMBEDDED, FEATURES, NEURONS, PATTERN, READOUT_BIAS, STATE, Hook, Site
 from canonrep_jax.models.transformer import Transformer
-from canonrep_jax.tasks.examples import Form
+from canonrep_jax.tasks.examples import Form, with_last_repeated
 
 Tokens = Int[Array, "batch length"]
 NamedHook = Callable[[str, Array], Array]  # gets each activation's name and value, and returns what takes its place
@@ -86,6 +87,8 @@ def _at_sites(hook: NamedHook, has_blocks: bool) -> Hook:
         kind, layer = site
         if kind in (EMBEDDED, FEATURES):
             return hook(kind, x)
+        if kind == STATE:
+            return hook(f"{kind}_{layer}", x)
         if not has_blocks:
             return hook(kind, x[:, 0, :, 0])[:, None, :, None]
         name = f"block_{layer}" if kind == BLOCK else f"block_{layer}.{kind}"
@@ -117,6 +120,18 @@ def _on_submodules(hook: NamedHook) -> nn.module.Interceptor:
     return intercept
 
 
+def without_padding(form: Form, tokens: Tokens) -> Tokens:
+    """Give a model the token 0 after the end of a word. It is causal, so no answer depends on that."""
+    return jnp.maximum(tokens, 0) if form.mixed else tokens
+
+
+def answers_in(form: Form, logits: Float[Array, "batch *length n"], tokens: Tokens) -> Float[Array, "batch *answers n"]:
+    """Take the logits that go with the labels."""
+    if logits.ndim == 3 and form.mixed:
+        logits = with_last_repeated(logits, tokens)
+    return logits[:, -1] if logits.ndim == 3 and form.answers == 1 else logits
+
+
 def forward(
     model: nn.Module, form: Form, params: PyTree, tokens: Tokens, hook: NamedHook | None = None
 ) -> tuple[Float[Array, "batch *answers n"], dict[str, Array]]:
@@ -129,18 +144,19 @@ def forward(
     if hook and isinstance(model, HookedTransformer):
         model = model.clone(prune=False)
 
-    apply = partial(model.apply, {"params": params}, tokens, train=False, mutable="intermediates")
+    apply = partial(
+        model.apply, {"params": params}, without_padding(form, tokens), train=False, mutable="intermediates"
+    )
     with jax.default_matmul_precision("highest"):
         if not hook:
             logits, state = apply()
-        elif isinstance(model, MLP | HookedTransformer):
+        elif isinstance(model, MLP | HookedTransformer | Recurrent):
             logits, state = apply(hook=_at_sites(hook, has_blocks=not isinstance(model, MLP)))
         else:
             with nn.intercept_methods(_on_submodules(hook)):
                 logits, state = apply()
-    logits = jnp.asarray(logits, jnp.float32)
     sown = {name: values[-1] for name, values in flatten_dict(state.get("intermediates", {}), sep=".").items()}
-    return logits[:, -1] if logits.ndim == 3 and form.answers == 1 else logits, sown
+    return answers_in(form, jnp.asarray(logits, jnp.float32), tokens), sown
 
 
 def activations(

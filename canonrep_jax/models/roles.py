@@ -21,6 +21,7 @@ SOWN = ("features", "readout", "embedding")  # what a model may show of itself
 HEADS = "heads"  # a head's output, before the output matrix
 NEURONS = "neurons"  # after the activation, with a width of 1
 PATTERN = "attention"  # a head's attention, with the keys as the width
+STATE = "state"  # a recurrent model's, as [batch, ...], with its position in the place of a layer
 # It gets these, and the output of each of a block's layers by name, as [batch, position, width].
 BLOCK = "block"  # a block's output
 EMBEDDED = "embedded"  # what enters the first block

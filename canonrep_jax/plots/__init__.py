@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     )
     from canonrep_jax.plots.phases import critical_fractions, phase_diagram
     from canonrep_jax.plots.spectra import accuracy_by_position, analysis_series, analysis_spectrum, mode_spectra
+    from canonrep_jax.plots.states import head_irreps, position_spread
     from canonrep_jax.plots.style import step_axis
     from canonrep_jax.plots.sweep import grok_steps, sweep_curves
 
@@ -41,11 +42,13 @@ __all__ = [
     "critical_fractions",
     "deviation",
     "grok_steps",
+    "head_irreps",
     "learning_curves",
     "metric_curves",
     "mode_spectra",
     "neuron_irreps",
     "phase_diagram",
+    "position_spread",
     "spectra_by_step",
     "step_axis",
     "sweep_curves",
@@ -63,9 +66,9 @@ read_format = parsing.choice(*FORMATS, synonyms={f".{name}": name for name in FO
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from canonrep_jax.plots import curves, inside, phases, spectra, sweep
+    from canonrep_jax.plots import curves, inside, phases, spectra, states, sweep
 
-    return next(vars(each)[name] for each in (curves, inside, phases, spectra, sweep) if name in vars(each))
+    return next(vars(each)[name] for each in (curves, inside, phases, spectra, states, sweep) if name in vars(each))
 
 
 def __dir__() -> list[str]:

@@ -9,10 +9,21 @@ from matplotlib.figure import Figure
 
 from canonrep_jax.circuits.dissection import Dissection
 from canonrep_jax.circuits.fourier import natural_order
-from canonrep_jax.plots import inside
+from canonrep_jax.plots import inside, states
 from canonrep_jax.plots.style import rendered
 
 SECTIONS = {
+    "heads_by_step": (
+        "Which representation each head is",
+        "On the left are the dimensions of each head that depend on the word's class alone, split into irreps. On the "
+        "right is how far the product of two states is from a class's mean state. Errors add up along a word, so the "
+        "smaller that distance is, the longer the words on which the model stays right.",
+    ),
+    "positions": (
+        "What the features hold at each position",
+        "The features of a model that tracks the state depend on the class alone, so they hardly vary within one. "
+        "The rest of their variance is something else about the word, or dimensions that the readout ignores.",
+    ),
     "spectra": (
         "Which irreps the weights hold",
         "Each bar is one irrep's share of the matrix. A model that has found a circuit has a few tall bars, at the "
@@ -81,7 +92,7 @@ PAGE = """<!DOCTYPE html>
 body {{ font: 16px/1.5 system-ui, sans-serif; max-width: 70rem; margin: 2rem auto; padding: 0 1rem; color: #222; }}
 h1 {{ font-size: 1.5rem; overflow-wrap: anywhere; }}
 h2 {{ font-size: 1.15rem; margin: 2.5rem 0 0.3rem; }}
-p {{ max-width: 50rem; overflow-wrap: anywhere; }}
+p {{ max-width: 50rem; overflow-wrap: anywhere; white-space: pre-line; }}
 img {{ max-width: 100%; }}
 dl {{ display: flex; flex-wrap: wrap; gap: 0.5rem 2rem; }}
 dt {{ color: #666; font-size: 0.85rem; }}
@@ -102,7 +113,8 @@ dd {{ margin: 0; }}
 def figures(found: Dissection) -> dict[str, Figure]:
     """Draw the figures that the model has the parts for, under the names of `SECTIONS`."""
     tables = found.tables
-    of_one_table = {"spectra": inside.weight_spectra, "circles": inside.circles, "neurons": inside.neuron_irreps}
+    of_one_table = {"heads_by_step": states.head_irreps, "positions": states.position_spread}
+    of_one_table |= {"spectra": inside.weight_spectra, "circles": inside.circles, "neurons": inside.neuron_irreps}
     drawn = {name: draw(tables[name]) for name, draw in of_one_table.items() if name in tables}
     if found.attention is not None:
         drawn["attention"] = inside.attention_maps(found.attention, natural_order(found.task))

@@ -1,6 +1,7 @@
 """Figures by mode and by position: of a run's `spectrum`, and of logits that were made elsewhere."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
-from canonrep_jax.canonical.metrics import at_length
+from canonrep_jax.canonical.subsets import at_length, lengths_in
 from canonrep_jax.canonical.subspace import Analysis, Subspace
+from canonrep_jax.config.resolve import Config
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.plots import curves, style
 from canonrep_jax.plots.style import BLUE, GREEN, GREY, RED, Panels, key_entry, mode_axis, share_axis, step_axis
@@ -89,26 +91,30 @@ def _positions_over_training(ax: Axes, result: Result) -> None:
 
 
 def _positions_at_the_end(ax: Axes, result: Result, colour: ColorType) -> None:
-    """Draw a line along the positions that answer, and a square at each longer length."""
+    """Draw a line along the positions that answer, and a dashed one with squares along the lengths of whole words."""
+
+    def draw(x: Sequence[int], by_seed: np.ndarray, **look: Any) -> None:
+        ax.plot(x, by_seed.T, color=colour, alpha=0.3, linewidth=0.8, marker="." if len(x) == 1 else "")
+        ax.plot(x, _alive_mean(by_seed, axis=0), color=colour, **look)
+
     final = result.summary["final"]
+    by_length = {length: final[at_length(length)] for length in lengths_in(final)}
     if BY_POSITION in result.spectrum:
-        positions, by_seed = result.spectrum["position"], result.spectrum[BY_POSITION][-1]
-    else:
-        positions, by_seed = np.array([result.settings["length"]]), np.array([final["val_acc"]], float).T
-    ax.plot(positions, by_seed.T, color=colour, alpha=0.3, linewidth=0.8)
-    ax.plot(positions, _alive_mean(by_seed, axis=0), color=colour, marker="o", markersize=4)
-    for length in result.settings["test_lengths"] or ():
-        by_seed = np.array(final.get(at_length(length), []), float)
-        ax.plot([length] * len(by_seed), by_seed, "s", color=colour, markerfacecolor="none")
+        draw(result.spectrum["position"], result.spectrum[BY_POSITION][-1], marker="o", markersize=4)
+    if by_length:
+        if not (form := Config(**result.settings).form).mixed:
+            by_length.setdefault(form.length, final["val_acc"])
+        lengths = sorted(by_length)
+        draw(lengths, np.array([by_length[x] for x in lengths], float).T, marker="s", linestyle="--", mfc="none")
 
 
 def accuracy_by_position(
     results: Result | Iterable[Result], *, labels: Sequence[str] | None = None, axes: Panels = None
 ) -> Figure:
-    """Draw the last held-out accuracy at each position of a word, and on any longer words.
+    """Draw the last held-out accuracy at each position of a word, and against the length of whole words.
 
     Args:
-        results: One run on words, or several. Each has an answer at every position, or `test_lengths`.
+        results: One run on words, or several. Each has an answer at every position, or several lengths.
         labels: A name for each run. By default it is the settings in which they differ.
         axes: The panels to draw on, in place of a new figure.
 
@@ -117,7 +123,7 @@ def accuracy_by_position(
     """
     listed = curves.as_list(results)
     if not all(has_positions(result.settings) for result in listed):
-        raise SettingError("results", "each needs an answer at every position, or test_lengths")
+        raise SettingError("results", "each needs an answer at every position, mixed lengths or test_lengths")
     title, labels = curves.title_and_labels(listed, labels)
     if len(listed) == 1 and BY_POSITION in listed[0].spectrum:
         figure, (end, over_training) = style.panels(1, 2, title, axes, size=(10.8, 4))
@@ -125,16 +131,20 @@ def accuracy_by_position(
     else:
         figure, (end,) = style.panels(1, 1, title, axes, size=(7.5, 4))
     several = any(len(result.summary["seeds"]) > 1 for result in listed)
-    key = [key_entry("mean, and each seed" if several else "one seed", marker="o", markersize=4)]
+    key = [key_entry("each seed, and their mean in bold" if several else "one seed", linewidth=0.8)]
+    if any(BY_POSITION in result.spectrum for result in listed):
+        key.append(key_entry("a position of a word", marker="o", markersize=4))
     for result, label, colour in zip(listed, labels, style.palette(len(listed)), strict=True):
         _positions_at_the_end(end, result, colour)
         if label:
             key.append(key_entry(label, colour, linewidth=5))
-    if any(result.settings["test_lengths"] for result in listed):
-        key.append(key_entry("each seed on longer words", linestyle="", marker="s", markerfacecolor="none"))
     share_axis(end, "held-out accuracy at the end")
-    end.set_xlabel("position")
-    end.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if any(lengths_in(result.summary["final"]) for result in listed):
+        key.append(key_entry("the end of a word of that length", linestyle="--", marker="s", markerfacecolor="none"))
+        style.length_axis(end)
+    else:
+        end.set_xlabel("position")
+        end.xaxis.set_major_locator(MaxNLocator(integer=True))
     style.grid(end)
     style.key_below(figure, key, end)
     return figure

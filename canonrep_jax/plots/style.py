@@ -15,7 +15,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, PercentFormatter
 from matplotlib.typing import ColorType
 
 from canonrep_jax.errors import SettingError, require_type
@@ -30,7 +30,9 @@ GREY = "#777777"
 LOG_AXIS_FROM = 5000  # steps
 LETTER, LINE = 0.075, 0.21  # a key's width per letter and height per line, in inches
 PANEL_LETTERS = 72  # which fit in a line of the key under one panel
-SHARES = r"(?!custom_).*(_acc|energy_in_subspace|canonical_energy|_sufficient)(_with(out)?_twin|_length_\d+)?"
+SHARES = (
+    r"(?!custom_).*(_acc|energy_in_subspace|canonical_energy|_sufficient)(_with(out)?_twin|_(length|operation)_\w+)?"
+)
 
 
 class OwnFigure(Figure):
@@ -139,6 +141,15 @@ def step_axis(ax: Axes, steps: Sequence[int] | np.ndarray, linear: bool = False)
         ax.xaxis.set_major_locator(MaxNLocator(nbins="auto", integer=True, steps=[1, 2, 5, 10]))
         ax.set_xlabel("step")
     ax.set_xlim(0, max(last, 1) * 1.02)
+
+
+def length_axis(ax: Axes) -> None:
+    """Make the x axis a logarithmic one of the number of terms. Call it after drawing."""
+    ax.set(xscale="log", xlabel="terms (log scale)")
+    low, high = ax.get_xlim()
+    ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high < 200 * low else (1,)))
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.xaxis.set_minor_formatter("")
 
 
 def mode_axis(axis: Axis, irreps: Irreps) -> None:

@@ -21,6 +21,7 @@ from canonrep_jax.models.plain import NamedHook
 from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.results.snapshot_files import StoredSnapshot
 from canonrep_jax.tasks.array_files import as_numpy
+from canonrep_jax.tasks.examples import PAD, Form, lengths_of
 from canonrep_jax.training import hardware
 from canonrep_jax.training.diagnostics import PlainModel, Sample, left_empty, measure, warn_of_empty
 from canonrep_jax.training.estimators import Sampler
@@ -46,13 +47,20 @@ def check_params(snapshot: StoredSnapshot, params: object) -> None:
         raise SettingError("params", "they must be nested as this snapshot's own params are")
 
 
+def _are_words(tokens: np.ndarray, form: Form) -> bool:
+    terms = np.maximum(lengths_of(tokens), 1)[..., None] if form.mixed else tokens.shape[-1]
+    is_term = np.arange(tokens.shape[-1]) < terms
+    return bool(np.where(is_term, np.isin(tokens, np.arange(form.vocabulary)), tokens == PAD).all())
+
+
 def checked_tokens(snapshot: StoredSnapshot, given: object) -> Tokens:
     """Refuse tokens that the model cannot take. Under a transformation of JAX, only their shape can be checked."""
     form = snapshot._of.config.form
     is_traced = isinstance(given, jax.core.Tracer)
     tokens: Tokens = given if is_traced else as_numpy("tokens", given)
-    if not (tokens.size and tokens.ndim and (is_traced or np.isin(tokens, np.arange(form.vocabulary)).all())):
-        raise SettingError("tokens", f"they must be an array of whole numbers from 0 to {form.vocabulary - 1}")
+    if not (tokens.size and tokens.ndim and (is_traced or _are_words(tokens, form))):
+        padding = ", with -1 only after a word's end" if form.mixed else ""
+        raise SettingError("tokens", f"they must be an array of whole numbers from 0 to {form.vocabulary - 1}{padding}")
     has_one_length = form.is_table or ("positions" in snapshot.weights and isinstance(snapshot._model, Transformer))
     if has_one_length and tokens.shape[-1] != form.length:
         raise SettingError("tokens", f"this model takes {form.length} positions, not {tokens.shape[-1]}")
@@ -66,9 +74,9 @@ def renamed_tokens(of: SeedTask, tokens: Tokens) -> Tokens:
     if (names := of.task.tokens) is None:
         return tokens
     length = tokens.shape[-1]
-    by_position = np.tile(np.arange(of.config.form.vocabulary, dtype=np.int32), (length, 1))
+    by_position = np.tile(np.int32([*range(of.config.form.vocabulary), PAD]), (length, 1))
     if of.config.words:
-        by_position[:] = names[1]
+        by_position[:, :-1] = names[1]
     else:
         by_position[::2, : names.shape[1]] = names
     xp = jnp if isinstance(tokens, jax.core.Tracer) else np

@@ -1,13 +1,14 @@
 """Words for a run: its title, what sets it apart from others, and how it stands."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 from pandas.api.typing import NAType
 
 from canonrep_jax.canonical.seed_task import seed_tasks
+from canonrep_jax.canonical.subsets import lengths_in
 from canonrep_jax.config import hyper
 from canonrep_jax.config.condition import PIECES
 from canonrep_jax.config.method_settings import OPTIMIZERS
@@ -19,6 +20,7 @@ from canonrep_jax.folders.migrations import same_fingerprint
 from canonrep_jax.results import run_settings
 from canonrep_jax.results.run_settings import BOOLEAN, CLASSIFICATION, Kind, Run, kind_of
 from canonrep_jax.tasks.irreps import Irreps
+from canonrep_jax.tasks.sampling import of_length
 from canonrep_jax.tasks.spec import FOUND
 from canonrep_jax.tasks.task import title
 
@@ -26,6 +28,7 @@ Facts = Mapping[Any, Any]  # a run's settings and the names of its own pieces, o
 
 IN_TITLES = ("task", "length", "frac", "samples", "lam", "weight_decay")
 SCHEDULE = ("steps", "stop_early", "stop_loss", "grok_acc", "eval_every")  # named only where nothing else differs
+MAX_LENGTH_LINES = 12
 OWN = "own"
 BUILT_IN = "built-in"
 TEMPLATES = {
@@ -35,6 +38,8 @@ TEMPLATES = {
     "frac": "fraction {}",
     "samples": "{} samples",
     "answers": "{} answers",
+    "min_length": "lengths from {}",
+    "generators": "{} generators",
     "lam": "λ = {}",
     "weight_decay": "weight decay {}",
     "init_from": "fork of {}",
@@ -80,6 +85,8 @@ def label(facts: Facts, name: str) -> str:
     if _is_missing(value):
         is_off = name.startswith(hyper.PREFIX) or (name in SETTINGS and SETTINGS[name].none_is_off)
         return "none" if is_off else "auto"
+    if name in ("terms", "operations"):
+        return str(run_settings.as_cell(value))
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
@@ -236,6 +243,18 @@ def _seed_line(run: Run, index: int) -> str:
     return f"  seed {summary['seeds'][index]}: {', '.join(events)}"
 
 
+def _subset_lines(final: Mapping[str, Any]) -> Iterator[str]:
+    """Give the last accuracy on each operation, and on each of the longest lengths."""
+    subsets = {name.removeprefix("val_acc_"): "" for name in final if name.startswith("val_acc_operation_")}
+    subsets |= {of_length(length): f"{length:,} terms" for length in lengths_in(final)[-MAX_LENGTH_LINES:]}
+    for name, words in subsets.items():
+        accuracy, count = (pd.Series(final.get(f"val_{x}_{name}", ()), dtype=float) for x in ("acc", "words"))
+        if accuracy.notna().any():
+            line = f"  {words or name.replace('_', ' ')}: {accuracy.mean():.2%} (worst seed {accuracy.min():.2%})"
+            counts = " to ".join(f"{x:,.0f}" for x in sorted({*count.dropna().agg(["min", "max"]).dropna()}))
+            yield f"{line}, on {counts} held-out words" if counts else line
+
+
 def standing(run: Run, most_seeds: int | None = None) -> str:
     """Say in one line why a run has stopped, and in one more for each seed what has become of it."""
     summary = run.summary
@@ -249,6 +268,7 @@ def standing(run: Run, most_seeds: int | None = None) -> str:
     lines += [_seed_line(run, index) for index in range(shown)]
     if hidden := len(summary["seeds"]) - shown:
         lines.append(f"  and {hidden} more seeds")
+    lines += _subset_lines(summary["final"])
     if reason == "grokked" and run.settings["init_from"] and run.metrics.step.nunique() == 1:
         lines.append("The parent run had grokked already; --nostop_early trains on.")
     return "\n".join(lines)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from canonrep_jax.canonical.subsets import at_length, lengths_in
 from canonrep_jax.errors import SettingError
 from canonrep_jax.results import labels, markdown
 from canonrep_jax.results.labels import label
@@ -175,6 +176,8 @@ def conditions_table(summary: pd.DataFrame, swept: Sequence[str]) -> str:
     header = [*names, "Status", "Steps", f"Seeds {kind.verb}", kind.median_heading, INTERVAL]
     if kind.has_phases:
         header += ["Median stable step", "Phase"]
+    longest = lengths_in(summary)[-1:]
+    header += [f"Worst seed at {length:,} terms" for length in longest]
     rows = []
     for _, row in with_phases(summary).iterrows():
         cells = [*(label(row, name) for name in names), STATUSES.get(row.status, row.status)]
@@ -182,6 +185,8 @@ def conditions_table(summary: pd.DataFrame, swept: Sequence[str]) -> str:
             cells += [row.steps_done, tally(row), median_text(row), interval_text(row.low, row.high)]
             if kind.has_phases:
                 cells += [_stable_text(row), row.phase]
+            worst = [summary[at_length(length)][summary.condition == row.condition].min() for length in longest]
+            cells += [f"{accuracy:.1%}" if np.isfinite(accuracy) else "" for accuracy in worst]
         rows.append(cells + [""] * (len(header) - len(cells)))
     return markdown.table(header, rows)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax.boolean import config as boolean_config
+from canonrep_jax.canonical.subsets import at_length, lengths_in
 from canonrep_jax.config import hyper, no_effect
 from canonrep_jax.config.condition import PIECES, without_replaced
 from canonrep_jax.config.method_settings import OPTIMIZERS, USES_THE_GROUP
@@ -22,10 +23,12 @@ from canonrep_jax.folders.history import Arrays
 from canonrep_jax.folders.migrations import boolean_settings
 from canonrep_jax.tasks.spec import FOUND
 
+SHOWN_LENGTHS = 3  # in a line of progress: the longest
 AMOUNTS = ("frac", "samples")  # the settings that say how much a seed trains on
 # A title mentions these, and the `OPTIONS`, only where they depart from the paper.
 DEPARTURES = (
-    *("answers", "architecture", "positions", "activation", "normalization", "loss"),
+    *("answers", "min_length", "generators", "terms", "operations"),
+    *("architecture", "positions", "activation", "normalization", "loss"),
     *("split", "train_mask", "label_noise", "lam_from", "lam_until", "cosine_steps"),
     *("embed_init", "optimizer", "hidden_rate", "init_scale", "max_norm_of"),
 )
@@ -77,6 +80,8 @@ class Kind(NamedTuple):
             f"held-out {row['val_acc'].mean():7.2%} (worst seed {row['val_acc'].min():7.2%})",
             f"held-out loss {row['val_loss'].mean():<#9.4g}",
         ]
+        if lengths := [length for length in lengths_in(row) if np.isfinite(row[at_length(length)]).any()]:
+            return words + [f"{x:,} terms {np.nanmean(row[at_length(x)]):7.2%}" for x in lengths[-SHOWN_LENGTHS:]]
         share = row["energy_in_subspace"].mean()
         return [*words, f"in subspace {share:6.1%}"] if np.isfinite(share) else words
 
@@ -113,9 +118,10 @@ def completed(stored: Values, custom: Values) -> dict[str, Any]:
 
 def has_positions(settings: Values) -> bool:
     """Say whether the run measures its accuracy at more than one position."""
-    if data := settings.get("data"):
-        return named_setting("data", data).answers > 1
-    return settings.get("answers") == "all" or bool(settings.get("test_lengths"))
+    data = named_setting("data", settings.get("data"))
+    if data and (data.answers > 1 or data.shorter):
+        return True
+    return settings.get("answers") == "all" or any(map(settings.get, ("min_length", "test_lengths", "test_data")))
 
 
 def ends_above(run: Run, index: int) -> bool:

@@ -21,9 +21,9 @@ from canonrep_jax.results import foreign, inference, transformer_lens
 from canonrep_jax.results.checkpoint_files import read_checkpoint
 from canonrep_jax.results.snapshot_files import StoredSnapshot
 from canonrep_jax.tasks.examples import Examples, table_tokens
+from canonrep_jax.tasks.listed_words import ListedWords
 from canonrep_jax.tasks.spec import elements_of
 from canonrep_jax.tasks.splits import Split
-from canonrep_jax.tasks.words import ListedWords
 from canonrep_jax.training.diagnostics import PlainModel, Sample
 from canonrep_jax.training.step import in_true_float32
 
@@ -46,7 +46,7 @@ class Snapshot(StoredSnapshot):
 
     @property
     def tokens(self) -> Int[np.ndarray, "*inputs length"]:
-        """The inputs. Where a search has renamed the operands, the methods below do that for them."""
+        """The inputs, with -1 after a shorter word. If a search has renamed the operands, the methods below do that."""
         if self._words:
             return self._words.tokens.astype(int)
         n = self._of.task.n
@@ -143,12 +143,12 @@ class Snapshot(StoredSnapshot):
         Returns:
             The logits for each label, with the leading axes of the tokens.
         """
-        model = self._own_model
+        model, form = self._own_model, self._of.config.form
 
         def compute(params: PyTree, tokens: Array) -> dict[str, Array]:
             with in_true_float32():
-                logits: Any = model.apply({"params": params}, tokens, train=False)
-            return {"logits": logits[:, -1] if logits.ndim == 3 and self._of.config.form.answers == 1 else logits}
+                logits: Any = model.apply({"params": params}, plain.without_padding(form, tokens), train=False)
+            return {"logits": plain.answers_in(form, logits, tokens)}
 
         return inference.run(self, compute, self._entering(tokens))["logits"]
 

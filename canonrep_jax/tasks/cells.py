@@ -89,7 +89,7 @@ def tidied(symbols: Iterable[str]) -> dict[str, str]:
     return {symbol: str(int(values[x])) if x in values else x for symbol, x in tidy.items()}
 
 
-def _equation(line: str) -> list[str]:
+def equation(line: str) -> list[str]:
     """Split an equation into a, the operator, b and the answer. Any other line is a single cell."""
     text = MODULUS.sub(" ", line.replace("≡", "=").replace("==", "=").replace("−", "-"))
     left, sign, answer = map(str.strip, " ".join(text.split()).strip('",; ').partition("="))
@@ -128,8 +128,8 @@ def _splitter(lines: list[str], has_rule: bool) -> Callable[[str], list[str]]:
         return 2 * sum(holds) > len(sample)
 
     bars = max(line.count("|") for line in sample) if has_rule else 0
-    if most(len(_equation(line)) > 1 for line in sample):
-        return _equation
+    if most(len(equation(line)) > 1 for line in sample):
+        return equation
     if bars > 1:
         return _markdown
     if bars and any(len(line.partition("|")[0].split()) > 1 for line in sample if "|" in line):
@@ -170,7 +170,7 @@ def _split(text: str) -> list[Row]:
         return []
     split = _splitter(list(unruled.values()), has_rule=len(unruled) < len(lines))
     rows = [Row(number, split(line)) for number, line in unruled.items()]
-    return _of_equations(rows) if split is _equation else rows
+    return _of_equations(rows) if split is equation else rows
 
 
 def _of_equations(rows: list[Row]) -> list[Row]:
@@ -179,7 +179,8 @@ def _of_equations(rows: list[Row]) -> list[Row]:
         if len(row.cells) == 1:
             raise row.wrong(f"{row.cells[0][:60]!r} is no equation; write it as in 3 + 5 = 1, or put # before it")
         if row.cells[1] != rows[0].cells[1]:
-            raise row.wrong(f"it has another operation than line {rows[0].line}; if it is a note, put # before it")
+            problem = f"it has another operation than line {rows[0].line}"
+            raise row.wrong(f"{problem}; if it is a note, put # before it, and give several operations as --data")
     header = Row(0, ["left", "right", "result"])
     return [header, *(Row(line, [a, b, answer]) for line, (a, _, b, answer) in rows)]
 

@@ -1,7 +1,7 @@
 """Inputs with their labels. Training and measuring know a task's data in no other form."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
@@ -11,9 +11,13 @@ from jaxtyping import Bool, Float, Int
 from canonrep_jax.errors import SettingError
 
 SYMBOL = np.int16  # the dtype of tokens and labels, which every vocabulary fits
-MAX_LENGTH = 512
+PAD = -1  # the token after the end of a word that is shorter than others
+MAX_LENGTH = 512  # of a training word. Longer ones are tested only at the end, a piece of this length at a time
+MAX_TEST_LENGTH = 1_000_000
 MAX_SAMPLES = 10_000_000
 TABLE_LENGTH = 4  # a, op, b, =
+
+Tokens = Int[np.ndarray, "inputs length"]
 
 
 class Form(NamedTuple):
@@ -24,6 +28,12 @@ class Form(NamedTuple):
     length: int
     answers: int = 1  # so many of the last positions have a label
     is_table: bool = False
+    mixed: bool = False  # some words are shorter. Their tokens end in PAD, and their labels repeat the last answer
+
+    @property
+    def answers_everywhere(self) -> bool:
+        """Whether a model has to give logits at every position."""
+        return self.answers > 1 or self.mixed
 
     @classmethod
     def of_table(cls, n: int) -> Self:
@@ -45,6 +55,7 @@ class Examples:
     held_out: Bool[np.ndarray, " inputs"]
     twin_seen: Bool[np.ndarray, " inputs"] | None = None  # for a commutative task: trained on in another order
     training_weight: float = 1.0  # how many inputs a training one here stands for, where a held-out one stands for 1
+    subsets: Mapping[str, Bool[np.ndarray, " inputs"]] = field(default_factory=dict)  # each has an accuracy of its own
 
     @property
     def last_labels(self) -> Int[np.ndarray, " inputs"]:
@@ -62,6 +73,19 @@ class Curriculum(NamedTuple):
     shares: Any  # [levels]: of the draws
 
 
+class LengthTest(NamedTuple):
+    """Held-out words of one length. They are made a piece at a time, so that their length takes no memory."""
+
+    words: int
+    pieces: Callable[[], Iterator[Tokens]]  # each has the next MAX_LENGTH terms of every word, or all that are left
+    answers: Callable[[], Int[np.ndarray, " words"]]  # at the last position
+
+    @classmethod
+    def of(cls, tokens: Tokens, answers: Int[np.ndarray, " words"]) -> Self:
+        ends = range(MAX_LENGTH, tokens.shape[1], MAX_LENGTH)
+        return cls(len(tokens), lambda: iter(np.split(tokens, ends, axis=1)), lambda: answers)
+
+
 class Dataset(NamedTuple):
     """All that one seed gets of its task."""
 
@@ -69,16 +93,34 @@ class Dataset(NamedTuple):
     labels: Int[np.ndarray, "training answers"]
     measured: Examples
     curriculum: Curriculum | None = None
-    longer: Mapping[int, Examples] = MappingProxyType({})  # held-out words, by their length
+    tests: Mapping[int, LengthTest] = MappingProxyType({})  # by their length
 
     def renamed(self, names: Int[np.ndarray, " vocabulary"]) -> "Dataset":
         """Return the data set with each token t replaced by `names[t]`."""
+        rename = np.append(names, SYMBOL(PAD)).__getitem__
 
-        def of(examples: Examples) -> Examples:
-            return replace(examples, tokens=names[examples.tokens])
+        def of(test: LengthTest) -> LengthTest:
+            return test._replace(pieces=lambda: map(rename, test.pieces()))
 
-        longer = {length: of(examples) for length, examples in self.longer.items()}
-        return self._replace(tokens=names[self.tokens], measured=of(self.measured), longer=longer)
+        measured = replace(self.measured, tokens=rename(self.measured.tokens))
+        tests = {length: of(test) for length, test in self.tests.items()}
+        return self._replace(tokens=rename(self.tokens), measured=measured, tests=tests)
+
+
+def lengths_of(tokens: Any) -> Any:
+    """Count each word's terms, in NumPy or in JAX."""
+    return (tokens != PAD).sum(axis=-1)
+
+
+def with_last_repeated(values: Any, tokens: Any) -> Any:
+    """Put each word's value at its last term in the place of those at its padding, in NumPy or in JAX.
+
+    >>> with_last_repeated(np.array([[1, 2, 3]]), np.array([[0, 0, PAD]])).tolist()
+    [[1, 2, 2]]
+    """
+    xp = values.__array_namespace__()
+    positions = xp.minimum(xp.arange(tokens.shape[1])[None, :], lengths_of(tokens)[:, None] - 1)
+    return values[xp.arange(len(tokens))[:, None], positions]
 
 
 def table_tokens(

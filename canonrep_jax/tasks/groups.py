@@ -53,16 +53,33 @@ class Group:
         return np.argsort(cycles[generating.argmax()]) if generating.any() else None
 
 
+def generated(table: Table, elements: Sequence[int]) -> Bool[np.ndarray, " n"]:
+    """Mark these elements and their products from the left."""
+    reached = np.isin(np.arange(len(table)), elements)
+    columns = table[:, elements]
+    while not reached[products := columns[reached]].all():
+        reached[products] = True
+    return reached
+
+
 def generators(table: Table) -> list[int]:
     """Find elements whose products from the left give all others. The table need not be a group's."""
-    found: list[int] = []
-    reached: Bool[np.ndarray, " n"] = np.zeros(len(table), bool)
-    while not reached.all():
+    found = [0]
+    while not (reached := generated(table, found)).all():
         found.append(int(reached.argmin()))
-        reached[found[-1]] = True
-        while not reached[products := table[:, found][reached]].all():
-            reached[products] = True
     return found
+
+
+def product(table: Table, terms: Int[np.ndarray, "words length"]) -> Int[np.ndarray, " words"]:
+    """Multiply each row's terms in a group. Neighbours are multiplied first, which takes few calls of NumPy.
+
+    >>> product(cyclic(7).table, np.array([[4, 5, 6]])).tolist()
+    [1]
+    """
+    while (length := terms.shape[1]) > 1:
+        pairs = table[terms[:, 0 : length - 1 : 2], terms[:, 1::2]]
+        terms = np.hstack([pairs, terms[:, length // 2 * 2 :]])
+    return terms[:, 0]
 
 
 def generator_columns(table: Table) -> GeneratorColumns:

@@ -241,14 +241,13 @@ def labels_of(spec: TaskSpec) -> Table:
     return values_of(spec, formula, formulas.all_pairs(spec.n))
 
 
-def values_of(spec: TaskSpec, formula: str, inputs: formulas.Inputs) -> formulas.Values:
+def values_of(spec: TaskSpec, formula: str, inputs: formulas.Inputs, setting: str = "task") -> formulas.Values:
     """Work out a formula in the task's group or modulus. The inputs and the values are classes."""
-    if spec.group:
-        in_group = partial(formulas.in_group, group=groups.named_group(spec.group), inputs=inputs)
-        return parsing.named("task", in_group, formula)
-    assert spec.p
+    if not spec.p:
+        in_group = partial(formulas.in_group, group=groups.named_group(spec.group or spec.task), inputs=inputs)
+        return parsing.named(setting, in_group, formula)
     modulo = partial(formulas.modulo, p=spec.p, inputs=[spec.residues[each] for each in inputs])
-    return tasks.index_among(spec.residues, parsing.named("task", modulo, formula))
+    return tasks.index_among(spec.residues, parsing.named(setting, modulo, formula))
 
 
 def elements_of(spec: TaskSpec) -> Shaped[np.ndarray, " n"]:

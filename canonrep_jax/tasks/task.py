@@ -49,6 +49,29 @@ def task_name(value: object) -> str:
     return formula
 
 
+def task_list(text: str) -> list[str]:
+    """Split a list of tasks. A formula has brackets of its own, and may have a comma before its else.
+
+    >>> task_list("[add, (a+b)^2]"), task_list("(a+b)^2,(a-b)")
+    (['add', ' (a+b)^2'], ['(a+b)^2', '(a-b)'])
+    """
+    text = text.strip()
+    if formula_syntax.CLOSING.get(text[:1]) == text[-1:] and text[-1] not in text[:-1]:
+        text = text[1:-1]
+    return [item for item in re.split(r",(?!\s*(?:else|otherwise))", text) if item.strip()] or [text]
+
+
+def operation_list(value: object) -> tuple[str, ...]:
+    """Read two or more operations on a and b."""
+    names = parsing.several(task_name)(task_list(value) if isinstance(value, str) else value)
+    for name in names:
+        if name not in OPERATIONS and not (is_formula(name) and formula_syntax.num_operands(name) == 2):
+            raise ValueError(f"{name} is not one of {', '.join(OPERATIONS)}, nor a formula in a and b")
+    if len(names) < 2:
+        raise ValueError("name two or more, or give the one as --task")
+    return names
+
+
 def group_name(value: object) -> str:
     try:
         return groups.normal_name(str(value).strip())

@@ -4,8 +4,8 @@ import hashlib
 import io
 import re
 import zipfile
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeGuard
@@ -18,6 +18,7 @@ from canonrep_jax.tasks.cells import is_number
 
 PREFIX = "data:"  # how the task of such sequences begins
 COLUMNS = ("input", "target")
+DATA_SETTINGS = ("data", "test_data")
 COPY = re.compile(r"data-[0-9a-f]{16}\.npz")  # the name of a folder's file of rows
 
 
@@ -28,7 +29,10 @@ def as_keys(codes: Int[np.ndarray, "rows width"]) -> Shaped[np.ndarray, " rows"]
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The distinct rows of a file, sorted by their inputs. Each entry is the index of a symbol."""
+    """The distinct rows of a file, sorted by their inputs. Each entry is the index of a symbol.
+
+    A shorter input is filled up with the number of symbols, and its target with its last answer.
+    """
 
     inputs: Int[np.ndarray, "rows length"]  # big-endian, so that `as_keys` keeps their order
     targets: Int[np.ndarray, "rows answers"]
@@ -43,6 +47,25 @@ class Rows:
         content.update(self.inputs.data)
         content.update(self.targets.data)
         return content.hexdigest()[:16]
+
+    @cached_property
+    def lengths(self) -> Int[np.ndarray, " rows"]:
+        return (self.inputs < len(self.symbols)).sum(axis=1)
+
+    def operators(self) -> tuple[str, ...]:
+        """List the signs in the inputs' second place, if there are several and none is a number or a class."""
+        codes = np.unique(self.inputs[:, 1:2])
+        if len(codes) < 2 or codes[0] <= self.targets.max() or codes[-1] == len(self.symbols):
+            return ()
+        signs = self.symbols[codes].tolist()
+        return () if any(map(is_number, signs)) or np.isin(self.inputs[:, 0], codes).any() else tuple(signs)
+
+    def place_of_first(self, marked: Bool[np.ndarray, " symbols"]) -> str:
+        """Say where the first of these unknown symbols stands in the file."""
+        first = min(np.flatnonzero(marked), key=lambda i: self.first_seen[i].tolist())
+        line, column, position = self.first_seen[first]
+        symbol = str(self.symbols[first]).strip("[]")
+        return f"line {line}, position {position} of the {COLUMNS[column]} is the unknown symbol {symbol!r}"
 
     def as_npz(self) -> bytes:
         buffer = io.BytesIO()
@@ -97,18 +120,22 @@ class Stored(dict[str, Any]):
 
 @dataclass(frozen=True)
 class UserData:
-    """The setting `data`: the digest and the sizes of a file's rows, and where to get them."""
+    """The setting `data` or `test_data`: the digest and the sizes of a file's rows, and where to get them."""
 
     file: str = field(compare=False)  # its path, as it was given
     digest: str
     count: int = field(repr=False)  # of distinct rows
-    length: int = field(repr=False)
+    length: int = field(repr=False)  # of the longest
     answers: int = field(repr=False)
     classes: int = field(repr=False)  # the symbols of the targets
     input_symbols: int = field(repr=False)
     vocabulary: int = field(repr=False)  # those of either
     largest: int = field(repr=False)  # of the symbols that are numbers, or 0
-    largest_target: int | None = field(default=None, compare=False, repr=False)  # None before format 3
+    # A folder of format 2 lacks the next four.
+    largest_target: int | None = field(default=None, compare=False, repr=False)
+    shorter: Sequence[int] = field(default=(), compare=False, repr=False)  # the other lengths
+    input_only: Sequence[str] = field(default=(), compare=False, repr=False)  # the symbols that are no classes
+    operators: Sequence[str] = field(default=(), compare=False, repr=False)
     source: Rows | Copy | None = field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
@@ -130,8 +157,15 @@ class UserData:
             vocabulary=len(rows.symbols),
             largest=max([0, *numbers]),
             largest_target=max([0, *targets]),
+            shorter=np.unique(rows.lengths)[:-1].tolist(),
+            input_only=rows.symbols[classes:].tolist(),
+            operators=list(rows.operators()),
             source=rows,
         )
+
+    @property
+    def lengths(self) -> tuple[int, ...]:
+        return (*self.shorter, self.length)
 
     @property
     def identity(self) -> str:
@@ -165,7 +199,8 @@ STORED = tuple(each.name for each in fields(UserData) if each.name != "source")
 
 
 def is_stored(value: object) -> TypeGuard[Mapping[str, Any]]:
-    return isinstance(value, Mapping) and value.keys() | {"largest_target"} == set(STORED)
+    required = {each.name for each in fields(UserData) if each.default is MISSING}
+    return isinstance(value, Mapping) and required <= value.keys() <= set(STORED)
 
 
 def kept_in(folder: Path, settings: Any, copy: Callable[[Path, str], Copy | Rows] = Copy) -> Any:
@@ -173,16 +208,17 @@ def kept_in(folder: Path, settings: Any, copy: Callable[[Path, str], Copy | Rows
     if not isinstance(settings, dict):
         return settings
     changes: dict[str, Any] = {}
-    if is_stored(settings.get("data")):
-        changes["data"] = Stored(settings["data"])
-        changes["data"].source = copy(folder.absolute(), settings["data"]["digest"])
+    for name in DATA_SETTINGS:
+        if is_stored(settings.get(name)):
+            changes[name] = Stored(settings[name])
+            changes[name].source = copy(folder.absolute(), settings[name]["digest"])
     if isinstance(origin := settings.get("init_from"), dict):
         changes["init_from"] = origin | {"settings": kept_in(folder, origin.get("settings"), copy)}
     return settings | changes
 
 
-def needed_by(settings: Mapping[str, Any]) -> list[UserData]:
+def needed_by(settings: Mapping[str, Any], names: Sequence[str] = DATA_SETTINGS) -> list[UserData]:
     """List the data in stored settings, and any ancestor's, whose inputs a fork must not hold out."""
-    own = [UserData.from_stored(settings["data"])] if settings.get("data") else []
-    earlier = needed_by(settings["init_from"]["settings"]) if settings.get("init_from") else []
+    own = [UserData.from_stored(settings[name]) for name in names if settings.get(name)]
+    earlier = needed_by(settings["init_from"]["settings"], ["data"]) if settings.get("init_from") else []
     return list(dict.fromkeys([*own, *earlier]))

@@ -1,51 +1,86 @@
-"""Words: inputs of any length with one token for each term, generated or listed in a user's file."""
+"""Generated words: inputs of any length with one token for each term, and their labels."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import cached_property, lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from itertools import count, islice
+from math import prod
 
 import numpy as np
 from jaxtyping import Int
 
 from canonrep_jax.errors import SettingError
-from canonrep_jax.tasks.cells import counting, tidied
-from canonrep_jax.tasks.data_file import symbols_in
-from canonrep_jax.tasks.examples import MAX_SAMPLES, SYMBOL, Form
-from canonrep_jax.tasks.groups import LEFT_OUT, Group, Table
-from canonrep_jax.tasks.spec import FOUND, TaskSpec, elements_of, labels_of, values_of
-from canonrep_jax.tasks.user_data import COLUMNS, Rows, UserData, as_keys
+from canonrep_jax.tasks import groups
+from canonrep_jax.tasks.examples import (
+    MAX_LENGTH,
+    MAX_SAMPLES,
+    PAD,
+    SYMBOL,
+    Form,
+    LengthTest,
+    Tokens,
+    with_last_repeated,
+)
+from canonrep_jax.tasks.groups import LEFT_OUT, Group
+from canonrep_jax.tasks.spec import FORMULAS, TaskSpec, labels_of, values_of
 
-LISTED_CHUNK = 2**15  # words
-CHECKED_ROWS = 1000
 MAX_SHUFFLED = 2 * MAX_SAMPLES  # with more words than this, a draw is new at least every other time
 FIRST_CHUNK = 2**14  # words
 MAX_CHUNK_TOKENS = 2**24
-
-Tokens = Int[np.ndarray, "inputs length"]
+GENERATOR_TRIALS = 1000
 
 
 @dataclass(frozen=True)
 class Words:
-    """All words of one length in a task's elements, labelled by their product or by a formula."""
+    """All words in a task's elements, labelled by their product or by a formula."""
 
     spec: TaskSpec
     length: int
     answers: int = 1  # or the length, for the running product at every position
+    shortest: int | None = None  # if the lengths are mixed
+    only: tuple[int, ...] = ()  # the elements that occur as terms, if not all do
+    operations: tuple[str, ...] = ()  # a word is then a, an operator and b. The operators' tokens follow the classes
+
+    @property
+    def lengths(self) -> Sequence[int]:
+        return range(self.shortest or self.length, self.length + 1)
 
     @property
     def form(self) -> Form:
-        return Form(self.spec.n, vocabulary=self.spec.n, length=self.length, answers=self.answers)
+        n = self.spec.n
+        return Form(n, n + len(self.operations), self.length, self.answers, mixed=len(self.lengths) > 1)
+
+    @property
+    def terms(self) -> Int[np.ndarray, " terms"]:
+        return np.array(self.only or range(self.spec.n), SYMBOL)
+
+    @property
+    def num_terms(self) -> int:
+        return len(self.terms)
+
+    @property
+    def operators(self) -> dict[str, int]:
+        """The token of each operation."""
+        return {name: self.spec.n + i for i, name in enumerate(self.operations)}
+
+    @property
+    def _is_product(self) -> bool:
+        return self.spec.operands == 2 and not self.operations
+
+    @property
+    def _choices(self) -> tuple[int, ...]:
+        """The number of tokens that each position can have."""
+        terms = self.num_terms
+        return (terms, len(self.operations), terms) if self.operations else (terms,) * self.length
 
     @property
     def count(self) -> int:
         """The number of words that have a label, from a sample if there are too many to try."""
-        total = self.spec.n**self.length
-        if self.spec.operands == 2:
-            return total
+        if self._is_product:
+            return sum(self.num_terms**length for length in self.lengths)
         defined, tried = _defined(self)
-        return total * defined // tried
+        return prod(self._choices) * defined // tried
 
     def labels(self, tokens: Tokens) -> Int[np.ndarray, "inputs answers"]:
         """Work out the words' labels, with -1 where a formula is undefined.
@@ -53,33 +88,52 @@ class Words:
         >>> Words(TaskSpec("add", 7), length=3, answers=3).labels(np.array([[4, 5, 6]])).tolist()
         [[4, 2, 1]]
         """
-        if self.spec.operands > 2:
+        if self.operations:
+            formulas = [FORMULAS.get(name, name) for name in self.operations]
+            by_operation = np.stack([values_of(self.spec, each, tokens.T[::2], "operations") for each in formulas])
+            return np.take_along_axis(by_operation.T, tokens[:, 1:2] - self.spec.n, axis=1).astype(SYMBOL)
+        if not self._is_product:
             return values_of(self.spec, self.spec.task, tokens.T)[:, None].astype(SYMBOL)
         table = labels_of(self.spec)
         products = tokens.T.astype(SYMBOL, order="C")
         for position in range(1, self.length):
             products[position] = table[products[position - 1], products[position]]
-        return products[-self.answers :].T.copy()
+        running = with_last_repeated(products.T, tokens) if self.form.mixed else products.T
+        return running[:, -self.answers :].copy()
 
     def _chunk_sizes(self) -> Iterator[int]:
         """Yield sizes that are always the same, so that a smaller sample lies within a larger one."""
         return (min(FIRST_CHUNK * 2**doublings, MAX_CHUNK_TOKENS // self.length) for doublings in count())
 
+    def _tokens(self, chosen: Int[np.ndarray, "inputs length"]) -> Tokens:
+        """Turn each position's number among its `_choices` into a token."""
+        tokens = self.terms.take(chosen, mode="clip") if self.only else chosen.astype(SYMBOL)
+        if self.operations:
+            tokens[:, 1] = self.spec.n + chosen[:, 1]
+        return tokens
+
+    def _drawn(self, random: np.random.RandomState, size: int) -> Tokens:
+        """Draw words independently. Each length is equally likely."""
+        choices = self._choices if self.operations else self.num_terms
+        tokens = self._tokens(random.randint(choices, size=(size, self.length), dtype=SYMBOL))
+        if self.form.mixed:
+            tokens[np.arange(self.length) >= random.choice(self.lengths, (size, 1))] = PAD
+        return tokens
+
     def uniform(self, random: np.random.RandomState) -> Iterator[Tokens]:
-        """Yield chunks of words: each word once if there are few, and otherwise draws without end."""
-        n = self.spec.n
-        if n**self.length > MAX_SHUFFLED:
-            yield from (random.randint(n, size=(size, self.length), dtype=SYMBOL) for size in self._chunk_sizes())
-        order = random.permutation(n**self.length)
+        """Yield chunks of words: each word once if there are few of one length, and otherwise draws without end."""
         sizes = self._chunk_sizes()
+        if self.form.mixed or prod(self._choices) > MAX_SHUFFLED:
+            yield from (self._drawn(random, size) for size in sizes)
+        order = random.permutation(prod(self._choices))
         while len(order):
             numbers, order = np.split(order, [next(sizes)])
-            yield np.stack(np.unravel_index(numbers, (n,) * self.length), axis=1).astype(SYMBOL)
+            yield self._tokens(np.stack(np.unravel_index(numbers, self._choices), axis=1))
 
     @property
     def is_commutative(self) -> bool:
         """Whether the last answer is the same for any order of the terms."""
-        return _is_commutative(self)
+        return not self.operations and _is_commutative(self.of_length(self.length))
 
     @property
     def identity(self) -> int:
@@ -87,12 +141,30 @@ class Words:
 
     def sparse(self, random: np.random.RandomState) -> Iterator[Tokens]:
         """Yield words in which some terms but not all are the identity, each number equally often."""
-        others = np.delete(np.arange(self.spec.n, dtype=SYMBOL), self.identity)
+        others = self.terms[self.terms != self.identity]
         for size in self._chunk_sizes():
             tokens = random.choice(others, (size, self.length))
             is_identity = random.rand(size, self.length) < random.rand(size, 1)
             tokens[is_identity] = self.identity
             yield tokens[is_identity.any(axis=1) & ~is_identity.all(axis=1)]
+
+    def of_length(self, length: int) -> "Words":
+        """Return the words of that one length in the same terms, with their last answer."""
+        return replace(self, length=length, answers=1, shortest=None)
+
+    def long_test(self, words: int, seed: Sequence[int]) -> LengthTest:
+        """Draw words that are longer than any training word can be, and so are held out."""
+        table = labels_of(self.spec).astype(SYMBOL)
+
+        def pieces() -> Iterator[Tokens]:
+            random = np.random.RandomState(seed)
+            for start in range(0, self.length, MAX_LENGTH):
+                yield self.of_length(min(MAX_LENGTH, self.length - start))._drawn(random, words)
+
+        def answers() -> Int[np.ndarray, " words"]:
+            return reduce(lambda a, b: table[a, b], (groups.product(table, piece) for piece in pieces()))
+
+        return LengthTest(words, pieces, cache(answers))
 
 
 @lru_cache(maxsize=16)  # every seed asks, and shuffling millions of words takes a while
@@ -107,139 +179,28 @@ def _is_commutative(words: Words) -> bool:
 @lru_cache(maxsize=64)
 def _defined(words: Words) -> tuple[int, int]:
     """Count the words that have a label, and the words that were tried."""
-    if words.spec.group:  # a formula that can be worked out in a group is defined everywhere
-        words.labels(np.zeros((1, words.length), SYMBOL))
-        return 1, 1
     chunks = words.uniform(np.random.RandomState(0))
-    if words.spec.n**words.length > MAX_SHUFFLED:
+    if not words.spec.p:  # a formula that can be worked out in a group is defined everywhere
+        words.labels(words._drawn(np.random.RandomState(0), 1))
+        return 1, 1
+    if prod(words._choices) > MAX_SHUFFLED:
         chunks = islice(chunks, 3)
     defined = np.concatenate([words.labels(chunk)[:, -1] != LEFT_OUT for chunk in chunks])
     return int(defined.sum()), len(defined)
 
 
-@dataclass(frozen=True)
-class ListedWords:
-    """The words of a user's file, with the members of `Words` that `Sampling` needs."""
-
-    spec: TaskSpec
-    data: UserData
-    is_commutative = False
-
-    @property
-    def length(self) -> int:
-        return self.data.length
-
-    @property
-    def count(self) -> int:
-        return self.data.count
-
-    @property
-    def form(self) -> Form:
-        spec = self.spec
-        vocabulary = spec.n if spec.group or spec.structure else self.data.vocabulary
-        return Form(spec.n, vocabulary + len(_beyond_residues(spec, self.data)), self.length, self.data.answers)
-
-    @cached_property
-    def tokens(self) -> Int[np.ndarray, " symbols"]:
-        """The token of each of the file's symbols."""
-        return _tokens(self.spec, self.data)
-
-    def labels(self, tokens: Tokens) -> Int[np.ndarray, "inputs answers"]:
-        """Look up the labels of inputs that the file has."""
-        rows = self.data.rows
-        symbol_of = np.zeros(self.form.vocabulary, rows.inputs.dtype)
-        symbol_of[self.tokens[rows.in_inputs]] = np.flatnonzero(rows.in_inputs)
-        found = np.searchsorted(as_keys(rows.inputs), as_keys(symbol_of[tokens]))
-        return self.tokens[rows.targets[found]]
-
-    def encode(self, words: Iterable[Iterable[object]]) -> Int[np.ndarray, "words length"]:
-        """Turn words into tokens. Each word is a cell as the file has them, or a list of symbols."""
-        given = [symbols_in(word) if isinstance(word, str) else list(map(str, word)) for word in words]
-        tidy = tidied({symbol for word in given for symbol in word})
-        rows = self.data.rows
-        token_of = dict(zip(rows.symbols[rows.in_inputs].tolist(), self.tokens[rows.in_inputs].tolist(), strict=True))
-        if unknown := set(tidy.values()) - token_of.keys():
-            raise ValueError(f"{min(unknown)!r} is in no input of {self.data}")
-        if isinstance(words, str) or len(set(map(len, given))) != 1:
-            raise ValueError("give a list of words, all of one length")
-        return np.array([[token_of[tidy[symbol]] for symbol in word] for word in given])
-
-    def uniform(self, random: np.random.RandomState) -> Iterator[Tokens]:
-        """Yield each row once, in chunks and in a random order."""
-        order = random.permutation(self.count)
-        for first in range(0, self.count, LISTED_CHUNK):
-            yield self.tokens[self.data.rows.inputs[order[first : first + LISTED_CHUNK]]]
-
-
-def _beyond_residues(spec: TaskSpec, data: UserData) -> range:
-    """Return the numbers from the modulus on that inputs may have, as digits in a sum mod 7 do."""
-    return range(spec.p, data.largest + 1) if spec.p else range(0)
-
-
-def check_symbols(spec: TaskSpec) -> None:
-    """Refuse data whose symbols do not fit the group that is given."""
-    _tokens(spec, spec.data)
-
-
-@lru_cache(maxsize=4)
-def _tokens(spec: TaskSpec, data: UserData) -> Int[np.ndarray, " symbols"]:
-    if not (spec.group or spec.p):
-        return _as_columns(data) if spec.searched else np.arange(data.vocabulary, dtype=SYMBOL)
-    tokens = _as_elements(spec, data)
-    if spec.group and not spec.searched and not _are_mostly_products(data.rows, tokens, labels_of(spec)):
-        problem = f"most targets of {data} are not the products of their inputs in {spec.group}"
-        remedy = f"if it numbers the elements in another way, give --structure={FOUND} in the place of --group"
-        raise SettingError("group", f"{problem}; {remedy}")
-    return tokens
-
-
-def _as_columns(data: UserData) -> Int[np.ndarray, " symbols"]:
-    """Give a symbol of the inputs alone the token of an unused class, as a search needs a square."""
-    free = np.flatnonzero(~data.rows.in_inputs)
-    return np.concatenate([np.arange(data.classes), free[: data.vocabulary - data.classes]]).astype(SYMBOL)
-
-
-def _as_elements(spec: TaskSpec, data: UserData) -> Int[np.ndarray, " symbols"]:
-    """Read all symbols as the elements' names, with or without brackets, or all as their indices."""
-    names = [str(element).strip("[]") for element in elements_of(spec)]
-    symbols = [symbol.strip("[]") for symbol in data.rows.symbols.tolist()]
-    readings = [names, counting(0, spec.n)] if spec.group else [names]
-    closest = max(readings, key=lambda reading: len(set(reading).intersection(symbols)))
-    index = {str(name): i for i, name in enumerate([*closest, *_beyond_residues(spec, data)])}
-    tokens = np.array([index.get(symbol, LEFT_OUT) for symbol in symbols], SYMBOL)
-    tokens[: data.classes][tokens[: data.classes] >= spec.n] = LEFT_OUT
-    if LEFT_OUT in tokens:
-        first = min(np.flatnonzero(tokens == LEFT_OUT), key=lambda i: data.rows.first_seen[i].tolist())
-        line, column, position = data.rows.first_seen[first]
-        problem = f"line {line}, position {position} of the {COLUMNS[column]} is the unknown symbol {symbols[first]!r}"
-        residues = "units" if spec.on_units else "residues"
-        known = f"elements of {spec.group}" if spec.group else f"{residues} mod {spec.p}"
-        raise SettingError("data", f"{data}: {problem}; the {known} are {closest[0]} to {closest[-1]}")
-    return tokens
-
-
-def _are_mostly_products(rows: Rows, tokens: Int[np.ndarray, " symbols"], table: Table) -> bool:
-    """Say whether most targets are their inputs' products in either order, which have the same modes."""
-    checked = np.linspace(0, len(rows.inputs), CHECKED_ROWS, endpoint=False).astype(int)
-    terms = tokens[rows.inputs[checked]].T
-    answers = tokens[rows.targets[checked, -1]]
-    products = (reduce(lambda a, b: table[a, b], each) for each in (terms, terms[::-1]))
-    return any((each == answers).mean() > 0.5 for each in products)
-
-
-AnyWords = Words | ListedWords
-
-
-def words_of(spec: TaskSpec, length: int | None, answers: str) -> AnyWords | None:
-    """Return the words that these settings ask for, or None for the task's table."""
-    if spec.data:
-        return ListedWords(spec, spec.data)
-    if length and not spec.is_product:
-        problem = f"it needs a group's product, such as add, mul or S5, and {spec.title} is none"
-        raise SettingError("length", f"{problem}; a formula has its operands written out, as in a-b-c")
-    if length:
-        return Words(spec, length, length if answers == "all" else 1)
-    return Words(spec, spec.operands) if spec.operands > 2 else None
+@lru_cache(maxsize=64)
+def random_generators(spec: TaskSpec, size: int) -> tuple[int, ...]:
+    """Draw so many elements until they generate the task's group. All seeds get the same."""
+    others = np.delete(np.arange(spec.n), Words(spec, 2).identity)
+    if size > len(others):
+        raise SettingError("generators", f"{spec.title} has only {len(others)} elements besides the identity")
+    random = np.random.RandomState(0)
+    for _ in range(GENERATOR_TRIALS):
+        chosen = sorted(random.choice(others, size, replace=False).tolist())
+        if groups.generated(labels_of(spec), chosen).all():
+            return tuple(chosen)
+    raise SettingError("generators", f"no {size} elements were found that generate {spec.title}; ask for more")
 
 
 def roughly(count: int) -> str:

@@ -22,7 +22,7 @@ from canonrep_jax.training.custom_optimizer import fingerprint_optimizer
 from canonrep_jax.training.fingerprints import gradient_hash, inputs_read, used_part, used_parts
 from canonrep_jax.training.job import input_shapes
 from canonrep_jax.training.optimizer import Optimizer
-from canonrep_jax.training.penalties import feature_penalty
+from canonrep_jax.training.penalties import feature_penalty, pull_penalty
 from canonrep_jax.training.programs import compile_if_new
 from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of, training_examples
 
@@ -94,8 +94,8 @@ def inspect_pieces(definition: StepDefinition, config: RunConfig, names: Collect
         by_metrics = inputs_read(metrics, fields)
     if "model" in names:
         diagnostics.check_model(definition)
-        if config.data and form.vocabulary > config.n:
-            custom_model.check_vocabulary(model, config)
+        if config.words and (form.vocabulary > config.n or form.mixed):
+            custom_model.check_words(model, config)
     hyper_read = {name for name in fields["hyper"] if by_penalty["hyper"][name] or by_metrics["hyper"][name]}
     reads_subspace = "penalty" in names and any(by_penalty[name] for name in ("projected", "deviation", "projector"))
     return Inspection(fingerprints, hyper_read | set(definition.optimizer_hyper), fields, reads_subspace)
@@ -107,9 +107,10 @@ def _check_model_fits(definition: StepDefinition, fields: Fields) -> None:
     for name, rows in (("features", len(fields["labels"])), ("readout", n), ("embedding", n)):
         sown = fields[name]
         require("model", sown is None or sown.shape[:-1] == (rows,), f"its {name} must have shape ({rows}, d)")
-    if definition.penalty is feature_penalty:
-        sown = fields["features"] is not None and fields["readout"] is not None
-        require("regularizer", sown, "features needs a model that sows its features and its readout")
+    if definition.penalty in (feature_penalty, pull_penalty):
+        features, readout = fields["features"], fields["readout"]
+        sown = features is not None and readout is not None and features.shape[1] == readout.shape[1]
+        require("regularizer", sown, "it needs a model that sows its features and its readout, of one width")
     if "readout_lam" in definition.options:
         require("readout_lam", fields["readout"] is not None, "needs a model that sows its readout")
     if not any(jax.tree.leaves(hidden_matrices(fields["params"], definition.hidden))):

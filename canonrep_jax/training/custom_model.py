@@ -112,14 +112,14 @@ def sows(model: nn.Module, form: Form, batch_size: int, name: str) -> bool:
     return name in sown.get("intermediates", {})
 
 
-def check_length(model: nn.Module, form: Form, length: int) -> None:
-    """Refuse a model whose weights, made for the run's words, cannot take longer ones."""
+def check_length(setting: str, model: nn.Module, form: Form, length: int) -> None:
+    """Refuse a model whose weights, made for the run's words, cannot take those of this length."""
     variables = {"params": weight_shapes(model, form, 2)}
     _, tokens = _abstract_inputs(form._replace(length=length), 2)
-    with blame("test_lengths", f"applying your model to words of {length} terms"):
+    with blame(setting, f"applying your model to words of {length} terms"):
         logits = jax.eval_shape(partial(model.apply, train=False), variables, tokens)
     fits = logits.shape in ((2, form.classes), (2, length, form.classes))
-    require("test_lengths", fits, f"on two words of {length} terms, your model's logits have shape {logits.shape}")
+    require(setting, fits, f"on two words of {length} terms, your model's logits have shape {logits.shape}")
 
 
 def fingerprint_model(
@@ -150,18 +150,23 @@ def inspect_model(model: nn.Module, form: Form, batch_size: int) -> tuple[Finger
     with blame("model", APPLYING):
         params, logits = jax.eval_shape(use, key, tokens)
         everywhere = (batch_size, form.length, form.classes)
-        expected = everywhere if form.answers > 1 else (batch_size, form.classes)
+        expected = everywhere if form.answers_everywhere else (batch_size, form.classes)
         fits = logits.shape in (expected, everywhere)
         require("model", fits, f"its logits have shape {logits.shape}, not {expected}")
         return fingerprint_model(use, apply, params, tokens), params
 
 
-def check_vocabulary(model: nn.Module, config: RunConfig) -> None:
-    """Refuse a model that gives NaN for the last token. It has been told only the number of classes."""
-    size = config.form.vocabulary
-    tokens = np.full((1, config.form.length), size - 1, np.int32)
+def check_words(model: nn.Module, config: RunConfig) -> None:
+    """Try a model that has been told only the number of classes on further tokens, and on padding."""
+    form = config.form
+    tokens = np.full((2, form.length), form.vocabulary - 1, np.int32)
+    tokens[1, 1:] = 0
     with blame("model", APPLYING):
         logits, _ = jax.jit(partial(model.init_with_output, train=False))(jax.random.key(0), tokens)
     if np.isnan(logits).any():
-        problem = f"{config.data} has {size} symbols, of which {config.n} are classes"
-        raise SettingError("model", f"its logits are NaN for the token {size - 1}; {problem}, so embed {size} tokens")
+        problem = f"{config.spec.title} has {form.vocabulary} symbols, of which {config.n} are classes"
+        remedy = f"embed {form.vocabulary} tokens"
+        raise SettingError("model", f"its logits are NaN for the token {form.vocabulary - 1}; {problem}, so {remedy}")
+    if form.mixed and not np.allclose(logits[0, 0], logits[1, 0], atol=1e-5):
+        problem = "its logits depend on later terms, so the padding of shorter words would change them"
+        raise SettingError("model", f"{problem}; make it causal, or train on one length")

@@ -23,7 +23,7 @@ from canonrep_jax.config.settings import BY_SAMPLE_SIZE, NBETA, RunConfig
 from canonrep_jax.errors import SettingError
 from canonrep_jax.models.plain import forward
 from canonrep_jax.models.roles import to_arrays
-from canonrep_jax.tasks.examples import Form
+from canonrep_jax.tasks.examples import PAD, Form, with_last_repeated
 from canonrep_jax.training import estimators
 from canonrep_jax.training.custom_model import blame, weight_shapes
 from canonrep_jax.training.estimators import Sampler, excess_losses, learning_coefficient, step_size_for
@@ -85,7 +85,7 @@ class PlainModel:
             if "features" not in sown:
                 raise SettingError("diagnostics", 'cannot measure dimension: the model sows no "features"')
             features = sown["features"].astype(jnp.float32)
-            return features[:, -1] if features.ndim == 3 else features
+            return with_last_repeated(features, tokens)[:, -1] if features.ndim == 3 else features
 
         return in_chunks(compute, tokens)
 
@@ -96,7 +96,8 @@ class PlainModel:
             logits, _ = forward(self.module, self.form, params, tokens)
             rows = logits.reshape(-1, self.form.classes)
             losses = reported_loss(self.loss_name, self.stablemax, rows, labels.reshape(-1))
-            return losses.reshape(labels.shape).mean(axis=1)
+            is_answer = tokens != PAD if self.form.mixed and self.form.answers > 1 else None
+            return losses.reshape(labels.shape).mean(axis=1, where=is_answer)
 
         return in_chunks(by_input, tokens, labels).mean()
 

@@ -28,11 +28,12 @@ from canonrep_jax.canonical.evaluation import (
     first_sums,
     second_sums,
 )
-from canonrep_jax.canonical.sums import VAL, is_correct, sum_by_label, sum_by_part
+from canonrep_jax.canonical.sums import is_correct, sum_by_label, sum_by_part
 from canonrep_jax.models.architectures import ARCHITECTURES
+from canonrep_jax.models.recurrent import Recurrent
 from canonrep_jax.models.roles import READOUT_BIAS
 from canonrep_jax.models.transformer import Prefixes, prefixes_of
-from canonrep_jax.tasks.examples import TABLE_LENGTH, Examples, Form
+from canonrep_jax.tasks.examples import PAD, TABLE_LENGTH, Examples, Form
 from canonrep_jax.training import hardware
 from canonrep_jax.training.stacks import AnyArray, stack_trees
 from canonrep_jax.training.step import RunInputs, StepDefinition, apply_model, batch_of, in_true_float32
@@ -85,10 +86,10 @@ def chunk_of(examples: Examples, total_weight: float, number: int, size: int) ->
 
 
 def prepare(definition: StepDefinition, run: RunInputs, params: PyTree, first_chunk: ChunkInputs) -> Shared:
-    """Work out what all chunks share. Only a built-in model with no readout bias is measured through its features."""
+    """Work out what all chunks share. Only a built-in feed-forward model with no readout bias goes by its features."""
     P = projector(run.basis, run.subspace)
     n = len(run.basis)
-    if type(definition.model) not in ARCHITECTURES.values():
+    if type(definition.model) not in ARCHITECTURES.values() or isinstance(definition.model, Recurrent):
         return Shared(P, None, None)
     readout = (params["readout"] if "readout" in params else params["embedding"][:n]).T
     prefixes = prefixes_of(definition.model, params, first_chunk.tokens[:n]) if definition.form.is_table else None
@@ -110,14 +111,14 @@ def apply_chunk(
     tokens, labels, parts, share = inputs
     n = len(run.basis)
     outputs = apply_model(definition, params, tokens, prefixes=shared.prefixes)
-    batch = batch_of(run, shared.P, params, step, tokens, labels[:, -1:], outputs)
+    batch = batch_of(run, shared.P, params, step, tokens, labels[:, -1:], outputs, definition.form.mixed)
     features = None if batch.features is None else batch.features.astype(jnp.float32)
     with in_true_float32():
         custom = {name: jnp.asarray(x, jnp.float32) for name, x in definition.metrics(batch).items()}
         feature_sums = None if features is None else sum_by_label(features, batch.labels, parts, n)
         by_position = None
         if labels.shape[1] > 1:
-            by_position = sum_by_part(is_correct(outputs.logits, labels), parts)
+            by_position = sum_by_part(jnp.where(tokens == PAD, 0, is_correct(outputs.logits, labels)), parts)
     sums = ModelSums(
         feature_sums=feature_sums,
         custom_sums={name: by_part(x) for name, x in custom.items() if x.ndim},
@@ -127,12 +128,6 @@ def apply_chunk(
         correct_by_position=by_position,
     )
     return Chunk(batch.logits if shared.readout is None else features, batch.labels, parts), sums
-
-
-def count_correct(definition: StepDefinition, params: PyTree, inputs: ChunkInputs) -> Float[Array, ""]:
-    """Count the held-out words of a chunk whose last answer is right."""
-    logits = apply_model(definition, params, inputs.tokens).at_last(1).logits
-    return jnp.where(inputs.parts[VAL] > 0, is_correct(logits, inputs.labels[:, -1]), 0).sum()
 
 
 def first_pass(chunk: Chunk, basis: Float[Array, "n n"], maps: Maps) -> FirstSums:
@@ -198,19 +193,6 @@ def evaluate_stack(
 
     readouts = [None] * runs if shared.readout is None else list(np.asarray(shared.readout, np.float64))
     return evaluate(first, second, targets, readouts)
-
-
-def accuracy_of_stack(
-    program: Callable[..., Any], size: int, params: PyTree, examples: Sequence[Examples], tick: Callable[[], None]
-) -> Float[np.ndarray, " runs"]:
-    """Measure the accuracy on longer words, by the `count_correct` that is compiled for their length."""
-    counts = np.array([len(each.tokens) for each in examples])
-    correct = np.zeros(len(examples))
-    for number in range(math.ceil(counts.max() / size)):
-        tick()
-        chunks = [chunk_of(each, len(each.tokens), number, size) for each in examples]
-        correct += np.asarray(program(params, stack_trees(chunks)))
-    return correct / counts
 
 
 def blank_if_diverged(row: dict[str, Any]) -> dict[str, Any]:

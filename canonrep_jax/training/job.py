@@ -11,9 +11,8 @@ from jaxtyping import Int
 
 from canonrep_jax.canonical.seed_task import SeedTask, modes_of
 from canonrep_jax.config.cluster import Cluster
-from canonrep_jax.config.method_settings import GROUP_PENALTIES
-from canonrep_jax.config.no_effect import MLPS, Values
-from canonrep_jax.config.settings import TRACED, RunConfig, derived_defaults
+from canonrep_jax.config.no_effect import Values
+from canonrep_jax.config.settings import MAX_ATTENDED, TRACED, RunConfig, derived_defaults
 from canonrep_jax.errors import SettingError
 from canonrep_jax.models.architectures import build
 from canonrep_jax.tasks.examples import SYMBOL, Curriculum, Dataset
@@ -21,6 +20,7 @@ from canonrep_jax.tasks.spec import task_of
 from canonrep_jax.training import hardware, packing
 from canonrep_jax.training.custom_model import check_length, hidden_in
 from canonrep_jax.training.custom_optimizer import hyper_taken_by
+from canonrep_jax.training.length_tests import tested_form
 from canonrep_jax.training.optimizer import Optimizer
 from canonrep_jax.training.penalties import REGULARIZERS
 from canonrep_jax.training.stacks import STEPS_PER_BLOCK
@@ -54,7 +54,7 @@ def automatic_values(
     values["layout"] = hardware.layout()
     values["vmap_width"] = packing.best_width(config, peers)
     values |= preferred
-    if own_model or config.architecture in MLPS:
+    if own_model or not config.is_transformer:
         values["dtype"] = "float32"
     packing.check_memory(config.filled(values), cluster, own_model)  # before the search for V*, which may be long
     if config.spec.has_group:
@@ -71,7 +71,7 @@ def check_penalties(config: RunConfig, own_penalty: bool) -> None:
     """Refuse a built-in penalty or the canonical start without a group, and warn if the penalty is zero."""
     if config.spec.searched:
         return
-    on = [lam for lam in GROUP_PENALTIES if getattr(config, lam) and not (lam == "lam" and own_penalty)]
+    on = [lam for lam in config.group_penalties if getattr(config, lam) and not (lam == "lam" and own_penalty)]
     for lam in on:
         config.spec.require_group(lam, "the penalty", f"train it with --{lam}=0, ")
     if config.embed_init == "canonical" and not config.init_from:
@@ -81,11 +81,18 @@ def check_penalties(config: RunConfig, own_penalty: bool) -> None:
 
 
 def _check_test_lengths(config: RunConfig, own_model: Any) -> None:
-    for length in config.test_lengths or ():
+    form = config.form
+    for length in config.tested_lengths:
+        setting = "test_lengths" if length in (config.test_lengths or ()) else "test_data"
+        terms = tested_form(form, length).length
         if own_model:
-            check_length(own_model, config.form, length)
-        elif config.positions == "learned":
-            raise SettingError("test_lengths", "learned positions end at the training length; give --positions=none")
+            check_length(setting, own_model, form, terms)
+        elif config.is_transformer and config.positions == "learned" and terms != form.length:
+            problem = f"learned positions fit only the training length, and not {length:,} terms"
+            raise SettingError(setting, f"{problem}; give --positions=none")
+        elif config.is_transformer and length > MAX_ATTENDED:
+            problem = f"a transformer is tested on up to {MAX_ATTENDED:,} terms, not {length:,}"
+            raise SettingError(setting, f"{problem}; a recurrent --architecture takes any length")
 
 
 def define_step(config: RunConfig, pieces: Mapping[str, Any], begun_earlier: bool = False) -> StepDefinition:
@@ -107,7 +114,7 @@ def define_step(config: RunConfig, pieces: Mapping[str, Any], begun_earlier: boo
         hidden=hidden,
         max_norm_of=config.max_norm_of,
         training_room=config.training_room,
-        test_lengths=tuple(config.test_lengths or ()),
+        test_lengths=config.tested_lengths,
         diagnostics=tuple(config.diagnostics or ()),
         optimizer_hyper=hyper_taken_by(pieces["optimizer"], config) if "optimizer" in pieces else (),
     )
@@ -125,7 +132,7 @@ def _in_room(rows: Int[np.ndarray, "training width"], room: int) -> Int[np.ndarr
 
 def run_inputs(seed_task: SeedTask, dataset: Dataset) -> RunInputs:
     config = seed_task.config
-    off = GROUP_PENALTIES if seed_task.found_nothing else ()
+    off = config.group_penalties if seed_task.found_nothing else ()
     return RunInputs(
         seed=np.uint32(seed_task.seed),
         settings={name: _traced(0.0 if name in off else getattr(config, name)) for name in TRACED},

@@ -5,11 +5,11 @@ import math
 from typing import NamedTuple
 
 from canonrep_jax.config.cluster import Cluster
-from canonrep_jax.config.no_effect import MLPS
+from canonrep_jax.config.no_effect import MLPS, RECURRENT_MODELS
 from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.errors import SettingError
 from canonrep_jax.models.architectures import NandaTransformer
-from canonrep_jax.tasks.examples import TABLE_LENGTH
+from canonrep_jax.tasks.examples import MAX_LENGTH, TABLE_LENGTH
 from canonrep_jax.training import hardware
 from canonrep_jax.training.diagnostics import KERNEL_EXAMPLES, MOST_EXAMPLES, TOKENS_PER_CHUNK
 from canonrep_jax.training.estimators import LANCZOS_STEPS, PROBES
@@ -27,6 +27,24 @@ def _tokens(config: RunConfig) -> int:
     return NandaTransformer.length if config.architecture == "nanda" else config.form.length
 
 
+class Recurrence(NamedTuple):
+    """The sizes of a built-in recurrent model, roughly."""
+
+    state: int  # the numbers that it looks up and keeps for each term
+    update: int  # the multiplications for each term
+    answer: int  # and for each answer
+
+    @classmethod
+    def of(cls, config: RunConfig) -> "Recurrence":
+        d, matrices = config.d_model, config.num_heads * config.head_size**2
+        if config.architecture == "orthogonal":
+            return cls(matrices, matrices * config.head_size, matrices * config.n)
+        if config.architecture == "deltaproduct":
+            return cls(2 * matrices + config.d_ff, matrices * config.head_size, d * (3 * config.d_ff + config.n))
+        gates = 3 if config.architecture == "gru" else 4
+        return cls(gates * d, gates * d * d, d * config.n)
+
+
 def matrix_flops(config: RunConfig) -> int:
     """Count the FLOPs of the blocks' and the readout's products in one seed-step, forward and backward.
 
@@ -37,6 +55,9 @@ def matrix_flops(config: RunConfig) -> int:
     length = _tokens(config)
     if config.architecture in MLPS:
         return 3 * 2 * config.inputs_per_step * config.n * config.d_ff
+    if config.architecture in RECURRENT_MODELS:
+        sizes = Recurrence.of(config)
+        return 3 * 2 * config.inputs_per_step * (length * sizes.update + config.form.answers * sizes.answer)
     key_and_value = 2 * d * d
     rest = 2 * d * d + 2 * d * config.d_ff
     rest += 0 if config.form.is_table else 2 * length * d  # attention, which is no product in a table's four positions
@@ -66,7 +87,7 @@ def _bytes_per_input(config: RunConfig, length: int) -> int:
 def _bytes_of_examples(config: RunConfig) -> int:
     """Estimate one run's training examples, on the device and as they are made, and its measured ones."""
     form = config.form
-    longer = sum(config.test_lengths or ())
+    longer = sum(min(length, MAX_LENGTH) for length in config.tested_lengths)
     per_example = 2 * (form.length + form.answers)
     copies = 1 if form.is_table else 3
     return copies * per_example * config.training_room + (per_example + longer + 5) * config.num_measured
@@ -118,6 +139,11 @@ def memory_needs(config: RunConfig, capacity: int = 0, cores: int = 0, own_model
         weights = 4 * (3 * n * d_ff + 2 * d * (n + d_ff))
         per_pair = 4 * (6 * d_ff + 12 * n)
         layers = 1
+    if config.architecture in RECURRENT_MODELS:
+        sizes = Recurrence.of(config)
+        weights = 4 * (config.form.vocabulary * sizes.state + sizes.update + sizes.answer)
+        per_pair = 4 * 8 * config.form.length * sizes.state + _bytes_of_logits(config)
+        layers = 1
     if own_model:
         per_pair = _bytes_of_logits(config)
         layers = 1
@@ -139,6 +165,7 @@ def _refuse_over(config: RunConfig, needs: Needs, limit: float, whose: str, reme
     else:
         examples = "p" if config.p else "table" if config.table else "task"
     state = "d_model" if 4 * config.d_model >= config.d_ff else "d_ff"
+    state = "head_size" if config.architecture == "orthogonal" else state
     drivers = ("batch_size", examples, state, "diagnostics")
     problem = f"the job needs about {sum(needs) / GIB:,.1f} GiB, over {whose} limit of {limit / GIB:.1f} GiB"
     raise SettingError(drivers[needs.index(max(needs))], f"{problem}; lower it, num_seeds or vmap_width{remedy}")

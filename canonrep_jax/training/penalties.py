@@ -1,4 +1,4 @@
-"""The uses of the subspace: a penalty on the logits, the features or the weights, and a start inside it."""
+"""The penalties on the logits, the features or the weights, and a start inside the subspace."""
 
 from collections.abc import Callable
 from typing import Any
@@ -48,11 +48,21 @@ def scrambled_penalty(batch: Batch) -> Float[Array, ""]:
     return energy(decompose(batch.logits, batch.projector[order][:, order])[1]).mean()
 
 
+def pull_penalty(batch: Batch) -> Float[Array, ""]:
+    """The pull: the mean square of φ - W_y, where the label's row of the readout W is one learned point for its class.
+
+    It is zero where all inputs of a class have one representation, as Definition 2 asks, and it needs no group.
+    """
+    assert batch.features is not None and batch.readout is not None
+    return jnp.square(batch.features - batch.readout[batch.labels]).mean()
+
+
 REGULARIZERS = {
     "logits": canonical_penalty,
     "uncentred": uncentred_penalty,
     "features": feature_penalty,
     "scrambled": scrambled_penalty,
+    "pull": pull_penalty,
 }
 
 

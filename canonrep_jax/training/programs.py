@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Hashable, Iterator
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import product, starmap
 
 import jax
@@ -12,11 +12,11 @@ import numpy as np
 from jaxtyping import PyTree
 
 from canonrep_jax.canonical.evaluation import Maps
-from canonrep_jax.canonical.metrics import at_length
 from canonrep_jax.models.roles import unwrap_keys
-from canonrep_jax.tasks.examples import Form
+from canonrep_jax.tasks.examples import SYMBOL
 from canonrep_jax.training import diagnostics, evaluate, hardware
 from canonrep_jax.training.fingerprints import calls_back, hash_of
+from canonrep_jax.training.length_tests import Piece, first_state, read_piece
 from canonrep_jax.training.stacks import RunStacks
 from canonrep_jax.training.step import RunInputs, State, StepDefinition, advance, init
 
@@ -79,12 +79,13 @@ class Programs:
     def __getitem__(self, name: str) -> jax.stages.Compiled:
         return self.jobs[name].result()
 
-    def _form(self, length: int | None) -> Form:
-        form = self.definition.form
-        return form._replace(length=length, answers=1) if length else form
+    def chunk_size(self) -> int:
+        return evaluate.chunk_size(self.definition.form, self.stacks.width)
 
-    def chunk_size(self, test_length: int | None = None) -> int:
-        return evaluate.chunk_size(self._form(test_length), self.stacks.width)
+    @cached_property
+    def pieces(self) -> dict[int, Piece]:
+        """The shape of a call, for each length that is tested."""
+        return {length: Piece.of(self.definition, length, self.stacks.width) for length in self.definition.test_lengths}
 
     def traced(
         self,
@@ -132,9 +133,11 @@ class Programs:
         yield "first_pass", stacks.jit(evaluate.first_pass).trace(chunk, runs.basis, maps)
         yield "second_pass", stacks.jit(evaluate.second_pass).trace(chunk, maps._replace(coefficients=None), terms)
 
-        for length in definition.test_lengths:
-            inputs = in_stack(evaluate.chunk_shapes(self._form(length), self.chunk_size(length)))
-            yield at_length(length), stacks.jit(partial(evaluate.count_correct, definition)).trace(state.params, inputs)
+        for piece in dict.fromkeys(self.pieces.values()):
+            start = stacked(jax.eval_shape(jax.vmap(partial(first_state, definition, piece.words)), state.params))
+            tokens = in_stack(jax.ShapeDtypeStruct(piece, SYMBOL))
+            read = stacks.jit(partial(read_piece, definition))
+            yield str(piece), read.trace(state.params, start, tokens, count=np.int32(0), is_first=np.True_)
 
         for name, size in product(definition.diagnostics, sample_sizes):
             sample = in_stack(diagnostics.Sample.shapes(definition.form, size))
@@ -146,7 +149,7 @@ class Programs:
         """Get the evaluation ready for runs like this one, and those of "init" and "advance" that are named."""
         jobs, definition = self.jobs, self.definition
         poll(0)
-        on_longer_words = map(at_length, definition.test_lengths)
+        on_longer_words = map(str, self.pieces.values())
         on_samples = starmap(on_sample, product(definition.diagnostics, sample_sizes))
         if missing := {*EVALUATION, *on_longer_words, *on_samples, *training} - set(jobs):
             for name, traced in self.traced(run, self.stacks.sharding, missing, sample_sizes):

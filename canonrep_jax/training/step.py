@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, Int, PyTree, Shaped
 
@@ -22,9 +23,11 @@ from canonrep_jax.canonical.deviation import (
     squared_error,
 )
 from canonrep_jax.config.method_settings import PENALTIES
+from canonrep_jax.models.plain import without_padding
+from canonrep_jax.models.recurrent import Orthogonal
 from canonrep_jax.models.roles import SOWN, Hidden
 from canonrep_jax.models.transformer import Prefixes, Transformer, initial_weights
-from canonrep_jax.tasks.examples import Curriculum, Form
+from canonrep_jax.tasks.examples import Curriculum, Form, lengths_of
 from canonrep_jax.training.optimizer import (
     Optimizer,
     grokfast,
@@ -84,11 +87,11 @@ class Outputs(NamedTuple):
     readout: Float[Array, "n d"] | None
     embedding: Float[Array, "n width"] | None
 
-    def at_last(self, answers: int) -> "Outputs":
-        """Keep so many last positions, with a row for each input and position."""
+    def at(self, answering: Any) -> "Outputs":
+        """Keep a row for each input and position that this index picks."""
 
         def rows(x: Array) -> Array:
-            return x[:, -answers:].reshape(-1, x.shape[-1]) if x.ndim == 3 else x
+            return x[answering].reshape(-1, x.shape[-1]) if x.ndim == 3 else x
 
         return self._replace(logits=rows(self.logits), features=jax.tree.map(rows, self.features))
 
@@ -119,7 +122,7 @@ class StepDefinition:
     hidden: Hidden = None
     max_norm_of: str = "matrix"
     training_room: int = 0  # `RunConfig.training_room`
-    test_lengths: tuple[int, ...] = ()
+    test_lengths: tuple[int, ...] = ()  # `RunConfig.tested_lengths`
     diagnostics: tuple[str, ...] = ()
     optimizer_hyper: tuple[str, ...] = ()  # those of the user's hyperparameters that their optimizer takes
 
@@ -154,6 +157,8 @@ class StepDefinition:
         return "max_norm" in self.options and self.max_norm_of == "matrix"
 
     def within_limits(self, run: RunInputs, params: PyTree, initial_norms: PyTree) -> PyTree:
+        if isinstance(self.model, Orthogonal):
+            return self.model.made_orthogonal(params)
         if "max_norm" not in self.options:
             return params
         if self.max_norm_of == "matrix":
@@ -217,6 +222,7 @@ def apply_model(
     """Run the model, in training mode if there is a dropout key."""
     rngs = {} if key is None else {"dropout": key}
     shared: dict[str, Any] = {"prefixes": prefixes} if prefixes else {}
+    tokens = without_padding(definition.form, tokens)
     with in_true_float32():
         logits, state = definition.model.apply(
             {"params": params}, tokens, train=bool(rngs), rngs=rngs, mutable="intermediates", **shared
@@ -233,16 +239,28 @@ def batch_of(
     tokens: Tokens,
     labels: Labels,
     outputs: Outputs,
+    mixed: bool = False,
 ) -> Batch:
-    """Make the `Batch` that a penalty or a metric sees, with a row for each of these labels."""
+    """Make the `Batch` that a penalty or a metric sees, with a row for each of these labels.
+
+    No row is padding. With `mixed` lengths a shorter word's positions fill its rows in turn, carrying on from step to
+    step, so that they all count equally.
+    """
     batch, length = tokens.shape
     answers = labels.shape[1]
-    outputs = outputs.at_last(answers)
+    position = jnp.tile(jnp.arange(length - answers, length), batch)
+    answering: Any = np.s_[:, -answers:]
+    if mixed:
+        ends = lengths_of(tokens)[:, None]
+        position = ends - 1 if answers == 1 else (jnp.arange(length)[None] + step * length) % ends
+        answering = (jnp.arange(batch)[:, None], position)
+        labels = labels if answers == 1 else labels[answering]
+    outputs = outputs.at(answering)
     z_star, H = decompose(outputs.logits, P)
     return Batch(
         tokens=jnp.repeat(tokens, answers, axis=0),
         labels=labels.reshape(-1),
-        position=jnp.tile(jnp.arange(length - answers, length), batch),
+        position=position.reshape(-1),
         projected=z_star,
         deviation=H,
         projector=P,
@@ -259,7 +277,8 @@ def step(definition: StepDefinition, run: RunInputs, P: Float[Array, "n n"], sta
 
     def loss(params: PyTree) -> tuple[Array, StepMetrics]:
         outputs = apply_model(definition, params, tokens, dropout_key)
-        return definition.objective(run, batch_of(run, P, params, state.step, tokens, labels, outputs))
+        batch = batch_of(run, P, params, state.step, tokens, labels, outputs, definition.form.mixed)
+        return definition.objective(run, batch)
 
     grads, info = jax.grad(loss, has_aux=True)(state.params)
     updates, opt_state = definition.update_rule(run).update(grads, state.opt_state, state.params)

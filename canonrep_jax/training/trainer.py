@@ -12,16 +12,19 @@ import numpy as np
 from jaxtyping import PyTree
 
 from canonrep_jax.canonical.evaluation import Target
-from canonrep_jax.canonical.metrics import at_length
 from canonrep_jax.canonical.seed_task import SeedTask, seed_tasks
+from canonrep_jax.canonical.subsets import subset_columns
 from canonrep_jax.config.settings import RunConfig
+from canonrep_jax.errors import SettingError
 from canonrep_jax.folders.history import Arrays, prefixed, section
 from canonrep_jax.models.roles import from_arrays, to_arrays, unwrap_keys, wrap_keys
-from canonrep_jax.tasks.examples import Examples
+from canonrep_jax.tasks.examples import MAX_LENGTH, LengthTest
+from canonrep_jax.tasks.sampling import of_length
 from canonrep_jax.training import hardware
 from canonrep_jax.training.diagnostics import Sample, left_empty, warn_of_empty
-from canonrep_jax.training.evaluate import accuracy_of_stack, blank_if_diverged, evaluate_stack
+from canonrep_jax.training.evaluate import blank_if_diverged, evaluate_stack
 from canonrep_jax.training.job import run_inputs
+from canonrep_jax.training.length_tests import correct_of_stack, num_calls
 from canonrep_jax.training.packing import stacks_for
 from canonrep_jax.training.programs import EVALUATION, Programs, on_sample
 from canonrep_jax.training.stacks import RunStacks, stack_trees, take
@@ -100,14 +103,17 @@ class BaseTrainer(ABC):
         """Make what each run trains on. The host keeps only what it is measured on."""
         runs = []
         self.targets = list[Target]()
-        self.longer = list[Mapping[int, Examples]]()
+        self.tests = list[Mapping[int, LengthTest]]()
         self.samples: list[Sample] = []
         for member in self.members:
             poll(0)
             dataset = member.dataset()
+            if not dataset.measured.held_out.any():
+                problem = f"seed {member.seed} has seen the answer to every word that it would hold out"
+                raise SettingError("frac", f"{problem}; train on fewer")
             runs.append(run_inputs(member, dataset))
             self.targets.append(Target.of(member.task.irreps, member.modes, member.config.delta, dataset.measured))
-            self.longer.append(dataset.longer)
+            self.tests.append(dataset.tests)
             if self.programs.definition.diagnostics:
                 self.samples.append(Sample.of(member.seed, dataset.tokens, dataset.labels, member.config.nbeta))
         return runs
@@ -123,16 +129,21 @@ class BaseTrainer(ABC):
         programs = {name: self.programs[name] for name in EVALUATION}
         needed = sorted({i // size for i in runs})
         chunks = math.ceil(len(self.targets[0].examples.tokens) / self.programs.chunk_size())
+        tests = {stack: self._tests_due(stack, runs) for stack in needed}
+        pieces = self.programs.pieces
+        calls = sum(2 * chunks + sum(num_calls(pieces[x], x, due[x]) for x in due) for due in tests.values())
         ticks = itertools.count()
 
         def tick() -> None:
-            poll(min(next(ticks) / (2 * chunks * len(needed)), 1))
+            poll(min(next(ticks) / calls, 1))
 
         def evaluate(stack: int) -> list[Arrays]:
             inputs = (self.runs[stack], params[stack], np.array(steps[stack]), targets[stack])
             rows = evaluate_stack(programs, self.programs.chunk_size(), *inputs, tick)
-            for column, accuracies in self._on_longer_words(stack, params[stack], tick):
-                rows = [row | {column: accuracy} for row, accuracy in zip(rows, accuracies, strict=True)]
+            for length, due in tests[stack].items():
+                piece = pieces[length]
+                correct = correct_of_stack(self.programs[str(piece)], piece, params[stack], due, tick)
+                rows = [row | subset_columns(of_length(length), own) for row, own in zip(rows, correct, strict=True)]
             for place, columns in self._diagnosed(stack, params[stack], tick):
                 rows[place] |= columns
             return list(map(blank_if_diverged, rows))
@@ -142,18 +153,16 @@ class BaseTrainer(ABC):
         rows = [by_stack[i // size][i % size] for i in runs]
         for i, row in zip(runs, rows, strict=True):
             self._warn_of_empty(i, row)
-        row = {name: stack_padded([row[name] for row in rows]) for name in rows[0]}
+        row = {name: stack_padded([row.get(name, np.array(np.nan)) for row in rows]) for name in max(rows, key=len)}
         self.diverged[list(runs)] = row["diverged"] == 1
         return row
 
-    def _on_longer_words(
-        self, stack: int, params: PyTree, tick: Callable[[], None]
-    ) -> Iterator[tuple[str, np.ndarray]]:
-        for length in self.programs.definition.test_lengths:
-            examples = [each[length] for each in self.stacks.group(self.longer)[stack]]
-            program = self.programs[at_length(length)]
-            size = self.programs.chunk_size(length)
-            yield at_length(length), accuracy_of_stack(program, size, params, examples, tick)
+    def _tests_due(self, stack: int, runs: Sequence[int]) -> dict[int, list[LengthTest]]:
+        """Return a stack's tests by their length. Long ones wait until one of its `runs` is at its last step."""
+        members = self.stacks.group(self.everyone)[stack]
+        is_last = any(self.steps[i] >= self.members[i].config.steps for i in members if i in runs)
+        lengths = [length for length in self.programs.pieces if is_last or length <= MAX_LENGTH]
+        return {length: [self.tests[i][length] for i in members] for length in lengths}
 
     def _diagnosed(self, stack: int, params: PyTree, tick: Callable[[], None]) -> Iterator[tuple[int, Arrays]]:
         """Yield columns for each place in the stack. Where its runs' samples differ in size, each size takes a call."""
