@@ -36,8 +36,8 @@ class Answers:
         self.snapshot, self.form = snapshot, snapshot._of.config.form
         rows = np.arange(0, len(words.tokens), math.ceil(words.labels.size / MOST_ANSWERS))
         self.tokens = words.tokens[rows]
-        last = np.arange(len(rows)), lengths_of(self.tokens) - 1
-        self.word, self.position = np.nonzero(self.tokens != PAD) if self.form.answers > 1 else last
+        is_last = np.arange(self.form.length) == lengths_of(self.tokens)[:, None] - 1
+        self.word, self.position = np.nonzero(self.tokens != PAD if self.form.answers > 1 else is_last)
         self.labels = self.of_each(words.labels[rows], self.form.answers > 1).reshape(-1).astype(int)
         self.held_out = words.held_out[rows][self.word]
 

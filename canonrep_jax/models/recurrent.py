@@ -110,7 +110,9 @@ def times(a: Matrices, b: Matrices) -> Matrices:
 
 def newton_schulz(x: Matrices) -> Matrices:
     """Step towards the nearest orthogonal matrix. At such a matrix, the derivative projects on the tangent space."""
-    return 1.5 * x - 0.5 * times(x, times(x.mT, x))
+    x = jax.lax.optimization_barrier(x)  # or XLA works x out again for each term of the sums
+    gram = (x[..., None] * x[..., None, :]).sum(axis=-3)  # xᵀx, for which `times` is slow
+    return times(x, 1.5 * jnp.broadcast_to(jnp.eye(x.shape[-1]), x.shape) - 0.5 * gram)
 
 
 class Orthogonal(Recurrent):

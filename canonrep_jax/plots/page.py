@@ -2,7 +2,7 @@
 
 import base64
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from html import escape
 
 from matplotlib.figure import Figure
@@ -113,8 +113,13 @@ dd {{ margin: 0; }}
 def figures(found: Dissection) -> dict[str, Figure]:
     """Draw the figures that the model has the parts for, under the names of `SECTIONS`."""
     tables = found.tables
-    of_one_table = {"heads_by_step": states.head_irreps, "positions": states.position_spread}
-    of_one_table |= {"spectra": inside.weight_spectra, "circles": inside.circles, "neurons": inside.neuron_irreps}
+    of_one_table: dict[str, Callable[..., Figure]] = {
+        "heads_by_step": states.head_irreps,
+        "positions": states.position_spread,
+        "spectra": inside.weight_spectra,
+        "circles": inside.circles,
+        "neurons": inside.neuron_irreps,
+    }
     drawn = {name: draw(tables[name]) for name, draw in of_one_table.items() if name in tables}
     if found.attention is not None:
         drawn["attention"] = inside.attention_maps(found.attention, natural_order(found.task))

@@ -93,7 +93,7 @@ def _positions_over_training(ax: Axes, result: Result) -> None:
 def _positions_at_the_end(ax: Axes, result: Result, colour: ColorType) -> None:
     """Draw a line along the positions that answer, and a dashed one with squares along the lengths of whole words."""
 
-    def draw(x: Sequence[int], by_seed: np.ndarray, **look: Any) -> None:
+    def draw(x: Sequence[int] | np.ndarray, by_seed: np.ndarray, **look: Any) -> None:
         ax.plot(x, by_seed.T, color=colour, alpha=0.3, linewidth=0.8, marker="." if len(x) == 1 else "")
         ax.plot(x, _alive_mean(by_seed, axis=0), color=colour, **look)
 

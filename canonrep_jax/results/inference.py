@@ -74,7 +74,7 @@ def renamed_tokens(of: SeedTask, tokens: Tokens) -> Tokens:
     if (names := of.task.tokens) is None:
         return tokens
     length = tokens.shape[-1]
-    by_position = np.tile(np.int32([*range(of.config.form.vocabulary), PAD]), (length, 1))
+    by_position = np.tile(np.array([*range(of.config.form.vocabulary), PAD], np.int32), (length, 1))
     if of.config.words:
         by_position[:, :-1] = names[1]
     else:

@@ -126,7 +126,7 @@ def _headless_cells(lines: Iterable[str]) -> Iterator[Cells]:
         if len(cells := _without_header(line)) != 2:
             problem = f"line {number} is neither an equation, nor an input and a target with a tab between them"
             raise ValueError(f"it needs a header that names the columns input and target, since {problem}")
-        yield number, *cells
+        yield number, cells[0], cells[1]
 
 
 def _cells(text: str) -> Iterator[Cells]:

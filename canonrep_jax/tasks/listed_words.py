@@ -183,10 +183,15 @@ def translate_test(words: AnyWords, test: UserData) -> Translation:
         else:
             tokens = np.array([*(words.token_of.get(symbol, LEFT_OUT) for symbol in symbols), PAD], SYMBOL)
         taken = words.tokens[:-1][own.in_inputs]
-    unknown = _unknown(test, tokens, spec.n) | (test.rows.in_inputs & ~np.isin(tokens[:-1], taken))
-    if unknown.any():
-        problem = f"{test.rows.place_of_first(unknown)}; it has to be among the inputs or the classes of {spec.title}"
-        raise SettingError("test_data", f"{test}: {problem}")
+    rows = test.rows
+    strangers = {
+        "input": rows.in_inputs & ~np.isin(tokens[:-1], taken),
+        "target": _unknown(test, tokens, spec.n),
+    }
+    for column, unknown in strangers.items():
+        if unknown.any():
+            problem = f"{rows.place_of_first(unknown)}, which is in no {column} of {spec.title}"
+            raise SettingError("test_data", f"{test}: {problem}")
     return tokens
 
 

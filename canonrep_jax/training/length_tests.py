@@ -57,6 +57,7 @@ def read_piece(
 ) -> tuple[PyTree, Int[Array, " words"]]:
     """Read `count` more terms of each word. Return the state and the prediction after them."""
     tokens = tokens.astype(jnp.int32)
+    logits: Any
     if isinstance(model := definition.model, Recurrent):
         state = jnp.where(is_first, first_state(definition, len(tokens), params), state)
         with in_true_float32():

@@ -128,7 +128,7 @@ def test_the_metrics_are_those_of_the_snapshots_logits(result):
     share = 300 / 11**6
     assert last.population_loss == pytest.approx(share * last.train_loss + (1 - share) * last.val_loss, rel=1e-5)
 
-    longer = snapshot._of.dataset().longer[9].tokens
+    (longer,) = snapshot._of.dataset().tests[9].pieces()
     guesses = snapshot.logits(longer)[:, -1].argmax(axis=-1)
     assert last.val_acc_length_9 == pytest.approx((guesses == longer.sum(axis=1) % 11).mean())
 

@@ -102,7 +102,8 @@ def test_more_symbols_than_a_byte_holds_keep_their_labels(opened):
     ("text", "message"),
     [
         (PLAIN + "2 9,2\n", "line 6: the input ends at position 2, but that of line 2 at 3"),
-        (PLAIN + "\n2 9 9,2 2\n", "line 7: the target ends at position 2, but that of line 2 at 1"),
+        (PLAIN + "\n2 9 9,2 2\n", "line 7: the target has 2 symbols, but it needs one, or one for each"),
+        (PLAIN + "\n2 9 9,2 2 9\n", "line 7: the target ends at position 3, but that of line 2 at 1"),
         (PLAIN + "2 9 9,\n", "line 6: the target is empty"),
         (PLAIN + "2 9 9\n", "line 6: the target is empty"),
         ("input,target\n ,2\n", "line 2: the input is empty"),
@@ -126,7 +127,7 @@ def test_more_symbols_than_a_byte_holds_keep_their_labels(opened):
         ("x" * 200_000, "it needs a header"),
         ("PK\0\0", "it is not text"),
     ],
-    ids=range(24),
+    ids=range(25),
 )
 def test_a_bad_file_is_refused_with_the_place(text, message, opened):
     with pytest.raises(CanonrepError, match=f"^data: .*words.csv: {message}"):

@@ -39,9 +39,9 @@ def test_running_products_are_those_of_pythons_integers(task, operation, p):
     residues = elements_of(Config(task=task, p=p).spec)
     for word, answers in zip(residues[data.tokens].tolist(), residues[data.labels].tolist(), strict=True):
         assert answers == [x % p for x in itertools.accumulate(word, operation)]
-    longer = data.longer[40]
-    assert longer.tokens.shape == (100, 40)
-    for word, answer in zip(residues[longer.tokens].tolist(), residues[longer.last_labels], strict=True):
+    (longer,) = data.tests[40].pieces()
+    assert longer.shape == (100, 40)
+    for word, answer in zip(residues[longer].tolist(), residues[data.tests[40].answers()], strict=True):
         assert answer == functools.reduce(operation, word) % p
 
 
@@ -158,7 +158,7 @@ def test_the_abelian_quotient_is_a_homomorphism_of_the_right_order(name, order):
         ({"table": np.add.outer(range(7), range(7)) % 7, "structure": "mul", "length": 3}, "length: it needs a group"),
         ({"task": "a+b+c", "length": 2}, "length: it needs a group's product"),
         ({"length": 3, "test_lengths": "3,9"}, "test_lengths: 3 is not longer"),
-        ({"length": 3, "test_lengths": 600}, "test_lengths: 600 is over the limit of 512"),
+        ({"length": 3, "test_lengths": "2e6"}, "test_lengths: .* is over the limit of 1,?000,?000"),
         ({"length": 3, "structure": "found"}, "structure: .* an answer at every position"),
         ({"length": 3, "backend": "torch"}, "backend: the PyTorch baseline needs a table of two operands"),
         ({"length": 3, "architecture": "gromov"}, "architecture: gromov needs a table of two operands"),
