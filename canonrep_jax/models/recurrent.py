@@ -110,7 +110,6 @@ def times(a: Matrices, b: Matrices) -> Matrices:
 
 def newton_schulz(x: Matrices) -> Matrices:
     """Step towards the nearest orthogonal matrix. At such a matrix, the derivative projects on the tangent space."""
-    x = jax.lax.optimization_barrier(x)  # or XLA works x out again for each term of the sums
     gram = (x[..., None] * x[..., None, :]).sum(axis=-3)  # xᵀx, for which `times` is slow
     return times(x, 1.5 * jnp.broadcast_to(jnp.eye(x.shape[-1]), x.shape) - 0.5 * gram)
 
@@ -168,6 +167,15 @@ def rms_norm(x: Array) -> Array:
     return x * jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + NORM_EPSILON)
 
 
+class KernelAndBias(nn.Module):
+    inputs: int
+    outputs: int
+
+    def setup(self) -> None:
+        self.kernel = self.param("kernel", fan_in_uniform(self.inputs), (self.inputs, self.outputs))
+        self.bias = self.param("bias", fan_in_uniform(self.inputs), (self.outputs,))
+
+
 class Embedded(Recurrent):
     """What the rivals share: token embeddings, linear layers and a readout, which start as PyTorch's do."""
 
@@ -183,8 +191,9 @@ class Embedded(Recurrent):
         return math.sqrt(d) * embedding, readout
 
     def linear(self, name: str, inputs: int, outputs: int) -> Callable[[Array], Array]:
-        kernel = self.param(f"{name}_kernel", fan_in_uniform(inputs), (inputs, outputs))
-        bias = self.param(f"{name}_bias", fan_in_uniform(inputs), (outputs,))
+        """Declare a layer, and return it as a plain function, which a loop over the positions may call."""
+        layer = KernelAndBias(inputs, outputs, name=name)
+        kernel, bias = layer.kernel, layer.bias
         return lambda x: exact_matmul(x, kernel) + bias[None]
 
 

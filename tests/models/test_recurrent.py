@@ -29,8 +29,8 @@ def states_of(model):
 def test_the_gated_models_are_pytorchs(ours, theirs):
     w, states = states_of(ours(5, d_model=4))
     layer = theirs(4, 4, batch_first=True)
-    named = {"weight_ih": w["input_kernel"].T, "weight_hh": w["state_kernel"].T}
-    named |= {"bias_ih": w["input_bias"], "bias_hh": w["state_bias"]}
+    named = {"weight_ih": w["input"]["kernel"].T, "weight_hh": w["state"]["kernel"].T}
+    named |= {"bias_ih": w["input"]["bias"], "bias_hh": w["state"]["bias"]}
     layer.load_state_dict({f"{name}_l0": torch.tensor(x) for name, x in named.items()})
     expected, _ = layer(torch.tensor(2 * w["embedding"][TOKENS]))
     np.testing.assert_allclose(states if ours is GRU else states[:, :, 0], expected.detach(), atol=1e-5)
@@ -42,7 +42,7 @@ def test_deltaproduct_takes_each_tokens_steps_of_the_delta_rule_in_turn():
     for position, token in enumerate(TOKENS[0]):
         x = 2 * w["embedding"][token]
         x = x / np.sqrt(np.mean(x**2) + 1e-5)
-        keys, values, betas = (x @ w[f"{name}_kernel"] + w[f"{name}_bias"] for name in ("key", "value", "beta"))
+        keys, values, betas = (x @ w[name]["kernel"] + w[name]["bias"] for name in ("key", "value", "beta"))
         for k, v, beta in zip(*(jax.nn.silu(y).reshape(2, 3) for y in (keys, values)), betas, strict=True):
             k, beta = k / np.linalg.norm(k), 2 / (1 + np.exp(-beta))
             S = (np.eye(3) - beta * np.outer(k, k)) @ S + beta * np.outer(k, v)

@@ -197,7 +197,7 @@ def test_a_test_word_that_was_trained_on_is_not_held_out(tmp_path):
 def test_with_all_rows_trained_on_the_test_file_is_what_is_held_out(tmp_path):
     train = write(tmp_path / "train.csv", [((a, b), [a ^ b]) for a in range(4) for b in range(4) if a != b])
     test = write(tmp_path / "test.csv", [((0, 1), [1]), ((2, 2), [0]), ((3, 3), [0]), ((1, 2, 3), [0])])
-    with pytest.raises(CanonrepError, match="unknown symbol '0', which is in no target of train.csv"):
+    with pytest.raises(CanonrepError, match="unknown symbol '0', which is in no target of train"):
         opened(data=train, test_data=test, frac=1)
     train.write_text(f"{train.read_text()}\n0 0,0")
     data = dataset_of(opened(data=train, test_data=test, frac=1), 0)
