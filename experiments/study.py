@@ -14,12 +14,13 @@ import power
 import scaffold
 import signs
 import standard
+import tracking
 from canonrep_jax import SettingError, cli
 
-STUDIES = {each.__name__: each for each in (power, scaffold, standard, found, lengths, signs)}
+STUDIES = {each.__name__: each for each in (power, scaffold, standard, found, lengths, tracking, signs)}
 WHICH = (
     "power (Power et al.'s tasks), scaffold (the penalty taken away), standard (the presets), found (the search), "
-    "lengths (words) or signs (the diagnostics)"
+    "lengths (words), tracking (long words) or signs (the diagnostics)"
 )
 FLAGS = {"study": cli.Flag(None, tuple(STUDIES), WHICH), **common.STUDY_FLAGS}
 

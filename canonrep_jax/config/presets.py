@@ -23,7 +23,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     | {"num_layers": 2, "d_model": 64, "d_ff": 256, "dropout": 0, "samples": 20_000, "sparse_share": 0.5},
     "tracking": {"task": "symmetric:5", "length": 4, "answers": "all", "samples": 20_000, "test_lengths": (100, 10_000)}
     | {"architecture": "orthogonal", "regularizer": "pull", "lam": 1.0, "positions": "none", "dropout": 0}
-    | {"lr": 0.06, "weight_decay": 0.0, "clip_norm": 0.0, "batch_size": 128}
+    | {"num_heads": 8, "head_size": 6, "lr": 0.12, "weight_decay": 0.0, "clip_norm": 0.0, "batch_size": 128}
     | {"steps": 1200, "cosine_steps": 1200, "warmup_steps": 20, "eval_every": 200, "stop_early": False},
     "authors": {"task": "add", "regularizer": "uncentred", "modes": (1, 2, 3, 4, 5, 6, 7)}
     | {"tied": False, "readout_bias": True, "embed_std": 1.0, "activation": "gelu", "dtype": "float32"},

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -11,6 +12,7 @@ import lengths
 import power
 import scaffold
 import signs
+import tracking
 from canonrep_jax import load
 
 pytestmark = pytest.mark.slow
@@ -72,6 +74,31 @@ def test_a_ladder_ends_at_the_first_length_that_most_seeds_do_not_learn(monkeypa
         ["any will do", 4, 1000, 4],
         ["none will", 3, 1000, 0],
     ]
+
+
+@pytest.mark.slow
+def test_a_rival_is_tuned_on_one_seed_and_reported_on_others(monkeypatch, capsys):
+    monkeypatch.setattr(tracking, "GROUPS", {"S3": "S₃"})
+    monkeypatch.setattr(tracking, "RIVALS", {"GRU": {"architecture": "gru", "d_model": 16}})
+    monkeypatch.setattr(tracking, "GRID", {"optimizer": ["adamw"], "lr": [1e-9, 0.03], "weight_decay": [0.0]})
+    monkeypatch.setattr(tracking, "PULLS", [0.1])
+    monkeypatch.setattr(tracking, "RIVAL_STEPS", 300)
+    monkeypatch.setattr(tracking, "LENGTHS", [100])
+    monkeypatch.setattr(tracking, "FURTHER", [])
+    monkeypatch.setattr(tracking, "OTHER_CASES", {})
+    monkeypatch.setattr(tracking, "SHARED", tracking.SHARED | {"num_seeds": 1, "steps": 300, "samples": 500})
+    assert run_script("study", ["--study=tracking", "--notrain"]) == 1
+    assert run_script("study", ["--study=tracking"]) == 0
+    assert len(pd.read_csv("runs/tracking/trials.csv")) == 4
+    assert load("runs/tracking/runs/S₃, GRU").settings["lr"] == 0.03
+    outcomes = pd.read_csv("runs/tracking/outcomes.csv")
+    assert set(outcomes.seed) == {1000} and len(outcomes) == 8
+    assert re.search(r"\| orthogonal +\| 100%, 100%; 100 ", capsys.readouterr().out)
+
+
+def test_a_models_reach_ends_before_the_first_length_that_any_seed_fails():
+    rows = pd.DataFrame({"length": [4, 4, 8, 8, 16, 16], "accuracy": [1, 0.99, 1, 0.98, 1, 1]})
+    assert (tracking.reach(rows), tracking.reach(rows[2:])) == ("4", "none")
 
 
 def test_an_alarm_rings_halfway_from_memorizing_to_grokking():
