@@ -187,10 +187,8 @@ def report(out: Path) -> common.Report:
     wanted = [*itertools.product(GROUPS.values(), arms()), *((case, OURS) for case in OTHER_CASES)]
     if missing := set(wanted) - set(zip(outcomes.case, outcomes.arm, strict=True)):
         raise CanonrepError(f"{out / 'runs' / ', '.join(min(missing))} has not finished")
-    text = (
-        f"{comparison(outcomes)}\n\n{longest_tests(outcomes)}\n\n![The accuracy by the length of the word](figure.png)"
-    )
-    return common.Report(text, {"figure.png": draw(outcomes)})
+    parts = [comparison(outcomes), longest_tests(outcomes), "![The accuracy by the length of the word](figure.png)"]
+    return common.Report("\n\n".join(parts), {"figure.png": draw(outcomes)})
 
 
 if __name__ == "__main__":

@@ -159,8 +159,13 @@ def check_tutorial(names):
     assert penalty.metrics.energy_in_subspace.mean() > control.metrics.energy_in_subspace.mean()
 
 
+def check_tracking(names):
+    assert names["result"].metrics.val_acc_length_10000.notna().any()
+    assert not np.allclose(names["logits"][-1], names["snapshot"].logits()[1, -1])
+    assert len(load("runs/gated").runs) == 4
+
+
 def check_words(names):
-    assert names["result"].metrics[["val_acc_length_16", "val_acc_length_32"]].notna().all(axis=None)
     assert [run.summary["found_group"] for run in runs_made() if run.settings["data"]] == [["cyclic:23"] * 2]
 
 
@@ -174,6 +179,7 @@ CHECKS = {
     "docs/snapshots.md": check_snapshots,
     "docs/sweeps.md": check_sweeps,
     "docs/tasks.md": check_tasks,
+    "docs/tracking.md": check_tracking,
     "docs/tutorial.md": check_tutorial,
     "docs/words.md": check_words,
 }
