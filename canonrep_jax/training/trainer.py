@@ -108,7 +108,7 @@ class BaseTrainer(ABC):
         for member in self.members:
             poll(0)
             dataset = member.dataset()
-            if not dataset.measured.held_out.any():
+            if member.config.words and not dataset.measured.held_out.any():
                 problem = f"seed {member.seed} has seen the answer to every word that it would hold out"
                 raise SettingError("frac", f"{problem}; train on fewer")
             runs.append(run_inputs(member, dataset))

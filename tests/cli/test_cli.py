@@ -58,8 +58,8 @@ BAD = {
     "--p=113.5": "--p: 113.5 is not a whole number",
     "--p=100003": "--p: 100003 is over the limit of 4096",
     "--p=1e999999": "--p: 1e999999 is not a finite number",
-    "--frac=0": "--frac: 0 is not in (0, 1)",
-    "--frac=1": "--frac: 1 is not in (0, 1)",
+    "--frac=0": "--frac: 0 is not in (0, 1]",
+    "--frac=1": "--frac: 1.0 of 12769 pairs leaves nothing held out",
     "--frac=10": "for 10%, write 0.1",
     "--frac=0,1": "a point for decimals",
     "--frac=nan": "--frac: nan is not a finite number",
@@ -114,7 +114,7 @@ def test_bad_input_gets_one_line(line, refusal):
 
 
 BAD_SWEEPS = {
-    "--frac=10": "--frac: 10 is not in (0, 1) (for 10%, write 0.1)",
+    "--frac=10": "--frac: 10 is not in (0, 1] (for 10%, write 0.1)",
     "--frac=0,1": "use a point for decimals, as in 0.1",
     "--steps=12,500": "--steps: 12,500 reads as a list",
     "--snapshot_steps=1,000,5,000": "--snapshot_steps: 1,000,5,000 reads as a list",

@@ -16,6 +16,7 @@ from canonrep_jax.config.no_effect import MLPS
 from canonrep_jax.config.presets import PRESETS
 from canonrep_jax.config.settings import SETTINGS, TRACED, with_absent
 from canonrep_jax.models.architectures import ARCHITECTURES, MLP
+from canonrep_jax.models.recurrent import GRU
 from canonrep_jax.training.penalties import TERMS
 
 # Another value for every setting, on top of a config in which each has an effect.
@@ -103,6 +104,8 @@ def test_a_presets_settings_give_way_alike_in_a_config_and_in_a_dict(preset, pie
     for same in (config, dataclasses.replace(config), pickle.loads(pickle.dumps(config)), copy.deepcopy(config)):
         condition = Condition.of(same, **piece)
         assert condition.config == expected
+    if "model" in piece and preset == "tracking":  # which needs an answer at every position, and features to pull
+        piece = {"model": GRU}
     assert prepared(config, **piece).manifest["settings"]["lam"] == expected.lam
     assert config.resolved == Config(**vars(config)).resolved and vars(config).keys() == SETTINGS.keys()
 

@@ -16,7 +16,7 @@ from canonrep_jax.launch.folder_names import folder_name
 CHANGES = [{"lam": 0}, {"regularizer": "scrambled"}, {"lam": 0, "embed_lam": 10}, {"p": 251}, {"steps": 9000}]
 
 
-@pytest.mark.parametrize(("preset", "change"), itertools.product(["fast", "sequence", "authors"], CHANGES), ids=str)
+@pytest.mark.parametrize(("preset", "change"), [*itertools.product(["fast", "sequence", "authors"], CHANGES)], ids=str)
 def test_replacing_a_setting_is_the_same_as_giving_it_from_the_start(preset, change):
     replaced, given = dataclasses.replace(Config.from_preset(preset), **change), Config.from_preset(preset, **change)
     assert replaced == given and vars(replaced) == vars(given)

@@ -181,7 +181,7 @@ def test_a_study_takes_over_files_without_a_ledger_only_beside_its_own_table(tmp
         ("speedrun --methods=lion --notrain", "--methods: has no effect with --notrain"),
         ("speedrun --fractions=30", "for 30%, write 0.3"),
         ("speedrun --readme=README.md", "has no lines <!-- leaderboard -->"),
-        ("study", "--study: name one of power, scaffold, standard, found, lengths, signs"),
+        ("study", "--study: name one of power, scaffold, standard, found, lengths, tracking, signs"),
         ("study --studdy=power", "did you mean --study?"),
         ("study --study=power --out=", "--out: '' is not a path"),
         ("train_boolean --experiment=mean-field --seed=-1", "--seed: -1 is less than 0"),
