@@ -73,6 +73,13 @@ def at_label(logits: Logits, labels: Labels) -> PerPair:
     return xp.where(is_label(logits, labels), logits, 0).sum(axis=-1)
 
 
+def predicted(logits: Float[Values, "*leading n"]) -> Int[Values, " *leading"]:
+    """Find the first of the largest logits. On a CPU, XLA's argmax takes several times as long."""
+    xp, n = logits.__array_namespace__(), logits.shape[-1]
+    classes = xp.broadcast_to(xp.arange(n, dtype=xp.float32), logits.shape)
+    return xp.where(logits < logits.max(axis=-1, keepdims=True), n, classes).min(axis=-1).astype(xp.int32)
+
+
 def cross_entropy(logits: Logits, labels: Labels) -> PerPair:
     """Return the loss to train on. Under 1e-6 its value is noise, so report `exact_loss`."""
     return jax.nn.logsumexp(logits, axis=-1) - at_label(logits, labels)

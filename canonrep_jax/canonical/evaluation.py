@@ -16,7 +16,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from canonrep_jax.canonical.deviation import Labels, Values, centre, exact_loss
+from canonrep_jax.canonical.deviation import Labels, Values, centre, exact_loss, predicted
 from canonrep_jax.canonical.metrics import Measurements, all_metrics
 from canonrep_jax.canonical.subsets import subset_columns
 from canonrep_jax.canonical.sums import (
@@ -127,7 +127,7 @@ def key_terms(mean_logits: ByLabel, target: Target, subspace: Mask) -> ByLabel:
 def first_sums(features: Features, labels: Labels, parts: Parts, basis: Float[Values, "n n"], maps: Maps) -> FirstSums:
     logits, centred = logits_of(features, maps.readout), maps.centred(features)
     split = tally(logits, centred @ maps.projection, centred @ maps.coefficients, labels, parts, basis)
-    return FirstSums(split, sum_by_part_and_label(features, labels, parts, len(basis)), logits.argmax(axis=-1))
+    return FirstSums(split, sum_by_part_and_label(features, labels, parts, len(basis)), predicted(logits))
 
 
 def second_sums(

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from canonrep_jax.canonical.deviation import Labels, Logits, Values, exact_loss, squared_error
+from canonrep_jax.canonical.deviation import Labels, Logits, Values, exact_loss, predicted, squared_error
 from canonrep_jax.tasks.irreps import Irreps
 
 Features = Float[Values, "batch d"]
@@ -49,7 +49,7 @@ def is_correct(logits: Float[Values, "*answers n"], labels: Int[Values, "*answer
     """Return 1 or 0 for each answer, or NaN where a logit is not finite."""
     xp = logits.__array_namespace__()
     finite = xp.isfinite(logits).all(axis=-1)
-    return xp.where(finite, (logits.argmax(axis=-1) == labels).astype(logits.dtype), xp.nan)
+    return xp.where(finite, (predicted(logits) == labels).astype(logits.dtype), xp.nan)
 
 
 def tally(

@@ -13,7 +13,7 @@ from canonrep_jax.config.settings import MODEL, RunConfig
 from canonrep_jax.models.layers import ACTIVATIONS, Layout, Linear, NormalLinear, look_up, normalize
 from canonrep_jax.models.recurrent import GRU, LSTM, DeltaProduct, Orthogonal
 from canonrep_jax.models.roles import FEATURES, NEURONS, Hook, no_hook
-from canonrep_jax.models.transformer import SITES_PER_BLOCK, Block, Prefixes, Transformer, dropout_words
+from canonrep_jax.models.transformer import Block, Prefixes, Transformer, dropout_words
 
 PerElement = Float[Array, "n _"]
 
@@ -93,39 +93,17 @@ class NandaTransformer(Transformer):
     block: ClassVar[type[Block]] = NandaBlock
     length: ClassVar[int] = 3
 
-    @property
-    def before_b(self) -> int:
-        """A single block already computes each token once, and gains nothing from prefixes."""
-        return 0 if self.num_layers == 1 else 1
-
     @nn.compact
     def __call__(
         self, tokens: Int[Array, "batch 4"], train: bool, prefixes: Prefixes | None = None
     ) -> Float[Array, "batch n"]:
-        n, d, batch = self.num_classes, self.d_model, len(tokens)
-        layout = Layout(self.layout, self.dtype)
-        rate = self.dropout if train else 0.0
-        words = dropout_words(self, 1 + SITES_PER_BLOCK * self.num_layers, rate)
-
+        n, d = self.num_classes, self.d_model
         normal = nn.initializers.normal
         embedding = self.param("embedding", normal(self.embed_std), (n + 1, d), jnp.float32)
         positions = self.param("positions", normal(1 / math.sqrt(d)), (self.length, d), jnp.float32)
         readout = embedding[:n] if self.tied else self.param("readout", normal(1 / math.sqrt(n + 1)), (n, d))
-        self.sow("intermediates", "embedding", embedding[:n])
-
-        as_a = embedding[:n] + positions[:1]
-        as_b = embedding[:n] + positions[1:2]
-        equals = embedding[n:] + positions[2:]
-        operands = tokens[:, ::2].T
-        if self.prune and self.num_layers == 1 and not rate:  # until attention, nothing then depends on the pair
-            x = jnp.moveaxis(jnp.concatenate([as_a, as_b, equals]), 0, layout.token_axis).astype(layout.storage)
-            return self.through_blocks(x, readout, words[1:], rate, batch, operands=operands)
-
-        rows = ((as_a, operands[0]), (as_b, operands[1]), (equals, jnp.zeros(batch, tokens.dtype)))
-        first = self.before_b if prefixes else 0
-        x = jnp.concatenate([look_up(table, index, layout) for table, index in rows[first:]], layout.token_axis)
-        x = layout.dropout(x, words[0], rate).astype(layout.storage)
-        return self.through_blocks(x, readout, words[1:], rate, batch, prefixes)
+        own_tokens = jnp.stack([tokens[:, 0], tokens[:, 2], jnp.full(len(tokens), n, tokens.dtype)], axis=1)
+        return self.logits(embedding, positions, readout, own_tokens, train, prefixes)
 
 
 ARCHITECTURES: dict[str, type[nn.Module]] = {
@@ -147,6 +125,7 @@ def build(config: RunConfig) -> nn.Module:
     known = {name: getattr(config, name) for name in MODEL} | {
         "special_tokens": form.vocabulary - form.classes,
         "answers_everywhere": form.answers_everywhere,
+        "takes_pairs": form.is_table,
         "num_terms": config.words.num_terms if config.words else config.n,
     }
     fields = {field.name for field in dataclasses.fields(module)}

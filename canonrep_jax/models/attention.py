@@ -5,11 +5,31 @@ from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from canonrep_jax.models.layers import Activations, Layout, Words, dropout, look_up
 
 FEW_POSITIONS = 4  # up to here, a head's products are too small for a matmul
+
+
+@jax.custom_vjp
+def _sum_within_heads(x: Float[Array, "heads d_head batch"]) -> Float[Array, "heads 1 batch"]:
+    """Add slices up. On a CPU, XLA does not vectorize a sum over an outer axis."""
+    return reduce(jnp.add, jnp.split(x, x.shape[1], axis=1))
+
+
+_sum_within_heads.defvjp(lambda x: (_sum_within_heads.fun(x), x), lambda x, g: (jnp.broadcast_to(g, x.shape),))
+
+
+@jax.custom_vjp
+def _spread_within_heads(x: Float[Array, "heads 1 batch"], like: Float[Array, "heads d_head batch"]) -> Array:
+    """Broadcast, with the fast sum as the gradient."""
+    return jnp.broadcast_to(x, like.shape)
+
+
+_spread_within_heads.defvjp(
+    lambda x, like: (_spread_within_heads.fun(x, like), None), lambda _, g: (_sum_within_heads(g), None)
+)
 
 
 def _by_pairs(
@@ -20,15 +40,16 @@ def _by_pairs(
     positions = range(len(keys) - len(queries), len(keys))
     hidden = jnp.full((heads, batch), -jnp.inf)
     scores = [
-        jnp.stack([(query * key).sum(axis=1) if j <= i else hidden for j, key in enumerate(keys)])
+        jnp.stack([_sum_within_heads(query * key)[:, 0] if j <= i else hidden for j, key in enumerate(keys)])
         for i, query in zip(positions, queries, strict=True)
     ]
     weights = jax.nn.softmax(jnp.stack(scores) / math.sqrt(len(q) // heads), axis=1)  # [query, key, head, batch]
     by_pair = jnp.unstack(dropout(weights, words, rate, order=(0, 1, 2, 3)).reshape(-1, heads, 1, batch))
-    mixed = [
-        reduce(jnp.add, (by_pair[row * len(keys) + j] * values[j] for j in range(i + 1)))
-        for row, i in enumerate(positions)
-    ]
+
+    def weighted(row: int, j: int) -> Array:
+        return _spread_within_heads(by_pair[row * len(keys) + j], values[j]) * values[j]
+
+    mixed = [reduce(jnp.add, (weighted(row, j) for j in range(i + 1))) for row, i in enumerate(positions)]
     return jnp.concatenate(mixed, axis=-1).reshape(q.shape)
 
 
@@ -76,20 +97,24 @@ def causal_attention(
 
 
 def attention_by_token(
-    layout: Layout, q: Activations, k: Activations, v: Activations, operands: Int[Array, "2 batch"], heads: int
+    layout: Layout, q: Activations, k: Activations, v: Activations, operands: Int[Array, "2 batch"], n: int, heads: int
 ) -> Activations:
-    """Attend from "=" in a first block, given 2n + 1 tokens: each element as a, each as b, and "=".
+    """Attend from "=" in a first block, given each element as a, each as b, and the signs, of which "=" is the last.
 
     The query is the same for every pair, so a token's score and its value are worked out once, and looked up.
     """
     queries, keys, values = (layout.by_token(x).astype(jnp.float32) for x in (q, k, v))
-    n, d_head = len(keys) // 2, keys.shape[1] // heads
-    scores = (queries[-1:] * keys).reshape(len(keys), heads, d_head).sum(axis=-1) / math.sqrt(d_head)
+    by_head = (len(keys), heads, -1)
+    scores = (queries[-1:] * keys).reshape(by_head).sum(axis=-1) / math.sqrt(keys.shape[1] // heads)
+    table = jnp.hstack([scores, values])
+    by_row = Layout("gpu", "float32")  # whole rows are quick to copy on a CPU too
+    a, b = look_up(table[:n], operands[0], by_row), look_up(table[n : 2 * n], operands[1], by_row)
+    a, b, signs = (jnp.moveaxis(x, 0, layout.token_axis) for x in (a, b, table[2 * n :]))
+    seen = [a, b, *jnp.split(signs, len(table) - 2 * n, layout.token_axis)]
+    own_scores, own_values = zip(*(jnp.split(x, [heads], layout.feature_axis) for x in seen), strict=True)
 
-    def at_each_position(table: Array) -> list[Activations]:
-        a, b = look_up(table[:n], operands[0], layout), look_up(table[n:-1], operands[1], layout)
-        return [a, b, jnp.broadcast_to(layout.per_feature(table[-1]), a.shape)]
-
-    weights = jax.nn.softmax(jnp.stack(at_each_position(scores)), axis=0)
-    by_feature = (jnp.repeat(each, d_head, layout.feature_axis) for each in weights)
-    return reduce(jnp.add, map(jnp.multiply, by_feature, at_each_position(values))).astype(q.dtype)
+    largest = jax.lax.stop_gradient(reduce(jnp.maximum, own_scores))
+    weights = [jnp.exp(score - largest) for score in own_scores]
+    total = reduce(jnp.add, weights)
+    by_feature = (jnp.repeat(each / total, keys.shape[1] // heads, layout.feature_axis) for each in weights)
+    return reduce(jnp.add, map(jnp.multiply, by_feature, own_values)).astype(q.dtype)

@@ -45,6 +45,7 @@ class Block(nn.Module):
     """Pre-norm causal attention and MLP, with outputs for the last `queries` positions only."""
 
     queries: int
+    num_classes: int
     num_heads: int
     d_ff: int
     dropout: float
@@ -75,7 +76,7 @@ class Block(nn.Module):
         if operands is not None:
             q, k, v = linear(layout, h, query, key, value)
             x = layout.last(x, 1)
-            h = attention_by_token(layout, q, k, v, operands, self.num_heads)
+            h = attention_by_token(layout, q, k, v, operands, self.num_classes, self.num_heads)
         else:
             if self.queries * batch == x.shape[layout.token_axis]:
                 q, k, v = linear(layout, h, query, key, value)
@@ -116,15 +117,21 @@ class Transformer(nn.Module):
     readout_bias: bool = False
     special_tokens: int = SPECIAL_TOKENS  # those that are no classes
     answers_everywhere: bool = False
+    takes_pairs: bool = False  # every input is a, op, b, =
     prune: bool = True  # nothing reads the last block's other positions, so skipping them is exact
 
     block: ClassVar[type[Block]] = Block
     length: ClassVar[int] = TABLE_LENGTH  # of a pair
 
     @property
+    def goes_by_token(self) -> bool:
+        """Whether, without dropout, nothing before its attention depends on the pair."""
+        return self.takes_pairs and self.prune and self.num_layers == 1
+
+    @property
     def before_b(self) -> int:
-        """The positions that depend on a alone."""
-        return self.length - 2
+        """The positions that depend on a alone, if there is a gain in computing them once."""
+        return 0 if self.goes_by_token else self.length - 2
 
     @nn.compact
     def __call__(
@@ -134,21 +141,43 @@ class Transformer(nn.Module):
 
         The batch then has to go through every a in order, once or several times.
         """
-        n, d, layout = self.num_classes, self.d_model, Layout(self.layout, self.dtype)
-        rate = self.dropout if train else 0.0
-        words = dropout_words(self, 1 + SITES_PER_BLOCK * self.num_layers, rate)
-
+        n, d = self.num_classes, self.d_model
         normal = nn.initializers.normal
         embedding = self.param("embedding", normal(self.embed_std), (n + self.special_tokens, d), jnp.float32)
-        first = self.before_b if prefixes else 0
-        x = look_up(math.sqrt(d) * embedding, tokens.T[first:].reshape(-1), layout)
+        positions = None
         if self.positions == "learned":
             positions = self.param("positions", normal(1.0), (tokens.shape[1], d), jnp.float32)
+        readout = embedding[:n] if self.tied else self.param("readout", fan_in_uniform(d), (n, d))
+        return self.logits(math.sqrt(d) * embedding, positions, readout, tokens, train, prefixes)
+
+    def logits(
+        self,
+        embedding: Float[Array, "vocabulary d"],
+        positions: Float[Array, "length d"] | None,
+        readout: Float[Array, "n d"],
+        tokens: Int[Array, "batch length"],
+        train: bool,
+        prefixes: Prefixes | None,
+    ) -> Float[Array, "batch *answers n"]:
+        """Embed the tokens, and apply the rest of the model."""
+        n, layout = self.num_classes, Layout(self.layout, self.dtype)
+        rate = self.dropout if train else 0.0
+        words = dropout_words(self, 1 + SITES_PER_BLOCK * self.num_layers, rate)
+        self.sow("intermediates", "embedding", embedding[:n])
+
+        if self.goes_by_token and not rate:
+            at = jnp.zeros((self.length, 1)) if positions is None else positions
+            signs = embedding[n:] + jnp.concatenate([at[1:-2], at[-1:]])
+            x = jnp.concatenate([embedding[:n] + at[:1], embedding[:n] + at[-2:-1], signs])
+            x = jnp.moveaxis(x, 0, layout.token_axis).astype(layout.storage)
+            operands = jnp.stack([tokens[:, 0], tokens[:, -2]])
+            return self.through_blocks(x, readout, words[1:], rate, len(tokens), operands=operands)
+
+        first = self.before_b if prefixes else 0
+        x = look_up(embedding, tokens.T[first:].reshape(-1), layout)
+        if positions is not None:
             x += jnp.repeat(jnp.moveaxis(positions[first:], 0, layout.token_axis), len(tokens), layout.token_axis)
         x = jax.checkpoint(lambda x: layout.dropout(x, words[0], rate).astype(layout.storage))(x)
-        self.sow("intermediates", "embedding", math.sqrt(d) * embedding[:n])
-
-        readout = embedding[:n] if self.tied else self.param("readout", fan_in_uniform(d), (n, d))
         return self.through_blocks(x, readout, words[1:], rate, len(tokens), prefixes)
 
     def through_blocks(
@@ -165,7 +194,7 @@ class Transformer(nn.Module):
         layout = Layout(self.layout, self.dtype)
         positions = x.shape[layout.token_axis] // batch
         answers = positions if self.answers_everywhere else 1
-        settings = (self.num_heads, self.d_ff, rate, layout, self.activation, self.normalization)
+        settings = (self.num_classes, self.num_heads, self.d_ff, rate, layout, self.activation, self.normalization)
 
         def repeated(by_position: list[Activations]) -> Activations:
             copies = [layout.tile(each, batch // self.num_classes) for each in by_position]

@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, Float, PyTree
@@ -18,15 +19,20 @@ from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.models.roles import FLAX_MATRIX, PER_ELEMENT, Hidden, hidden_matrices, input_axes, name_of
 
 MUON_RMS = 0.2  # of its updates: about AdamW's, so that one rate and one decay serve both
+NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)  # Muon's a, b and c
+NEWTON_SCHULZ_STEPS = 5
 
 TINY = 1e-30  # for weights or gradients that are all zero
+
+
+Stack = Float[Array, "matrices short long"]
 
 
 def as_one_vector(tree: PyTree) -> Float[Array, " weights"]:
     return ravel_pytree(tree)[0]
 
 
-def as_stacks(names: Hidden, tree: PyTree) -> tuple[list[Float[Array, "_ short long"]], Float[Array, " rest"] | None]:
+def as_stacks(names: Hidden, tree: PyTree) -> tuple[list[Stack], Float[Array, " rest"] | None]:
     """Stack the hidden matrices by shape, and join the rest as a vector. Muon treats a transpose alike."""
     by_shape = defaultdict(list)
     rest = []
@@ -39,6 +45,32 @@ def as_stacks(names: Hidden, tree: PyTree) -> tuple[list[Float[Array, "_ short l
         else:
             rest.append(w)
     return [jnp.stack(matrices) for matrices in by_shape.values()], as_one_vector(rest) if rest else None
+
+
+def _newton_schulz(x: Stack, unroll: bool) -> Stack:
+    """Iterate X ← aX + (bG + cG²)X, where G = XXᵀ.
+
+    It follows Y = X / aᵏ, since each update is then one product plus an operand, which is one kernel on a GPU.
+    """
+    a, b, c = NEWTON_SCHULZ
+
+    def iterate(y: Stack, a_to_the_2k: Array) -> tuple[Stack, None]:
+        gram = y @ y.mT
+        polynomial = gram + c / b * a_to_the_2k * (gram @ gram)
+        return y + b / a * a_to_the_2k * (polynomial @ y), None
+
+    powers = np.float32(a) ** np.arange(0, 2 * NEWTON_SCHULZ_STEPS, 2, dtype=np.float32)
+    return a**NEWTON_SCHULZ_STEPS * jax.lax.scan(iterate, x, powers, unroll=unroll)[0]
+
+
+def orthogonalized(stacks: list[Stack], layout: str) -> list[Stack]:
+    """Make matrices of norm 1 nearly orthogonal. A GPU takes all in one batch, since padding with zeros is exact."""
+    if layout == "cpu":
+        return [_newton_schulz(x, unroll=False) for x in stacks]
+    short, long = np.max([x.shape[1:] for x in stacks], axis=0)
+    padded = [jnp.pad(x, ((0, 0), (0, short - x.shape[1]), (0, long - x.shape[2]))) for x in stacks]
+    parts = jnp.split(_newton_schulz(jnp.concatenate(padded), unroll=True), np.cumsum([len(x) for x in stacks]))
+    return [part[:, : x.shape[1], : x.shape[2]] for part, x in zip(parts, stacks, strict=False)]
 
 
 def joined(rule: optax.GradientTransformation, join: Callable[[PyTree], Any]) -> optax.GradientTransformation:
@@ -71,6 +103,7 @@ class Optimizer:
     adam_eps: float = RunConfig.adam_eps
     momentum: float | None = RunConfig.momentum
     hidden_rate: float = RunConfig.hidden_rate
+    layout: str = "cpu"
     hidden: Hidden = None
 
     def share_of_rate(self, step: ArrayLike) -> ArrayLike:
@@ -91,8 +124,9 @@ class Optimizer:
     def muon(self) -> optax.GradientTransformation:
         """Muon on the stacks and Adam on the rest, both with Nesterov's momentum. A rate of -1 gives a direction."""
         axes = optax.contrib.MuonDimensionNumbers(reduction_axis=1, output_axis=2)
-        return optax.contrib.muon(
+        without_iterations = optax.contrib.muon(
             learning_rate=-1.0,
+            ns_steps=0,
             beta=self.momentum,
             eps=self.adam_eps,
             adam_b1=self.beta1,
@@ -100,6 +134,14 @@ class Optimizer:
             muon_weight_dimension_numbers=(axes, None),
             consistent_rms=MUON_RMS,
         )
+
+        def update(grads: PyTree, state: optax.OptState, params: PyTree = None) -> tuple[PyTree, optax.OptState]:
+            (stacks, rest), state = without_iterations.update(grads, state, params)
+            scales = [MUON_RMS * math.sqrt(x.shape[2]) for x in stacks]  # which optax has applied already
+            directions = orthogonalized(jax.tree.map(jnp.divide, stacks, scales), self.layout)
+            return (jax.tree.map(jnp.multiply, directions, scales), rest), state
+
+        return optax.GradientTransformation(without_iterations.init, update)
 
     def direction(self) -> optax.GradientTransformation:
         if self.optimizer == "muon":
