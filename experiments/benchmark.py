@@ -17,14 +17,15 @@ from benchmarks import commands, tables
 from canonrep_jax import CanonrepError, SettingError, cli, parsing
 from canonrep_jax.folders import files, outputs
 
-PARTS = ("job", "step", "regularizer", "start", "preset", "reach", "evaluation", "sizes", "length", "sweep")
+PARTS = ("job", "step", "regularizer", "start", "preset", "waits", "reach", "evaluation", "sizes", "length", "sweep")
+COMPARED = ("start", "preset", "waits", "evaluation")
 GPU_PARTS = ("throughput", "compiler")
 WHICH = f"what to measure, in this order; for a GPU there are also {' and '.join(GPU_PARTS)}"
 FLAGS = {
     "parts": cli.Flag(PARTS, PARTS + GPU_PARTS, WHICH, several=True),
     "rounds": cli.Flag(9, range(1, 1001), "how many turns each contender gets"),
     "torch_compile": cli.Flag(True, bool, "also time torch.compile, which needs a C++ compiler"),
-    "against": cli.Flag(None, Path, "another version's checkout, to take turns with in start, preset and evaluation"),
+    "against": cli.Flag(None, Path, f"another version's checkout, to take turns with in {', '.join(COMPARED)}"),
     "time_limit": cli.Flag(None, parsing.minutes, "the minutes after which it gives up on the parts left"),
     "rehearse": cli.Flag(False, bool, "use a tiny job, to see that all works; the figures mean nothing"),
     "json": cli.Flag(False, bool, "print the figures as JSON"),
@@ -33,8 +34,8 @@ FLAGS = {
 
 
 def check(parts: Sequence[str], against: Path | None, out: Path | None) -> None:
-    if against and not {"start", "preset", "evaluation"} & set(parts):
-        raise SettingError("against", "has no effect without one of the parts start, preset and evaluation")
+    if against and not set(COMPARED) & set(parts):
+        raise SettingError("against", f"has no effect without one of the parts {', '.join(COMPARED)}")
     if against and not (against / "canonrep_jax/__main__.py").is_file():
         raise SettingError("against", f"{against} is no checkout of canonrep-jax")
     if out and (out.suffix.lower() != ".json" or out.is_dir()):

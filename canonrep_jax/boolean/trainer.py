@@ -23,6 +23,7 @@ from canonrep_jax.models.roles import from_arrays, to_arrays
 from canonrep_jax.training import hardware
 from canonrep_jax.training.custom_model import blame, fingerprint_model, imported, require
 from canonrep_jax.training.stacks import STEPS_PER_BLOCK, RunStacks, repeat, take
+from canonrep_jax.training.trainer import Trainer
 
 MAX_STEPS_PER_CALL = 5000
 MEMORY = 50  # steps that the recent loss averages over
@@ -155,7 +156,7 @@ def run_inputs(config: BooleanConfig, seed: int) -> RunInputs:
     return RunInputs(np.uint32(seed), np.float32(lr), *stages, course(config, seed))
 
 
-class BooleanTrainer:
+class BooleanTrainer(Trainer):
     """The `Trainer` of one Boolean config's seeds."""
 
     max_steps_per_call = MAX_STEPS_PER_CALL

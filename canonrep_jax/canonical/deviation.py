@@ -75,9 +75,11 @@ def at_label(logits: Logits, labels: Labels) -> PerPair:
 
 def predicted(logits: Float[Values, "*leading n"]) -> Int[Values, " *leading"]:
     """Find the first of the largest logits. On a CPU, XLA's argmax takes several times as long."""
-    xp, n = logits.__array_namespace__(), logits.shape[-1]
-    classes = xp.broadcast_to(xp.arange(n, dtype=xp.float32), logits.shape)
-    return xp.where(logits < logits.max(axis=-1, keepdims=True), n, classes).min(axis=-1).astype(xp.int32)
+    if isinstance(logits, np.ndarray):
+        return logits.argmax(axis=-1)
+    n = logits.shape[-1]
+    classes = jnp.broadcast_to(jnp.arange(n, dtype=jnp.float32), logits.shape)
+    return jnp.where(logits < logits.max(axis=-1, keepdims=True), n, classes).min(axis=-1).astype(jnp.int32)
 
 
 def cross_entropy(logits: Logits, labels: Labels) -> PerPair:
@@ -89,10 +91,9 @@ def exact_loss(logits: Logits, labels: Labels) -> PerPair:
     """Return the cross-entropy as log(1 + Σ exp(-margin)), which keeps a tiny loss's digits."""
     xp = logits.__array_namespace__()
     wrong = xp.where(is_label(logits, labels), -xp.inf, logits)
-    if xp is np:
-        from scipy.special import logsumexp
-
-        return np.logaddexp(logsumexp(wrong, axis=-1) - at_label(logits, labels), 0)
+    if xp is np:  # SciPy's logsumexp takes five times as long
+        top = wrong.max(axis=-1)
+        return np.logaddexp(np.log(np.exp(wrong - top[:, None]).sum(axis=-1)) + top - at_label(logits, labels), 0)
     return jax.nn.softplus(jax.nn.logsumexp(wrong, axis=-1) - at_label(logits, labels))
 
 

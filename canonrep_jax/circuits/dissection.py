@@ -12,7 +12,7 @@ from canonrep_jax.circuits.probe import Chosen, Probe, attention
 from canonrep_jax.circuits.removal import ablate
 from canonrep_jax.errors import SettingError
 from canonrep_jax.models.recurrent import Orthogonal
-from canonrep_jax.results.labels import mode_list
+from canonrep_jax.results.labels import BLOB, mode_list
 from canonrep_jax.results.snapshot import Snapshot
 from canonrep_jax.tasks.task import Task
 
@@ -72,7 +72,7 @@ def _circles(probe: Probe) -> tuple[pd.DataFrame, str]:
     remedy = "To look at some irreps all the same, name them with --irreps."
     if _nearly_all_active(probe):
         return table[:0], f" No circles are drawn. {remedy}"
-    is_blob = table.share < fourier.BLOB
+    is_blob = table.share < BLOB
     if not is_blob.any():
         return table, ""
     blobs = mode_list(probe.irreps, sorted(set(table["mode"][is_blob])))

@@ -18,7 +18,6 @@ from canonrep_jax.tasks.irreps import Irreps
 from canonrep_jax.tasks.task import Task
 
 DEAD = 1e-12  # a neuron's variance, as a share of the largest in its layer
-BLOB = 0.95  # an irrep with less of the variance in its own plane shows no shape; wide random embeddings give 0.9
 NEURON_COLUMNS = ["layer", "neuron", "mode", "irrep", "share", "variance"]
 CIRCLE_COLUMNS = ["mode", "irrep", "element", "x", "y", "character", "share"]
 FIT = ["train_acc", "val_acc", "train_loss", "val_loss"]

@@ -20,6 +20,7 @@ from canonrep_jax.config.settings import ACTIVATIONS, SETTINGS
 from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.folders import outputs
 from canonrep_jax.folders.files import as_csv, as_json
+from canonrep_jax.plots.painter import Paint, painter
 from canonrep_jax.results import file_series
 from canonrep_jax.results.labels import describe
 from canonrep_jax.results.loading import load_run
@@ -132,16 +133,16 @@ def _of_weights(config: Flags) -> Subject:
     return Subject(snapshot, snapshot._of.config.spec.title, " ".join(source), earlier)
 
 
-def _write(found: "Dissection", subject: Subject, out: Path, format: str | None) -> None:
-    from canonrep_jax.plots import page, style
+def _write(found: "Dissection", subject: Subject, out: Path, format: str | None, paint: Paint) -> None:
+    from canonrep_jax.plots import page
 
     figures = page.figures(found)
     files = {f"{name}.csv": as_csv(table) for name, table in found.tables.items()}
     if found.metrics:
         files["scores.csv"] = as_csv(pd.DataFrame([found.metrics]))
     if format:
-        files |= {f"{name}.{format}": style.rendered(figure, format) for name, figure in figures.items()}
-    files[PAGE] = page.page(found, figures, subject.title, subject.source)
+        files |= paint({f"{name}.{format}": each._replace(format=format, dpi=120) for name, each in figures.items()})
+    files[PAGE] = page.page(found, paint(figures), subject.title, subject.source)
     outputs.write("dissect", out, files)
     earlier = [file for file in out.iterdir() if file.name not in files]
     outputs.remove("dissect", earlier)  # an earlier model's would look like this one's
@@ -157,7 +158,7 @@ def _as_json(found: "Dissection", subject: Subject) -> str:
     return as_json(numbers).decode().rstrip()
 
 
-def _dissect(folder: str | None, config: Flags) -> str:
+def _dissect(folder: str | None, config: Flags, paint: Paint) -> str:
     """Dissect the model in that folder or file, or else in --weights. Write the page, and return what to print."""
     from canonrep_jax.circuits.dissection import dissect  # and so JAX, which a bad flag need not wait for
     from canonrep_jax.results.snapshot_files import is_snapshot_file
@@ -176,7 +177,7 @@ def _dissect(folder: str | None, config: Flags) -> str:
     outputs.refuse_inside_another_run(out, path if folder else None)
     earlier = tqdm(subject.earlier if config.snapshots else (), unit="snapshot", leave=False, disable=None)
     found = dissect(subject.snapshot, (read() for read in earlier), subject.curves, config.irreps)
-    _write(found, subject, out, config.format)
+    _write(found, subject, out, config.format, paint)
     if config.json:
         return _as_json(found, subject)
     beside = "; the numbers lie beside it" if found.tables else ""
@@ -196,7 +197,8 @@ def main(args: Sequence[str]) -> int:
     config = flags.take(given, OPTIONS)
     grok.start_jax(config.compilation_cache)
     try:
-        print(_dissect(folders[0] if folders else None, config))
+        with painter() as paint:
+            print(_dissect(folders[0] if folders else None, config, paint))
     except SettingError as error:
         name, problem = error.args
         raise SettingError(name, problem if folders else flags.as_flags(problem, OPTIONS, config.weights)) from None

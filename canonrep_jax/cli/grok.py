@@ -56,6 +56,7 @@ def start_jax(cached: bool) -> None:
     from canonrep_jax.training import hardware
 
     hardware.skip_cuda_without_a_card()
+    hardware.trace_without_sources()
     # `hardware.warn_if_gpu_is_unused` says the same, and what to do about it.
     logging.getLogger("jax._src.xla_bridge").addFilter(lambda record: "NVIDIA GPU may be" not in record.getMessage())
     if not cached:

@@ -14,6 +14,7 @@ from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.folders import outputs
 from canonrep_jax.folders.files import as_csv
 from canonrep_jax.folders.sweep_folder import SUMMARY
+from canonrep_jax.plots.painter import Drawings, painter
 from canonrep_jax.results import labels, outcomes
 from canonrep_jax.results.loading import Result, Sweep, load_folder, require_transformer
 
@@ -36,9 +37,13 @@ OPTIONS = {
 def figures_of(loaded: Result | Sweep, format: str) -> dict[str, bytes]:
     """Draw the figures that training draws, and return them by their files' names."""
     if isinstance(loaded, Sweep):
-        return dict(plots.draw_sweep(loaded, format=format))
-    names = plots.run_figures(loaded.settings, labels.has_modes(loaded), format)
-    return {name: plots.draw(name, loaded) for name in names}
+        return _drawn(plots.of_sweep(loaded, format=format))
+    return _drawn(plots.of_run(loaded, plots.run_figures(loaded.settings, labels.has_modes(loaded), format)))
+
+
+def _drawn(drawings: Drawings) -> dict[str, bytes]:
+    with painter() as paint:
+        return paint(drawings)
 
 
 def write(loaded: Result | Sweep, out: Path, files: Mapping[str, bytes]) -> None:
@@ -52,19 +57,17 @@ def write(loaded: Result | Sweep, out: Path, files: Mapping[str, bytes]) -> None
 
 
 def _files_of_sweep(sweep: Sweep, config: Flags) -> dict[str, bytes]:
-    from canonrep_jax.plots import phases, style  # and so matplotlib
-
-    files = {SUMMARY: as_csv(sweep.summary)}
+    files, drawings = {SUMMARY: as_csv(sweep.summary)}, {}
+    for metric in config.metric or [None]:
+        drawings |= plots.of_sweep(sweep, config.heatmap or (), config.format, metric)
+    if not config.metric and outcomes.amount_of(sweep.summary, sweep.swept):
+        files["critical_fraction.csv"] = as_csv(sweep.critical_fractions)
+        drawings[f"critical_fraction.{config.format}"] = plots.Drawing("critical_fractions", (sweep,), config.format)
     try:
-        for metric in config.metric or [None]:
-            files |= plots.draw_sweep(sweep, config.heatmap or (), config.format, metric)
+        return files | _drawn(drawings)
     except SettingError as error:
         name, problem = error.args
         raise SettingError("heatmap" if name in ("x", "y") else name, problem) from None
-    if not config.metric and outcomes.amount_of(sweep.summary, sweep.swept):
-        files["critical_fraction.csv"] = as_csv(sweep.critical_fractions)
-        files[f"critical_fraction.{config.format}"] = style.rendered(phases.critical_fractions(sweep), config.format)
-    return files
 
 
 def main(args: Sequence[str]) -> int:
@@ -82,7 +85,7 @@ def main(args: Sequence[str]) -> int:
         text = outcomes.report(loaded.summary, swept)
     elif config.metric:
         names = [f"{metric}.{config.format}" for metric in config.metric]
-        files = {name: plots.draw(name, loaded) for name in names}
+        files = _drawn(plots.of_run(loaded, names))
         text = f"{loaded.path} is at step {loaded.summary['steps_done']}."
     else:
         files = figures_of(require_transformer(loaded), config.format)

@@ -87,12 +87,13 @@ def remove(command: str, files: Iterable[Path]) -> None:
                 file.unlink()
 
 
-def write_if_free(out: Path, name: str, content: bytes) -> None:
-    """Write a figure, or warn if a file of the user's has its name. A run should not fail at its end for that."""
-    if is_in_the_way(REPORT, out / name):
-        warnings.warn(f"{out / name} is not as it was written, so it stays as it is", stacklevel=1)
-    else:
-        write(REPORT, out, {name: content})
+def write_if_free(out: Path, files: Mapping[str, bytes]) -> None:
+    """Write figures, or warn if a file of the user's has one's name. A run should not fail at its end for that."""
+    for name, content in files.items():
+        if is_in_the_way(REPORT, out / name):
+            warnings.warn(f"{out / name} is not as it was written, so it stays as it is", stacklevel=1)
+        else:
+            write(REPORT, out, {name: content})
 
 
 def set_aside_unrecorded(directory: Path, manifest_file: str, figures: Iterable[str]) -> None:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from types import NoneType
 from typing import Any, TypeAlias
@@ -92,9 +92,10 @@ def train(
     condition = Condition.of(config, **pieces) if isinstance(config, Config) else BooleanCondition.of(config, **pieces)
     path = Path(config.out or RUNS / folder_name(condition))
     run = _prepare(condition, path, overwrite, verbose)
-    names = run.figures if figures else ()
 
-    with deferred_signals() as stop, recording(run, callback) as recorder, painter(path, names) as paint:
+    with deferred_signals() as stop, recording(run, callback) as recorder, ExitStack() as stack:
+        names = recorder.figures_to_draw() if figures else []
+        paint = stack.enter_context(painter(bool(names)))
         shown = progress.Progress(verbose, "step", run.config.steps, recorder.history.step)
 
         def working(step: int, activity: str, done: float) -> None:
@@ -110,13 +111,14 @@ def train(
             result = load_run(path)
             if not stop():
                 shown.say(labels.standing(result))
-            paint(result, lambda: stop.seconds_waiting() < PLOT_DEADLINE)
+            pictures = paint(plots.of_run(result, names), lambda: stop.seconds_waiting() < PLOT_DEADLINE)
+            outputs.write_if_free(path, pictures)
     if stop():
         step = recorder.history.step
         saved = f"which is saved in {path}" if step else "before any training"
         raise Interrupted(stop.received[0], f"at step {step}, {saved}")
     outputs.mark_as_ended(path)
-    shown.say(f"{'Results and plots' if names else 'Results'} are in {path}")
+    shown.say(f"{'Results and plots' if figures and run.figures else 'Results'} are in {path}")
     return result
 
 

@@ -138,13 +138,15 @@ class TrainingLoop:
         steps_per_call = block = trainer.steps_per_block
         try:
             while True:
+                count = min(steps_per_call, *(recorder.steps_to_next_event() for recorder in pack))
+                began = time.monotonic()
+                works_ahead = self._goes_on_after_evaluating(pack) and trainer.work_ahead(count)
                 self._measure(trainer, spans)
                 self._save(trainer, spans)
                 if any(recorder.ended for recorder in pack):
                     return self._take_states(trainer, spans)
                 self._poll(pack, "training", 0)
-                count = min(steps_per_call, *(recorder.steps_to_next_event() for recorder in pack))
-                began = time.monotonic()
+                began = began if works_ahead else time.monotonic()
                 with _timing("training", pack):
                     batches = trainer.advance(count)
                 for recorder, runs in spans.items():
@@ -154,6 +156,10 @@ class TrainingLoop:
         except _Stop:
             self._take_states(trainer, spans)
             raise
+
+    def _goes_on_after_evaluating(self, pack: Sequence[Recorder]) -> bool:
+        has_steps_left = all(recorder.history.step < recorder.run.last_step for recorder in pack)
+        return has_steps_left and any(recorder.evaluation_due() for recorder in pack)
 
     def _take_states(self, trainer: Trainer, spans: dict[Recorder, range]) -> None:
         for recorder, runs in spans.items():

@@ -198,6 +198,13 @@ class Recorder:
             return "steps"
         return "stopped" if self.stopped else None
 
+    def figures_to_draw(self) -> Sequence[str]:
+        """Name the figures that the run will lack. One that has ended, and is asked for as it was, keeps its own."""
+        run = self.run
+        if not (self.stop_reason() and run.stored and run.stored["settings"] == run.manifest["settings"]):
+            return run.figures
+        return [name for name in run.figures if not outputs.wrote(outputs.REPORT, self.path / name)]
+
     def add_steps(self, count: int, batches: Arrays) -> None:
         self.history.add_steps(count, batches)
         self.evaluate_again = False

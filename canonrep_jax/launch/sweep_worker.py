@@ -16,6 +16,7 @@ from canonrep_jax.launch.loop import StopRequest, TrainingLoop, deferred_signals
 from canonrep_jax.launch.progress import Progress, evaluation_line
 from canonrep_jax.launch.recorder import Callback, Recorder, Run, recording
 from canonrep_jax.launch.sweep_plan import SweepPlan
+from canonrep_jax.plots.painter import Paint, painter
 from canonrep_jax.results.labels import grokked
 from canonrep_jax.results.loading import load_run, load_sweep
 from canonrep_jax.results.run_settings import kind_of
@@ -39,7 +40,7 @@ class _Stopped(Exception):
 
 def write_summary(path: Path) -> None:
     with sweep_folder.locked(path):
-        outputs.write_if_free(path, sweep_folder.SUMMARY, files.as_csv(load_sweep(path).summary))
+        outputs.write_if_free(path, {sweep_folder.SUMMARY: files.as_csv(load_sweep(path).summary)})
 
 
 def note_failures(plan: SweepPlan) -> None:
@@ -50,21 +51,19 @@ def note_failures(plan: SweepPlan) -> None:
 
 def work(plan: SweepPlan, options: SweepOptions, *signals: signal.Signals) -> StopRequest:
     """Train, then write the summary and the figures. The result says which signals cut that short."""
-    with deferred_signals(*signals) as stop:
-        Worker(plan, stop, options).run()
+    with deferred_signals(*signals) as stop, painter(options.figures) as paint:
+        Worker(plan, stop, options, paint).run()
         write_summary(plan.path)
-        for name, picture in plots.draw_sweep(load_sweep(plan.path)) if options.figures and not stop() else ():
-            outputs.write_if_free(plan.path, name, picture)
-            if stop():
-                break
+        if options.figures and not stop():
+            outputs.write_if_free(plan.path, paint(plots.of_sweep(load_sweep(plan.path)), lambda: not stop()))
     return stop
 
 
 class Worker:
     """Supplies the loop with a sweep's runs, and deals with each as it ends."""
 
-    def __init__(self, plan: SweepPlan, stop: StopRequest, options: SweepOptions) -> None:
-        self.plan, self.stop, self.options = plan, stop, options
+    def __init__(self, plan: SweepPlan, stop: StopRequest, options: SweepOptions, paint: Paint) -> None:
+        self.plan, self.stop, self.options, self.paint = plan, stop, options, paint
         self.ended = 0
         self.total = len(plan.waiting)
         self.progress = Progress(options.verbose, "condition", self.total)
@@ -154,7 +153,5 @@ class Worker:
     def _paint(self, run: Run) -> None:
         missing = [name for name in run.figures if not (run.path / name).exists()]
         if self.options.figures and missing and not self.stop():
-            result = load_run(run.path)
-            for name in missing:
-                if not self.stop():
-                    outputs.write_if_free(run.path, name, plots.draw(name, result))
+            drawings = plots.of_run(load_run(run.path), missing)
+            outputs.write_if_free(run.path, self.paint(drawings, lambda: not self.stop()))

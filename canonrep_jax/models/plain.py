@@ -133,10 +133,17 @@ def answers_in(form: Form, logits: Float[Array, "batch *length n"], tokens: Toke
 
 
 def forward(
-    model: nn.Module, form: Form, params: PyTree, tokens: Tokens, hook: NamedHook | None = None
+    model: nn.Module,
+    form: Form,
+    params: PyTree,
+    tokens: Tokens,
+    hook: NamedHook | None = None,
+    as_in_training: bool = False,
 ) -> tuple[Float[Array, "batch *answers n"], dict[str, Array]]:
     """Return the logits of the positions that answer, and what the model sows."""
-    if isinstance(model, Transformer):
+    if isinstance(model, Transformer) and as_in_training:
+        model = model.clone(dtype="float32")
+    elif isinstance(model, Transformer):
         params = unflatten_dict(_state_dict(model, flatten_dict(params, sep="."), form.is_table), ".")
         model = _hooked(model, form.is_table)
     elif isinstance(model, MLP):

@@ -4,9 +4,9 @@ The names in `__all__` are the public interface. They are imported on first use,
 matplotlib. The functions in this file name and draw the figures that a run's or a sweep's folder holds.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from canonrep_jax import parsing
 from canonrep_jax.errors import CanonrepError, SettingError
@@ -57,7 +57,13 @@ __all__ = [
 ]
 
 FORMATS = ("png", "pdf", "svg")
-RUN_FIGURES = ("curves", "deviation", "spectrum", "positions")
+DRAWN_BY = {
+    "curves": "learning_curves",
+    "deviation": "deviation",
+    "spectrum": "mode_spectra",
+    "positions": "accuracy_by_position",
+}
+RUN_FIGURES = tuple(DRAWN_BY)
 SWEEP_FIGURES = ("curves", "grok_step", "heatmap")  # which need no, one and two swept settings
 
 read_format = parsing.choice(*FORMATS, synonyms={f".{name}": name for name in FORMATS})
@@ -103,30 +109,43 @@ def set_aside_older_figures(path: Path) -> None:
     outputs.set_aside_unrecorded(path, file, _reserved_names(path))
 
 
-def draw(file: str, result: Result) -> bytes:
-    """Draw one of a run folder's figures, or else the curve of the metric that the file is named after."""
-    from canonrep_jax.plots import curves, spectra, style
+class Drawing(NamedTuple):
+    """A call of one of the public functions, which another process may make."""
 
-    name, _, format = file.rpartition(".")
-    drawers = (curves.learning_curves, curves.deviation, spectra.mode_spectra, spectra.accuracy_by_position)
-    figure = drawers[RUN_FIGURES.index(name)](result) if name in RUN_FIGURES else curves.metric_curves(result, name)
-    return style.rendered(figure, format)
+    function: str
+    args: tuple[Any, ...]
+    format: str = "png"
+    options: Mapping[str, Any] = {}
+    dpi: int = 120
+
+    def rendered(self) -> bytes:
+        from canonrep_jax.plots import style
+
+        return style.rendered(__getattr__(self.function)(*self.args, **self.options), self.format, self.dpi)
 
 
-def draw_sweep(
+def of_run(result: Result, files: Iterable[str]) -> dict[str, Drawing]:
+    """Ask for some of a run folder's figures, or else for the curves of the metrics that the files are named after."""
+    drawings = {}
+    for file in files:
+        name, _, format = file.rpartition(".")
+        args = (result,) if name in RUN_FIGURES else (result, name)
+        drawings[file] = Drawing(DRAWN_BY[name] if name in RUN_FIGURES else "metric_curves", args, format)
+    return drawings
+
+
+def of_sweep(
     loaded: Sweep, heatmap: Sequence[str] = (), format: str = "png", metric: str | None = None
-) -> Iterator[tuple[str, bytes]]:
-    """Yield the file name and the content of each figure that the sweep has enough swept settings for."""
-    from canonrep_jax.plots import phases, style, sweep
-
+) -> dict[str, Drawing]:
+    """Ask for each figure that the sweep has enough swept settings for, by its file's name."""
     metric = metric or kind_of(loaded.summary).sweep_metric
     figures = {
-        "curves": lambda: sweep.sweep_curves(loaded, metric or "val_acc"),
-        "grok_step": lambda: sweep.grok_steps(loaded),
-        "heatmap": lambda: phases.phase_diagram(loaded, *heatmap, metric=metric or "grok_step"),
+        "curves": Drawing("sweep_curves", (loaded, metric or "val_acc"), format),
+        "grok_step": Drawing("grok_steps", (loaded,), format),
+        "heatmap": Drawing("phase_diagram", (loaded, *heatmap), format, {"metric": metric or "grok_step"}),
     }
-    for name in SWEEP_FIGURES[: len(loaded.swept) + 1]:
-        if not metric:
-            yield f"{name}.{format}", style.rendered(figures[name](), format)
-        elif name != "grok_step" and loaded.summary.steps_done.notna().any():
-            yield f"{name}-{metric}.{format}", style.rendered(figures[name](), format)
+    names = SWEEP_FIGURES[: len(loaded.swept) + 1]
+    if not metric:
+        return {f"{name}.{format}": figures[name] for name in names}
+    has_begun = loaded.summary.steps_done.notna().any()
+    return {f"{name}-{metric}.{format}": figures[name] for name in names if name != "grok_step" and has_begun}

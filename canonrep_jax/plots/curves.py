@@ -115,7 +115,7 @@ def _fork_key(results: Sequence[Result]) -> list[Line2D]:
 
 
 def _loss_axis(ax: Axes, label: str, deltas: Iterable[float] = ()) -> None:
-    ax.set(ylabel=label, yscale="log")
+    style.log_axis(ax, label)
     for delta in sorted(deltas):
         ax.axhline(delta, color=GREY, linewidth=0.8, linestyle=":", label=f"δ = {delta:g}")
 

@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter
 
-from canonrep_jax.circuits.fourier import BLOB
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.plots import style
 from canonrep_jax.plots.style import BLUE, GREEN, GREY, RED, Panels, key_entry, panels, require_table
+from canonrep_jax.results.labels import BLOB
 
 MAX_CIRCLES = 12
 MAX_HEADS = 16

@@ -2,16 +2,23 @@
 
 import base64
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from html import escape
-
-from matplotlib.figure import Figure
+from typing import Any
 
 from canonrep_jax.circuits.dissection import Dissection
 from canonrep_jax.circuits.fourier import natural_order
-from canonrep_jax.plots import inside, states
-from canonrep_jax.plots.style import rendered
+from canonrep_jax.plots import Drawing
 
+OF_A_TABLE = {  # the functions that draw them
+    "heads_by_step": "head_irreps",
+    "positions": "position_spread",
+    "spectra": "weight_spectra",
+    "circles": "circles",
+    "neurons": "neuron_irreps",
+    "ablations": "ablation_losses",
+    "spectra_by_step": "spectra_by_step",
+}
 SECTIONS = {
     "heads_by_step": (
         "Which representation each head is",
@@ -110,35 +117,27 @@ dd {{ margin: 0; }}
 """
 
 
-def figures(found: Dissection) -> dict[str, Figure]:
-    """Draw the figures that the model has the parts for, under the names of `SECTIONS`."""
+def figures(found: Dissection) -> dict[str, Drawing]:
+    """Ask for the figures that the model has the parts for, under the names of `SECTIONS`."""
     tables = found.tables
-    of_one_table: dict[str, Callable[..., Figure]] = {
-        "heads_by_step": states.head_irreps,
-        "positions": states.position_spread,
-        "spectra": inside.weight_spectra,
-        "circles": inside.circles,
-        "neurons": inside.neuron_irreps,
+    calls: dict[str, tuple[Any, ...]] = {
+        name: (draw, tables[name]) for name, draw in OF_A_TABLE.items() if name in tables
     }
-    drawn = {name: draw(tables[name]) for name, draw in of_one_table.items() if name in tables}
     if found.attention is not None:
-        drawn["attention"] = inside.attention_maps(found.attention, natural_order(found.task))
-    if "ablations" in tables:
-        drawn["ablations"] = inside.ablation_losses(tables["ablations"])
+        calls["attention"] = ("attention_maps", found.attention, natural_order(found.task))
     if "progress" in tables:
-        drawn["phases"] = inside.training_phases(tables["progress"], tables.get("phases"), found.curves)
-        drawn["spectra_by_step"] = inside.spectra_by_step(tables["spectra_by_step"])
-    return drawn
+        calls["phases"] = ("training_phases", tables["progress"], tables.get("phases"), found.curves)
+    return {name: Drawing(calls[name][0], calls[name][1:], dpi=100) for name in SECTIONS if name in calls}
 
 
-def _section(words: tuple[str, str], figure: Figure, key: str) -> str:
+def _section(words: tuple[str, str], png: bytes, key: str) -> str:
     heading, how_to_read = (escape(text.format(key=key)) for text in words)
-    picture = base64.b64encode(rendered(figure, dpi=100)).decode()
+    picture = base64.b64encode(png).decode()
     return f'<h2>{heading}</h2>\n<p>{how_to_read}</p>\n<img alt="{heading}" src="data:image/png;base64,{picture}">'
 
 
-def page(found: Dissection, drawn: Mapping[str, Figure], title: str, source: str) -> bytes:
-    """Return the HTML. `drawn` is what `figures` returned, and `source` says where the model is from."""
+def page(found: Dissection, drawn: Mapping[str, bytes], title: str, source: str) -> bytes:
+    """Return the HTML. `drawn` has the PNG of each of its `figures`, and `source` says where the model is from."""
     prefix = "" if found.chosen else "learned_"
     metrics = ""
     for name, label in (METRICS | {prefix + name: x for name, x in OF_KEY_IRREPS.items()}).items():
@@ -146,6 +145,6 @@ def page(found: Dissection, drawn: Mapping[str, Figure], title: str, source: str
             metrics += f"<div><dt>{label}</dt><dd>{value:{'.2%' if name.endswith('acc') else '.3g'}}</dd></div>"
     words = SECTIONS if "phases" in found.tables else SECTIONS | {"phases": WITH_NO_PHASES}
     key = "chosen" if found.chosen else "active"
-    sections = "\n".join(_section(words[name], figure, key) for name, figure in drawn.items())
+    sections = "\n".join(_section(words[name], png, key) for name, png in drawn.items())
     texts = {"title": escape(title), "source": escape(source), "summary": escape(found.summary)}
     return PAGE.format(metrics=metrics, sections=sections, **texts).encode(errors="replace")

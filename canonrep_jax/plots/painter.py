@@ -1,65 +1,98 @@
-"""A run's figures, drawn by two processes at once. The second loads matplotlib while the first still compiles."""
+"""Draw several figures side by side, each in a process of its own.
 
+A process that runs JAX cannot fork. It starts a helper instead, which loads matplotlib meanwhile, and forks for it.
+"""
+
+import gc
+import multiprocessing
 import os
+import signal
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Protocol
 
 from canonrep_jax import plots
-from canonrep_jax.folders import outputs
-from canonrep_jax.results.loading import Result, load_run
+from canonrep_jax.plots import Drawing
 
-SLOWEST = "deviation.png"  # it takes as long as the others together
-
-Paint = Callable[[Result, Callable[[], bool]], None]  # given the run, and what says whether there is still time
+Drawings = Mapping[str, Drawing]
 
 
-def _paint(result: Result, names: Sequence[str], in_time: Callable[[], bool]) -> None:
-    for name in names:
-        if in_time():
-            outputs.write_if_free(result.path, name, plots.draw(name, result))
+class Paint(Protocol):
+    def __call__(self, drawings: Drawings, in_time: Callable[[], bool] = ...) -> dict[str, bytes]:
+        """Return the content of each figure that is done while there is time."""
+
+
+def _here(drawings: Drawings, in_time: Callable[[], bool] = lambda: True) -> dict[str, bytes]:
+    return {name: drawing.rendered() for name, drawing in drawings.items() if in_time()}
+
+
+def _in_forks(drawings: Drawings, in_time: Callable[[], bool] = lambda: True) -> dict[str, bytes]:
+    if len(drawings) < 2:
+        return _here(drawings, in_time)
+    for drawing in drawings.values():
+        getattr(plots, drawing.function)  # so that it is imported once
+    with ProcessPoolExecutor(len(drawings), multiprocessing.get_context("fork")) as pool:
+        return dict(zip(drawings, pool.map(Drawing.rendered, drawings.values()), strict=True))
+
+
+def _by_helper(helper: Connection, drawings: Drawings, in_time: Callable[[], bool] = lambda: True) -> dict[str, bytes]:
+    try:
+        helper.send(drawings)
+        while in_time():
+            if helper.poll(0.1):
+                return helper.recv()
+    except (EOFError, OSError):  # drawing here says what is wrong
+        return _here(drawings, in_time)
+    return {}
 
 
 @contextmanager
-def painter(path: Path, names: Sequence[str]) -> Iterator[Paint]:
-    """Start the second process, and yield the function that draws. Enter this before training.
+def painter(is_needed: bool = True) -> Iterator[Paint]:
+    """Yield the function that draws. Enter this before the work whose results it will draw.
 
     A program that has loaded matplotlib may have styled it, and so draws all figures itself.
     """
-    if SLOWEST not in names or "matplotlib" in sys.modules or outputs.is_in_the_way(outputs.REPORT, path / SLOWEST):
-        yield lambda result, in_time: _paint(result, names, in_time)
+    if not is_needed or "matplotlib" in sys.modules:
+        yield _here
         return
-
-    def paint(result: Result, in_time: Callable[[], bool]) -> None:
-        assert helper.stdin
-        with suppress(BrokenPipeError), helper.stdin:
-            helper.stdin.write(b"go" if in_time() else b"")
-        _paint(result, [name for name in names if name != SLOWEST], in_time)
-        while helper.poll() is None and in_time():
-            time.sleep(0.01)
-        if helper.returncode:  # drawing it here says what is wrong
-            _paint(result, [SLOWEST], in_time)
-
-    helper = subprocess.Popen(
-        [sys.executable, "-P", "-m", __name__, path.absolute()],
-        env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])},
-        stdin=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,  # out of reach of Ctrl-C; it ends by itself when this process does
-    )
-    with helper:
+    if "jax" not in sys.modules:
+        yield _in_forks
+        return
+    ours, theirs = multiprocessing.Pipe()
+    with theirs:
+        helper = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            env=os.environ | {"PYTHONPATH": str(Path(__file__).parents[2]), "OPENBLAS_NUM_THREADS": "1"},
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # out of reach of Ctrl-C; it ends by itself when this process does
+        )
+    with helper, ours:
         try:
-            yield paint
+            yield partial(_by_helper, ours)
         finally:
-            helper.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(helper.pid, signal.SIGKILL)
+
+
+def _serve(caller: Connection) -> None:
+    gc.set_threshold(100_000)  # as in the commands
+    from canonrep_jax.plots import inside, spectra, style, sweep  # noqa: F401  (while there is time)
+
+    figure, (ax,) = style.panels(1, 1, "the fonts and the parser of formulas load on first use")
+    ax.set_yscale("log")
+    style.rendered(figure)
+    while True:
+        caller.send(_in_forks(caller.recv()))
 
 
 if __name__ == "__main__":
-    import canonrep_jax.plots.spectra  # noqa: F401  (and so matplotlib, while there is time)
-
-    if sys.stdin.buffer.read(1):  # and not to its end, since a process that the run has forked may hold it open
-        _paint(load_run(sys.argv[1]), [SLOWEST], lambda: True)
-    os._exit(0)  # taking matplotlib down would keep the run waiting
+    _serve(Connection(int(sys.argv[1])))

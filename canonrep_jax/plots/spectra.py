@@ -69,7 +69,10 @@ def mode_spectra(result: Result, *, axes: Panels = None) -> Figure:
             step_axis(ax, steps)
             mode_axis(ax.yaxis, irreps)
             ax.tick_params(labelsize=8)
-            ax.label_outer()
+            if i:
+                ax.set(yticks=[], ylabel="")
+            if place < len(rows) - 1:
+                ax.set(xticks=[], xlabel="")
         figure.colorbar(image, ax=row, label=label, pad=0.02)
     for ax, seed, marked in zip(own, seeds, marks, strict=False):
         ax.set_title(f"seed {seed}" if marked else f"seed {seed}: no group found", fontsize=10)

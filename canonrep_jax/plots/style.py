@@ -42,6 +42,11 @@ class OwnFigure(Figure):
         return rendered(self, dpi=100)
 
 
+class _WhereLabelled(LogLocator):
+    def tick_values(self, vmin: float, vmax: float) -> Any:
+        return super().tick_values(vmin, vmax) if vmax < 30 * vmin else []
+
+
 def rendered(figure: Figure, format: str = "png", dpi: int = 120) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=format, dpi=dpi if format == "png" else 300)
@@ -171,6 +176,12 @@ def scale_of(metric: str, values: pd.Series) -> str:
         return "share"
     finite = values[np.isfinite(values.astype(float))]
     return "log" if len(finite) and 0 < 100 * finite.min() < finite.max() else "linear"
+
+
+def log_axis(ax: Axes, label: str) -> None:
+    """Make the y axis logarithmic. Minor ticks are slow to draw, so only a range with few major ones has them."""
+    ax.set(ylabel=label, yscale="log")
+    ax.yaxis.set_minor_locator(_WhereLabelled(subs="auto"))
 
 
 def metric_axis(ax: Axes, metric: str, values: pd.Series) -> None:

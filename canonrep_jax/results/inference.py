@@ -1,11 +1,12 @@
 """Running a snapshot's model: on checked tokens, with a user's hooks, in batches, and for its diagnostics."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +17,7 @@ from canonrep_jax import parsing
 from canonrep_jax.canonical.seed_task import SeedTask
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
 from canonrep_jax.folders.history import Arrays
+from canonrep_jax.models import plain
 from canonrep_jax.models.architectures import MLP
 from canonrep_jax.models.plain import NamedHook
 from canonrep_jax.models.transformer import Transformer
@@ -27,6 +29,7 @@ from canonrep_jax.training.diagnostics import PlainModel, Sample, left_empty, me
 from canonrep_jax.training.estimators import Sampler
 from canonrep_jax.training.hardware import GIB, host_memory
 from canonrep_jax.training.programs import compile_if_new
+from canonrep_jax.training.step import in_true_float32
 
 K = TypeVar("K")
 T = TypeVar("T")
@@ -107,7 +110,6 @@ def named_hook(hooks: Hooks, inputs: tuple[int, ...], replaceable: list[str], so
 
     The model has one axis of inputs, and the user's hooks see the `inputs` axes that the tokens came with.
     """
-    require_type("hooks", hooks, Mapping, "a dict from names to arrays or functions")
     require_activations(hooks, [*replaceable, *sown])
     if only_sown := [name for name in hooks if name not in replaceable]:
         problem = f"the model sows {only_sown[0]}, which activations() can read but no hook can reach"
@@ -150,12 +152,53 @@ def in_batches(compute: Callable[[Tokens], Mapping[K, Array]], tokens: Tokens, s
     return {name: x.reshape(*tokens.shape[:-1], *x.shape[1:]) for name, x in arrays.items()}
 
 
+@lru_cache(maxsize=64)
+def _shared_jit(function: Callable[..., Any], *fixed: Hashable) -> Callable[..., Any]:
+    return jax.jit(partial(function, *fixed))
+
+
+def jitted(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+    """Compile a function whose first arguments are fixed. The snapshots of one model share the program."""
+    try:
+        return _shared_jit(function, *fixed)
+    except TypeError:  # a user's model may have a list or an array as a field
+        return jax.jit(partial(function, *fixed))
+
+
+def in_own_dtype(model: nn.Module, form: Form, params: PyTree, tokens: Array) -> dict[str, Array]:
+    with in_true_float32():
+        logits: Any = model.apply({"params": params}, plain.without_padding(form, tokens), train=False)
+    return {"logits": plain.answers_in(form, logits, tokens)}
+
+
+def activations(model: nn.Module, form: Form, names: Sequence[str], params: PyTree, tokens: Array) -> dict[str, Array]:
+    replaceable, sown = plain.activation_names(model, form, params, tokens.shape[-1])
+    require_activations(names, [*replaceable, *sown])
+    hooked, shown = plain.activations(model, form, params, tokens)
+    return {name: (hooked | shown)[name] for name in names or (*replaceable, *sown)}
+
+
+def with_hooks(model: nn.Module, form: Form, params: PyTree, tokens: Tokens, hooks: Hooks) -> Array:
+    inputs, length = tokens.shape[:-1], tokens.shape[-1]
+    hook = named_hook(hooks, inputs, *plain.activation_names(model, form, params, length)) if hooks else None
+    logits, _ = plain.forward(model, form, params, jnp.reshape(tokens, (-1, length)), hook)
+    return logits.reshape(*inputs, *logits.shape[1:])
+
+
+def apply(model: nn.Module, form: Form, params: PyTree, tokens: Tokens, hooks: Hooks) -> Array:
+    """Run the model as one compiled program, unless a hook is a function, which may want to see the numbers."""
+    require_type("hooks", hooks, Mapping, "a dict from names to arrays or functions")
+    if all(isinstance(name, str) and isinstance(x, jax.typing.ArrayLike) for name, x in hooks.items()):
+        return jitted(with_hooks, model, form)(params, tokens, dict(hooks))
+    return with_hooks(model, form, params, tokens, hooks)
+
+
 def run(snapshot: StoredSnapshot, compute: Callable[[PyTree, Array], dict[str, Array]], tokens: Tokens) -> Arrays:
-    """Compile `compute`, and call it with the snapshot's weights on all the tokens."""
+    """Call a compiled function with the snapshot's weights on all the tokens."""
     is_table = snapshot._of.config.form.is_table
     size = snapshot._of.task.n if is_table else max(TOKENS_PER_BATCH // tokens.shape[-1], 1)
     params = jax.device_put(unflatten_dict(snapshot.weights, "."))
-    return in_batches(partial(jax.jit(compute), params), tokens, size)
+    return in_batches(partial(compute, params), tokens, size)
 
 
 def diagnose(

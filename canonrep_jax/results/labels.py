@@ -29,6 +29,7 @@ Facts = Mapping[Any, Any]  # a run's settings and the names of its own pieces, o
 IN_TITLES = ("task", "length", "frac", "samples", "lam", "weight_decay")
 SCHEDULE = ("steps", "stop_early", "stop_loss", "grok_acc", "eval_every")  # named only where nothing else differs
 MAX_LENGTH_LINES = 12
+BLOB = 0.95  # an irrep with less of the variance in its own plane shows no shape; wide random embeddings give 0.9
 OWN = "own"
 BUILT_IN = "built-in"
 TEMPLATES = {

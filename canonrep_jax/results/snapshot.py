@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from flax.traverse_util import unflatten_dict
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PyTree
@@ -16,16 +16,15 @@ from canonrep_jax.canonical.seed_task import SeedTask, dataset_of, split_of
 from canonrep_jax.config.settings import DIAGNOSTICS, RunConfig, named_setting
 from canonrep_jax.errors import CanonrepError, SettingError, require_type
 from canonrep_jax.folders.history import Arrays
-from canonrep_jax.models import plain
+from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.results import foreign, inference, transformer_lens
 from canonrep_jax.results.checkpoint_files import read_checkpoint
 from canonrep_jax.results.snapshot_files import StoredSnapshot
-from canonrep_jax.tasks.examples import Examples, table_tokens
+from canonrep_jax.tasks.examples import Examples, are_pairs, table_tokens
 from canonrep_jax.tasks.listed_words import ListedWords
 from canonrep_jax.tasks.spec import elements_of
 from canonrep_jax.tasks.splits import Split
 from canonrep_jax.training.diagnostics import PlainModel, Sample
-from canonrep_jax.training.step import in_true_float32
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -97,7 +96,7 @@ class Snapshot(StoredSnapshot):
     @property
     def params(self) -> PyTree:
         """The weights as Flax nests them, in float32, for `apply` and `loss`."""
-        return unflatten_dict({name: jnp.asarray(x, jnp.float32) for name, x in self.weights.items()}, ".")
+        return unflatten_dict({name: jax.device_put(x.astype(np.float32)) for name, x in self.weights.items()}, ".")
 
     def apply(self, params: PyTree, tokens: ArrayLike, hooks: inference.Hooks | None = None) -> Float[Array, "... n"]:
         """Run the model as plain JAX in float32, as in `apply(params, tokens, {"block_0.neurons": 0})`.
@@ -112,14 +111,8 @@ class Snapshot(StoredSnapshot):
             The logits, with the leading axes of the tokens.
         """
         inference.check_params(self, params)
-        entering = self._entering(tokens)
-        inputs, length = entering.shape[:-1], entering.shape[-1]
-        model, form = self._own_model, self._of.config.form
-        hook = None
-        if hooks is not None:
-            hook = inference.named_hook(hooks, inputs, *plain.activation_names(model, form, params, length))
-        logits, _ = plain.forward(model, form, params, jnp.reshape(entering, (-1, length)), hook)
-        return logits.reshape(*inputs, *logits.shape[1:])
+        form = self._of.config.form
+        return inference.apply(self._own_model, form, params, self._entering(tokens), {} if hooks is None else hooks)
 
     def loss(self, params: PyTree) -> Float[Array, ""]:
         """Compute the run's loss as plain JAX, as in `jax.grad(snapshot.loss)(snapshot.params)`.
@@ -131,8 +124,10 @@ class Snapshot(StoredSnapshot):
             The mean over the training examples, without the penalties.
         """
         inference.check_params(self, params)
-        tokens, labels = (jnp.asarray(x, jnp.int32) for x in self._training_examples)
-        return PlainModel.of(self._own_model, self._of.config).loss(params, tokens, labels)
+        tokens, labels = (x.astype(np.int32) for x in self._training_examples)
+        return inference.jitted(PlainModel.loss, PlainModel.of(self._own_model, self._of.config))(
+            params, tokens, labels
+        )
 
     def logits(self, tokens: ArrayLike | None = None) -> Float[np.ndarray, "... n"]:
         """Compute the logits in the run's dtype.
@@ -143,14 +138,10 @@ class Snapshot(StoredSnapshot):
         Returns:
             The logits for each label, with the leading axes of the tokens.
         """
-        model, form = self._own_model, self._of.config.form
-
-        def compute(params: PyTree, tokens: Array) -> dict[str, Array]:
-            with in_true_float32():
-                logits: Any = model.apply({"params": params}, plain.without_padding(form, tokens), train=False)
-            return {"logits": plain.answers_in(form, logits, tokens)}
-
-        return inference.run(self, compute, self._entering(tokens))["logits"]
+        model, form, entering = self._own_model, self._of.config.form, self._entering(tokens)
+        if isinstance(model, Transformer) and model.takes_pairs and not are_pairs(entering, form.classes):
+            model = model.clone(takes_pairs=False)
+        return inference.run(self, inference.jitted(inference.in_own_dtype, model, form), entering)["logits"]
 
     def activations(self, *names: str, tokens: ArrayLike | None = None) -> Arrays:
         """Compute activations in float32. Your own model gives its submodules' outputs, and what it sows.
@@ -164,16 +155,8 @@ class Snapshot(StoredSnapshot):
         """
         for name in names:
             require_type("names", name, str, "text, with each name an argument of its own")
-        model, form = self._own_model, self._of.config.form
-        entering = self._entering(tokens)
-        replaceable, sown = plain.activation_names(model, form, self.params, entering.shape[-1])
-        inference.require_activations(names, [*replaceable, *sown])
-
-        def compute(params: PyTree, tokens: Array) -> dict[str, Array]:
-            hooked, shown = plain.activations(model, form, params, tokens)
-            return {name: (hooked | shown)[name] for name in names or (*replaceable, *sown)}
-
-        return inference.run(self, compute, entering)
+        compute = inference.jitted(inference.activations, self._own_model, self._of.config.form, names)
+        return inference.run(self, compute, self._entering(tokens))
 
     def diagnostics(self, *names: str, nbeta: float | str | None = None, **sampler: float) -> dict[str, float]:
         """Measure what --diagnostics measures.

@@ -140,3 +140,7 @@ def table_tokens(
     tokens[..., 2] = b if names is None else names[1, b]
     tokens[..., 3] = n + 1
     return tokens
+
+
+def are_pairs(tokens: Int[np.ndarray, "*inputs 4"], n: int) -> bool:
+    return bool((tokens[..., ::2] < n).all() and (tokens[..., 1::2] == (n, n + 1)).all())

@@ -8,7 +8,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -67,6 +67,7 @@ class PlainModel:
     form: Form
     loss_name: str
     stablemax: bool
+    as_in_training: bool = False  # which is faster, but has only reverse-mode derivatives
 
     @classmethod
     def of(cls, module: nn.Module, config: RunConfig) -> Self:
@@ -93,7 +94,7 @@ class PlainModel:
         """Return the mean over all answers, with no penalty."""
 
         def by_input(tokens: Tokens, labels: Labels) -> Float[Array, " batch"]:
-            logits, _ = forward(self.module, self.form, params, tokens)
+            logits, _ = forward(self.module, self.form, params, tokens, as_in_training=self.as_in_training)
             rows = logits.reshape(-1, self.form.classes)
             losses = reported_loss(self.loss_name, self.stablemax, rows, labels.reshape(-1))
             is_answer = tokens != PAD if self.form.mixed and self.form.answers > 1 else None
@@ -178,7 +179,10 @@ class Diagnostics:
         return {"gradient_norm": optax.tree.norm(jax.grad(self._loss)(self.params))}
 
     def sharpness(self) -> Columns:
-        return {"sharpness": estimators.sharpness(self._loss, self.params, self.sample.key)}
+        loss = partial(
+            replace(self.model, as_in_training=True).loss, tokens=self.sample.tokens, labels=self.sample.labels
+        )
+        return {"sharpness": estimators.sharpness(loss, self.params, self.sample.key)}
 
     def alignment(self) -> Columns:
         logits = partial(self.model.last_logits, tokens=self.sample.tokens[:KERNEL_EXAMPLES])

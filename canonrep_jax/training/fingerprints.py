@@ -37,8 +37,11 @@ def _constants(program: Program) -> Iterator[Any]:
 
 def hash_of(program: Program, inputs: str = "") -> str:
     """Hash a program and its constants. Its inputs count too, whether or not it reads them."""
-    text = re.sub(r"0x[0-9a-f]+", "", str(program))
-    hashed = hashlib.sha256((inputs + text).encode())
+    return hash_of_constants(program, inputs + re.sub(r"0x[0-9a-f]+", "", str(program)))
+
+
+def hash_of_constants(program: Program, text: str = "") -> str:
+    hashed = hashlib.sha256(text.encode())
     for constant in unwrap_keys(list(_constants(program))):
         hashed.update(np.asarray(constant).tobytes())
     return hashed.hexdigest()[:16]

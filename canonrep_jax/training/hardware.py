@@ -104,6 +104,8 @@ def compiler_options(deterministic: bool) -> dict[str, Any]:
         "xla_gpu_enable_triton_gemm": False,
         "xla_allow_excess_precision": False,  # or else XLA stores as float32 what was meant to be bfloat16
     }
+    if on_cpu() and not jax.config.read("jax_disable_most_optimizations"):
+        options["xla_backend_optimization_level"] = 1  # LLVM's higher levels take longer, and give no faster step
     return options | ({"xla_gpu_deterministic_ops": True} if deterministic else {})  # no atomic sums
 
 
@@ -145,6 +147,14 @@ def skip_cuda_without_a_card() -> None:
     """Keep JAX to the CPU where its CUDA plugin would crash, as on a login node. Jobs do not inherit this."""
     if not jax.config.jax_platforms and has_cuda_plugin() and not cuda_has_a_card():  # type: ignore[attr-defined]
         jax.config.update("jax_platforms", "cpu")
+
+
+def trace_without_sources() -> None:
+    """Leave the modules' names and lines out of compiled programs, which is quicker. Errors still show them."""
+    import flax.linen
+
+    flax.linen.disable_named_call()
+    jax.config.update("jax_traceback_in_locations_limit", 0)
 
 
 def warn_if_gpu_is_unused() -> None:

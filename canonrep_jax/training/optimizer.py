@@ -48,19 +48,14 @@ def as_stacks(names: Hidden, tree: PyTree) -> tuple[list[Stack], Float[Array, " 
 
 
 def _newton_schulz(x: Stack, unroll: bool) -> Stack:
-    """Iterate X ← aX + (bG + cG²)X, where G = XXᵀ.
-
-    It follows Y = X / aᵏ, since each update is then one product plus an operand, which is one kernel on a GPU.
-    """
+    """Iterate X ← (a + bG + cG²)X, where G = XXᵀ."""
     a, b, c = NEWTON_SCHULZ
 
-    def iterate(y: Stack, a_to_the_2k: Array) -> tuple[Stack, None]:
-        gram = y @ y.mT
-        polynomial = gram + c / b * a_to_the_2k * (gram @ gram)
-        return y + b / a * a_to_the_2k * (polynomial @ y), None
+    def iterate(_: Array, x: Stack) -> Stack:
+        gram = x @ x.mT
+        return (a * jnp.eye(x.shape[1], dtype=x.dtype)[None] + b * gram + c * (gram @ gram)) @ x
 
-    powers = np.float32(a) ** np.arange(0, 2 * NEWTON_SCHULZ_STEPS, 2, dtype=np.float32)
-    return a**NEWTON_SCHULZ_STEPS * jax.lax.scan(iterate, x, powers, unroll=unroll)[0]
+    return jax.lax.fori_loop(0, NEWTON_SCHULZ_STEPS, iterate, x, unroll=unroll)
 
 
 def orthogonalized(stacks: list[Stack], layout: str) -> list[Stack]:

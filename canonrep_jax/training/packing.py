@@ -147,7 +147,7 @@ def memory_needs(config: RunConfig, capacity: int = 0, cores: int = 0, own_model
     if own_model:
         per_pair = _bytes_of_logits(config)
         layers = 1
-    # Weights, two moments and Grokfast's average, and the copies of them that a checkpoint takes.
+    # Weights, two moments and Grokfast's average, and the copies of them that a checkpoint or working ahead takes.
     state = (12 if config.grokfast else 9) * weights * runs
     examples = (4 * n * n + _bytes_of_examples(config)) * runs
     evaluation = at_once * (per_pair / layers * chunk_size(config.form, stacks.width) + FEATURE_CACHE_BYTES)

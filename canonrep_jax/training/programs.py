@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, lru_cache, partial
 from itertools import product, starmap
 
@@ -15,7 +15,7 @@ from canonrep_jax.canonical.evaluation import Maps
 from canonrep_jax.models.roles import unwrap_keys
 from canonrep_jax.tasks.examples import SYMBOL
 from canonrep_jax.training import diagnostics, evaluate, hardware
-from canonrep_jax.training.fingerprints import calls_back, hash_of
+from canonrep_jax.training.fingerprints import calls_back, hash_of, hash_of_constants
 from canonrep_jax.training.length_tests import Piece, first_state, read_piece
 from canonrep_jax.training.stacks import RunStacks
 from canonrep_jax.training.step import RunInputs, State, StepDefinition, advance, init
@@ -42,12 +42,23 @@ def compile_in_background(traced: jax.stages.Traced) -> Future[jax.stages.Compil
     return future
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Computation:
-    """A traced program that equals any other which computes the same."""
+    """A traced program that equals any other which computes the same. Its slow hash is taken only if it has a rival."""
 
-    identity: Hashable
-    traced: jax.stages.Traced = field(compare=False)
+    outline: Hashable
+    traced: jax.stages.Traced
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return hash_of(self.traced.jaxpr)
+
+    def __hash__(self) -> int:
+        return hash(self.outline)
+
+    def __eq__(self, other: object) -> bool:
+        is_alike = isinstance(other, Computation) and self.outline == other.outline
+        return is_alike and self.fingerprint == other.fingerprint  # type: ignore[attr-defined]
 
 
 @lru_cache(maxsize=144)
@@ -59,8 +70,8 @@ def compile_if_new(traced: jax.stages.Traced, options: Hashable = None) -> Futur
     """Compile a program, unless a recent one with the same `options` computes the same."""
     if calls_back(traced.jaxpr):
         return compile_in_background(traced)
-    identity = (hash_of(traced.jaxpr), jax.tree.structure((traced.args_info, traced.out_info)), options)
-    return compile_once(Computation(identity, traced))
+    outline = (jax.tree.structure((traced.args_info, traced.out_info)), hash_of_constants(traced.jaxpr), options)
+    return compile_once(Computation(outline, traced))
 
 
 def shapes_of(tree: PyTree, leading: tuple[int, ...], sharding: jax.sharding.Sharding | None) -> PyTree:

@@ -3,7 +3,8 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, Protocol, Self
 
@@ -28,7 +29,7 @@ from canonrep_jax.training.length_tests import correct_of_stack, num_calls
 from canonrep_jax.training.packing import stacks_for
 from canonrep_jax.training.programs import EVALUATION, Programs, on_sample
 from canonrep_jax.training.stacks import RunStacks, stack_trees, take
-from canonrep_jax.training.step import MAX_STEPS_PER_CALL, RunInputs, StepDefinition, StepMetrics
+from canonrep_jax.training.step import MAX_STEPS_PER_CALL, RunInputs, State, StepDefinition, StepMetrics
 
 FRESH = "fresh_optimizer"  # marks a fork's first state, if that has only its step and its weights
 
@@ -48,6 +49,10 @@ class Trainer(Protocol):
     def advance(self, count: int) -> Arrays:
         """Train all runs, and return each step's metrics as [count, runs]."""
 
+    def work_ahead(self, count: int) -> bool:
+        """Say whether it has begun the steps that `advance(count)` will probably ask for. No result changes."""
+        return False
+
     def evaluate(self, runs: Sequence[int], poll: Poll) -> Arrays:
         """Measure, as numbers [runs] and spectra [runs, modes], which may be padded at the end."""
 
@@ -63,7 +68,7 @@ def stack_padded(values: Sequence[np.ndarray]) -> np.ndarray:
     return np.stack([np.append(x, [np.nan] * (longest - x.size)) if x.ndim else x for x in values])
 
 
-class BaseTrainer(ABC):
+class BaseTrainer(Trainer, ABC):
     """What the backends share: the runs, their initial weights and their evaluation."""
 
     max_steps_per_call = MAX_STEPS_PER_CALL
@@ -229,24 +234,42 @@ class JaxTrainer(BaseTrainer):
         plain = jax.eval_shape(unwrap_keys, shapes)
         stacks = self.stacks.split([from_arrays(state, plain) for state in states])
         self.states = [wrap_keys(state, shapes) for state in stacks]
+        self.ahead: dict[Hashable, Future[tuple[list[State], Arrays]]] = {}
 
     def params(self) -> list[PyTree]:
         return [state.params for state in self.states]
 
+    def work_ahead(self, count: int) -> bool:
+        """Take the next steps on a copy of the state. A CPU does not, since it needs its cores to evaluate."""
+        if self.steps_per_block > 1:
+            copies = jax.device_put(self.states, may_alias=False)
+            worker = ThreadPoolExecutor(1)
+            self.ahead = {(count, self._live()): worker.submit(self._stepped, copies, count, self._live())}
+            worker.shutdown(wait=False)
+        return bool(self.ahead)
+
     def take_steps(self, count: int) -> Arrays:
-        members = self.stacks.group(self.everyone)
+        begun, self.ahead = self.ahead.get((count, self._live())), {}
+        self.states, log = begun.result() if begun else self._stepped(self.states, count, self._live())
+        return log
+
+    def _live(self) -> tuple[int, ...]:
+        """List the stacks that hold a run which has not diverged."""
+        return tuple(i for i, runs in enumerate(self.stacks.group(self.everyone)) if not self.diverged[runs].all())
+
+    def _stepped(self, states: list[State], count: int, live: Sequence[int]) -> tuple[list[State], Arrays]:
+        """Use up these states, and return those after the steps, with each step's metrics."""
         program = self.programs["advance"]
-        live = [stack for stack, runs in enumerate(members) if not self.diverged[runs].all()]
-        logs = np.full((len(members), len(StepMetrics._fields), self.stacks.size, count), np.nan, "float32")
+        logs = np.full((len(states), len(StepMetrics._fields), self.stacks.size, count), np.nan, "float32")
 
         def advance_stack(stack: int, steps: slice) -> None:
             length = steps.stop - steps.start
-            self.states[stack], log = program(self.runs[stack], self.states[stack], count=np.int32(length))
+            states[stack], log = program(self.runs[stack], states[stack], count=np.int32(length))
             logs[stack, ..., steps] = np.array(jax.device_get(log))[..., :length]
 
         self.stacks.in_slices(advance_stack, live, count)
         log = self.stacks.join([StepMetrics(*each) for each in logs], self.everyone)
-        return {name: values.T for name, values in log._asdict().items()}
+        return states, {name: values.T for name, values in log._asdict().items()}
 
     def state(self, runs: range) -> Arrays:
         return to_arrays(self.stacks.join(unwrap_keys(self.states), runs)) | {"diverged": self.diverged[runs]}

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from benchmarks import commands, steps
+from benchmarks import commands, steps, waits
 from benchmarks.commands import Figures, Settings
 from canonrep_jax import Config, sweep
 from canonrep_jax.config.settings import RunConfig
@@ -33,6 +33,8 @@ class Scale:
     widths: Sequence[int]
     words: Settings
     lengths: Sequence[int]
+    calls: Mapping[str, str]
+    rows: int  # of the file that one of those reads
     seconds: float  # of a turn
 
 
@@ -50,6 +52,8 @@ FULL = Scale(
     widths=(5, 15, 30, 60, 120),
     words={"answers": "all", "num_seeds": 2},
     lengths=(8, 80),
+    calls=waits.CALLS,
+    rows=10**6,
     seconds=SECONDS_PER_CALL,
 )
 SMALL_MODEL = {"p": 13, "modes": 1, "batch_size": 16, "num_seeds": 2, "d_model": 16, "d_ff": 32, "num_layers": 1}
@@ -62,6 +66,8 @@ REHEARSAL = Scale(
     widths=(1, 2),
     words=SMALL_MODEL | {"samples": 50},
     lengths=(5, 6),
+    calls={"a command": "analyze_boolean --f=x0", "a call": "p = 7; canonrep_jax.make_task('add', p)"},
+    rows=10,
     seconds=0.01,
 )
 
@@ -104,8 +110,12 @@ class Benchmark:
         return {"start": commands.starts(self.scale.job, self.rounds, self.against)}
 
     def preset(self) -> Figures:
-        keys = ("seconds", "seconds_to_first_step", "training_seconds", "evaluation_seconds", "steps_done")
-        return {"preset": commands.warm_turns({**self.scale.job, "preset": "fast"}, self.rounds, self.against, keys)}
+        config = self.config
+        return {"preset": waits.against_a_plain_script(config.n + 1, config.num_seeds, self.rounds, self.against)}
+
+    def waits(self) -> Figures:
+        """Time every other call. There are many, so they get a third of the rounds."""
+        return {"waits": waits.of_calls(self.scale.calls, self.scale.rows, math.ceil(self.rounds / 3), self.against)}
 
     def reach(self) -> Figures:
         """Find the fast preset's grokking steps across tasks and fractions."""

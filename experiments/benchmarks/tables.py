@@ -9,9 +9,7 @@ TITLES = {
     "seconds": "The whole command, s",
     "seconds_to_first_step": "To the first step, s",
     "compile_seconds": "Tracing and compiling, s",
-    "training_seconds": "Training, s",
     "evaluation_seconds": "Evaluating, s",
-    "steps_done": "Steps",
     "peak_gib": "Peak memory, GiB",
 }
 
@@ -51,6 +49,12 @@ def turns_table(title: str, figures: Figures) -> str:
     names = next(iter(figures.values()))
     rows = [[name, *(ranged(by_name[name], ".4g") for by_name in figures.values())] for name in names]
     return table([title, *(TITLES[key] for key in figures)], rows)
+
+
+def waits_table(waits: Figures) -> str:
+    columns = ("this", "other", "this over other")
+    rows = [[title, *(ranged(x[name], ".2f") if name in x else "" for name in columns)] for title, x in waits.items()]
+    return table(["Warm", "Seconds", "The other checkout's", "This over the other"], rows)
 
 
 def reach_cell(steps: list[int | None] | None) -> str:
@@ -121,7 +125,9 @@ def sections(figures: Figures) -> Iterator[str]:
         ]
         yield table(["XLA's options", "Tracing and compiling", "ms per seed-step"], rows)
     if "preset" in figures:
-        yield turns_table("The fast preset, warm", figures["preset"])
+        yield turns_table("The fast preset", {"seconds": figures["preset"]})
+    if "waits" in figures:
+        yield waits_table(figures["waits"])
     if "reach" in figures:
         yield reach_table(figures["reach"])
     for p, evaluation in figures.get("evaluation", {}).items():

@@ -186,20 +186,20 @@ def test_kill_9_with_samples_and_a_curriculum(tmp_path):
     assert_same_run(out, tmp_path / "uninterrupted")
 
 
-def test_a_run_answers_before_it_plots_loads_only_what_it_needs_and_shares_the_drawing(tmp_path):
+def test_a_run_answers_before_it_plots_loads_only_what_it_needs_and_leaves_no_painter(tmp_path):
     """Its callback leaves a process behind that holds the pipe to the other painter open."""
     script = f"""
-import multiprocessing, sys, time
-from canonrep_jax import Config, plots, train
+import multiprocessing, psutil, sys, time
+from canonrep_jax import Config, train
 from canonrep_jax.results import labels
-draw = plots.draw
 loaded = lambda: [name for name in ("matplotlib", "scipy", "sympy", "bs4") if name in sys.modules]
 labels.standing = lambda result: f"loaded {{loaded()}}"
-plots.draw = lambda name, result: print("drew", name) or draw(name, result)
 child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[{2 * PATIENCE}])
 train(Config(**{TINY | {"task": "add", "steps": 0, "out": str(tmp_path)}}), callback=lambda _: child.start())
 child.kill()
+child.join()
+print(loaded(), psutil.Process().children(recursive=True))
 """
     done = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True, timeout=PATIENCE)
-    assert "loaded []\ndrew curves.png\ndrew spectrum.png\nResults and plots" in done.stdout
-    assert Image.open(tmp_path / "deviation.png").width > 500
+    assert "loaded []\nResults and plots" in done.stdout and done.stdout.endswith("\n[] []\n")
+    assert all(Image.open(tmp_path / f"{name}.png").width > 500 for name in ("curves", "deviation", "spectrum"))

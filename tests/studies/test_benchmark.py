@@ -15,9 +15,10 @@ import torch
 from helpers import ROOT, assemble, inputs_of, tiny
 from scripts import run_script
 
-from benchmarks import commands, gpu_report, race, steps, tables, turns
+from benchmarks import commands, gpu_report, plain_script, race, steps, tables, turns, waits
 from benchmarks.commands import Cost
-from canonrep_jax import CanonrepError, Config
+from benchmarks.parts import REHEARSAL
+from canonrep_jax import CanonrepError, Config, canonical_subspace, make_task
 from canonrep_jax.baseline.trainer import TorchTrainer
 from canonrep_jax.training import timing
 from canonrep_jax.training.step import StepDefinition, init, step
@@ -81,9 +82,25 @@ def fake_jobs(monkeypatch):
     return calls
 
 
-@pytest.mark.parametrize(("part", "rounds"), [("preset", 2), ("evaluation", 6)])
-def test_two_checkouts_take_turns_once_both_are_warm(part, rounds, fake_jobs, capsys):
-    assert run_script("benchmark", [f"--parts={part}", f"--rounds={rounds}", f"--against={ROOT}", "--rehearse"]) == 0
+def test_calls_are_timed_in_both_checkouts_and_one_that_the_other_lacks_alone(tmp_path):
+    (tmp_path / "canonrep_jax").mkdir()
+    (tmp_path / "canonrep_jax/__init__.py").write_text("def make_task(*_): pass")
+    figures = waits.of_calls(REHEARSAL.calls, 10, 1, tmp_path)
+    assert list(figures["a command"]) == ["this"] and list(figures["a call"]) == ["this", "other", "this over other"]
+    assert "| a call " in tables.markdown({"waits": figures})
+    with pytest.raises(CanonrepError, match="failed: error: --f"):
+        waits.of_calls({"bad": "analyze_boolean --f=x0+"}, 10, 1, None)
+
+
+def test_the_plain_script_has_the_toolkits_subspace_and_groks(capsys):
+    subspace = canonical_subspace(make_task("div", 113))
+    np.testing.assert_allclose(plain_script.projector(113, subspace.modes), subspace.projector, atol=1e-4)
+    plain_script.main(113, subspace.modes, 1)
+    assert int(capsys.readouterr().out.split()[1]) <= 250
+
+
+def test_two_checkouts_take_turns_once_both_are_warm(fake_jobs, capsys):
+    assert run_script("benchmark", ["--parts=evaluation", "--rounds=6", f"--against={ROOT}", "--rehearse"]) == 0
     assert fake_jobs == ["cold", "other cold", "warm", "other warm", "other warm", "warm"]
     assert "| this over other " in (printed := capsys.readouterr().out) and "| 0.5 (0.5 to 0.5)" in printed
 
