@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from canonrep_jax.models.recurrent import Cell, Recurrent
     from canonrep_jax.results.loading import Evaluation, Result, Sweep, load
     from canonrep_jax.results.snapshot import Snapshot
+    from canonrep_jax.results.tables import results_table
     from canonrep_jax.training.hardware import use_compilation_cache
 
     __version__: str
@@ -47,6 +48,7 @@ __all__ = [
     "grid",
     "load",
     "make_task",
+    "results_table",
     "sweep",
     "train",
     "use_compilation_cache",
@@ -63,6 +65,7 @@ _MODULES = {
     "models.recurrent": ("Cell", "Recurrent"),
     "results.loading": ("Evaluation", "Result", "Sweep", "load"),
     "results.snapshot": ("Snapshot",),
+    "results.tables": ("results_table",),
     "config.cluster": ("Cluster",),
     "config.resolve": ("Config",),
     "config.grid": ("grid",),

@@ -134,7 +134,8 @@ def check_rivals(names):
 
 
 def check_snapshots(names):
-    snapshot, unpatched = names["snapshot"], names["snapshot"].logits()[5, 7]
+    snapshot, unpatched = names["snapshot"], names["snapshot"].logits()[5, 6]
+    assert snapshot.labels[2, 3] != snapshot.labels[5, 6]
     assert names["gradient"].keys() == snapshot.params.keys()
     assert names["patched"].shape == unpatched.shape and not np.allclose(names["patched"], unpatched, atol=1e-3)
     np.testing.assert_array_equal(names["same"].logits(), snapshot.logits())

@@ -126,31 +126,76 @@ class Subspace:
         return self.task.irreps.basis[:, ~self.task.irreps.mask([0, *self.modes])]
 
     @cached_property
-    def _torch_complements(self) -> dict[object, AnyArray]:
-        """`_complement` as a tensor, for each device and dtype that has been seen."""
+    def _tensors(self) -> dict[object, AnyArray]:
+        """The matrices of `_times` as tensors, for each device and dtype that has been seen."""
         return {}
 
     @cached_property
     def _layout(self) -> LogitLayout:
         return LogitLayout(self.task)
 
-    def _deviation(self, z: AnyArray) -> AnyArray:
-        """Compute the coefficients of H in the logits' own library, in float32 or better."""
+    def _times(self, z: AnyArray, matrix: np.ndarray, name: object) -> AnyArray:
+        """Multiply an array by the matrix of this name, in the array's own library, and in float32 or better."""
         if isinstance(z, np.ndarray):
-            return z @ self._complement
+            return z @ matrix
         if not hasattr(z, "detach"):
             import jax.numpy as jnp
 
-            dtype = jnp.promote_types(z.dtype, "float32")
-            return jnp.matmul(z, self._complement.astype(dtype), precision="highest")
+            return jnp.matmul(z, matrix.astype(jnp.promote_types(z.dtype, "float32")), precision="highest")
         import torch
 
         z = z.to(torch.promote_types(z.dtype, torch.float32))
-        if (z.device, z.dtype) not in self._torch_complements:
+        if (key := (name, z.device, z.dtype)) not in self._tensors:
             with torch.inference_mode(False):  # or a first call in evaluation would spoil later gradients
-                self._torch_complements[z.device, z.dtype] = z.new_tensor(self._complement)
+                self._tensors[key] = z.new_tensor(matrix)
         with torch.autocast(z.device.type, enabled=False):
-            return z @ self._torch_complements[z.device, z.dtype]
+            return z @ self._tensors[key]
+
+    def _rows_of_elements(self, embedding: AnyArray, first_row: int | None) -> np.ndarray:
+        if getattr(embedding, "ndim", None) != 2:
+            raise SettingError("embedding", "it must be a matrix with a row for each token")
+        rows = np.arange(len(embedding))
+        if self._layout.is_ambiguous(rows, first_row):
+            raise SettingError("first_row", TWO_VOCABULARIES.replace("column", "row"))
+        try:
+            rows, elements = self._layout.find_classes(rows, first_row)
+        except SettingError as error:
+            name, problem = (text.replace("logits", "embedding").replace("column", "row") for text in error.args)
+            raise SettingError(name, problem) from None
+        return rows[elements]
+
+    def start(self, embedding: AnyArray, *, first_row: int | None = None) -> AnyArray:
+        """Make the canonical start: project the elements' rows into the subspace, and keep their expected size.
+
+        Args:
+            embedding: The initial embedding or readout, as a NumPy, JAX or PyTorch array [tokens, width].
+            first_row: The row of the first element, as `first_column` is for logits.
+
+        Returns:
+            A new array of the same library, shape and dtype, in which the other tokens' rows are as they were.
+
+        >>> canonical_subspace(make_task("add", 4), modes=[1]).start(np.ones((5, 1))).round().ravel() + 0
+        array([0., 0., 0., 0., 1.])
+        """
+        rows, P = self._rows_of_elements(embedding, first_row), self.projector
+        change = np.zeros((len(rows), len(embedding)))
+        change[:, rows] = P * np.sqrt(len(P) / np.trace(P)) - np.eye(len(P))
+        started = embedding + self._times(embedding[rows].T, change, (len(embedding), *rows)).T
+        return started.to(embedding.dtype) if hasattr(started, "detach") else started.astype(embedding.dtype)
+
+    def embedding_penalty(self, embedding: AnyArray, *, first_row: int | None = None) -> AnyArray:
+        """Compute the penalty on the embedding, which `embed_lam` multiplies.
+
+        Args:
+            embedding: A NumPy, JAX or PyTorch array [tokens, width], scaled as it enters the model.
+            first_row: The row of the first element, as `first_column` is for logits.
+
+        Returns:
+            The mean square of the elements' embeddings outside the subspace, as a differentiable scalar.
+        """
+        elements = embedding[self._rows_of_elements(embedding, first_row)]
+        outside = self._times(elements.T, self._complement, "complement")
+        return (outside * outside).sum(-1).mean() / self.task.n
 
     def penalty(
         self,
@@ -183,7 +228,7 @@ class Subspace:
             self._layout.check_batch(logits, position is not None)
             if is_ambiguous:
                 raise SettingError("first_column", TWO_VOCABULARIES)
-        H = self._deviation(logits[..., classes])
+        H = self._times(logits[..., classes], self._complement, "complement")
         return (H * H).sum(-1).mean()
 
     def analyze(

@@ -1,6 +1,6 @@
 """All the analyses of one model together, as the dissect command reports them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,6 +14,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.models.recurrent import Orthogonal
 from canonrep_jax.results.labels import BLOB, mode_list
 from canonrep_jax.results.snapshot import Snapshot
+from canonrep_jax.results.summary import halfway
 from canonrep_jax.tasks.task import Task
 
 DIVERGED = "The model has diverged: its logits are not finite, so there is nothing to look at."
@@ -90,7 +91,7 @@ def _standing(probe: Probe) -> tuple[str, str]:
     accuracy = f"{metrics['train_acc']:.1%} of its training pairs and {metrics['val_acc']:.1%} of the held-out pairs"
     if metrics["val_acc"] >= goal:
         state, words = "generalized", "has generalized"
-    elif probe.analysis.active_irreps:
+    elif probe.analysis.active_irreps or metrics["val_acc"] >= halfway(probe.task.n):
         state, words = "learning", "has not fully generalized"
     elif metrics["train_acc"] >= 0.5:
         state, words = "memorized", "has only memorized, so there is no circuit to see"
@@ -99,6 +100,25 @@ def _standing(probe: Probe) -> tuple[str, str]:
     else:
         state, words = "untrained", "is untrained or has learned nothing yet, so there is no circuit to see"
     return state, f"The model {words}: it answers {accuracy}. {irreps}"
+
+
+def _what_was_given(snapshot: Snapshot, spectra: pd.DataFrame) -> str:
+    """Say how the run was steered towards its subspace, and compare the last `spectra` with any of step 0."""
+    seed, config = snapshot._of, snapshot._of.config
+    ways = ["its embeddings started inside them"] if config.embed_init == "canonical" else []
+    if any(getattr(config, lam) for lam in config.group_penalties) and config.regularizer != "scrambled":
+        ways.append("its penalty favours them")
+    if not (ways and seed.modes):
+        return ""
+    modes = mode_list(seed.task.irreps, seed.modes)
+    words = f" The irreps {modes} were given to it, and not found by training: {', and '.join(ways)}."
+    by_step = spectra[spectra["mode"].isin(seed.modes)].groupby("step")[["embedding", "amplitude"]].sum(min_count=1)
+    if len(by_step) < 2 or by_step.index[0]:
+        return words
+    first, last = by_step.iloc[0], by_step.iloc[-1]
+    if np.isfinite(first.embedding):
+        words += f" They held {first.embedding:.0%} of the embeddings at step 0, and hold {last.embedding:.0%} now."
+    return f"{words} Their total amplitude in the logits was {first.amplitude:.1f}, and is now {last.amplitude:.1f}."
 
 
 def _joined(curves: pd.DataFrame | None, progress: pd.DataFrame, chosen: bool) -> pd.DataFrame:
@@ -123,7 +143,7 @@ def _head_line(head: pd.Series) -> str:
     return f"{words}. {within}, and they hold {held}."
 
 
-def _of_words(snapshot: Snapshot, earlier: Iterable[Snapshot]) -> Dissection:
+def _of_words(snapshot: Snapshot, earlier: Sequence[Snapshot]) -> Dissection:
     task, logits = snapshot._of.task, snapshot.logits()
     if not np.isfinite(logits).all():
         return Dissection(task=task, state="diverged", summary=DIVERGED)
@@ -138,6 +158,8 @@ def _of_words(snapshot: Snapshot, earlier: Iterable[Snapshot]) -> Dissection:
         lines.append(
             f"Its active irreps are {mode_list(task.irreps, active)}." if active else "It has no active irreps."
         )
+        at_first = [states.word_spectra(each).assign(step=0) for each in earlier[:1] if each.step == 0]
+        lines[-1] += _what_was_given(snapshot, pd.concat([*at_first, spectra.assign(step=snapshot.step)]))
     if isinstance(snapshot._model, Orthogonal):
         tables["heads"] = states.heads(snapshot)
         lines += [_head_line(head) for _, head in tables["heads"].iterrows()]
@@ -156,7 +178,8 @@ def dissect(
     if snapshot._words:
         if irreps is not None:
             raise SettingError("irreps", "has no effect with a model of words")
-        return _of_words(snapshot, earlier)
+        return _of_words(snapshot, list(earlier))
+    is_own_run = snapshot._of.config.eval_every is not None  # someone else's weights have no automatic values
     probe = Probe.of(snapshot, irreps)
     if probe.diverged:
         return Dissection(task=probe.task, state="diverged", summary=DIVERGED)
@@ -176,6 +199,8 @@ def dissect(
         if probe._knows_split:
             tables["phases"] = fourier.phases(curves, probe.task.n, probe._of.config.grok_acc)
     state, summary = _standing(probe)
+    if is_own_run:
+        summary += _what_was_given(probe, tables.get("spectra_by_step", tables["spectra"].assign(step=probe.step)))
     return Dissection(
         task=probe.task,
         state=state,

@@ -14,6 +14,7 @@ from canonrep_jax.config.settings import RunConfig, named_setting
 from canonrep_jax.errors import SettingError, require_type
 from canonrep_jax.models.roles import NEURONS
 from canonrep_jax.results.snapshot import Snapshot
+from canonrep_jax.results.summary import halfway
 from canonrep_jax.tasks.irreps import Irreps
 from canonrep_jax.tasks.task import Task
 
@@ -183,9 +184,9 @@ def phases(curves: pd.DataFrame, num_classes: int, grok_acc: float = RunConfig.g
     """Place Nanda et al.'s three phases of grokking.
 
     Memorizing ends when the training accuracy has reached `grok_acc`, and the held-out restricted loss of the active
-    irreps is under the loss of a uniform guess. The circuit then forms until the whole held-out loss is under that too,
-    and is cleaned up until the held-out accuracy reaches `grok_acc`. A model that generalizes as it fits has phases of
-    no length, and one that only memorizes stays in the first.
+    irreps is under the loss of a uniform guess. It ends at the latest when the held-out accuracy is halfway from a
+    guess's to 100%, and is skipped if that comes no later than the fit. The circuit then forms until the whole held-out
+    loss is under a guess's, and is cleaned up until the held-out accuracy reaches `grok_acc`.
 
     Args:
         curves: One seed's rows of a run's `metrics`, or what `progress` returns. If they have no held-out restricted
@@ -203,9 +204,13 @@ def phases(curves: pd.DataFrame, num_classes: int, grok_acc: float = RunConfig.g
     require_type("curves", curves, pd.DataFrame, "a table")
     if {"step", "train_acc", "val_loss", "val_acc"} - set(curves) or curves.empty or curves.step.duplicated().any():
         raise SettingError("curves", "give one seed's table, with the columns step, train_acc, val_loss and val_acc")
-    chance = math.log(parsing.named("num_classes", parsing.integer(2), num_classes))
+    num_classes = parsing.named("num_classes", parsing.integer(2), num_classes)
+    chance = math.log(num_classes)
     grok_acc = named_setting("grok_acc", grok_acc)
-    forming = (curves.train_acc >= grok_acc) & _has_a_circuit(curves, chance)
+    has_fitted, generalizes = curves.train_acc >= grok_acc, curves.val_acc >= halfway(num_classes)
+    forming = generalizes | (has_fitted & _has_a_circuit(curves, chance))
+    if generalizes.any() and not (has_fitted & (curves.step < curves.step[generalizes].min())).any():
+        forming[:] = True  # no evaluation has seen it memorize
     criteria = (forming, curves.val_loss < chance, curves.val_acc >= grok_acc)
     rows = []
     begins = curves.step.min()

@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 from canonrep_jax import parsing, plots
-from canonrep_jax.cli import flags
+from canonrep_jax.cli import flags, report
 from canonrep_jax.cli.flags import flag
 from canonrep_jax.errors import SettingError, UsageError
 from canonrep_jax.folders import outputs
@@ -35,7 +35,8 @@ OPTIONS = {
     "metric": flag(
         None, parsing.several(str), "draw these columns of metrics.csv, in place of the accuracy and the loss"
     ),
-    "labels": flag(None, _read_labels, "a name for each run, in their order (auto: the settings in which they differ)"),
+    "labels": flag(None, _read_labels, "a name for each run, in their order (auto: its label, or what sets it apart)"),
+    **report.FOR_A_PAPER,
 }
 
 
@@ -95,7 +96,10 @@ def main(args: Sequence[str]) -> int:
         figure = curves.metric_curves(results, config.metric, labels=labels)
     else:
         figure = curves.learning_curves(results, labels=labels)
+    if config.width:
+        figure = plots.at_width(figure, config.width)
     plots.refuse_reserved_names(file.parent, [file.name])
+    report.write_table("compare", config.table, results, labels)
     outputs.write("compare", file.parent, {file.name: style.rendered(figure, file.suffix[1:].lower())})
     print(f"{_table(results, labels)}\n\nThe curves are in {markdown.text(file)}")
     return 0

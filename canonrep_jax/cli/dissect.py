@@ -14,7 +14,7 @@ import pandas as pd
 from tqdm import tqdm
 
 from canonrep_jax import parsing, plots
-from canonrep_jax.cli import flags, grok
+from canonrep_jax.cli import flags, grok, report
 from canonrep_jax.cli.flags import Flags, flag
 from canonrep_jax.config.settings import ACTIVATIONS, SETTINGS
 from canonrep_jax.errors import SettingError, UsageError
@@ -60,6 +60,7 @@ OPTIONS = {
     "out": flag(None, parsing.path, "the folder to write (auto: RUN/dissection, or runs/dissection)"),
     "json": flag(False, parsing.boolean, "print every number as JSON"),
     "format": flag(None, plots.read_format, "also write each figure as png, pdf or svg"),
+    **report.WIDTH,
     "irreps": flag(
         None, parsing.mode_set, "the irreps to look at, such as 14,35,41 or standard,sign (auto: the active ones)"
     ),
@@ -133,15 +134,16 @@ def _of_weights(config: Flags) -> Subject:
     return Subject(snapshot, snapshot._of.config.spec.title, " ".join(source), earlier)
 
 
-def _write(found: "Dissection", subject: Subject, out: Path, format: str | None, paint: Paint) -> None:
+def _write(found: "Dissection", subject: Subject, out: Path, config: Flags, paint: Paint) -> None:
     from canonrep_jax.plots import page
 
     figures = page.figures(found)
     files = {f"{name}.csv": as_csv(table) for name, table in found.tables.items()}
     if found.metrics:
         files["scores.csv"] = as_csv(pd.DataFrame([found.metrics]))
-    if format:
-        files |= paint({f"{name}.{format}": each._replace(format=format, dpi=120) for name, each in figures.items()})
+    if format := config.format:
+        looks = {"format": format, "dpi": 120, "width": config.width}
+        files |= paint({f"{name}.{format}": each._replace(**looks) for name, each in figures.items()})
     files[PAGE] = page.page(found, paint(figures), subject.title, subject.source)
     outputs.write("dissect", out, files)
     earlier = [file for file in out.iterdir() if file.name not in files]
@@ -177,7 +179,7 @@ def _dissect(folder: str | None, config: Flags, paint: Paint) -> str:
     outputs.refuse_inside_another_run(out, path if folder else None)
     earlier = tqdm(subject.earlier if config.snapshots else (), unit="snapshot", leave=False, disable=None)
     found = dissect(subject.snapshot, (read() for read in earlier), subject.curves, config.irreps)
-    _write(found, subject, out, config.format, paint)
+    _write(found, subject, out, config, paint)
     if config.json:
         return _as_json(found, subject)
     beside = "; the numbers lie beside it" if found.tables else ""
@@ -195,6 +197,8 @@ def main(args: Sequence[str]) -> int:
         if name in given:
             raise SettingError(name, f"has no effect with {'a run folder' if folders else '--weights'}")
     config = flags.take(given, OPTIONS)
+    if config.width and not config.format:
+        raise SettingError("width", "has no effect on the page; give a --format for the figures' own files")
     grok.start_jax(config.compilation_cache)
     try:
         with painter() as paint:

@@ -53,7 +53,12 @@ def _items(name: str, value: Any) -> list[Any]:
         each = value if isinstance(value, list | tuple) else [value]
         combined = itertools.chain.from_iterable([None] if x is None else hyper.combinations(x) for x in each)
         return list(itertools.islice(combined, MAX_CONDITIONS + 1))
-    if name == "out" or isinstance(value, Mapping | bytes) or (name in FILES and _is_one_array(value)):
+    if (
+        name == "out"
+        or (name == "label" and isinstance(value, str))
+        or isinstance(value, Mapping | bytes)
+        or (name in FILES and _is_one_array(value))
+    ):
         return [value]
     if name in FILES and isinstance(value, str):  # a file's name may have commas, digits and brackets
         exists = os.path.exists(parsing.path(value))  # noqa: PTH110  (Path's fails on a long list)

@@ -56,7 +56,7 @@ class MethodSettings(TaskSettings):
         "random, or canonical to start the elements' embeddings and the readout inside the subspace",
         step="static",
         uses_group=True,
-        unused_with=(when.OWN_MODEL, ORTHOGONAL),
+        unused_with=(when.ORTHOGONAL,),
     )
     readout_lam: float = weight_setting("the weight of a penalty on the readout outside the subspace", uses_group=True)
     target_lam: float = weight_setting(

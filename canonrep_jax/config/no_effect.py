@@ -12,7 +12,7 @@ Values = Mapping[str, Any]  # all settings, by name
 MLPS = ("gromov", "chughtai")  # of the architectures
 RECURRENT_MODELS = ("orthogonal", "gru", "lstm", "deltaproduct")
 READY_MADE = "ready-made optimizer"  # it counts as one more piece, once the user's optimizer is known to be one
-HIDES_EMBEDDING = "model that sows no embedding"  # and so does this
+HIDES_EMBEDDING = "model that sows no embedding"  # and so does this, in a run that began before format 3
 
 
 class Situation(NamedTuple):

@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +19,7 @@ from canonrep_jax.errors import SettingError
 from canonrep_jax.parsing import boolean, choice, integer, positive, share
 
 MAX_WIDTH = 2**16
+MAX_LABEL = 100
 MAX_ATTENDED = 2048  # the terms that a transformer is tested on, since its memory grows with their square
 ACTIVATIONS = ("gelu_tanh", "gelu", "relu", "silu", "quadratic")
 DIAGNOSTICS = ("norms", "rank", "gradient", "sharpness", "alignment", "dimension", "llc")
@@ -45,6 +47,12 @@ def _automatic_embed_std(config: Any) -> float:
     if config.architecture == "orthogonal":
         return 1.0
     return 1 / math.cbrt(16 * config.d_ff) if config.architecture == "gromov" else 1 / math.sqrt(config.d_model)
+
+
+def _label(value: Any) -> str:
+    if not isinstance(value, str | Real) or not str(value).isprintable() or len(str(value)) > MAX_LABEL:
+        raise ValueError(f"it must be one line of text, of up to {MAX_LABEL} characters")
+    return str(value).strip()  # an empty one takes the folder's label away
 
 
 def _diagnostics(value: Any) -> tuple[str, ...]:
@@ -212,6 +220,9 @@ class RunConfig(MethodSettings):
     )
     tensorboard: bool = schedule_setting(
         False, boolean, "also write the curves as TensorBoard's event files", inherited=False
+    )
+    label: str | None = schedule_setting(
+        None, _label, "a name for this condition in tables and legends (auto: as the folder has)", inherited=False
     )
     out: Path | str | None = schedule_setting(
         None, parsing.path, "the run folder (auto: named after the settings, under runs/)", inherited=False

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -97,6 +97,10 @@ class History:
         self._eval_steps.append(self.step)
         self._evaluations.append({name: values[None] for name, values in row.items()})
         self.provisional = provisional
+
+    def with_columns(self, evaluations: Arrays, batches: Arrays, seconds: dict[str, float]) -> Self:
+        """Return a history of other seeds, at the same steps."""
+        return replace(self, _evaluations=Table(evaluations), _batches=Table(batches), seconds=seconds)
 
     def drop_provisional(self) -> None:
         """Drop an evaluation that was made only to end on, so that resuming leaves no trace of the stop."""

@@ -14,6 +14,7 @@ FILE = "sweep.json"
 SUMMARY = "summary.csv"
 FAILED = "failed"
 LOGS = "logs"
+NAMED_WITH = "named_with"  # in an entry: settings that have changed since its folder was named
 LOCK_PATIENCE = 300  # seconds; the lock is held only to write the folder's own files and to submit jobs
 
 # By folder name: the `settings` as they were given, the `custom` pieces' names, and the `job` if one was submitted.
@@ -76,7 +77,11 @@ def enrol(path: Path, new: Mapping[str, Mapping[str, Any]]) -> Entries:
     entries = {
         name: entry for name, entry in earlier.items() if name in new or "job" in entry or (path / name).exists()
     }
-    entries |= {name: earlier.get(name, {}) | dict(entry) for name, entry in new.items()}
+    for name, entry in new.items():
+        before = earlier.get(name, entry)
+        entries[name] = {**before, **entry}
+        if (seeds := before["settings"]["num_seeds"]) != entry["settings"]["num_seeds"]:
+            entries[name].setdefault(NAMED_WITH, {"num_seeds": seeds})
     run_folder.write(path, {FILE: files.as_json({"format_version": manifest.FORMAT_VERSION, "conditions": entries})})
     return entries
 

@@ -26,7 +26,7 @@ from canonrep_jax.folders import outputs, run_folder, sweep_folder
 from canonrep_jax.folders.files import as_json
 from canonrep_jax.launch import progress, sweep_plan, sweep_worker
 from canonrep_jax.launch.boolean_runs import BooleanCondition
-from canonrep_jax.launch.folder_names import folder_name
+from canonrep_jax.launch.folder_names import as_begun, folder_name
 from canonrep_jax.launch.loop import TrainingLoop, deferred_signals
 from canonrep_jax.launch.prepare import AnyCondition, Preparer
 from canonrep_jax.launch.recorder import Callback, Run, recording
@@ -90,7 +90,9 @@ def train(
     _check_options(callback, verbose=verbose, figures=figures, overwrite=overwrite)
     pieces = {"model": model, "penalty": penalty, "optimizer": optimizer, "metrics": metrics}
     condition = Condition.of(config, **pieces) if isinstance(config, Config) else BooleanCondition.of(config, **pieces)
-    path = Path(config.out or RUNS / folder_name(condition))
+    if isinstance(condition, Condition) and not overwrite:
+        condition = as_begun(condition, lambda each: [_folder_of(each)])
+    path = _folder_of(condition)
     run = _prepare(condition, path, overwrite, verbose)
 
     with deferred_signals() as stop, recording(run, callback) as recorder, ExitStack() as stack:
@@ -120,6 +122,10 @@ def train(
     outputs.mark_as_ended(path)
     shown.say(f"{'Results and plots' if figures and run.figures else 'Results'} are in {path}")
     return result
+
+
+def _folder_of(condition: AnyCondition) -> Path:
+    return Path(condition.config.out or RUNS / folder_name(condition))
 
 
 def _check_options(callback: object, **switches: object) -> None:

@@ -3,8 +3,10 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +14,18 @@ from canonrep_jax.config import hyper
 from canonrep_jax.config.condition import PIECES, Condition, identity_of
 from canonrep_jax.config.resolve import parent_of
 from canonrep_jax.config.settings import DEFAULTS, SETTINGS, derived_defaults
-from canonrep_jax.errors import SettingError
-from canonrep_jax.folders.sweep_folder import FAILED, LOGS, Entries
+from canonrep_jax.errors import CanonrepError, SettingError
+from canonrep_jax.folders import manifest
+from canonrep_jax.folders.migrations import earlier_start
+from canonrep_jax.folders.sweep_folder import FAILED, LOGS, NAMED_WITH, Entries
 from canonrep_jax.launch.boolean_runs import BooleanCondition
 from canonrep_jax.tasks.task import is_formula
 
 MAX_NAME_LENGTH = 100
 HASH_LENGTH = 8
+UNNAMED = ("table", "data", "init_from", "steps", "out", "label")
 DETAILS = IDENTITY, SCHEDULE, STEPS = range(3)  # what a name tells apart; each includes those before it
+SEEDS = re.compile(r"num_seeds\d+")
 
 Parts = tuple[str, ...]  # of a name
 
@@ -52,7 +58,7 @@ def _parts(condition: Condition, detail: int) -> Parts:
     """
     config, origin = condition.config, condition.config.init_from
     given = {name: x for name, x in vars(config).items() if detail >= SCHEDULE or SETTINGS[name].identity}
-    given = {name: x for name, x in given.items() if name not in ("table", "data", "init_from", "steps", "out")}
+    given = {name: x for name, x in given.items() if name not in UNNAMED}
     if origin:
         beginning = f"{_part('', origin.name).lstrip('_')}-at{origin.step}"
         parent = vars(parent_of(origin))
@@ -108,6 +114,22 @@ def folder_name(condition: Condition | BooleanCondition) -> str:
     return _joined(_parts(condition, IDENTITY))
 
 
+def _began_with_an_own_model_earlier(folder: Path) -> bool:
+    with suppress(CanonrepError):
+        stored = manifest.read(folder)
+        return bool(earlier_start(stored)) and "model" in stored["custom"]
+    return False
+
+
+def as_begun(condition: Condition, folders: Callable[[Condition], Iterable[Path]]) -> Condition:
+    """Leave a preset's canonical start out for a user's model whose folder began before format 3, and so had none."""
+    is_unasked = "model" in condition.pieces and "embed_init" not in dict(condition.request.given)
+    if not (is_unasked and condition.config.embed_init == "canonical"):
+        return condition
+    earlier = replace(condition, request=condition.request.updated(embed_init="random"))
+    return earlier if any(map(_began_with_an_own_model_earlier, folders(earlier))) else condition
+
+
 def _own_name(out: Path | str) -> str:
     if len(Path(out).parts) != 1 or not str(out)[0].isalnum() or str(out) in (FAILED, LOGS):
         raise SettingError("out", f"a condition's {str(out)!r} must be a plain name, for its folder in the sweep's")
@@ -132,28 +154,38 @@ def _refuse_overlapping_seeds(identities: Iterable[Mapping[str, Any]]) -> None:
                 raise SettingError("seed", f"{problem}; for several seeds give one --seed, and --num_seeds")
 
 
+def _without_seeds(parts: Parts) -> Parts:
+    return tuple(part for part in parts if not SEEDS.fullmatch(part))
+
+
 def name_conditions(conditions: Sequence[Condition], sweep: Path, entries: Entries) -> dict[str, Condition]:
     """Give each distinct condition of a sweep its folder, by name.
 
-    A condition takes over the earlier folder whose stored settings are most like its own. A new folder gets the name
-    of a run on its own, with only as much of the schedule added as tells it from the other conditions.
+    A condition takes over the earlier folder whose stored settings are most like its own, even with other seeds. A
+    new folder gets the name of a run on its own, with only as much of the schedule as tells it from the others.
     """
     _refuse_overlapping_seeds(each.identity for each in conditions)
-    distinct = {(_parts(x, STEPS), x.config.out, *map(identity_of, x.pieces.values())): x for x in conditions}.values()
+    by_key: dict[Hashable, Condition] = {}
+    for each in conditions:
+        key: Hashable = (_parts(each, STEPS), each.config.out, *map(identity_of, each.pieces.values()))
+        if (label := by_key.setdefault(key, each).config.label) != each.config.label:
+            raise SettingError("label", f"{label!r} and {each.config.label!r} are given to the same condition")
+    distinct = by_key.values()
     chosen = {each: _own_name(each.config.out) for each in distinct if each.config.out}
     parts = {each: [_parts(each, detail) for detail in DETAILS] for each in distinct if each not in chosen}
     counts = Counter((detail, own[detail]) for own in parts.values() for detail in DETAILS)
-    stored = {name: Condition.of(entry["settings"] | entry["custom"]) for name, entry in entries.items()}
+    stored = {name: Condition.of(x["settings"] | x["custom"] | x.get(NAMED_WITH, {})) for name, x in entries.items()}
     earlier = {name: [_parts(each, detail) for detail in DETAILS] for name, each in stored.items()}
     existing = {name[-HASH_LENGTH - 1 :]: name for name in (*(path.name for path in sweep.glob("*/")), *entries)}
     # A folder that the user has named belongs to the condition with that `out`.
     earlier = {name: own for name, own in earlier.items() if any(_joined(x, (), existing) == name for x in own)}
-    for detail in reversed(DETAILS):
+    for compared, detail in product((tuple, _without_seeds), reversed(DETAILS)):
         taken = set(chosen.values())
-        free = {own[detail]: name for name, own in earlier.items() if name not in taken}
+        free = {compared(own[detail]): name for name, own in earlier.items() if name not in taken}
+        rivals = Counter(compared(own[detail]) for own in parts.values())
         for condition, own in parts.items():
-            if counts[detail, own[detail]] == 1 and own[detail] in free:
-                chosen.setdefault(condition, free[own[detail]])
+            if rivals[key := compared(own[detail])] == 1 and key in free:
+                chosen.setdefault(condition, free[key])
 
     everything = [set(own[STEPS]) for own in (*parts.values(), *earlier.values())]
     telling = set().union(*everything) - set.intersection(*everything or [set()])

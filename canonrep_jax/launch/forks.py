@@ -64,6 +64,8 @@ def beginning(config: RunConfig, custom: Mapping[str, str], definition: StepDefi
     except CanonrepError as error:
         raise SettingError("init_from", str(error).removeprefix("step: ")) from None
     first = config.seed - origin.settings["seed"]
+    if any(len(x) < first + config.num_seeds for x in state.values()):
+        raise SettingError("init_from", f"the seeds that have been added to {folder} have not reached {origin.step}")
     state = {name: x[first : first + config.num_seeds] for name, x in state.items()}
     like = to_arrays(jax.eval_shape(lambda run: unwrap_keys(init(definition, run)), input_shapes(config)))
     if _shapes(section("params", state), skip=1) != _shapes(section("params", like)):

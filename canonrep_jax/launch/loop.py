@@ -115,7 +115,7 @@ class TrainingLoop:
                 self.run_one(recorder)
 
     def _room(self, pack: Sequence[Recorder]) -> float:
-        return self.group.capacity - sum(len(recorder.seeds) for recorder in pack) if pack else math.inf
+        return self.group.capacity - sum(recorder.run.config.num_seeds for recorder in pack) if pack else math.inf
 
     def _end(self, recorder: Recorder, reason: str) -> None:
         recorder.reason = reason
@@ -128,8 +128,8 @@ class TrainingLoop:
             raise _Stop
 
     def _train(self, pack: Sequence[Recorder]) -> None:
-        """Train until a condition ends or a stop is requested. Either way, each recorder is left with its state."""
-        trainer = self.group.make_trainer([recorder.run for recorder in pack])
+        """Train until a condition ends, new seeds have caught up, or a stop comes. Each recorder keeps its state."""
+        trainer = self.group.make_trainer([recorder.run.of_seeds(slice(recorder.first, None)) for recorder in pack])
         spans = _spans(pack)
         saved = [state for recorder in pack for state in recorder.states_by_seed()]
         with _timing("compiling", pack):
@@ -142,6 +142,11 @@ class TrainingLoop:
                 began = time.monotonic()
                 works_ahead = self._goes_on_after_evaluating(pack) and trainer.work_ahead(count)
                 self._measure(trainer, spans)
+                if caught_up := [recorder for recorder in pack if recorder.has_caught_up and not recorder.error]:
+                    self._take_states(trainer, spans)
+                    for recorder in caught_up:
+                        recorder.join()
+                    return
                 self._save(trainer, spans)
                 if any(recorder.ended for recorder in pack):
                     return self._take_states(trainer, spans)
@@ -167,7 +172,7 @@ class TrainingLoop:
 
     def _measure(self, trainer: Trainer, spans: dict[Recorder, range]) -> None:
         for recorder, runs in spans.items():
-            if recorder.history.step in recorder.run.snapshot_steps:
+            if recorder.history.step in recorder.snapshot_steps:
                 with recorder.history.timing("saving"), recorder.guarded():
                     recorder.snapshot(trainer.weights(runs))
         if due := [recorder for recorder in spans if recorder.evaluation_due() and not recorder.error]:

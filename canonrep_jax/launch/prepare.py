@@ -3,6 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Collection, Hashable, Sequence
+from contextlib import suppress
 from functools import partial, reduce
 from itertools import chain
 from pathlib import Path
@@ -17,7 +18,7 @@ from canonrep_jax.config.cluster import Cluster
 from canonrep_jax.config.condition import PIECES, Condition, compile_key, without_replaced
 from canonrep_jax.config.resolve import resolve
 from canonrep_jax.config.settings import DEFAULTS, IDENTITY, SETTINGS, RunConfig, named_setting, with_absent
-from canonrep_jax.errors import SettingError, require_extra
+from canonrep_jax.errors import CanonrepError, SettingError, require_extra
 from canonrep_jax.folders import manifest, run_folder
 from canonrep_jax.folders.history import Arrays, Goal
 from canonrep_jax.folders.manifest import Manifest, findings_in, stored_findings
@@ -67,7 +68,11 @@ class Preparer:
             self._boolean_runs.append(boolean_runs.prepare(condition, path, stored, self.cluster))
             return self._boolean_runs[-1]
 
-        pieces, names = custom.load_pieces(condition.pieces, condition.config) if condition.pieces else ({}, [])
+        held_seeds = stored["settings"]["num_seeds"] if stored else 0
+        if condition.config.num_seeds < held_seeds:  # as with steps, asking for fewer takes nothing away
+            condition = dataclasses.replace(condition, request=condition.request.updated(num_seeds=held_seeds))
+        has_more_seeds = bool(stored) and _seeds_trained(path, held_seeds) < condition.config.num_seeds
+        pieces, names = custom.load_pieces(condition.pieces, condition.config, bool(earlier_start(stored)))
         config = resolve(condition.request, names, partial(self._automatic, condition, names, path, stored))
         job.check_penalties(config, "penalty" in pieces)
         group, definition, inspection = self._compiled_as(config, condition, pieces, stored)
@@ -85,12 +90,12 @@ class Preparer:
             warnings.warn(note, stacklevel=1)
 
         begin = partial(forks.beginning, config, condition.custom, definition)
-        is_new_fork = config.init_from and not (stored and run_folder.has_begun(path))
+        is_new_fork = config.init_from and (has_more_seeds or not (stored and run_folder.has_begun(path)))
         beginning = begin() if is_new_fork else None
         findings = findings_in(stored) if stored else []
-        if config.spec.searched and poll and not findings:
+        if config.spec.searched and poll:
             inherited = findings_in(beginning.parent) if beginning else []
-            findings = searching.search_seeds(config, inherited, poll, self._searches)
+            findings += searching.search_seeds(config, config.seeds[len(findings) :], inherited, poll, self._searches)
 
         device = trainer_class(config.backend).device()
         record = manifest.create(_settings_in_effect(config, names), condition.custom, device, fingerprints)
@@ -99,7 +104,7 @@ class Preparer:
             record["starts"][0]["optimizer_state"] = "fresh" if beginning.why_fresh else "carried"
 
         seeds = seed_tasks(config, findings)
-        stopped_at = _stopped_early_at(config, path) if stored else None
+        stopped_at = _stopped_early_at(config, path) if stored and not has_more_seeds else None
         run = Run(
             config=config,
             path=path,
@@ -120,7 +125,8 @@ class Preparer:
             data=[dataclasses.replace(data, source=data.rows) for data in needed_by(config.stored())],
         )
         if stored and poll and "metrics" in pieces:
-            older_pieces.check_metrics(path, stored, fingerprints, partial(group.make_trainer, [run]))
+            make_trainer = partial(group.make_trainer, [run.of_seeds(slice(held_seeds))])
+            older_pieces.check_metrics(path, stored, fingerprints, make_trainer)
         return run
 
     def refuse_unused(self) -> None:
@@ -219,6 +225,13 @@ def goal_of(config: RunConfig, tested_lengths: Sequence[int] = ()) -> Goal:
     return Goal("grokked", solved if config.stop_early else None, milestones)
 
 
+def _seeds_trained(path: Path, held_seeds: int) -> int:
+    """Count the seeds of a run's results. Its settings have more while new ones are catching up."""
+    with suppress(CanonrepError, KeyError):
+        return len(progress_of(path)["seeds"])
+    return held_seeds
+
+
 def _stopped_early_at(config: RunConfig, path: Path) -> int | None:
     """Return the step at which a run has stopped early, if it still may. Tests that are added are made at that step."""
     summary = progress_of(path) if config.tested_lengths else {}
@@ -235,6 +248,7 @@ def _refuse_another_run(config: RunConfig, path: Path, stored: dict[str, Any]) -
     given = vars(config)
     is_open = {name for name in IDENTITY if given[name] is None or (name in stored and held[name] is None)}
     names = [name for name in IDENTITY if name not in is_open or SETTINGS[name].none_is_off]
+    names.remove("num_seeds")
     names += [name for name in ("nbeta", "test_data") if held[name] and given[name]]  # each may be added, once
     manifest.refuse_differences(path, held, given, sorted(names, key=lambda name: name != "init_from"))
 

@@ -110,6 +110,8 @@ def opening(recorder: Recorder) -> str:
     lines = _classification(run, seeds) if isinstance(run.config, RunConfig) else _boolean(run, seeds)
     origin = getattr(run.config, "init_from", None)
     resuming = f", resuming from step {step}" if step > (origin.step if origin else 0) else ""
+    if recorder.earlier:
+        resuming += f", where the seeds from {recorder.seeds[0]} on catch up to step {recorder.earlier.history.step}"
     return "\n".join([*lines, f"folder   {run.path}{resuming}"])
 
 

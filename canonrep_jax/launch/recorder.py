@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ import numpy as np
 from canonrep_jax import plots
 from canonrep_jax.canonical.subsets import at_length, words_at
 from canonrep_jax.errors import CanonrepError, FolderBusy
-from canonrep_jax.folders import checkpoints, files, manifest, outputs, run_folder
+from canonrep_jax.folders import checkpoints, files, joining, manifest, outputs, run_folder
 from canonrep_jax.folders.history import Arrays, Goal, History, prefixed, section
+from canonrep_jax.folders.joining import Seeds
 from canonrep_jax.folders.manifest import METRIC, Manifest
 from canonrep_jax.results.loading import Evaluation
 from canonrep_jax.results.snapshot import Snapshot
@@ -61,6 +62,18 @@ class Run:
     findings: Sequence[Finding] = ()  # by seed, with --structure=found
     data: Sequence[UserData] = ()  # whose rows the folder keeps
     overwrite: bytes | None = None  # the request, if it is to replace the folder's run
+
+    def of_seeds(self, places: slice) -> "Run":
+        """Return the run of only some of its seeds, for a trainer."""
+        seeds = self.config.seeds[places]
+        if len(seeds) == self.config.num_seeds:
+            return self
+        config = replace(self.config, seed=seeds[0], num_seeds=len(seeds))
+        return replace(self, config=config, findings=self.findings[places])
+
+    @property
+    def is_relabelled(self) -> bool:
+        return bool(self.stored and self.stored["settings"].get("label") != self.manifest["settings"].get("label"))
 
     def measures_more(self, last: Mapping[str, Any], step: int) -> bool:
         """Say whether it asks for a diagnostic, a length or a metric that its evaluation at this step lacks."""
@@ -121,37 +134,73 @@ class Recorder:
     history: History
     state: Arrays | None  # as last taken from a trainer
 
-    def __init__(self, run: Run, fork: Arrays | None = None) -> None:
-        """Begin where the folder stands.
+    earlier: Seeds | None  # the folder's seeds, while new ones catch up with them
 
-        A new `fork`'s state becomes its first checkpoint, so it needs its parent once.
-        """
+    def __init__(self, run: Run, fork: Arrays | None = None) -> None:
+        """Begin where the folder stands. A new `fork`'s state becomes its first checkpoint."""
         self.run = run
         self.path = run.path
-        self.seeds = np.array(run.config.seeds)
         self.listeners: list[Listener] = []
+        self.on_joining: list[Callable[[], object]] = []
         self.reason: str | None = None  # why it has ended
         self.error: Exception | None = None
         self.weights: Callable[[], Arrays] | None = None  # for listeners, while they are called
         self.stopped = False  # by one of them
         self.checkpoint_pace, self.table_pace = Pace(), Pace()
         self.rewind()
-        self.evaluate_again = run.measures_more(self.history.last_evaluation(), self.history.step)
+        self.evaluate_again = not self.earlier and self._lacks_a_measurement()
         self.record = files.as_json(run.manifest)
+        if run.is_relabelled:
+            self._remove_figures()
         run_folder.write(self.path, {manifest.FILE: self.record})
         if fork and not self.state:
-            self.state = fork
+            self.state = {name: x[self.first :] for name, x in fork.items()}
             self.history = History(step=int(fork["step"][0]))
             self._checkpoint()
 
     def rewind(self) -> None:
         """Go back to the last checkpoint."""
         saved = run_folder.checkpoint_of(self.path)
-        self.state = section("state", saved) if saved else None
-        self.history = History.from_arrays(section("history", saved)) if saved else History()
-        if self.history.step < self.run.config.steps:
-            self.history.drop_provisional()
+        own = Seeds.from_arrays(saved)
+        self.earlier = None
+        if own and own.history.step < self.run.config.steps:
+            own.history.drop_provisional()
+        if saved and own and own.count < self.run.config.num_seeds:
+            self.earlier = own if own.history.evaluations else None  # or else they have not begun
+            own = Seeds.from_arrays(section(joining.PREFIX, saved))
+            own = own if own and own.count == len(self.seeds) else None
+        self.state, self.history = own or (None, History())
         self.unsaved = False
+
+    @property
+    def first(self) -> int:
+        """The place, among the run's seeds, of the first one that is training."""
+        return self.earlier.count if self.earlier else 0
+
+    @property
+    def seeds(self) -> np.ndarray:
+        """Those that are training."""
+        return np.array(self.run.config.seeds[self.first :])
+
+    @property
+    def has_caught_up(self) -> bool:
+        return bool(self.earlier and self.history.step == self.earlier.history.step and not self.evaluation_due())
+
+    def join(self) -> None:
+        """Put the new seeds, whose `state` has been taken, beside the earlier ones."""
+        assert self.earlier and self.state
+        self.state, self.history = joining.joined(self.earlier, Seeds(self.state, self.history))
+        self.earlier = None
+        self.evaluate_again = self._lacks_a_measurement()
+        self.unsaved = True
+        for action in self.on_joining:
+            action()
+
+    def _lacks_a_measurement(self) -> bool:
+        """Ask of the folder's own seeds, since any that are added measure all that is asked for now."""
+        last = self.history.last_evaluation()
+        count = self.run.stored["settings"]["num_seeds"] if self.run.stored else None
+        return self.run.measures_more({name: x[:count] for name, x in last.items()}, self.history.step)
 
     def states_by_seed(self) -> list[Arrays | None]:
         if not self.state:
@@ -173,10 +222,19 @@ class Recorder:
     def steps_to_next_event(self) -> int:
         run, step = self.run, self.history.step
         periods = [period for period in (run.config.eval_every, run.checkpoint_every) if period]
-        events = [run.config.steps, *run.snapshot_steps, *((step // period + 1) * period for period in periods)]
+        events = [run.config.steps, *self.snapshot_steps, *((step // period + 1) * period for period in periods)]
+        if self.earlier:
+            events += [*self.earlier.history.eval_steps.tolist(), self.earlier.history.step]
         return min(event for event in events if event > step) - step
 
+    @property
+    def snapshot_steps(self) -> Sequence[int]:
+        """New seeds get the snapshots that the others have."""
+        return run_folder.snapshot_steps(self.path) if self.earlier else self.run.snapshot_steps
+
     def evaluation_due(self) -> bool:
+        if self.earlier:
+            return self.history.step in self.earlier.history.eval_steps and not self.history.just_evaluated
         if self.history.just_evaluated:
             return self.evaluate_again
         return self._on_schedule() or self.history.step >= self.run.config.steps
@@ -190,7 +248,7 @@ class Recorder:
         return self.unsaved and by_the_clock and self.checkpoint_pace.affordable
 
     def stop_reason(self) -> str | None:
-        if not self.history.just_evaluated or self.evaluate_again:
+        if not self.history.just_evaluated or self.evaluate_again or self.earlier:
             return None
         if reason := self.run.goal.stop_reason(self.history.last_evaluation()):
             return reason
@@ -231,14 +289,19 @@ class Recorder:
 
     def snapshot(self, weights: Arrays) -> None:
         self._check_ownership()
-        run_folder.write(self.path, {run_folder.snapshot(self.history.step): files.as_npz(weights)})
+        name = run_folder.snapshot(self.history.step)
+        if self.earlier:
+            held = files.read_npz(self.path / name)
+            weights = {key: np.concatenate([held[key][: self.first], x]) for key, x in weights.items()}
+        run_folder.write(self.path, {name: files.as_npz(weights)})
 
     def save(self) -> None:
         """Save the checkpoint, and then the other files, which can be made from it again."""
         self._check_ownership()
         if self.unsaved:
             self._checkpoint()
-            outputs.remove(outputs.REPORT, [self.path / name for name in self.run.figures])
+        if self.earlier:  # the other files go on describing those seeds
+            return
         if self.history.evaluations and (self.reason or self.table_pace.affordable):
             with self.table_pace.saving():
                 run_folder.write(
@@ -259,10 +322,17 @@ class Recorder:
 
     def _checkpoint(self) -> None:
         assert self.state is not None
-        arrays = prefixed("history", self.history.to_arrays()) | prefixed("state", self.state)
+        arrays = Seeds(self.state, self.history).to_arrays()
+        if self.earlier:
+            arrays = self.earlier.to_arrays() | prefixed(joining.PREFIX, arrays)
         with self.history.timing("saving"), self.checkpoint_pace.saving():
             checkpoints.save(self.path / run_folder.CHECKPOINTS, arrays)
         self.unsaved = False
+        if not self.earlier:
+            self._remove_figures()
+
+    def _remove_figures(self) -> None:
+        outputs.remove(outputs.REPORT, [self.path / name for name in self.run.figures])
 
     def _check_ownership(self) -> None:
         """Give way to a later start. Some shared file systems keep a lock to one machine, so the manifest decides."""
@@ -283,11 +353,19 @@ def recording(run: Run, callback: Callback | None) -> Iterator[Recorder]:
         recorder = Recorder(run, fork)
         run_folder.remove_other_data(run.path, run.data)
         del fork
-        if run.manifest["settings"].get("tensorboard"):
-            events = run_folder.event_files(run.path, recorder.seeds, recorder.history)
-            recorder.listeners.append(resources.enter_context(events))
-        if callback:
-            recorder.listeners.append(lambda step, row: callback(_evaluation(recorder, step, row)))
+
+        def listen() -> None:
+            """Add the listeners that need all seeds."""
+            if run.manifest["settings"].get("tensorboard"):
+                events = run_folder.event_files(run.path, recorder.seeds, recorder.history)
+                recorder.listeners.append(resources.enter_context(events))
+            if callback:
+                recorder.listeners.append(lambda step, row: callback(_evaluation(recorder, step, row)))
+
+        if recorder.earlier:
+            recorder.on_joining.append(listen)
+        else:
+            listen()
         yield recorder
 
 

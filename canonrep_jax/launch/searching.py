@@ -109,15 +109,15 @@ def find_group(config: Config, seed: int) -> FoundGroup:
 
 
 def search_seeds(
-    config: RunConfig, parents: Sequence[Finding], poll: Poll, done: dict[Hashable, Finding]
+    config: RunConfig, seeds: range, parents: Sequence[Finding], poll: Poll, done: dict[Hashable, Finding]
 ) -> list[Finding]:
-    """Search for each seed's group. `parents` has a fork's parent's findings, and `done` those of the sweep so far."""
+    """Search for these seeds' groups. `parents` has a fork's parent's findings, and `done` a sweep's so far."""
 
     def progress(i: int, share: float) -> None:
-        poll((i + share) / config.num_seeds)
+        poll((i + share) / len(seeds))
 
     findings = []
-    for i, seed in enumerate(config.seeds):
+    for i, seed in enumerate(seeds):
         triples, inherited = training_triples(config, seed), _kept(config, seed, parents)
         if (key := (triples.tobytes(), config.n, seed)) not in done and not inherited:
             done[key] = search_on_host(triples, config.n, seed, partial(progress, i))

@@ -66,6 +66,8 @@ def _is_finished(run: Run, summary: Mapping[str, Any]) -> bool:
         or asked["tensorboard"] > held["tensorboard"]
     ):
         return False
+    if run.is_relabelled or len(summary["seeds"]) < run.config.num_seeds:
+        return False
     if run.measures_more(summary["final"], summary["steps_done"]) or needs_measuring(summary["final"], held):
         return False
     if not all(Copy(run.path, data.digest).is_sound for data in needed_by(held)):
@@ -159,6 +161,8 @@ def make_plan(conditions: Sequence[Any], out: str | os.PathLike[str], cluster: C
     if any(kind_of(entry["settings"]) is not kind for entry in entries.values()):
         raise SettingError("out", f"Boolean runs and others cannot share the sweep {path}; choose another folder")
     if isinstance(conditions[0], Condition):
+        oldest = [path / name for name, entry in entries.items() if "model" in entry["custom"]][:1]
+        conditions = [folder_names.as_begun(each, lambda _: oldest) for each in conditions]
         plan = SweepPlan(path, with_peers(folder_names.name_conditions(conditions, path, entries)), cluster)
     else:
         plan = SweepPlan(path, folder_names.name_boolean_conditions(conditions, path, entries), cluster)

@@ -21,7 +21,18 @@ from canonrep_jax.canonical.deviation import Values
 from canonrep_jax.models.architectures import MLP, NandaTransformer
 from canonrep_jax.models.hooked import HookedTransformer
 from canonrep_jax.models.recurrent import Recurrent
-from canonrep_jax.models.roles import BLOCK, EMBEDDED, FEATURES, NEURONS, PATTERN, READOUT_BIAS, STATE, Hook, Site
+from canonrep_jax.models.roles import (
+    BLOCK,
+    EMBEDDED,
+    FEATURES,
+    NEURONS,
+    PATTERN,
+    READOUT_BIAS,
+    STATE,
+    Hook,
+    Site,
+    shown_by_name,
+)
 from canonrep_jax.models.transformer import Transformer
 from canonrep_jax.tasks.examples import Form, with_last_repeated
 
@@ -163,7 +174,7 @@ def forward(
             with nn.intercept_methods(_on_submodules(hook)):
                 logits, state = apply()
     sown = {name: values[-1] for name, values in flatten_dict(state.get("intermediates", {}), sep=".").items()}
-    return answers_in(form, jnp.asarray(logits, jnp.float32), tokens), sown
+    return answers_in(form, jnp.asarray(logits, jnp.float32), tokens), shown_by_name(model, params, form.classes) | sown
 
 
 def activations(

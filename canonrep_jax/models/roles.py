@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Callable
+from itertools import chain
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import KeyPath, keystr
 from jaxtyping import Array, PyTree
@@ -100,3 +103,38 @@ def hidden_matrices(params: PyTree, names: Hidden = None) -> PyTree:
         return jax.tree.map_with_path(lambda path, _: full_name(path) in names, params)
     hidden = jax.tree.map_with_path(_is_hidden, params)
     return hidden if any(jax.tree.leaves(hidden)) else jax.tree.map(lambda w: w.ndim == 2, params)
+
+
+class PerElement(NamedTuple):
+    """An array whose first rows, or for a readout's Flax kernel its first columns, belong to the elements."""
+
+    name: str
+    axis: int = 0
+
+    def rows(self, params: PyTree) -> Array:
+        return to_arrays(params)[self.name].swapaxes(0, self.axis)
+
+
+def named_by(model: object) -> dict[str, list[PerElement]]:
+    """Read a user's model's attributes `embedding_name` and `readout_name`. Each is a full name, or several."""
+    named: dict[str, list[PerElement]] = {}
+    for role in ("embedding", "readout"):
+        names = getattr(model, f"{role}_name", None) or ()
+        for name in [names] if isinstance(names, str) else names:
+            is_by_column = role == "readout" and name.rpartition(".")[2] == FLAX_MATRIX
+            named.setdefault(role, []).append(PerElement(name, int(is_by_column)))
+    return named
+
+
+def shown_by_name(model: object, params: PyTree, n: int) -> dict[str, Array]:
+    """Return the elements' embedding and the readout, each [n, d], as far as a user's model names them."""
+    return {role: jnp.hstack([x.rows(params)[:n] for x in arrays]) for role, arrays in named_by(model).items()}
+
+
+def per_element(model: object, params: PyTree) -> set[PerElement]:
+    """List the arrays that the canonical start projects: the embeddings, the readout and the readout's bias."""
+    named = named_by(model)
+    if not named:
+        return {PerElement(name) for name in (*PER_ELEMENT, READOUT_BIAS) if name in params}
+    biases = {re.sub(r"\w+$", "bias", each.name) for each in named.get("readout", ())}.intersection(to_arrays(params))
+    return {*chain(*named.values()), *map(PerElement, biases)}

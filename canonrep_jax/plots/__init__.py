@@ -15,6 +15,7 @@ from canonrep_jax.results.loading import Result, Sweep
 from canonrep_jax.results.run_settings import KINDS, has_positions, kind_of
 
 if TYPE_CHECKING:
+    from canonrep_jax.plots.columns import at_width
     from canonrep_jax.plots.curves import band, deviation, learning_curves, metric_curves
     from canonrep_jax.plots.inside import (
         ablation_losses,
@@ -36,6 +37,7 @@ __all__ = [
     "accuracy_by_position",
     "analysis_series",
     "analysis_spectrum",
+    "at_width",
     "attention_maps",
     "band",
     "circles",
@@ -57,6 +59,8 @@ __all__ = [
 ]
 
 FORMATS = ("png", "pdf", "svg")
+NARROWEST, WIDEST = 2.5, 20  # inches
+PRINT_DPI = 300
 DRAWN_BY = {
     "curves": "learning_curves",
     "deviation": "deviation",
@@ -69,12 +73,19 @@ SWEEP_FIGURES = ("curves", "grok_step", "heatmap")  # which need no, one and two
 read_format = parsing.choice(*FORMATS, synonyms={f".{name}": name for name in FORMATS})
 
 
+def read_width(value: object) -> float:
+    if not NARROWEST <= (inches := parsing.positive(value)) <= WIDEST:
+        raise ValueError(f"{inches:g} is not from {NARROWEST} to {WIDEST} inches")
+    return inches
+
+
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from canonrep_jax.plots import curves, inside, phases, spectra, states, sweep
+    from canonrep_jax.plots import columns, curves, inside, phases, spectra, states, sweep
 
-    return next(vars(each)[name] for each in (curves, inside, phases, spectra, states, sweep) if name in vars(each))
+    modules = (columns, curves, inside, phases, spectra, states, sweep)
+    return next(vars(each)[name] for each in modules if name in vars(each))
 
 
 def __dir__() -> list[str]:
@@ -117,11 +128,15 @@ class Drawing(NamedTuple):
     format: str = "png"
     options: Mapping[str, Any] = {}
     dpi: int = 120
+    width: float | None = None
 
     def rendered(self) -> bytes:
         from canonrep_jax.plots import style
 
-        return style.rendered(__getattr__(self.function)(*self.args, **self.options), self.format, self.dpi)
+        figure = __getattr__(self.function)(*self.args, **self.options)
+        if self.width:
+            return style.rendered(__getattr__("at_width")(figure, self.width), self.format, PRINT_DPI)
+        return style.rendered(figure, self.format, self.dpi)
 
 
 def of_run(result: Result, files: Iterable[str]) -> dict[str, Drawing]:

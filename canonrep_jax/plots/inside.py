@@ -1,6 +1,7 @@
 """Figures of what the functions of `circuits` find inside one model."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from canonrep_jax.results.labels import BLOB
 
 MAX_CIRCLES = 12
 MAX_HEADS = 16
+ELEMENT_TICKS = 3
 MAX_PARTS = 12  # of a kind and layer, in the figure of ablations
 WEIGHTS = {"embedding": "embeddings", "readout": "readout", "logits": "logits"}
 SHADES = ("#FBE9D5", "#E3EFF8", "#DFF2E9")  # of the three phases
@@ -118,13 +120,18 @@ def neuron_irreps(neurons: pd.DataFrame, *, axes: Panels = None) -> Figure:
 
 
 def attention_maps(
-    maps: Float[np.ndarray, "layer head 2 n n"], order: Int[np.ndarray, " n"] | None = None, *, axes: Panels = None
+    maps: Float[np.ndarray, "layer head 2 n n"],
+    order: Int[np.ndarray, " n"] | None = None,
+    *,
+    elements: Sequence[object] | np.ndarray | None = None,
+    axes: Panels = None,
 ) -> Figure:
     """Draw each head's attention to a and to b, for every pair.
 
     Args:
         maps: What `circuits.attention` returns.
         order: The indices of the elements, in the order in which to show them.
+        elements: Their names for the ticks, such as a snapshot's `classes`. By default the ticks show their indices.
         axes: The panels to draw on, in place of a new figure.
 
     Returns:
@@ -142,10 +149,15 @@ def attention_maps(
         cells += [(*head, to) for to in (0, 1) for head in shown[first : first + columns]]
     rows = 2 * math.ceil(len(shown) / columns)
     figure, own = panels(rows, columns, title, axes, (2.9 * columns + 0.4, 2.3 * rows), len(cells))
+    order = np.arange(maps.shape[-1]) if order is None else np.asarray(order)
+    ticks = np.unique(np.linspace(0, len(order) - 1, ELEMENT_TICKS).round().astype(int))
+    names = [style.plain(str(i if elements is None else elements[i])) for i in order[ticks]]
     for ax, (layer, head, to) in zip(own, cells, strict=True):
-        values = maps[layer, head, to] if order is None else maps[layer, head, to][np.ix_(order, order)]
+        values = maps[layer, head, to][np.ix_(order, order)]
         image = ax.imshow(values, cmap="magma", origin="lower", interpolation="nearest")
-        ax.set(xlabel="b", ylabel="a", xticks=[], yticks=[])
+        ax.set(xlabel="b", ylabel="a")
+        ax.set_xticks(ticks, names, fontsize=7, rotation=90 if max(map(len, names)) > 4 else 0)
+        ax.set_yticks(ticks, names, fontsize=7)
         ax.set_title(f"layer {layer}, head {head}, to {'ab'[to]}", fontsize=9)
         figure.colorbar(image, ax=ax, pad=0.03, shrink=0.85, format="%.2g").ax.tick_params(labelsize=7)
     return figure
@@ -157,7 +169,9 @@ def _part_label(kind: str, layer: int, part: str, size: int) -> str:
     if kind == "head":
         return f"layer {layer}, head {part}"
     neurons = "neuron" if size == 1 else "neurons"
-    return f"layer {layer}, {size} " + (f"other {neurons}" if part == "others" else f"{neurons} of {part}")
+    if part == "others":
+        return f"layer {layer}: {size} other {neurons}"
+    return f"layer {layer}, irrep {part}: {size} {neurons}"
 
 
 def _parts_shown(ablations: pd.DataFrame) -> pd.DataFrame:
@@ -187,6 +201,7 @@ def ablation_losses(ablations: pd.DataFrame, *, axes: Panels = None) -> Figure:
     places = np.arange(len(parts))
     whole = ablations[ablations.part == "all"].iloc[0]
     figure, (loss, accuracy) = panels(1, 2, "", axes, size=(11, 0.2 * len(parts) + 1.2))
+    style.keep_grid(figure, row_height=0.13 * len(parts) + 0.7)
     for ax, quantity in ((loss, "loss"), (accuracy, "acc")):
         ax.axvline(whole[f"alone_{quantity}"], color=GREY, linewidth=0.8)
         ax.plot(parts[f"removed_{quantity}"], places, "x", color=RED)

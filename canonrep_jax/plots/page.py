@@ -4,7 +4,6 @@ import base64
 import math
 from collections.abc import Mapping
 from html import escape
-from typing import Any
 
 from canonrep_jax.circuits.dissection import Dissection
 from canonrep_jax.circuits.fourier import natural_order
@@ -119,15 +118,14 @@ dd {{ margin: 0; }}
 
 def figures(found: Dissection) -> dict[str, Drawing]:
     """Ask for the figures that the model has the parts for, under the names of `SECTIONS`."""
-    tables = found.tables
-    calls: dict[str, tuple[Any, ...]] = {
-        name: (draw, tables[name]) for name, draw in OF_A_TABLE.items() if name in tables
-    }
+    tables, task = found.tables, found.task
+    drawings = {name: Drawing(function, (tables[name],)) for name, function in OF_A_TABLE.items() if name in tables}
     if found.attention is not None:
-        calls["attention"] = ("attention_maps", found.attention, natural_order(found.task))
+        args = (found.attention, natural_order(task))
+        drawings["attention"] = Drawing("attention_maps", args, options={"elements": task.elements})
     if "progress" in tables:
-        calls["phases"] = ("training_phases", tables["progress"], tables.get("phases"), found.curves)
-    return {name: Drawing(calls[name][0], calls[name][1:], dpi=100) for name in SECTIONS if name in calls}
+        drawings["phases"] = Drawing("training_phases", (tables["progress"], tables.get("phases"), found.curves))
+    return {name: drawings[name]._replace(dpi=100) for name in SECTIONS if name in drawings}
 
 
 def _section(words: tuple[str, str], png: bytes, key: str) -> str:

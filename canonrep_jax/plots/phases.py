@@ -24,9 +24,19 @@ from canonrep_jax.results import outcomes
 from canonrep_jax.results.loading import Sweep
 from canonrep_jax.results.outcomes import CRITICAL, critical_text, median_text, tally
 from canonrep_jax.results.run_settings import kind_of
-from canonrep_jax.results.summary import CONFIDENCE, DIVERGED, ENDED, GENERALIZING, MEMORIZING, NOT_FITTING, PHASES
+from canonrep_jax.results.summary import (
+    CONFIDENCE,
+    DIVERGED,
+    ENDED,
+    GENERALIZING,
+    MEMORIZING,
+    NOT_FITTING,
+    PARTLY,
+    PHASES,
+)
 
-PHASE_COLOURS = {DIVERGED: "#CC79A7", NOT_FITTING: "#C8C8C8", MEMORIZING: "#F2B950", GENERALIZING: BLUE}
+PHASE_COLOURS = {DIVERGED: "#CC79A7", NOT_FITTING: "#C8C8C8", MEMORIZING: "#F2B950"}
+PHASE_COLOURS |= {PARTLY: "#A8D8B9", GENERALIZING: BLUE}
 STEP_COLOURS = ListedColormap(colormaps["Blues"](np.linspace(0.3, 1, 256))).with_extremes(bad="white")
 METRIC_COLOURS = colormaps["viridis_r"].with_extremes(bad="#EEEEEE")
 ROW = 0.08  # the height of each critical fraction's row under the curves, where their own range is 1
@@ -59,10 +69,10 @@ class Cells(NamedTuple):
 def _phase_text(row: pd.Series) -> str:
     """Write a cell's text. Where there is no median step, the held-out accuracy, rounded down, stands for it."""
     lines = [median_text(row), *tally(row).split(", ")]
-    if row.phase in (MEMORIZING, NOT_FITTING):
+    if row.phase in (PARTLY, MEMORIZING, NOT_FITTING):
         if np.isfinite(row.accuracy):
             lines[0] = f"{int(100 * row.accuracy)}% at {row.steps_done}"
-        lines.insert(0, row.phase)
+        lines.insert(0, "partly" if row.phase == PARTLY else row.phase)
     if row.status not in ENDED and not pd.isna(row.steps_done):
         lines.append(f"({row.status})")
     return "\n".join(filter(None, lines))
@@ -151,7 +161,7 @@ def phase_diagram(
         if of_phases:
             sweeps.step_ticks(bar.ax.yaxis)
     if of_phases and isinstance(figure, style.OwnFigure):  # in a user's panel it would hide cells
-        shown = [phase for phase in PHASES if phase != DIVERGED or (sweep.summary.phase == DIVERGED).any()]
+        shown = [phase for phase in PHASES if phase not in (DIVERGED, PARTLY) or phase in set(sweep.summary.phase)]
         style.key_below(figure, [Patch(color=PHASE_COLOURS[phase], label=phase) for phase in shown], ax)
     return figure
 

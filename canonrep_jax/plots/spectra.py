@@ -53,6 +53,7 @@ def mode_spectra(result: Result, *, axes: Panels = None) -> Figure:
         title += f"; the first {MAX_SEEDS} of {len(data['seed'])} seeds"
     size = (max(2.4 * len(seeds) + 1.4, 6.5), 2.5 * len(rows) + 1)
     figure, own = style.panels(len(rows), len(seeds), title, axes, size)
+    style.keep_grid(figure)
     step_edges = np.concatenate([[0], (steps[1:] + steps[:-1]) / 2, [max(steps[-1], 1)]])
     mode_edges = np.append(modes, modes[-1] + 1) - 0.5
     for place, (label, values) in enumerate(rows.items()):

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -28,8 +28,8 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 BLUE, RED, GREEN = COLOURS[:3]
 GREY = "#777777"
 LOG_AXIS_FROM = 5000  # steps
-LETTER, LINE = 0.075, 0.21  # a key's width per letter and height per line, in inches
-PANEL_LETTERS = 72  # which fit in a line of the key under one panel
+LETTER, LINE = 0.0083, 0.023  # a text's width per letter and height per line, in inches per point of its size
+NO_TYPE_3: dict[Any, int] = {"pdf.fonttype": 42, "ps.fonttype": 42}  # many venues reject such fonts
 SHARES = (
     r"(?!custom_).*(_acc|energy_in_subspace|canonical_energy|_sufficient)(_with(out)?_twin|_(length|operation)_\w+)?"
 )
@@ -37,6 +37,20 @@ SHARES = (
 
 class OwnFigure(Figure):
     """A figure that was made here, and so may be resized. A notebook shows it, with or without pyplot."""
+
+    def __init__(self, rows: int, columns: int, size: tuple[float, float], count: int) -> None:
+        super().__init__(figsize=size, layout="constrained")
+        self.panels = [self.add_subplot(rows, columns, place + 1) for place in range(count)]
+        # The rest is for `at_width`.
+        self.shape, self.panel_size = (rows, columns), (size[0] / columns, size[1] / rows)
+        self.keeps_its_grid = False  # its rows or columns share their labels
+        self.row_height: float | None = None  # if it is not to shrink with the width
+        self.with_a_legend_below: set[Axes] = set()
+        self.key: Sequence[Artist] = ()
+
+    def savefig(self, *args: Any, **options: Any) -> None:
+        with rc_context(NO_TYPE_3):
+            super().savefig(*args, **options)
 
     def _repr_png_(self) -> bytes:
         return rendered(self, dpi=100)
@@ -49,7 +63,8 @@ class _WhereLabelled(LogLocator):
 
 def rendered(figure: Figure, format: str = "png", dpi: int = 120) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=format, dpi=dpi if format == "png" else 300)
+    with rc_context(NO_TYPE_3):
+        figure.savefig(buffer, format=format, dpi=dpi if format == "png" else 300)
     return buffer.getvalue()
 
 
@@ -80,13 +95,18 @@ def panels(
         if len(given) < count or not all(isinstance(ax, Axes) for ax in given):
             raise SettingError("axes", f"this figure needs {count} of matplotlib's Axes")
         return given[0].figure.figure, given[:count]
-    figure = OwnFigure(figsize=size or (5.4 * columns, 3.5 * rows + 0.7), layout="constrained")
+    figure = OwnFigure(rows, columns, size or (5.4 * columns, 3.5 * rows + 0.7), count)
     if title:
         figure.suptitle(plain(title), fontsize=11, wrap=True)
-    own = [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
-    for ax in own:
+    for ax in figure.panels:
         ax.spines[["top", "right"]].set_visible(False)
-    return figure, own
+    return figure, figure.panels
+
+
+def keep_grid(figure: Figure, row_height: float | None = None) -> None:
+    """Say that the panels cannot move to other rows in a narrow figure."""
+    if isinstance(figure, OwnFigure):
+        figure.keeps_its_grid, figure.row_height = True, row_height
 
 
 def grid(ax: Axes, axis: Literal["x", "y", "both"] = "both") -> None:
@@ -97,28 +117,34 @@ def key_entry(label: str, colour: ColorType = GREY, **style: Any) -> Line2D:
     return Line2D([], [], color=colour, label=plain(label), **style)
 
 
-def key_below(figure: Figure, handles: Sequence[Artist], ax: Axes) -> None:
+def key_below(figure: Figure, handles: Sequence[Artist], ax: Axes, points: int = 9) -> None:
     """Put a key under all panels, and grow the figure to hold it. In a user's figure, put it in `ax`."""
     if not isinstance(figure, OwnFigure):
         ax.legend(handles=handles, fontsize=8)
         return
     width, height = figure.get_size_inches()
-    letters = int((width - 1) / LETTER)
+    figure.key = handles
+    letters = int((width - 0.1 * points) / (LETTER * points))
     labels = [textwrap.fill(str(handle.get_label()), letters) for handle in handles]
     longest = max(map(len, "\n".join(labels).split("\n")))
-    rows = math.ceil(len(labels) / max(int(width / (longest * LETTER + 0.7)), 1))
+    rows = math.ceil(len(labels) / max(int(width / ((longest * LETTER + 0.078) * points)), 1))
     columns = math.ceil(len(labels) / rows)
-    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9)
-    figure.set_size_inches(width, height + LINE * (rows + "".join(labels).count("\n")))
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=points)
+    figure.set_size_inches(width, height + LINE * points * (rows + "".join(labels).count("\n")))
 
 
-def legend_below(ax: Axes) -> None:
-    """Put a panel's legend under it, where it hides nothing."""
+def legend_below(ax: Axes, width: float = 4.8, points: int = 8) -> int:
+    """Put a panel's legend under it, where it hides nothing. Return the number of its lines."""
     handles, labels = ax.get_legend_handles_labels()
+    lines = [textwrap.fill(label, int(width / (LETTER * points)), break_long_words=False) for label in labels]
     if handles:
-        lines = [textwrap.fill(label, PANEL_LETTERS, break_long_words=False) for label in labels]
-        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2)}
-        ax.legend(handles, lines, fontsize=8, handlelength=3, frameon=False, **place)
+        tick_lines = max([label.get_text().count("\n") for label in ax.xaxis.get_majorticklabels()], default=0)
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, 0)}
+        place["borderaxespad"] = 4.2 + 1.5 * tick_lines
+        ax.legend(handles, lines, fontsize=points, handlelength=2.5, frameon=False, **place)
+        if isinstance(ax.figure, OwnFigure):
+            ax.figure.with_a_legend_below.add(ax)
+    return sum(line.count("\n") + 1 for line in lines)
 
 
 def legend(ax: Axes) -> None:

@@ -23,7 +23,7 @@ from canonrep_jax.results.summary import CONFIDENCE, ENDED, HEADLINE
 
 MAX_PANELS = 36
 AXIS_LABELS = {"frac": "training fraction", "lam": "λ", "weight_decay": "weight decay", "init_from": "fork of"}
-AXIS_LABELS |= {"samples": "training samples"}
+AXIS_LABELS |= {"samples": "training samples", "label": ""}
 ON_TRAINING = {"val_acc": "train_acc", "val_loss": "train_loss", "val_mse": "train_mse"}
 
 
@@ -80,7 +80,7 @@ def facet_panels(
     """Make `repeats` panels for each choice of these settings. Return the figure, and each panel's conditions."""
     groups = groups_of(table, names)
     shown = groups[: max(MAX_PANELS // repeats, 1)] * repeats
-    shared = [name for name in HEADLINE if name in table and table[name].nunique(dropna=False) == 1]
+    shared = [name for name in ("label", *HEADLINE) if name in table and table[name].nunique(dropna=False) == 1]
     title = f"{phrase(dict(table.iloc[0]), shared)}\n{what}".strip()
     if len(shown) < len(groups) * repeats:
         title += f"\nthe first {len(shown)} of {len(groups) * repeats} panels"
@@ -100,8 +100,9 @@ def ticks_of(table: pd.DataFrame, name: str) -> tuple[dict[str, int], list[str]]
     """Return each condition's place along a setting's values, which are evenly spaced, and the values' labels."""
     groups = groups_of(table, [name])
     labels = [plain(label(group.iloc[0], name)) for group in groups]
-    if len(shown_settings(table, [name])) > 1 and all(group.weight_decay.nunique() == 1 for group in groups):
-        labels = [f"{text}\ndecay {group.weight_decay.iloc[0]:g}" for text, group in zip(labels, groups, strict=True)]
+    for other in shown_settings(table, [name])[1:]:
+        more = [plain(phrase(dict(group.iloc[0]), [other]).removeprefix("weight ")) for group in groups]
+        labels = list(map("\n".join, zip(labels, more, strict=True)))
     return {condition: i for i, group in enumerate(groups) for condition in group.condition}, labels
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
+from numbers import Number
 from typing import Any, TypeVar
 
 import flax.linen as nn
@@ -188,7 +189,7 @@ def with_hooks(model: nn.Module, form: Form, params: PyTree, tokens: Tokens, hoo
 def apply(model: nn.Module, form: Form, params: PyTree, tokens: Tokens, hooks: Hooks) -> Array:
     """Run the model as one compiled program, unless a hook is a function, which may want to see the numbers."""
     require_type("hooks", hooks, Mapping, "a dict from names to arrays or functions")
-    if all(isinstance(name, str) and isinstance(x, jax.typing.ArrayLike) for name, x in hooks.items()):
+    if all(isinstance(name, str) and isinstance(x, jax.Array | np.ndarray | Number) for name, x in hooks.items()):
         return jitted(with_hooks, model, form)(params, tokens, dict(hooks))
     return with_hooks(model, form, params, tokens, hooks)
 

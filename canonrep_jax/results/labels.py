@@ -26,13 +26,14 @@ from canonrep_jax.tasks.task import title
 
 Facts = Mapping[Any, Any]  # a run's settings and the names of its own pieces, or its row in a sweep's summary
 
-IN_TITLES = ("task", "length", "frac", "samples", "lam", "weight_decay")
+IN_TITLES = ("label", "task", "length", "frac", "samples", "lam", "weight_decay")
 SCHEDULE = ("steps", "stop_early", "stop_loss", "grok_acc", "eval_every")  # named only where nothing else differs
 MAX_LENGTH_LINES = 12
 BLOB = 0.95  # an irrep with less of the variance in its own plane shows no shape; wide random embeddings give 0.9
 OWN = "own"
 BUILT_IN = "built-in"
 TEMPLATES = {
+    "label": "{}",
     "task": "{}",
     "p": "p = {}",
     "group": "in {}",
@@ -83,6 +84,8 @@ def label(facts: Facts, name: str) -> str:
         return piece_name(value)
     if name in ("model", "penalty"):
         return "none" if name == "penalty" and facts.get("lam") == 0 else BUILT_IN
+    if name == "label":
+        return "" if _is_missing(value) else str(value)
     if _is_missing(value):
         is_off = name.startswith(hyper.PREFIX) or (name in SETTINGS and SETTINGS[name].none_is_off)
         return "none" if is_off else "auto"
@@ -94,7 +97,7 @@ def label(facts: Facts, name: str) -> str:
 def _words(facts: Facts, name: str) -> str:
     """Write a setting with its value. A switch that is on goes by its name alone."""
     text = label(facts, name)
-    if text == "True":
+    if text == "True" and name != "label":
         return name
     if name in PIECES and text in (OWN, BUILT_IN):
         return f"{text} {name}"
@@ -113,7 +116,7 @@ def contrast(facts: Facts, names: Sequence[str]) -> str:
         return ", ".join(_words(facts, name) for name in present)
     words = []
     for name in names:
-        is_automatic = name in SETTINGS and not SETTINGS[name].none_is_off
+        is_automatic = name in SETTINGS and name != "label" and not SETTINGS[name].none_is_off
         words.append(f"{name} auto" if is_automatic else f"no {name.removeprefix(hyper.PREFIX)}")
     return ", ".join(words)
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from canonrep_jax.canonical.subsets import at_length, lengths_in
+from canonrep_jax.config.method_settings import USES_THE_GROUP
 from canonrep_jax.errors import SettingError
 from canonrep_jax.results import labels, markdown
 from canonrep_jax.results.labels import label
@@ -22,6 +23,7 @@ from canonrep_jax.results.summary import (
 )
 
 DECIDING = ("grok_acc", "steps", "eval_every")  # those of the schedule that decide whether a seed counts as grokked
+FOLLOWERS = ("weight_decay", *USES_THE_GROUP, "samples")  # which may differ without being swept
 COLUMNS = ("critical", "below", "low", "high", "within_steps", "diverged", "not_monotone", "left_out")
 
 STATUSES = {"steps": "step limit"}
@@ -144,11 +146,17 @@ def median_text(row: pd.Series) -> str:
 
 
 def shown_settings(summary: pd.DataFrame, names: Sequence[str]) -> list[str]:
-    """Add the weight decay to these settings if it follows λ, as the automatic one does."""
-    if "lam" not in names or "weight_decay" in names or summary.weight_decay.nunique() < 2:
+    """Add to these settings the others that change with them, as a preset's use of the group does with λ."""
+    if not names or ("label" in names and summary.label.notna().all()):
         return list(names)
-    follows = summary.groupby(list(names), dropna=False).weight_decay.nunique().max() == 1
-    return [*names, "weight_decay"] if follows else list(names)
+    others = [name for name in FOLLOWERS if name in summary and name not in names and summary[name].nunique() > 1]
+    most_values = summary.groupby(list(names), dropna=False)[others].nunique().max()
+    return [*names, *(name for name in others if most_values[name] == 1)]
+
+
+def sole_name(summary: pd.DataFrame) -> str:
+    """Name the column that a sweep's only condition goes by."""
+    return "label" if "label" in summary and summary.label.notna().all() else "condition"
 
 
 def _stable_text(row: pd.Series) -> str:
@@ -172,7 +180,7 @@ def status_counts(summary: pd.DataFrame) -> str:
 
 def conditions_table(summary: pd.DataFrame, swept: Sequence[str]) -> str:
     kind = kind_of(summary)
-    names = shown_settings(summary, swept) or ["condition"]
+    names = shown_settings(summary, swept) or [sole_name(summary)]
     header = [*names, "Status", "Steps", f"Seeds {kind.verb}", kind.median_heading, INTERVAL]
     if kind.has_phases:
         header += ["Median stable step", "Phase"]

@@ -113,7 +113,7 @@ def completed(stored: Values, custom: Values) -> dict[str, Any]:
     """Complete the settings that a folder holds. One whose job something else does is None."""
     if kind_of(stored) is BOOLEAN:
         return boolean_settings(stored, boolean_config.DEFAULTS)
-    return without_replaced(with_absent(stored), custom)
+    return without_replaced(with_absent(stored), custom) | {"label": stored.get("label") or None}
 
 
 def has_positions(settings: Values) -> bool:
@@ -214,5 +214,12 @@ def differing(runs: Sequence[Values], leaders: Leaders = LEADERS) -> list[str]:
 
     >>> differing([{"task": "add", "modes": [1], "lam": 0}, {"task": "div", "modes": [2], "lam": 0}])
     ['task']
+    >>> differing([{"label": "ours", "lam": 1, "p": 5}, {"label": "ours", "lam": 1, "p": 7}, {"label": "-", "lam": 0}])
+    ['label', 'p']
     """
-    return [name for name in varying(runs) if not _follows(name, runs, leaders)]
+    names = [name for name in varying(runs) if not _follows(name, runs, leaders)]
+    if "label" not in names:
+        return names
+    if all(run.get("label") for run in runs):  # then the labels stand for all that follows from them
+        names = [name for name in names if count_distinct(runs, ["label", name]) > count_distinct(runs, ["label"])]
+    return ["label", *(name for name in names if name != "label")]

@@ -121,6 +121,8 @@ class StoredSnapshot:
     ) -> Self:
         """Take one seed out of weights whose first axis is over the config's seeds."""
         index = config.seeds.index(_seed_in(config, seed))
+        if any(len(values) <= index for values in weights.values()):
+            raise SettingError("seed", f"{seed} has been added to this run, and has not reached step {step} yet")
         own = {name: values[index] for name, values in weights.items()}
         task = seed_tasks(config, findings)[index]
         return cls(seed=task.seed, step=step, weights=own, _of=task, _model=model)

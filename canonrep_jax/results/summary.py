@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
@@ -29,7 +30,8 @@ from canonrep_jax.results import run_settings
 from canonrep_jax.results.run_settings import BOOLEAN, as_cell, as_facts, count_distinct, kind_of
 
 CONFIDENCE = 0.9  # five seeds can reach this, and cannot reach 0.95
-PHASES = DIVERGED, NOT_FITTING, MEMORIZING, GENERALIZING = ("diverged", "not fitting", "memorizing", "generalizing")
+PHASES = ("diverged", "not fitting", "memorizing", "partly generalizing", "generalizing")
+DIVERGED, NOT_FITTING, MEMORIZING, PARTLY, GENERALIZING = PHASES
 
 HEADLINE = ("task", "p", "frac", "lam", "weight_decay")
 ENDED = ("grokked", "solved", "steps", "diverged", "stopped")
@@ -85,20 +87,27 @@ def by_condition(summary: pd.DataFrame) -> pd.DataFrame:
     return first.assign(**counts, median=goal_steps.apply(median_step), low=low, high=high)
 
 
+def halfway(classes: Any) -> Any:
+    """Return the accuracy halfway from a guess's to 100%. From there on, a model is not just memorizing."""
+    return (1 + 1 / classes) / 2
+
+
 def seed_phases(summary: pd.DataFrame) -> pd.Series:
     """Return each seed's phase, which is empty before its first evaluation.
 
     A seed that has grokked generalizes, even if it never fits its training labels, which may be noisy.
     """
-    reached = [summary.grok_step.notna(), summary.diverged_step.notna(), summary.memorize_step.notna()]
-    phases = np.select(reached, [GENERALIZING, DIVERGED, MEMORIZING], NOT_FITTING)
+    is_halfway = summary.get("val_acc", summary.grok_step * 0) >= halfway(summary.get("classes", math.inf))
+    reached = [summary.grok_step.notna(), summary.diverged_step.notna(), is_halfway, summary.memorize_step.notna()]
+    reached = [each.fillna(False).astype(bool) for each in reached]
+    phases = np.select(reached, [GENERALIZING, DIVERGED, PARTLY, MEMORIZING], NOT_FITTING)
     return pd.Series(phases, summary.index).where(summary.steps_done.notna())
 
 
 def median_phase(phases: pd.Series) -> str | None:
     """Return the furthest phase that more than half of the seeds have reached.
 
-    >>> median_phase(pd.Series([GENERALIZING, NOT_FITTING, MEMORIZING])), median_phase(pd.Series(PHASES[2:]))
+    >>> median_phase(pd.Series([GENERALIZING, NOT_FITTING, MEMORIZING])), median_phase(pd.Series(PHASES[2::2]))
     ('memorizing', 'memorizing')
     """
     ordered = sorted(phases.dropna(), key=PHASES.index)
@@ -152,7 +161,7 @@ def swept(entries: sweep_folder.Entries) -> tuple[str, ...]:
     for name in minor:
         if count_distinct(given, [*names, name]) > count_distinct(given, names):
             names.append(name)
-    return tuple(names)
+    return tuple(sorted(names, key=lambda name: name != "label"))
 
 
 def progress_of(path: Path) -> dict[str, Any]:
@@ -203,6 +212,8 @@ def _rows(sweep: Path, condition: str, entry: Values) -> Iterator[dict[str, Any]
         error = error or sweep_folder.describe(damage)
     status = "failed" if error else done.get("stop_reason", "pending")
     columns = _columns(settings, entry)
+    if kind_of(settings).has_phases:
+        columns["classes"] = Config(**entry["settings"]).n
     planned_seeds = range(settings["seed"], settings["seed"] + settings["num_seeds"])
     for i, seed in enumerate(done.get("seeds", planned_seeds)):
         row = {"condition": condition, "seed": seed, "status": status, "steps_done": done.get("steps_done")}
@@ -213,9 +224,19 @@ def _rows(sweep: Path, condition: str, entry: Values) -> Iterator[dict[str, Any]
         yield row | columns | final | {"error": error}
 
 
+def _label_of(folder: Path, given: str | None) -> str | None:
+    """Return a condition's label. Once it has a folder, that has the last one that was given."""
+    with suppress(CanonrepError):
+        return manifest.read(folder)["settings"].get("label")
+    return given
+
+
 def read_sweep(path: Path) -> tuple[tuple[str, ...], pd.DataFrame]:
     """Return the settings that a sweep's folder sweeps, and its table, in which those come first."""
     entries = sweep_folder.read(path)
+    for condition, entry in entries.items():
+        if kind_of(entry["settings"]) is not BOOLEAN:
+            entry["settings"]["label"] = _label_of(path / condition, entry["settings"].get("label")) or None
     labels = run_settings.file_labels([entry["settings"] for entry in entries.values()])
     rows: list[dict[str, Any]] = []
     for (condition, entry), own in zip(entries.items(), labels, strict=True):

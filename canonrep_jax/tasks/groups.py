@@ -17,7 +17,7 @@ GeneratorColumns = tuple[tuple[int, tuple[int, ...]], ...]  # each generator, an
 
 LEFT_OUT = -1  # in the place of a label: the pair is unknown or undefined
 MAX_ORDER = 4096  # an evaluation reads n³ logits
-FORMS = "cyclic:N, dihedral:N, symmetric:N, alternating:N, quaternion, or a product such as cyclic:4*dihedral:3"
+FORMS = "cyclic:N, dihedral:N, symmetric:N, alternating:N, dicyclic:N, quaternion, or a product such as S4*Z5"
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,6 +172,14 @@ def quaternion(_: int) -> Group:
     return Group(table, np.array(["1", "-1", "i", "-i", "j", "-j", "k", "-k"]))
 
 
+def dicyclic(n: int) -> Group:
+    """Build the 4n elements a^i, and then a^i x, with x a = a⁻¹ x and x² = aⁿ."""
+    has_x, power = np.divmod(np.arange(4 * n), 2 * n)
+    powers = power[:, None] + (1 - 2 * has_x[:, None]) * power + n * has_x[:, None] * has_x
+    names = [f"a{i}{'x' * j}" for j, i in zip(has_x, power, strict=True)]
+    return Group((has_x[:, None] ^ has_x) * 2 * n + powers % (2 * n), np.array(names))
+
+
 def direct_product(left: Group, right: Group) -> Group:
     """Build the group of pairs, with the right factor changing fastest."""
     table = left.table[:, None, :, None] * right.n + right.table[None, :, None, :]
@@ -191,21 +199,25 @@ FAMILIES = {
     "dihedral": Family(dihedral, lambda n: 2 * n, 1, ("d", "dih")),
     "symmetric": Family(permutations, math.factorial, 2, ("s", "sym")),
     "alternating": Family(partial(permutations, even_only=True), lambda n: math.factorial(n) // 2, 3, ("a", "alt")),
+    "dicyclic": Family(dicyclic, lambda n: 4 * n, 1, ("dic",)),
     "quaternion": Family(quaternion, lambda _: 8, 8, ("q", "quaternions")),
 }
 
 
 def _factor(text: str) -> tuple[str, int]:
-    parts = re.fullmatch(r"\s*([a-z]+)\s*[:_(]?\s*(-?\d+)?\)?\s*", text)
+    parts = re.fullmatch(r"[\s_]*([a-z]+)\s*[:_(/]?\s*(-?\d+)?(?:\)|(?<=\d)z)?[\s_]*", text)
     name = next((name for name, each in FAMILIES.items() if parts and parts[1] in (name, *each.synonyms)), None)
     if not parts or not name:
         raise LookupError(text)
     if name == "quaternion":
         if parts[2] not in (None, "8"):
-            raise ValueError(f"quaternion is the group of order 8, not {parts[2]}")
+            raise ValueError(f"quaternion is the group of order 8, not {parts[2]}; dicyclic:N has the order 4N")
         return name, 8
     if parts[2] is None:
         raise ValueError(f"{name} needs a size, as in {name}:5")
+    if parts[1] == "dic" and (size := float(parts[2])) > 4 and size % 4 == 0:
+        readings = f"dicyclic:{size:.0f} for the order {4 * size:.0f}, or dicyclic:{size / 4:.0f} for {size:.0f}"
+        raise ValueError(f"authors differ on Dic{parts[2]}; write {readings}")
     if float(parts[2]) < FAMILIES[name].least:
         raise ValueError(f"{name}:{parts[2]} has fewer than two elements")
     if float(parts[2]) > MAX_ORDER:

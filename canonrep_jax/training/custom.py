@@ -32,13 +32,13 @@ TRIAL_ROWS = 64
 Fields = dict[str, PyTree]  # of a `Batch`, or their shapes
 
 
-def load_pieces(given: Mapping[str, Any], config: RunConfig) -> tuple[dict[str, Any], list[str]]:
+def load_pieces(given: Mapping[str, Any], config: RunConfig, begun_earlier: bool) -> tuple[dict[str, Any], list[str]]:
     """Return the pieces as a `StepDefinition` holds them, and the names by which `config.no_effect` knows them."""
     pieces = {name: custom_model.imported(name, piece) for name, piece in given.items()}
     names = list(pieces)
     if "model" in pieces:
         model = pieces["model"] = custom_model.load_model(pieces["model"], config.n)
-        if config.embed_lam and not custom_model.sows(model, config.form, config.inputs_per_step, "embedding"):
+        if begun_earlier and config.embed_lam and not custom_model.sows(model, config.form, 2, "embedding"):
             names.append(HIDES_EMBEDDING)
     if isinstance(fixed := pieces.get("optimizer"), optax.GradientTransformation):
         pieces["optimizer"] = lambda learning_rate, weight_decay: fixed
@@ -72,6 +72,7 @@ def inspect_pieces(definition: StepDefinition, config: RunConfig, names: Collect
     fingerprints = {}
     model, form = definition.model, definition.form
     if "model" in names:
+        custom_model.check_names(model, form, needs_them=definition.embed_init == "canonical" and not config.init_from)
         fingerprints["model"], params = custom_model.inspect_model(model, form, definition.batch_size)
     else:
         params = custom_model.weight_shapes(model, form, definition.batch_size)
@@ -111,8 +112,10 @@ def _check_model_fits(definition: StepDefinition, fields: Fields) -> None:
         features, readout = fields["features"], fields["readout"]
         sown = features is not None and readout is not None and features.shape[1] == readout.shape[1]
         require("regularizer", sown, "it needs a model that sows its features and its readout, of one width")
-    if "readout_lam" in definition.options:
-        require("readout_lam", fields["readout"] is not None, "needs a model that sows its readout")
+    for name, setting in (("embedding", "embed_lam"), ("readout", "readout_lam")):
+        remedy = f'give your model the attribute {name}_name = "LAYER.ARRAY", or give --{setting}=0'
+        if setting in definition.options:
+            require(setting, fields[name] is not None, f"it acts on the {name}; {remedy}")
     if not any(jax.tree.leaves(hidden_matrices(fields["params"], definition.hidden))):
         problem = "acts on hidden matrices, and your model has none besides its embeddings and its output layer"
         if isinstance(definition.optimizer, Optimizer):

@@ -15,7 +15,7 @@ from jaxtyping import PyTree
 from canonrep_jax.config.settings import RunConfig
 from canonrep_jax.errors import SettingError
 from canonrep_jax.folders.manifest import Fingerprint
-from canonrep_jax.models.roles import SOWN, full_name, inner_matrices
+from canonrep_jax.models.roles import SOWN, full_name, inner_matrices, named_by, to_arrays
 from canonrep_jax.tasks.examples import Form
 from canonrep_jax.training.fingerprints import gradient_hash, hash_of
 
@@ -101,7 +101,25 @@ def hidden_in(model: nn.Module, form: Form) -> frozenset[str]:
     hidden = {name for weights, is_inner in earlier if is_inner for name in weights}
     if len(last & matrices.keys()) > 1:  # a loop or a transformed module, which holds the output layer among others
         hidden |= {name for name in last & matrices.keys() if form.classes not in matrices[name].shape}
-    return frozenset(hidden & matrices.keys())
+    named = {each.name for arrays in named_by(model).values() for each in arrays}
+    return frozenset(hidden & matrices.keys() - named)
+
+
+def check_names(model: nn.Module, form: Form, needs_them: bool) -> None:
+    """Refuse names that are no arrays of the model, and the canonical start if it lacks one of the two."""
+    with blame("model", "reading its embedding_name and readout_name"):
+        named = named_by(model)
+    if not (named or needs_them):
+        return
+    shapes = {name: x.shape for name, x in to_arrays(weight_shapes(model, form, 2)).items() if x.ndim == 2}
+    matrices = f"its matrices are {', '.join(shapes)}"
+    for role in ("embedding", "readout"):
+        remedy = f'give your model the attribute {role}_name = "LAYER.ARRAY" ({matrices}), or give --embed_init=random'
+        require("embed_init", role in named or not needs_them, f"the canonical start acts on the {role}; {remedy}")
+        for name, axis in named.get(role, ()):
+            require("model", name in shapes, f"its {role}_name is {name!r}, but {matrices}")
+            problem = f"its {role} {name} has the shape {shapes[name]}, and needs a {('row', 'column')[axis]}"
+            require("model", shapes[name][axis] >= form.classes, f"{problem} for each of {form.classes} classes")
 
 
 def sows(model: nn.Module, form: Form, batch_size: int, name: str) -> bool:
@@ -123,12 +141,16 @@ def check_length(setting: str, model: nn.Module, form: Form, length: int) -> Non
 
 
 def fingerprint_model(
-    use: Callable[[jax.Array, jax.Array], PyTree], apply: Callable[[PyTree], jax.Array], params: PyTree, inputs: PyTree
+    use: Callable[[jax.Array, jax.Array], PyTree],
+    apply: Callable[[PyTree], jax.Array],
+    params: PyTree,
+    inputs: PyTree,
+    names: str = "",
 ) -> Fingerprint:
     """Hash how a model is initialized and applied (`use`), and the gradient of `apply` in a dict of its arguments."""
     key = jax.eval_shape(jax.random.key, 0)
     arguments = {"params": params, "key": key, "inputs": inputs}
-    return {"program": hash_of(jax.make_jaxpr(use)(key, inputs)), "gradient": gradient_hash(apply, arguments)}
+    return {"program": hash_of(jax.make_jaxpr(use)(key, inputs), names), "gradient": gradient_hash(apply, arguments)}
 
 
 def inspect_model(model: nn.Module, form: Form, batch_size: int) -> tuple[Fingerprint, PyTree]:
@@ -153,7 +175,7 @@ def inspect_model(model: nn.Module, form: Form, batch_size: int) -> tuple[Finger
         expected = everywhere if form.answers_everywhere else (batch_size, form.classes)
         fits = logits.shape in (expected, everywhere)
         require("model", fits, f"its logits have shape {logits.shape}, not {expected}")
-        return fingerprint_model(use, apply, params, tokens), params
+        return fingerprint_model(use, apply, params, tokens, str(named_by(model) or "")), params
 
 
 def check_words(model: nn.Module, config: RunConfig) -> None:

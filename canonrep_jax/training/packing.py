@@ -84,13 +84,16 @@ def _bytes_per_input(config: RunConfig, length: int) -> int:
     return 4 * length * per_token * config.num_layers + _bytes_of_logits(config)
 
 
+def _bytes_of_measured(config: RunConfig) -> int:
+    longer = sum(min(length, MAX_LENGTH) for length in config.tested_lengths)
+    return (2 * (config.form.length + config.form.answers) + longer + 5) * config.num_measured
+
+
 def _bytes_of_examples(config: RunConfig) -> int:
     """Estimate one run's training examples, on the device and as they are made, and its measured ones."""
     form = config.form
-    longer = sum(min(length, MAX_LENGTH) for length in config.tested_lengths)
-    per_example = 2 * (form.length + form.answers)
     copies = 1 if form.is_table else 3
-    return copies * per_example * config.training_room + (per_example + longer + 5) * config.num_measured
+    return copies * 2 * (form.length + form.answers) * config.training_room + _bytes_of_measured(config)
 
 
 def _bytes_of_diagnostics(config: RunConfig, weights: float, per_input: float) -> float:
@@ -162,6 +165,8 @@ def _refuse_over(config: RunConfig, needs: Needs, limit: float, whose: str, reme
         return
     if config.words:
         examples = "samples" if config.samples else "frac"
+        if _bytes_of_measured(config) > _bytes_of_examples(config) / 2:
+            examples = "eval_samples"
     else:
         examples = "p" if config.p else "table" if config.table else "task"
     state = "d_model" if 4 * config.d_model >= config.d_ff else "d_ff"

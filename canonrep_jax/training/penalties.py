@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import solve
 from jaxtyping import Array, Float, PyTree
 
 from canonrep_jax.canonical.deviation import Batch, centre, decompose, energy, exact_matmul
-from canonrep_jax.models.roles import PER_ELEMENT, READOUT_BIAS
+from canonrep_jax.models.roles import full_name, per_element
 
 RIDGE = 1e-6  # keeps the Gram matrix invertible when the subspace has more dimensions than the features
 
@@ -91,7 +92,7 @@ TERMS: dict[str, Callable[[Batch, Any], Float[Array, ""]]] = {
 }
 
 
-def canonical_start(params: PyTree, P: Float[Array, "n n"]) -> PyTree:
+def canonical_start(params: PyTree, P: Float[Array, "n n"], model: object = None) -> PyTree:
     """E ← P E √(n / dim V*), for the elements' embeddings, the readout and its bias.
 
     The factor keeps their expected size. A seed that has found no group has no subspace, and keeps its weights.
@@ -103,4 +104,5 @@ def canonical_start(params: PyTree, P: Float[Array, "n n"]) -> PyTree:
         elements = jnp.matmul(P, table[:n], precision="highest") * jnp.sqrt(n / dimension)
         return jnp.where(dimension > 0, jnp.concatenate([elements, table[n:]]), table)
 
-    return params | {name: inside(params[name]) for name in (*PER_ELEMENT, READOUT_BIAS) if name in params}
+    started = {x.name: inside(x.rows(params)).swapaxes(0, x.axis) for x in per_element(model, params)}
+    return jax.tree.map_with_path(lambda path, w: started.get(full_name(path), w).astype(w.dtype), params)

@@ -25,7 +25,7 @@ from canonrep_jax.canonical.deviation import (
 from canonrep_jax.config.method_settings import PENALTIES
 from canonrep_jax.models.plain import without_padding
 from canonrep_jax.models.recurrent import Orthogonal
-from canonrep_jax.models.roles import SOWN, Hidden
+from canonrep_jax.models.roles import SOWN, Hidden, shown_by_name
 from canonrep_jax.models.transformer import Prefixes, Transformer, initial_weights
 from canonrep_jax.tasks.examples import Curriculum, Form, lengths_of
 from canonrep_jax.training.optimizer import (
@@ -187,7 +187,7 @@ def init(definition: StepDefinition, run: RunInputs) -> State:
     if "max_norm" in definition.options and definition.max_norm_of == "all_rows":
         params = rows_of_norm(params, run.settings["max_norm"], definition.hidden)
     if definition.embed_init == "canonical":
-        params = canonical_start(params, projector(run.basis, run.subspace))
+        params = canonical_start(params, projector(run.basis, run.subspace), model)
     params = optax.tree.cast_like(optax.tree.scale(run.settings["init_scale"], params), params)
     norms = matrix_norms(params, definition.hidden) if definition.keeps_initial_norms else None
     return State(jnp.zeros((), jnp.int32), params, definition.update_rule(run).init(params), norms)
@@ -227,7 +227,8 @@ def apply_model(
         logits, state = definition.model.apply(
             {"params": params}, tokens, train=bool(rngs), rngs=rngs, mutable="intermediates", **shared
         )
-    sown = {name: state.get("intermediates", {}).get(name, [None])[-1] for name in SOWN}
+    named = shown_by_name(definition.model, params, definition.form.classes)
+    sown = {name: state.get("intermediates", {}).get(name, [named.get(name)])[-1] for name in SOWN}
     return Outputs(jnp.asarray(logits, jnp.float32), **sown)
 
 

@@ -163,7 +163,7 @@ def test_cuda_is_left_out_only_where_it_has_no_card(plugins, card, platforms, ch
     monkeypatch.setattr(hardware, "entry_points", lambda group: [SimpleNamespace(name=name) for name in plugins])
     monkeypatch.setattr(hardware.ctypes, "CDLL", lambda _: SimpleNamespace(cuInit=lambda _: 0 if card else 100))
     grok.start_jax(cached=False)
-    assert updates == chosen
+    assert [value for value in updates if isinstance(value, str)] == chosen
 
 
 def test_analyze_starts_no_device():
