@@ -23,7 +23,7 @@ CUDA_COMPILER := $(VENV)/cuda-compiler
 
 WORKERS ?= 2
 
-.PHONY: run test test-slow lint docs small-figures transformer-lens gpu gpu-rehearsal gpu-report new-venv one-cuda
+.PHONY: run test test-slow lint reference docs docs-figures small-figures transformer-lens gpu gpu-rehearsal gpu-report new-venv one-cuda
 
 run: $(VENV)/.run
 	$(BIN)/python experiments/grok.py --task=div --frac=0.1
@@ -42,8 +42,17 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports --no-cache
 
 # The tables of settings and metrics, from their declarations.
-docs: $(VENV)/.run
+reference: $(VENV)/.run
 	PYTHONPATH=experiments $(BIN)/python docs/reference.py
+
+# The manual as a site, with its tutorials run. A warning, such as a broken link, is an error.
+docs: $(VENV)/.docs
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m sphinx -q -W --keep-going -c docs . build/site
+	@echo "Open build/site/index.html"
+
+docs-figures: $(VENV)/.run
+	$(BIN)/python docs/figures.py
+	@$(MAKE) -s small-figures
 
 # Figures in 256 colours take about a third of the room. Their ledgers follow, so that their commands may replace them.
 define SHRINK
@@ -53,7 +62,7 @@ from PIL import Image
 def ledger_line(file):
     return f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n"
 
-for file in sorted(pathlib.Path("results").rglob("*.png")):
+for file in sorted([*pathlib.Path("results").rglob("*.png"), *pathlib.Path("docs/figures").glob("*.png")]):
     with Image.open(file) as image:
         if image.mode == "P":
             continue
@@ -116,6 +125,10 @@ $(VENV)/.for-$(or $(CUDA),cpu): $(if $(USABLE),$(if $(MIXED),one-cuda),new-venv)
 
 $(VENV)/.run: pyproject.toml $(VENV)/.for-$(or $(CUDA),cpu)
 	$(BIN)/python -m pip install -q -e ".$(RUN_EXTRAS:%=[%])"
+	touch $@
+
+$(VENV)/.docs: $(VENV)/.run
+	$(BIN)/python -m pip install -q -e ".[docs]"
 	touch $@
 
 $(VENV)/.test: pyproject.toml $(VENV)/.for-$(or $(CUDA),cpu)

@@ -1,4 +1,4 @@
-"""The tables of docs/settings.md and docs/metrics.md, from the declarations. `make docs` runs this."""
+"""The tables of docs/settings.md and docs/metrics.md, from the declarations. `make reference` runs this."""
 
 from collections.abc import Iterable
 from pathlib import Path

@@ -4,6 +4,7 @@ import re
 import runpy
 import shlex
 import sys
+from importlib import import_module
 from pathlib import Path
 from unittest.mock import MagicMock
 
@@ -22,7 +23,7 @@ from speedrun import finished_trials
 from speedrun_study.board import least_fraction
 from speedrun_study.design import DESIGN, GIVEN, Method, Problem
 
-DOCUMENTS = ["README.md", "results/README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+DOCUMENTS = ["README.md", *sorted(f"{x}/{path.name}" for x in ("docs", "results") for path in ROOT.glob(f"{x}/*.md"))]
 # A block of Python, or a command that has a line or a table's cell to itself.
 EXAMPLE = re.compile(
     r"```python\n(.*?)```|(?:^ *|\| `)(?:python experiments/(\w+)\.py|canonrep (\w+))([^`\n]*)", re.S | re.M
@@ -76,26 +77,23 @@ def shrunk(monkeypatch, small_boolean_runs):
 
 # The files that each page says its examples write.
 WRITTEN = {
-    "README.md": ["runs/first/dissection/dissection.html", "runs/data/summary.csv", "runs/rivals/summary.csv"],
+    "README.md": ["runs/first/summary.json"],
     "docs/boolean.md": ["runs/boolean/gotu/figure.png", "runs/boolean/gotu/runs/*/metrics.csv"],
     "docs/circuits.md": ["runs/main/dissection/dissection.html", "runs/main/dissection/*.csv", "ablations.pdf"],
     "docs/discovery.md": ["runs/discover-*/completed.csv", "runs/discover-*/wrong.csv"],
-    "docs/plots.md": ["figures/heatmap-energy_in_subspace.pdf", "norms.svg", "figure.pdf"],
+    "docs/plots.md": ["figures/heatmap-energy_in_subspace.pdf", "norms.svg", "figure.pdf", "table.tex"],
     "docs/rivals.md": ["runs/speedrun/trials.csv"],
     "docs/snapshots.md": ["division.safetensors"],
     "docs/studies.md": ["runs/decays/medians.csv", "runs/decays/figure.png"],
     "docs/sweeps.md": ["runs/grid/sweep.json", "runs/grid/summary.csv", "runs/grid/critical_fraction.csv"],
     "docs/theory.md": ["results/theory/figure3.png", "runs/paper-cpu/verdicts.md", "runs/paper-cpu/figures/*.png"],
-    "docs/tutorial.md": ["compare.png"],
 }
 # What each says that they print.
 PRINTED = {
-    "README.md": [r"(?i)critical fraction", r"leap +1,"],
     "docs/boolean.md": [r'"gotu_mse": ', r"leap +5,"],
     "docs/discovery.md": [r"group +cyclic:31", r"5·2 is given as 17, and predicted as 3"],
     "docs/groups.md": [r"standard_sign"],
     "docs/theory.md": [r"m,alpha,loss,cost_c4,cost_c5,cost_c6,cost_c8,modes"],
-    "docs/tutorial.md": [r"train .*held-out .*in subspace"],
 }
 
 
@@ -116,7 +114,12 @@ def check_interventions(names):
     assert (names["result"].summary["stop_reason"] == "stopped") == has_memorized
 
 
+def check_other_models(names):
+    assert names["accuracy"] >= 0.99 and len(names["trained"]) == 112**2 // 10
+
+
 def check_own_ideas(names):
+    assert names["recipe"].settings["embed_init"] == "canonical" and None not in names["recipe"].summary["grok_step"]
     last = names["result"].metrics.query("step == step.max()")
     assert (last.train_acc > 0.9).all() and (last.custom_train_margin > 0).all()
     assert len(load("runs/sweep").summary.groupby(["hyper_b1", "hyper_b2"])) == 4
@@ -153,13 +156,6 @@ def check_tasks(names):
     np.testing.assert_array_equal(held_out, [(names["a"] >= 12) & (names["b"] >= 12)])
 
 
-def check_tutorial(names):
-    penalty, control = (load(f"runs/{name}") for name in ("penalty", "control"))
-    assert (control.settings["embed_lam"], control.settings["embed_init"]) == (0, "random")
-    assert control.settings["optimizer"] == penalty.settings["optimizer"]
-    assert penalty.metrics.energy_in_subspace.mean() > control.metrics.energy_in_subspace.mean()
-
-
 def check_tracking(names):
     assert names["result"].metrics.val_acc_length_10000.notna().any()
     assert not np.allclose(names["logits"][-1], names["snapshot"].logits()[1, -1])
@@ -174,6 +170,7 @@ def check_words(names):
 CHECKS = {
     "docs/diagnostics.md": check_diagnostics,
     "docs/interventions.md": check_interventions,
+    "docs/other-models.md": check_other_models,
     "docs/own-ideas.md": check_own_ideas,
     "docs/pytorch.md": check_pytorch,
     "docs/rivals.md": check_rivals,
@@ -181,7 +178,6 @@ CHECKS = {
     "docs/sweeps.md": check_sweeps,
     "docs/tasks.md": check_tasks,
     "docs/tracking.md": check_tracking,
-    "docs/tutorial.md": check_tutorial,
     "docs/words.md": check_words,
 }
 
@@ -226,15 +222,12 @@ def words_of(document):
 
 def test_the_front_pages_figures_are_the_measured_ones():
     readme, measured = words_of("README.md"), json.loads((ROOT / "results/benchmark-cpu.json").read_text())
-    lead = measured["step"]["steps"]["JAX float32"]["speedup_over_fastest_torch"]["median"]
-    grok_steps = measured["reach"]["div"]["0.1"]
     improved = pd.read_csv(ROOT / "results/theory/exact.csv").query("m < greedy_m")
+    longest = pd.read_csv(ROOT / "results/tracking/outcomes.csv").query("case == 'S₅' and length == 1e6")
 
-    assert f"{lead:.1f} times as fast" in readme
-    assert f"about {measured['job']['seconds'] / 60:.0f} minutes" in readme
-    assert f"improves {len(improved)} of their cells" in readme
-    assert f"by step {max(grok_steps)}." in readme
-    assert f"Expect {min(grok_steps)} or {max(grok_steps)}." in words_of("docs/tutorial.md")
+    assert f"[{measured['preset']['plain script over warm']['median']:.1f} times as fast]" in readme
+    assert f"than the paper in {len(improved)} of its" in words_of("results/paper.md")
+    assert "right on products of a million" in readme and len(longest) == 5 and longest.accuracy.min() >= 0.99
 
 
 def test_the_front_pages_least_data_is_the_leaderboards():
@@ -257,13 +250,21 @@ def test_the_fast_preset_is_the_flags_that_its_page_lists():
     assert set(listed.split()) == {f"--{name}={x}" for name, x in PRESETS["fast"].items() if name != "eval_every"}
 
 
+def test_every_public_name_has_a_docstring_for_the_reference():
+    for name in ("", ".plots", ".circuits", ".boolean", ".cli", ".baseline"):
+        package = import_module(f"canonrep_jax{name}")
+        assert f"automodule:: canonrep_jax{name}\n" in (ROOT / "docs/api.md").read_text()
+        docs = {each: getattr(package, each).__doc__ or f"{each}(" for each in package.__all__}
+        assert not [each for each, text in docs.items() if text.startswith(f"{each}(")]  # as a dataclass's default
+
+
 def test_the_citation_is_of_this_version():
     assert f"\nversion: {__version__}\n" in (ROOT / "CITATION.cff").read_text()
 
 
 def test_the_reference_is_what_the_declarations_say():
     for path, content in runpy.run_path(str(ROOT / "docs/reference.py"))["pages"](ROOT / "docs").items():
-        assert "### " in content and path.read_text() == content, "run `make docs`"
+        assert "### " in content and path.read_text() == content, "run `make reference`"
 
 
 def test_each_of_the_papers_statements_is_where_its_page_says():

@@ -45,7 +45,7 @@ def _stable_step(result: Result, i: int) -> str:
         return str(step)
     if result.summary["grok_step"][i] is None:
         return "none"
-    return "not watched" if ends_above(result, i) else "fell back"
+    return "unconfirmed" if ends_above(result, i) else "fell back"
 
 
 def _row(result: Result, with_stable_steps: bool) -> dict[str, object]:

@@ -39,8 +39,8 @@ class MethodSettings(TaskSettings):
     regularizer: str = penalty_setting(
         "logits",
         choice("logits", "uncentred", "features", "scrambled", "pull", synonyms={"uncentered": "uncentred"}),
-        "the penalty: on the logits, on them uncentred, on the features, scrambled (a shuffled control), or the pull "
-        "of the features towards one point for each class, which needs no group",
+        "what λ penalizes: logits, uncentred (logits with their mean), features, scrambled (a shuffled control), or "
+        "pull (the features' distance from one learned point for each class, which needs no group)",
         step="static",
         jax_only=True,
         unused_with=(when.OWN_PENALTY, when.NO_PENALTY),
@@ -60,7 +60,7 @@ class MethodSettings(TaskSettings):
     )
     readout_lam: float = weight_setting("the weight of a penalty on the readout outside the subspace", uses_group=True)
     target_lam: float = weight_setting(
-        "the weight of a pull towards Corollary 1's logits for each training label", uses_group=True
+        "the weight of a penalty on the distance from the ideal logits in the subspace", uses_group=True
     )
     modes: Sequence[Any] | None = penalty_setting(
         None, parsing.mode_set, "the modes of the subspace, such as 1,31,43 or standard,sign (auto: V*)", is_set=True
@@ -100,10 +100,10 @@ class MethodSettings(TaskSettings):
     )
     hidden_rate: float = built_in_setting(1.0, positive, "the hidden matrices' learning rate, as a multiple of lr")
     warmup_steps: int = built_in_setting(50, integer(0), "the steps in which the learning rate rises from zero")
-    cosine_steps: int = built_in_setting(0, integer(0), "the step by which a cosine takes it to zero again; 0 keeps it")
+    cosine_steps: int = built_in_setting(0, integer(0), "the step at which a cosine decay ends; 0 keeps the rate constant")
     clip_norm: float = built_in_setting(1.0, non_negative, "the gradient's largest norm; 0 turns clipping off")
     beta1: float = beta_setting(0.9, share("[0, 1)"), "β₁ of Adam, also where muon uses it, and of lion")
-    beta2: float = beta_setting(0.98, share("[0, 1)"), "β₂ of the same")
+    beta2: float = beta_setting(0.98, share("[0, 1)"), "β₂ of Adam and of lion")
     adam_eps: float = built_in_setting(
         1e-6, positive, "the ε of Adam and of muon", unused_with=(when.OWN_OPTIMIZER, when.LION, when.SGD)
     )
@@ -162,7 +162,8 @@ class MethodSettings(TaskSettings):
     max_norm_of: str = rival_setting(
         "matrix",
         choice("matrix", "row", "all_rows", synonyms={"matrices": "matrix", "rows": "row"}),
-        "what it limits: each matrix, each row of one, or all_rows, which takes in the vectors and the start",
+        "whether max_norm limits each matrix or each row; all_rows also limits vectors, and starts every row at the "
+        "limit",
         step="static",
         unused_with=(when.NO_LIMIT,),
     )

@@ -28,7 +28,7 @@ DIAGNOSTICS = ("norms", "rank", "gradient", "sharpness", "alignment", "dimension
 NBETA = 30.0
 BY_SAMPLE_SIZE = "n/log(n)"
 
-PIECES_TOPIC = "Your own pieces, each as module:name"
+PIECES_TOPIC = "Your own code, each piece as module:name"
 MODEL_TOPIC = "The model"  # its settings are the fields of the modules in `models.architectures`
 model_setting = partial(setting, topic=MODEL_TOPIC, step="static", unused_with=(when.OWN_MODEL,))
 feedforward_setting = partial(model_setting, unused_with=(when.OWN_MODEL, when.RECURRENT))
@@ -106,7 +106,7 @@ class RunConfig(MethodSettings):
         unused_with=(when.OWN_MODEL, when.MLP, when.GATED),
     )
     head_size: int = model_setting(
-        8, integer(2, 256), "the rows and the columns of each such matrix", unused_with=WITHOUT_MATRIX_STATE
+        8, integer(2, 256), "the size of each head's square matrix in a recurrent state", unused_with=WITHOUT_MATRIX_STATE
     )
     householders: int = model_setting(
         4,
@@ -207,14 +207,14 @@ class RunConfig(MethodSettings):
     diagnostics: Sequence[str] | None = schedule_setting(
         None,
         _diagnostics,
-        f"more to measure at each evaluation: any of {','.join(DIAGNOSTICS)}, all or none (auto: as the folder did)",
+        f"more to measure at each evaluation: any of {','.join(DIAGNOSTICS)}, all or none (auto: the folder's)",
         step="static",
         is_set=True,
     )
     nbeta: float | str | None = schedule_setting(
         None,
         parsing.or_word(BY_SAMPLE_SIZE, positive),
-        f"nβ, the inverse temperature of llc: a number, or {BY_SAMPLE_SIZE} (auto: as the folder did, or {NBETA:g})",
+        f"nβ, the inverse temperature of llc: a number, or {BY_SAMPLE_SIZE} (auto: the folder's, or {NBETA:g})",
         unused_with=(when.NO_LLC,),
         auto=lambda _: NBETA,
     )
@@ -222,7 +222,7 @@ class RunConfig(MethodSettings):
         False, boolean, "also write the curves as TensorBoard's event files", inherited=False
     )
     label: str | None = schedule_setting(
-        None, _label, "a name for this condition in tables and legends (auto: as the folder has)", inherited=False
+        None, _label, "a name for this condition in tables and legends (auto: the folder's)", inherited=False
     )
     out: Path | str | None = schedule_setting(
         None, parsing.path, "the run folder (auto: named after the settings, under runs/)", inherited=False

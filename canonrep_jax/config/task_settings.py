@@ -89,7 +89,7 @@ class TaskSettings:
     test_data: Any = file_setting(
         None,
         partial(data_file.read, setting="test_data"),
-        "a file of words to test on, with an accuracy for each of its lengths (auto: as the folder did)",
+        "a file of words to test on, with an accuracy for each of its lengths (auto: the folder's)",
         identity=False,
         unused_with=(when.PAIRS,),
     )
@@ -108,7 +108,7 @@ class TaskSettings:
     length: int | None = task_setting(
         None,
         integer(2, MAX_LENGTH),
-        "words of so many terms, whose product is the answer",
+        "train on words of this many terms, whose product is the answer",
         unused_with=(when.DATA, when.OPERATOR),
         none_is_off=True,
     )
@@ -116,7 +116,7 @@ class TaskSettings:
     generators: int | None = word_setting(
         None,
         integer(2, groups.MAX_ORDER),
-        "draw the terms from so many random elements that generate the group",
+        "draw the terms from this many random elements that generate the group",
         unused_with=(when.DATA, when.NO_LENGTH, when.TERMS),
     )
     terms: Sequence[str] | None = word_setting(
@@ -147,13 +147,13 @@ class TaskSettings:
     frac: float = split_setting(
         0.3,
         share("(0, 1]"),
-        "the share of all inputs to train on; the rest are held out, or with 1 the test_data",
+        "the share of all inputs to train on; the rest are held out, and 1 needs a test_data",
         unused_with=(when.MASK, when.SAMPLES),
     )
     samples: int | None = split_setting(
         None,
         integer(1, MAX_SAMPLES),
-        "so many distinct inputs to train on, in the place of a share",
+        "the number of distinct inputs to train on, instead of frac",
         unused_with=(when.MASK,),
         none_is_off=True,
     )
@@ -167,7 +167,7 @@ class TaskSettings:
     eval_samples: int | None = split_setting(
         None,
         integer(1, MAX_SAMPLES),
-        f"the most held-out words to measure on, and training words (auto: {EVAL_SAMPLES:,}, or all of two terms)",
+        f"how many held-out and training words are measured (auto: {EVAL_SAMPLES:,}, or all of two terms)",
         unused_with=(when.PAIRS,),
         auto=lambda config: config.words and _automatic_eval_samples(config.form),
     )

@@ -14,6 +14,7 @@ from canonrep_jax.plots import read_width, style
 POINTS = 7  # of the text
 SHRINKING = 0.45  # the share of its width that a panel keeps at least, if it can move to another row
 TALLEST = 2.1  # inches, of a row of wide panels
+OVERHANG = 0.3  # inches, by which a label may be longer than its panel
 MARGIN = 0.55  # inches, for a panel's ticks and labels
 
 
@@ -24,11 +25,10 @@ def _wrap(text: Text, inches: float) -> None:
         text.set(text="\n".join(lines), wrap=False)
 
 
-def _set_small(ax: Axes, width: float, height: float) -> None:
+def _set_small(ax: Axes) -> None:
     ax.tick_params(which="both", labelsize=POINTS, length=2, pad=2)
-    for text, room in ((ax.title, width), (ax.xaxis.label, width), (ax.yaxis.label, height)):
+    for text in (ax.title, ax.xaxis.label, ax.yaxis.label):
         text.set_fontsize(POINTS)
-        _wrap(text, room)
     for text in (*ax.texts, ax.xaxis.offsetText, ax.yaxis.offsetText):
         text.set_fontsize(min(float(text.get_fontsize()), POINTS - 1))
     for line in ax.lines:
@@ -59,10 +59,14 @@ def at_width(figure: Figure, width: float = 3.25) -> Figure:
         grid = figure.add_gridspec(rows, columns)
         for place, ax in enumerate(figure.panels):
             ax.set_subplotspec(grid[place])
+            for bar in filter(None, (each.colorbar for each in (*ax.collections, *ax.images))):
+                bar.ax.set(position=ax.get_position(), in_layout=True)  # or the layout makes room for its old place
     own_width = width / columns
     own_height = figure.row_height or min(panel_height * own_width / panel_width + MARGIN, panel_height, TALLEST)
+    if figure.panels[0].get_aspect() == 1:
+        own_height = own_width + 0.1
     for ax in figure.axes:
-        _set_small(ax, own_width - MARGIN / 2, own_height - MARGIN / 2)
+        _set_small(ax)
     key_lines = 0
     for ax in figure.panels:
         if ax in figure.with_a_legend_below:
@@ -75,4 +79,9 @@ def at_width(figure: Figure, width: float = 3.25) -> Figure:
     if figure.legends:
         figure.legends.clear()
         style.key_below(figure, figure.key, figure.panels[0], POINTS)
+    figure.draw_without_rendering()
+    for ax in figure.axes:
+        room = ax.get_position().size * figure.get_size_inches() + OVERHANG
+        for text, inches in ((ax.title, room[0]), (ax.xaxis.label, room[0]), (ax.yaxis.label, room[1])):
+            _wrap(text, inches)
     return figure

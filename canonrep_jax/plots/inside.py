@@ -167,11 +167,11 @@ def _part_label(kind: str, layer: int, part: str, size: int) -> str:
     if kind == "irrep":
         return f"all {part} irreps" if part in ("active", "chosen") else f"irrep {part}"
     if kind == "head":
-        return f"layer {layer}, head {part}"
+        return f"layer {layer:.0f}, head {part}"
     neurons = "neuron" if size == 1 else "neurons"
     if part == "others":
-        return f"layer {layer}: {size} other {neurons}"
-    return f"layer {layer}, irrep {part}: {size} {neurons}"
+        return f"layer {layer:.0f}: {size:.0f} other {neurons}"
+    return f"layer {layer:.0f}, irrep {part}: {size:.0f} {neurons}"
 
 
 def _parts_shown(ablations: pd.DataFrame) -> pd.DataFrame:

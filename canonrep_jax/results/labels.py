@@ -222,8 +222,8 @@ def _since_grokking(run: Run, index: int) -> str:
     if not run_settings.ends_above(run, index):
         return " and fell back"
     if first == run.summary["steps_done"]:
-        return " and was not watched afterwards"
-    return ", fell back, and was not watched after its return"
+        return " (the last evaluation)"
+    return ", fell back, and recovered at the last evaluation"
 
 
 def _seed_line(run: Run, index: int) -> str:

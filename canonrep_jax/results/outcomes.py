@@ -162,7 +162,7 @@ def sole_name(summary: pd.DataFrame) -> str:
 def _stable_text(row: pd.Series) -> str:
     """Give the median stable step, and count the seeds that have grokked and have none."""
     median = f"{row.stable_median:.0f}" if np.isfinite(row.stable_median) else ""
-    counts = {"not watched": row.unwatched, "fell back": row.fallen}
+    counts = {"unconfirmed": row.unwatched, "fell back": row.fallen}
     lacking = ", ".join(f"{count} {words}" for words, count in counts.items() if count)
     return f"{median} ({lacking})" if median and lacking else median or lacking
 

@@ -16,8 +16,8 @@ SEEDS = [
     ([0, 1, 1, 1, 1], 100, "grokked at step 100 and stayed,"),
     ([0, 1, 0, 1, 1], 300, "grokked at step 100, fell back, and stayed from step 300,"),
     ([0, 1, 1, 1, 0], None, "grokked at step 100 and fell back,"),
-    ([0, 0, 0, 0, 1], None, "grokked at step 400 and was not watched afterwards,"),
-    ([0, 1, 1, 0, 1], None, "grokked at step 100, fell back, and was not watched after its return,"),
+    ([0, 0, 0, 0, 1], None, "grokked at step 400 (the last evaluation),"),
+    ([0, 1, 1, 0, 1], None, "grokked at step 100, fell back, and recovered at the last evaluation,"),
     ([0, 1, 1, NAN, NAN], None, "grokked at step 100 and fell back, diverged by step 300"),
     ([0, 0, 0, 0, 0], None, "did not grok within 400 steps"),
 ]
@@ -31,7 +31,7 @@ def test_a_folder_with_no_stable_step_gets_it_from_its_history(tmp_path, capsys,
     for line, words in zip(standing(result).split("\n")[1:], WORDS, strict=True):
         assert words in line
     assert cli.run("compare", [str(result.path), "--metric=val_acc", f"--out={tmp_path}/a.png"]) == 0
-    assert "| 100, 300, fell back, not watched, not watched, fell back, none |" in capsys.readouterr().out
+    assert "| 100, 300, fell back, unconfirmed, unconfirmed, fell back, none |" in capsys.readouterr().out
 
 
 def test_a_published_run_has_the_stable_steps_that_its_curves_show():
@@ -46,7 +46,7 @@ def test_a_sweep_reports_the_stable_step_beside_the_grokking_step(tmp_path):
     sweep = plant_sweep(tmp_path, {str(lam): ({"lam": lam}, np.transpose(x)) for lam, x in accuracies.items()})
     assert sweep.summary.stable_step.dropna().tolist() == [100, 300] * 2
     assert sweep.medians[["median", "stable_median"]].to_numpy().tolist() == [[100, np.inf], [100, 300]]
-    assert all(words in sweep._repr_markdown_() for words in ("| 2 not watched, 2 fell back", "| 300 (1 not watched)"))
+    assert all(words in sweep._repr_markdown_() for words in ("| 2 unconfirmed, 2 fell back", "| 300 (1 unconfirmed)"))
     assert [line.get_ydata()[0] for line in plots.grok_steps(sweep).axes[0].lines if line.get_marker() == "D"] == [300]
 
 

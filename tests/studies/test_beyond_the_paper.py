@@ -123,8 +123,8 @@ def test_the_study_of_signs_keeps_the_curves_of_each_arm(monkeypatch):
     assert curves.arm.tolist() == ["without", "with"] and curves.gradient_norm.nunique() == 1
 
 
-@pytest.mark.parametrize("study", ["power", "scaffold", "standard", "found", "lengths", "signs"])
+@pytest.mark.parametrize("study", ["power", "scaffold", "standard", "found", "lengths", "tracking", "signs"])
 def test_the_published_table_is_what_the_committed_runs_say(study, tmp_path):
-    readme = copy_results(tmp_path / "results") / "README.md"
+    readme = copy_results(tmp_path / "results") / f"{study}.md"
     assert run_script("study", [f"--study={study}", f"--out=results/{study}", "--notrain", f"--readme={readme}"]) == 0
-    assert readme.read_text() == (ROOT / "results/README.md").read_text()
+    assert readme.read_text() == (ROOT / f"results/{study}.md").read_text()

@@ -40,7 +40,7 @@ def test_the_committed_runs_are_the_cpu_scale_and_the_readme_is_made_from_them(t
     report = paper.report(committed, "cpu")
     judged = report.files["verdicts.csv"]
     assert all({"restricted_loss", "excluded_loss"} <= set(run.metrics) for run in committed.runs.values())
-    assert report.text.replace("](", "](paper/") in (ROOT / "results/README.md").read_text()
+    assert report.text.replace("](", "](paper/") in (ROOT / "results/paper.md").read_text()
     assert as_csv(judged) == (results / "paper/verdicts.csv").read_bytes()
     assert not [text for text in judged.measured if ". " in text or len(text.split()) > 16]
     assert sum(path.stat().st_size for path in results.rglob("*")) < 15e6

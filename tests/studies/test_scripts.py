@@ -28,10 +28,11 @@ from paper_study import mechanism
 EXPERIMENTS = ROOT / "experiments"
 FILES = sorted(path.relative_to(EXPERIMENTS).as_posix() for path in EXPERIMENTS.rglob("*.py"))
 CODE_IN_DOCS = re.findall(r"`[^`\n]+`", "\n".join(map(Path.read_text, ROOT.glob("docs/*.md"))))
-DOCUMENTED = set(re.findall(r"\w+", " ".join(CODE_IN_DOCS)))
 PACKAGES = {"canonrep_jax": canonrep_jax} | {
     f"canonrep_jax.{name}": import_module(f"canonrep_jax.{name}") for name in ("plots", "circuits", "boolean", "cli")
 }
+IN_THE_REFERENCE = {name for package in PACKAGES.values() for name in package.__all__}
+DOCUMENTED = set(re.findall(r"\w+", " ".join(CODE_IN_DOCS))) | IN_THE_REFERENCE
 OF_NAMED_TUPLES = {"_replace", "_asdict", "_fields"}
 
 

@@ -189,7 +189,7 @@ def test_the_search_alone_trains_nothing():
 
 def test_the_published_leaderboard_is_what_the_committed_trials_give(tmp_path):
     results = copy_results(tmp_path / "results")
-    flags = ["--notrain", "--notime", f"--out={results / 'speedrun'}", f"--readme={results / 'README.md'}"]
+    flags = ["--notrain", "--notime", f"--out={results / 'speedrun'}", f"--readme={results / 'speedrun.md'}"]
     assert run_script("speedrun", flags) == 0
-    for name in ("README.md", "speedrun/leaderboard.md"):
+    for name in ("speedrun.md", "speedrun/leaderboard.md"):
         assert (results / name).read_text() == (ROOT / "results" / name).read_text()
