@@ -4,6 +4,7 @@ import posixpath
 import re
 import shutil
 from pathlib import Path
+from typing import Any
 
 from sphinx.application import Sphinx
 
@@ -32,12 +33,14 @@ napoleon_use_ivar = True
 toc_object_entries_show_parents = "hide"
 
 # The pages whose links to other pages make up the menu, and those links.
-MENUS = {"docs/README": r"^- .*\((\S+)\)", "results/README": r"^\| \[.*?\((\S+)\)", "results/boolean": r"^\| \[.*?\((\S+)\)"}
+MENUS = ("docs/README", "results/README", "results/boolean")
+ENTRY = re.compile(r"^[-|] \[.*?\]\((\S+)\)", re.M)
 
 
 def _toctree(page: str, text: str, caption: str = "") -> str:
-    targets = [posixpath.normpath(f"/{page}/../{link}") for link in re.findall(MENUS[page], text, re.M)]
-    return "\n".join(["", "```{toctree}", ":hidden:", f":caption: {caption}" if caption else "", "", *targets, "```", ""])
+    targets = [posixpath.normpath(f"/{page}/../{link}") for link in ENTRY.findall(text)]
+    options = [":hidden:", f":caption: {caption}"] if caption else [":hidden:"]
+    return "\n".join(["", "```{toctree}", *options, "", *targets, "```", ""])
 
 
 def add_menus(app: Sphinx, page: str, source: list[str]) -> None:
@@ -50,9 +53,9 @@ def add_menus(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] += _toctree(page, source[0])
 
 
-def show_examples_as_code(_app: Sphinx, _kind: str, _name: str, _object: object, _options: object, lines: list[str]) -> None:
-    lines[:] = [re.sub(r"^Example:$", ".. code-block:: python\n", line) for line in lines]
-    lines[:] = "\n".join(lines).split("\n")
+def show_examples_as_code(*arguments: Any) -> None:
+    lines = arguments[-1]
+    lines[:] = re.sub(r"(?m)^Example:$", ".. code-block:: python\n", "\n".join(lines)).split("\n")
 
 
 def write_index(app: Sphinx, error: Exception | None) -> None:

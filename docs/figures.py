@@ -9,8 +9,6 @@ from matplotlib.figure import Figure
 
 from canonrep_jax import Config, canonical_subspace, circuits, cli, grid, make_task, plots, sweep, train
 
-DISSECTION = Path("results/dissection")
-
 
 def subspace() -> Figure:
     """Draw the waves of V* for addition mod 113, and their sum."""
@@ -42,8 +40,8 @@ def figures(runs: Path) -> dict[str, Figure]:
         "subspace": subspace(),
         "diagnostics": plots.metric_curves(diagnosed, ["val_acc", "rank_embedding", "sharpness"]),
         "analysis": plots.analysis_spectrum(v_star.analyze(snapshot.logits(), snapshot.train_mask), v_star),
-        "neurons": plots.neuron_irreps(pd.read_csv(DISSECTION / "neurons.csv")),
-        "ablations": plots.ablation_losses(pd.read_csv(DISSECTION / "ablations.csv")),
+        "neurons": plots.neuron_irreps(circuits.neurons(snapshot)),
+        "ablations": plots.ablation_losses(circuits.ablations(snapshot)),
         "heads": plots.head_irreps(pd.concat(heads, ignore_index=True)),
         "positions": plots.accuracy_by_position(tracking),
         "phases": plots.phase_diagram(swept),
