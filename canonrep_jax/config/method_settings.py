@@ -100,7 +100,9 @@ class MethodSettings(TaskSettings):
     )
     hidden_rate: float = built_in_setting(1.0, positive, "the hidden matrices' learning rate, as a multiple of lr")
     warmup_steps: int = built_in_setting(50, integer(0), "the steps in which the learning rate rises from zero")
-    cosine_steps: int = built_in_setting(0, integer(0), "the step at which a cosine decay ends; 0 keeps the rate constant")
+    cosine_steps: int = built_in_setting(
+        0, integer(0), "the step at which a cosine decay ends; 0 keeps the rate constant"
+    )
     clip_norm: float = built_in_setting(1.0, non_negative, "the gradient's largest norm; 0 turns clipping off")
     beta1: float = beta_setting(0.9, share("[0, 1)"), "β₁ of Adam, also where muon uses it, and of lion")
     beta2: float = beta_setting(0.98, share("[0, 1)"), "β₂ of Adam and of lion")

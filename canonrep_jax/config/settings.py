@@ -106,7 +106,10 @@ class RunConfig(MethodSettings):
         unused_with=(when.OWN_MODEL, when.MLP, when.GATED),
     )
     head_size: int = model_setting(
-        8, integer(2, 256), "the size of each head's square matrix in a recurrent state", unused_with=WITHOUT_MATRIX_STATE
+        8,
+        integer(2, 256),
+        "the size of each head's square matrix in a recurrent state",
+        unused_with=WITHOUT_MATRIX_STATE,
     )
     householders: int = model_setting(
         4,

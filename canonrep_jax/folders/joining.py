@@ -19,7 +19,7 @@ class Seeds(NamedTuple):
     history: History
 
     @property
-    def count(self) -> int:
+    def num_seeds(self) -> int:
         return len(next(iter(self.state.values())))
 
     def to_arrays(self) -> Arrays:
@@ -44,7 +44,7 @@ def _side_by_side(earlier: Arrays, later: Arrays, counts: tuple[int, int]) -> Ar
 
 def joined(earlier: Seeds, later: Seeds) -> Seeds:
     """Join seeds that have been trained to the same step, and evaluated at the same steps."""
-    before, after, counts = earlier.history, later.history, (earlier.count, later.count)
+    before, after, counts = earlier.history, later.history, (earlier.num_seeds, later.num_seeds)
     evaluations = _side_by_side(before.evaluations, after.evaluations, counts)
     seconds = before.seconds | {name: x + before.seconds.get(name, 0) for name, x in after.seconds.items()}
     history = before.with_columns(evaluations, _side_by_side(before.batches, after.batches, counts), seconds)

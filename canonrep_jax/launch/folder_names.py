@@ -179,7 +179,8 @@ def name_conditions(conditions: Sequence[Condition], sweep: Path, entries: Entri
     existing = {name[-HASH_LENGTH - 1 :]: name for name in (*(path.name for path in sweep.glob("*/")), *entries)}
     # A folder that the user has named belongs to the condition with that `out`.
     earlier = {name: own for name, own in earlier.items() if any(_joined(x, (), existing) == name for x in own)}
-    for compared, detail in product((tuple, _without_seeds), reversed(DETAILS)):
+    comparisons: list[Callable[[Parts], Parts]] = [tuple, _without_seeds]
+    for compared, detail in product(comparisons, reversed(DETAILS)):
         taken = set(chosen.values())
         free = {compared(own[detail]): name for name, own in earlier.items() if name not in taken}
         rivals = Counter(compared(own[detail]) for own in parts.values())

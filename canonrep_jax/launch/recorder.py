@@ -165,17 +165,17 @@ class Recorder:
         self.earlier = None
         if own and own.history.step < self.run.config.steps:
             own.history.drop_provisional()
-        if saved and own and own.count < self.run.config.num_seeds:
+        if saved and own and own.num_seeds < self.run.config.num_seeds:
             self.earlier = own if own.history.evaluations else None  # or else they have not begun
             own = Seeds.from_arrays(section(joining.PREFIX, saved))
-            own = own if own and own.count == len(self.seeds) else None
+            own = own if own and own.num_seeds == len(self.seeds) else None
         self.state, self.history = own or (None, History())
         self.unsaved = False
 
     @property
     def first(self) -> int:
         """The place, among the run's seeds, of the first one that is training."""
-        return self.earlier.count if self.earlier else 0
+        return self.earlier.num_seeds if self.earlier else 0
 
     @property
     def seeds(self) -> np.ndarray:

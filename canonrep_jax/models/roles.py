@@ -112,7 +112,7 @@ class PerElement(NamedTuple):
     axis: int = 0
 
     def rows(self, params: PyTree) -> Array:
-        return to_arrays(params)[self.name].swapaxes(0, self.axis)
+        return jnp.swapaxes(to_arrays(params)[self.name], 0, self.axis)
 
 
 def named_by(model: object) -> dict[str, list[PerElement]]:

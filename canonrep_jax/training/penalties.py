@@ -105,4 +105,4 @@ def canonical_start(params: PyTree, P: Float[Array, "n n"], model: object = None
         return jnp.where(dimension > 0, jnp.concatenate([elements, table[n:]]), table)
 
     started = {x.name: inside(x.rows(params)).swapaxes(0, x.axis) for x in per_element(model, params)}
-    return jax.tree.map_with_path(lambda path, w: started.get(full_name(path), w).astype(w.dtype), params)
+    return jax.tree.map_with_path(lambda path, w: jnp.asarray(started.get(full_name(path), w), w.dtype), params)
