@@ -10,6 +10,11 @@ from sphinx.application import Sphinx
 
 import canonrep_jax
 
+# SciPy fails beside the mock of PyTorch, so all but the baseline is imported before that exists.
+for package in (canonrep_jax, canonrep_jax.plots, canonrep_jax.circuits, canonrep_jax.boolean):
+    for name in package.__all__:
+        getattr(package, name)
+
 project = html_title = "canonrep-jax"
 release = canonrep_jax.__version__
 root_doc = "README"

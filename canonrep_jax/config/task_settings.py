@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from functools import lru_cache, partial
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -52,9 +53,15 @@ def _test_lengths(value: Any) -> tuple[int, ...] | None:
     return tuple(map(integer(2, MAX_TEST_LENGTH), integer_set(0)(value))) or None
 
 
+def _term(name: Any) -> str:
+    if not isinstance(name, str | Integral):
+        raise ValueError(f"{name!r} is no element's name or number")
+    return str(name).strip(" []")
+
+
 def _terms(value: Any) -> tuple[str, ...]:
     items = value.split(",") if isinstance(value, str) else value
-    names = several(lambda name: str(name).strip(" []"))(items)
+    names = several(_term)(items)
     if len(names) < 2:
         raise ValueError("name two or more elements; --generators takes a number of them")
     return tuple(sorted(names))

@@ -23,7 +23,7 @@ from canonrep_jax.results.summary import (
 )
 
 DECIDING = ("grok_acc", "steps", "eval_every")  # those of the schedule that decide whether a seed counts as grokked
-FOLLOWERS = ("weight_decay", *USES_THE_GROUP, "samples")  # which may differ without being swept
+FOLLOWERS = ("regularizer", "weight_decay", *USES_THE_GROUP, "samples")  # which may differ without being swept
 COLUMNS = ("critical", "below", "low", "high", "within_steps", "diverged", "not_monotone", "left_out")
 
 STATUSES = {"steps": "step limit"}

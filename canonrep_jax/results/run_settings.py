@@ -203,7 +203,7 @@ def _follows(name: str, runs: Sequence[Values], leaders: Leaders) -> bool:
         return True
     if automatic := SETTINGS[name].auto:
         return all(run[name] in (None, automatic(SimpleNamespace(**run))) for run in runs)
-    off = DEFAULTS[name] if name in USES_THE_GROUP else None
+    off = DEFAULTS[name] if name in (*USES_THE_GROUP, "regularizer") else None
     return len({run[name] for run in runs} - {off}) < 2
 
 

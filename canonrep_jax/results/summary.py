@@ -1,7 +1,7 @@
 """A sweep as a table with a row per condition and seed, and the medians and phases of its seeds."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from numbers import Integral
 from os import PathLike
@@ -36,7 +36,9 @@ DIVERGED, NOT_FITTING, MEMORIZING, PARTLY, GENERALIZING = PHASES
 HEADLINE = ("task", "p", "frac", "lam", "weight_decay")
 ENDED = ("grokked", "solved", "steps", "diverged", "stopped")
 # A preset gives its controls no use of the group, and no samples where the words are few. Neither is an axis of a grid.
+LEADERS: dict[str, Sequence[str]]
 LEADERS = {**run_settings.LEADERS, **dict.fromkeys(USES_THE_GROUP, ("is_control",)), "samples": ("task", "p", "length")}
+LEADERS["regularizer"] = ("has_penalty",)
 
 
 def median_step(steps: pd.Series) -> float:
@@ -153,11 +155,13 @@ def swept(entries: sweep_folder.Entries) -> tuple[str, ...]:
             row = _columns(run_settings.completed(entry["settings"], entry["custom"]), entry)
         else:
             row = _columns(DEFAULTS | entry["settings"], entry)
-            row["is_control"] = is_control(row)
+            row |= {"is_control": is_control(row), "has_penalty": row["lam"] != 0}
         given.append(row | {"condition": condition})
     schedule = [name for name, declared in (SETTINGS | PIECES).items() if not declared.identity]
     minor = ["num_seeds", *schedule, "condition"]
-    names = [name for name in run_settings.differing(given, LEADERS) if name not in (*minor, "is_control")]
+    names = [
+        name for name in run_settings.differing(given, LEADERS) if name not in (*minor, "is_control", "has_penalty")
+    ]
     for name in minor:
         if count_distinct(given, [*names, name]) > count_distinct(given, names):
             names.append(name)

@@ -85,6 +85,7 @@ def fake_jobs(monkeypatch):
 def test_calls_are_timed_in_both_checkouts_and_one_that_the_other_lacks_alone(tmp_path):
     (tmp_path / "canonrep_jax").mkdir()
     (tmp_path / "canonrep_jax/__init__.py").write_text("def make_task(*_): pass")
+    (tmp_path / "canonrep_jax/__main__.py").write_text("raise SystemExit('no such command')")
     figures = waits.of_calls(REHEARSAL.calls, 10, 1, tmp_path)
     assert list(figures["a command"]) == ["this"] and list(figures["a call"]) == ["this", "other", "this over other"]
     assert "| a call " in tables.markdown({"waits": figures})
