@@ -58,6 +58,11 @@ def add_menus(app: Sphinx, page: str, source: list[str]) -> None:
         source[0] += _toctree(page, source[0])
 
 
+def name_verdicts(app: Sphinx, page: str, source: list[str]) -> None:
+    if page.endswith("/verdicts"):
+        source[0] = f"# The experiment `{Path(page).parent.name}`\n\n{source[0]}"
+
+
 def show_examples_as_code(*arguments: Any) -> None:
     lines = arguments[-1]
     lines[:] = re.sub(r"(?m)^Example:$", ".. code-block:: python\n", "\n".join(lines)).split("\n")
@@ -70,5 +75,6 @@ def write_index(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> None:
     app.connect("source-read", add_menus)
+    app.connect("source-read", name_verdicts)
     app.connect("autodoc-process-docstring", show_examples_as_code, priority=400)  # before napoleon
     app.connect("build-finished", write_index)

@@ -1,5 +1,7 @@
 """Appendix C's transformer from PyTorch's stock modules."""
 
+from __future__ import annotations  # so that the manual can be built without PyTorch
+
 import math
 from collections.abc import Mapping
 from functools import partial

@@ -179,7 +179,7 @@ def sweep(
 
     Args:
         conditions: Configs, or dicts of settings such as `grid` makes. A dict may hold pieces of its own.
-            Or a list of `BooleanConfig`s.
+            Each may also be a `BooleanConfig`.
         out: The sweep's folder.
         model, penalty, optimizer, metrics: As for `train`. A condition on which one has no effect goes without it, so
             `sweep(grid(lam=[0, 0.1]), penalty=f)` compares your penalty with none.
