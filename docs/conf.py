@@ -22,6 +22,7 @@ include_patterns = ["*.md", "docs/*.md", "docs/*.ipynb", "results/*.md", "result
 exclude_patterns = [".*", "build", "runs", "tests"]
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 html_theme = "furo"
+html_static_path = html_css_files = ["site.css"]
 html_show_copyright = html_show_sourcelink = False
 highlight_language = "none"
 
@@ -68,6 +69,18 @@ def show_examples_as_code(*arguments: Any) -> None:
     lines[:] = re.sub(r"(?m)^Example:$", ".. code-block:: python\n", "\n".join(lines)).split("\n")
 
 
+def hide_private_arguments(app: Sphinx, what: str, name: str, *arguments: Any) -> tuple[str, None] | None:
+    """Show no signature for a class that only the package builds, nor Flax's own arguments."""
+    signature = arguments[2] or ""
+    if what == "class":
+        return "" if " _" in signature else re.sub(r", parent=.*", ")", signature), None
+    return None
+
+
+def is_a_tuples_field(app: Sphinx, what: str, name: str, member: object, *arguments: Any) -> bool | None:
+    return (member.__doc__ or "").startswith("Alias for field") or None
+
+
 def write_index(app: Sphinx, error: Exception | None) -> None:
     if not error:
         shutil.copy(Path(app.outdir, f"{root_doc}.html"), Path(app.outdir, "index.html"))
@@ -77,4 +90,6 @@ def setup(app: Sphinx) -> None:
     app.connect("source-read", add_menus)
     app.connect("source-read", name_verdicts)
     app.connect("autodoc-process-docstring", show_examples_as_code, priority=400)  # before napoleon
+    app.connect("autodoc-process-signature", hide_private_arguments)
+    app.connect("autodoc-skip-member", is_a_tuples_field)
     app.connect("build-finished", write_index)

@@ -77,13 +77,14 @@ def _describe(analysis: Analysis, subspace: Subspace, name: str) -> str:
     own = analysis.active_irreps
     irreps = subspace.task.irreps
     amplitudes = ", ".join(f"{irreps.names[k]} ({analysis.spectrum.amplitude[k]:.2f})" for k in own)
-    shared = str(len(set(own) & set(subspace.modes)))
+    shared = f"The model uses {len(set(own) & set(subspace.modes))} of these {len(subspace.modes)}"
     if irreps.cyclic:
-        shared += f", and at most {best_overlap(irreps.n, subspace.modes, own)} under any k → uk"
+        most = best_overlap(irreps.n, subspace.modes, own)
+        shared += f", and at most {most} once they are all multiplied by a number coprime to {irreps.n}"
     heading = "Learned subspace" if analysis.knows_split else "Active subspace"
     lines = [
         f"{heading}: {len(own)} active irreps" + (f", with their amplitudes: {amplitudes}" if own else ""),
-        f"{name}: modes {mode_list(irreps, subspace.modes)}. The model has {shared}.",
+        f"{name}: modes {mode_list(irreps, subspace.modes)}. {shared}.",
     ]
     if analysis.left_out:
         lines.append(f"Left out: {'; '.join(analysis.left_out)}.")

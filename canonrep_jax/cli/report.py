@@ -52,6 +52,7 @@ def write_table(
     if file:
         text = tables.table_of(results, tables.FORMATS[file.suffix.lower()], names)
         outputs.write(command, file.parent, {file.name: f"{text}\n".encode()})
+        print(f"Wrote {file}")
 
 
 def figures_of(loaded: Result | Sweep, format: str, width: float | None = None) -> dict[str, bytes]:
@@ -113,6 +114,6 @@ def main(args: Sequence[str]) -> int:
         text = labels.standing(loaded)
     out = config.out or loaded.path
     write(loaded, out, files)
-    write_table(outputs.REPORT, config.table, loaded if isinstance(loaded, Sweep) else [loaded])
     print(f"{text}\nWrote {', '.join(files)} in {out}")
+    write_table(outputs.REPORT, config.table, loaded if isinstance(loaded, Sweep) else [loaded])
     return 0

@@ -25,14 +25,23 @@ MATRICES = "matrices"
 
 
 class Cell(NamedTuple):
-    """What a `Recurrent` model consists of. Its functions are plain JAX, and get a batch of words at one position."""
+    """What a `Recurrent` model consists of. Its functions are plain JAX, and get a batch of words at one position.
 
-    by_token: PyTree  # arrays with a row for each token
-    start: Float[Array, "*state"]  # one word's state before its first term
-    update: Callable[[States, PyTree], States]  # from the states and the tokens' rows to the next states
-    features: Callable[[States, PyTree], Float[Array, "batch d"]]  # from the new states and the same rows
+    Args:
+        by_token: An array with a row for each token, or a tree of such arrays.
+        start: One word's state before its first term.
+        update: From the states and the tokens' rows to the next states.
+        features: From the new states and the same rows to the features, `[batch, d]`.
+        readout: A row of d weights for each class.
+        scale: The logits are the features times the readout, times this.
+    """
+
+    by_token: PyTree
+    start: Float[Array, "*state"]
+    update: Callable[[States, PyTree], States]
+    features: Callable[[States, PyTree], Float[Array, "batch d"]]
     readout: Float[Array, "n d"]
-    scale: float = 1.0  # the logits are the features times the readout, times this
+    scale: float = 1.0
 
     def rows(self, tokens: Int[Array, " batch"]) -> PyTree:
         return jax.tree.map(lambda table: table.at[tokens].get(mode="fill"), self.by_token)

@@ -230,7 +230,7 @@ def _seed_line(run: Run, index: int) -> str:
     summary = run.summary
     events = []
     if "found_group" in summary and not summary["found_group"][index]:
-        events.append("found no group and had no penalty")
+        events.append("found no group that covers every class, and so had no penalty")
     grok_step = summary["grok_step"][index] if "grok_step" in summary else None
     if grok_step is not None:
         events.append(f"grokked at step {grok_step}{_since_grokking(run, index)}")

@@ -135,7 +135,7 @@ class Sweep:
 
     @cached_property
     def medians(self) -> pd.DataFrame:
-        """A row per condition: its `median` grokking step, and a 90% interval from `low` to `high`.
+        """A row per condition, with its `median` grokking step, and a 90% interval from `low` to `high`.
 
         A seed that has not grokked counts as later than any that has, so these may be infinite. So may
         `stable_median`, the median step from which a seed stays above the threshold. `phase` is the median seed's.
@@ -146,7 +146,7 @@ class Sweep:
 
     @cached_property
     def critical_fractions(self) -> pd.DataFrame:
-        """The least `frac`, or number of `samples`, at which most seeds grok: a row for each choice of the rest.
+        """The least `frac`, or number of `samples`, at which most seeds grok, for each choice of the other settings.
 
         It lies over `below` and up to `critical`, which are neighbours in the grid, and its 90% interval lies over
         `low` and up to `high`. Where the grid gives no bound, these are 0 or infinite. Each seed that has not grokked

@@ -26,7 +26,7 @@ DECIDING = ("grok_acc", "steps", "eval_every")  # those of the schedule that dec
 FOLLOWERS = ("regularizer", "weight_decay", *USES_THE_GROUP, "samples")  # which may differ without being swept
 COLUMNS = ("critical", "below", "low", "high", "within_steps", "diverged", "not_monotone", "left_out")
 
-STATUSES = {"steps": "step limit"}
+STATUSES = {"steps": "step limit", "grokked": "stopped early"}
 INTERVAL = f"{CONFIDENCE:.0%} interval"
 CRITICAL = {"frac": "critical fraction", "samples": "critical number of samples"}
 MAX_SEEDS = 10  # that a notebook shows

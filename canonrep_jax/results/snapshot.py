@@ -53,7 +53,7 @@ class Snapshot(StoredSnapshot):
 
     @property
     def classes(self) -> np.ndarray:
-        """What each column of the logits stands for: a residue, an element's name, or a symbol of your data."""
+        """What each column of the logits stands for, which is a residue, an element's name or a symbol of your data."""
         return np.array(elements_of(self._of.config.spec))
 
     def encode(self, words: Iterable[object]) -> Int[np.ndarray, "words length"]:

@@ -30,7 +30,7 @@ Reading = dict[str, Any]  # the `tokens`, and fields of a `HookedTransformer`
 
 
 def unsupported(problem: str) -> SettingError:
-    way = "to measure any model, save its logits for all pairs and give them to analyze.py --logits"
+    way = "to measure any model, save its logits for all pairs and give them to canonrep analyze --logits"
     return SettingError("weights", f"{problem}; {way}")
 
 

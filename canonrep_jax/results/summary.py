@@ -157,7 +157,7 @@ def swept(entries: sweep_folder.Entries) -> tuple[str, ...]:
             row = _columns(DEFAULTS | entry["settings"], entry)
             row |= {"is_control": is_control(row), "has_penalty": row["lam"] != 0}
         given.append(row | {"condition": condition})
-    schedule = [name for name, declared in (SETTINGS | PIECES).items() if not declared.identity]
+    schedule = [name for name, declared in (SETTINGS | PIECES).items() if not declared.identity and name != "label"]
     minor = ["num_seeds", *schedule, "condition"]
     names = [
         name for name in run_settings.differing(given, LEADERS) if name not in (*minor, "is_control", "has_penalty")

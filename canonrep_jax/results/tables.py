@@ -66,6 +66,9 @@ def table_of(results: Sweep | Sequence[Result], format: str, names: Sequence[str
     kind = kind_of(seeds)
     measured = [f"Seeds {kind.verb}", kind.median_heading, outcomes.INTERVAL]
     rows = [[*own, *_outcome(row)] for own, (_, row) in zip(named, conditions.iterrows(), strict=True)]
+    if not any(row[-1] for row in rows):  # there are too few seeds for an interval
+        measured = measured[:-1]
+        rows = [row[:-1] for row in rows]
     if format == "latex":
         return _latex([*header, *measured], rows, len(measured))
     return markdown.table([*header, *measured], rows)

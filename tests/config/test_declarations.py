@@ -94,10 +94,13 @@ def test_a_run_stores_nothing_that_its_own_pieces_have_replaced_and_its_settings
 READY_MADE = optax.sgd(0.1)
 
 
+class Named(own.Attender):
+    embedding_name = "Embed_0.embedding"
+    readout_name = "Dense_1.kernel"
+
+
 @pytest.mark.parametrize("preset", PRESETS)
-@pytest.mark.parametrize(
-    "piece", [{"optimizer": "optax:adamw"}, {"optimizer": "sgd"}, {"model": own.Attender}], ids=str
-)
+@pytest.mark.parametrize("piece", [{"optimizer": "optax:adamw"}, {"optimizer": "sgd"}, {"model": Named}], ids=str)
 def test_a_presets_settings_give_way_alike_in_a_config_and_in_a_dict(preset, piece):
     config = Config.from_preset(preset)
     expected = Condition.of({"preset": preset, **piece}).config
@@ -115,12 +118,13 @@ def test_what_the_user_has_given_beside_a_preset_is_still_refused(tmp_path):
     for config in (Config.from_preset("nanda", warmup_steps=10), dataclasses.replace(nanda, warmup_steps=11)):
         with pytest.raises(CanonrepError, match="warmup_steps: has no effect with your own optimizer"):
             train(dataclasses.replace(config, out=tmp_path), optimizer=own.adamw)
-    with pytest.raises(CanonrepError, match="embed_lam: has no effect with a model that does not sow its embedding"):
-        train(Config.from_preset("fast", embed_lam=10, out=tmp_path), model=own.Bag)
+    with pytest.raises(CanonrepError, match=r"embed_lam: .* embedding_name"):
+        train(Config.from_preset("fast", embed_init="random", embed_lam=10, out=tmp_path), model=own.Bag)
 
 
 def test_a_presets_settings_give_way_to_what_only_loading_the_pieces_shows(tmp_path):
     pieces = {"model": "released_pieces:Bag", "optimizer": "test_declarations:READY_MADE"}
-    settings = train(Config.from_preset("fast", **DATA, steps=1, out=tmp_path), **pieces).settings
+    data = DATA | {"embed_init": "random", "embed_lam": 0}
+    settings = train(Config.from_preset("fast", **data, steps=1, out=tmp_path), **pieces).settings
     assert (settings["lr"], settings["embed_lam"], settings["lam"]) == (None, 0, 0.01)
-    assert cli.run("grok", as_flags(DATA | pieces | {"preset": "fast", "steps": 2, "out": tmp_path})) == 0
+    assert cli.run("grok", as_flags(data | pieces | {"preset": "fast", "steps": 2, "out": tmp_path})) == 0

@@ -93,7 +93,7 @@ def test_a_finished_run_is_restored_from_its_checkpoint_without_training(referen
         ({"lam": 0.2}, "--lam is 0.1, not 0.2"),
         ({"modes": "1,3"}, "--modes is 1,2, not 1,3"),
         ({"weight_decay": 1}, "--weight_decay is 0.0, not 1.0"),
-        ({"num_seeds": 3}, "--num_seeds is 2, not 3"),
+        ({"seed": 3}, "--seed is 42, not 3"),
         ({"tied": False}, "--tied is true, not false"),
     ],
 )

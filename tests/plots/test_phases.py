@@ -78,4 +78,5 @@ def test_the_diagram_colours_each_phase(mapped):
     assert cells == {(0, 0): "memorizing", (0, 1): "not fitting", (1, 1): "memorizing", (2, 0): "diverged"}
     assert [phase for patch, phase in painted if patch.get_width() < 1] == ["not fitting", "memorizing", "generalizing"]
     assert ax.images[0].get_array().tolist() == [[None, 100, None], [None] * 3]
-    assert [text.get_text() for text in figure.legends[0].get_texts()] == list(PHASE_COLOURS)
+    legend = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert legend == ["diverged", "not fitting", "memorizing", "generalizing"]

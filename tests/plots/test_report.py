@@ -76,7 +76,7 @@ def test_the_command_draws_a_sweep_that_is_still_running(planted, capsys):
     assert cli.run("report", [str(planted.path), "--heatmap=lam, frac"]) == 0
     out = " ".join(capsys.readouterr().out.split())
     assert "| 0.1 | 0.1 | 0 | step limit | 1000 | 3 of 5 | 500 |" in out
-    assert "Conditions: 2 step limit, 1 running, 1 grokked, 1 pending." in out
+    assert "Conditions: 2 step limit, 1 running, 1 stopped early, 1 pending." in out
     assert {path.stem for path in planted.path.glob("*.png")} == {"curves", "grok_step", "heatmap", "critical_fraction"}
     assert cli.run("report", [str(planted.path), "--heatmap=lam,lr"]) == 2
     assert "sweeps frac, lam" in capsys.readouterr().err

@@ -201,7 +201,7 @@ def test_the_files_own_split_is_used_unless_another_is_given():
 
 
 def test_an_unknown_layout_names_the_way_through_its_logits():
-    with pytest.raises(CanonrepError, match=r"layout is not known.*analyze.py --logits"):
+    with pytest.raises(CanonrepError, match=r"layout is not known.*canonrep analyze --logits"):
         read(torch.nn.TransformerEncoderLayer(8, 2, 16).state_dict())
 
 

@@ -36,6 +36,13 @@ def test_with_no_label_a_legend_names_all_that_differs_and_with_one_only_that(tm
         sweep(grid(**TINY, label=["a", "b"]), out=tmp_path)
 
 
+def test_labels_are_shown_even_where_another_setting_tells_the_conditions_apart(tmp_path):
+    shared = TINY | {"steps": 0}
+    results = sweep(grid(**shared, lam=[0.1, 1], label="ours") + grid(**shared, lam=0, label="theirs"), out=tmp_path)
+    assert results.swept == ("label", "lam")
+    assert [row.split()[1] for row in results_table(results).splitlines()[2:]] == ["ours", "ours", "theirs"]
+
+
 def test_a_label_follows_its_folder_changes_no_training_and_can_be_changed(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     first = train(tiny(label="one, and more", out="a"), verbose=False)
@@ -44,7 +51,7 @@ def test_a_label_follows_its_folder_changes_no_training_and_can_be_changed(tmp_p
     assert cli.run("compare", ["b", "a", "--table=table.tex", "--width=3.25", "--format=pdf"]) == 0
     assert re.search(r"\| two .*\n\| \[ours\] 50%", capsys.readouterr().out)
     rows = Path("table.tex").read_text().splitlines()
-    assert rows[4] == r"two & 0 of 2 & not by 40 &  \\" and rows[-2:] == [r"\bottomrule", r"\end{tabular}"]
+    assert rows[4] == r"two & 0 of 2 & not by 40 \\" and rows[-2:] == [r"\bottomrule", r"\end{tabular}"]
     escaped = r"{[ours] 50\% \& \$x\_1\$ \textbar{} \ensuremath{\lambda} {\textbackslash}input\{a\}} &"
     assert rows[5].startswith(escaped)
     assert results_table(second).splitlines()[-1].startswith("| two ")

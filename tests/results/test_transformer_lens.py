@@ -106,7 +106,7 @@ def test_each_option_of_its_config_gives_the_same_logits_here_and_back(option, t
     ids=str,
 )
 def test_its_other_options_are_refused(config):
-    with pytest.raises(CanonrepError, match=r"not supported.*analyze.py --logits"):
+    with pytest.raises(CanonrepError, match=r"not supported.*canonrep analyze --logits"):
         read(their_model(**config), p=7)
 
 

@@ -99,6 +99,7 @@ def test_each_script_runs_and_its_help_needs_no_jax():
     names = {path.stem for path in EXPERIMENTS.iterdir()}
     assert not names & sys.stdlib_module_names
     scripts = [path.name for path in EXPERIMENTS.glob("*.py") if path.stem not in ("common", "drawing")]
+    scripts.sort(key=lambda name: name == "own_model.py")  # which defines a Flax model, and so needs JAX
     program = f"""
 import runpy, sys
 sys.argv[1:] = ["--help"]
@@ -106,7 +107,7 @@ for script in {scripts}:
     try:
         runpy.run_path(script, run_name="__main__")
     except SystemExit as exit:
-        assert exit.code == 0 and "jax" not in sys.modules, script
+        assert exit.code == 0 and ("jax" not in sys.modules or script == "own_model.py"), script
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=EXPERIMENTS, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

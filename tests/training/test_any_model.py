@@ -1,11 +1,14 @@
 """The canonical start and the penalty on the embedding, for a user's own model in Flax or in any library."""
 
+import json
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
 from helpers import DATA, assemble, prepared
+from released_pieces import Bag
 
 from canonrep_jax import CanonrepError, Config, canonical_subspace, make_task, train
 
@@ -42,6 +45,18 @@ def test_the_start_and_the_penalty_are_the_same_in_every_library(library):
     assert float(SUBSPACE.embedding_penalty(started, first_row=1)) < 1e-10
     with pytest.raises(CanonrepError, match="first_row: the rows could be all residues"):
         SUBSPACE.start(library(table))
+
+
+def test_a_run_that_began_without_the_presets_start_goes_on_without_it(tmp_path):
+    settings = DATA | {"preset": "fast", "out": tmp_path}
+    train(Config(**settings | {"embed_init": "random", "embed_lam": 0, "steps": 0}), model=Bag)
+    with pytest.raises(CanonrepError, match="embed_init"):
+        train(Config(**settings), model=Bag)
+    stored = json.loads((tmp_path / "config.json").read_text())
+    del stored["starts"][0]["format_version"]  # as before format 3
+    (tmp_path / "config.json").write_text(json.dumps(stored))
+    resumed = train(Config(**settings | {"steps": 2}), model=Bag)
+    assert (resumed.summary["steps_done"], resumed.settings["embed_init"]) == (2, "random")
 
 
 def test_a_model_that_names_its_arrays_gets_the_whole_recipe(tmp_path):

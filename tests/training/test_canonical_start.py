@@ -65,7 +65,7 @@ def test_it_is_refused_where_it_could_do_nothing(tmp_path):
     table = np.random.RandomState(0).randint(12, size=(12, 12))
     with pytest.raises(CanonrepError, match="embed_init: the canonical start needs a group"):
         train(Config(table=table, lam=0, **CANONICAL, out=tmp_path / "table"))
-    with pytest.raises(CanonrepError, match="embed_init: has no effect with your own model"):
+    with pytest.raises(CanonrepError, match="embed_init: the canonical start acts on the embedding; give your model"):
         train(Config(**DATA, **CANONICAL, out=tmp_path / "own"), model=Bag)
     train(tiny(steps=0, out=tmp_path / "trunk"))
     for name, value in (CANONICAL | {"init_scale": 2}).items():
@@ -91,7 +91,7 @@ def test_a_sweep_of_a_preset_and_its_control_is_over_lam_alone_and_evaluates_all
 
 
 def test_a_presets_settings_give_way_to_the_users_pieces_and_to_a_trunk(tmp_path):
-    for preset, piece in (("nanda", {"optimizer": "optax:adamw"}), ("fast", {"model": Attender})):
+    for preset, piece in (("nanda", {"optimizer": "optax:adamw"}), ("gromov", {"model": Attender})):
         assert prepared({"preset": preset, **piece}).manifest["custom"].keys() == piece.keys()
     small = TINY | {"steps": 0}
     for lam in (0, 0.01):
