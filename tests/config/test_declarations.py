@@ -96,7 +96,7 @@ READY_MADE = optax.sgd(0.1)
 
 class Named(own.Attender):
     embedding_name = "Embed_0.embedding"
-    readout_name = "Dense_1.kernel"
+    readout_name = "Dense_0.kernel"
 
 
 @pytest.mark.parametrize("preset", PRESETS)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import DATA, assemble, prepared
-from released_pieces import Bag
+from released_pieces import Attender
 
 from canonrep_jax import CanonrepError, Config, canonical_subspace, make_task, train
 
@@ -49,13 +49,13 @@ def test_the_start_and_the_penalty_are_the_same_in_every_library(library):
 
 def test_a_run_that_began_without_the_presets_start_goes_on_without_it(tmp_path):
     settings = DATA | {"preset": "fast", "out": tmp_path}
-    train(Config(**settings | {"embed_init": "random", "embed_lam": 0, "steps": 0}), model=Bag)
+    train(Config(**settings | {"embed_init": "random", "embed_lam": 0, "steps": 0}), model=Attender)
     with pytest.raises(CanonrepError, match="embed_init"):
-        train(Config(**settings), model=Bag)
+        train(Config(**settings), model=Attender)
     stored = json.loads((tmp_path / "config.json").read_text())
     del stored["starts"][0]["format_version"]  # as before format 3
     (tmp_path / "config.json").write_text(json.dumps(stored))
-    resumed = train(Config(**settings | {"steps": 2}), model=Bag)
+    resumed = train(Config(**settings | {"steps": 2}), model=Attender)
     assert (resumed.summary["steps_done"], resumed.settings["embed_init"]) == (2, "random")
 
 
