@@ -140,6 +140,7 @@ def _read(setting: str, path: Path) -> Any:
         with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
             return plain(torch.load(path, map_location="cpu", weights_only=True))
     if path.suffix.lower() == ".safetensors":
+        import flax  # noqa: F401  (it teaches NumPy bfloat16)
         from safetensors.numpy import load_file
 
         return load_file(path)
@@ -152,8 +153,6 @@ def _read(setting: str, path: Path) -> Any:
 
 def read_content(setting: str, path: Path) -> Any:
     """Read a file's array, or its dicts and lists of arrays. Errors are blamed on `setting`."""
-    import flax  # noqa: F401  (it teaches NumPy bfloat16)
-
     try:
         return _read(setting, path)
     except CanonrepError:
