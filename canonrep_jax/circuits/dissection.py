@@ -118,7 +118,7 @@ def _what_was_given(snapshot: Snapshot, spectra: pd.DataFrame) -> str:
     first, last = by_step.iloc[0], by_step.iloc[-1]
     if np.isfinite(first.embedding):
         words += f" They held {first.embedding:.0%} of the embeddings at step 0, and hold {last.embedding:.0%} now."
-    return f"{words} Their total amplitude in the logits was {first.amplitude:.1f}, and is now {last.amplitude:.1f}."
+    return f"{words} Their total amplitude in the logits was {first.amplitude:z.1f}, and is now {last.amplitude:.1f}."
 
 
 def _joined(curves: pd.DataFrame | None, progress: pd.DataFrame, chosen: bool) -> pd.DataFrame:

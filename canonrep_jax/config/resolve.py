@@ -202,10 +202,12 @@ def _kept_with_another_task(held: Values, own: Values) -> set[str]:
 
 def parent_of(origin: Origin) -> RunConfig:
     """Return the settings of a fork's parent run, which are those of a fork that changes nothing."""
-    return _parent_of(origin, *(getattr(origin.settings.get(name), "source", None) for name in DATA_SETTINGS))
+    sources = [getattr(origin.settings.get(name), "source", None) for name in DATA_SETTINGS]
+    changeable = [name for name, declared in SETTINGS.items() if name == "num_seeds" or not declared.identity]
+    return _parent_of(origin, *sources, *(repr(origin.settings.get(name)) for name in changeable))
 
 
 @lru_cache(maxsize=64)
-def _parent_of(origin: Origin, *_sources: object) -> RunConfig:
-    """Remember a parent. The sources are in the key, since equal origins may keep their rows in different folders."""
+def _parent_of(origin: Origin, *_key: object) -> RunConfig:
+    """Remember a parent. Equal origins may differ in where their rows are kept, and in what a run may change later."""
     return Config(init_from=origin).resolved

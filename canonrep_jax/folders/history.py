@@ -88,10 +88,10 @@ class History:
         self._batches.append(batches)
 
     def add_evaluation(self, row: Arrays, provisional: bool) -> None:
-        """Add an evaluation. A second one at the same step only fills the columns that the first has left empty."""
+        """Add an evaluation. A second one at the same step only fills what the first has left empty."""
         if self.just_evaluated:
-            first = {name: x.copy() for name, x in self.last_evaluation().items() if not np.isnan(x).all()}
-            row = row | first
+            first = {name: x for name, x in self.last_evaluation().items() if not np.isnan(x).all()}
+            row = row | {name: np.where(np.isnan(x), row.get(name, x), x) for name, x in first.items()}
             provisional = self.provisional
             self._drop_last()
         self._eval_steps.append(self.step)

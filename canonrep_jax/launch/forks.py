@@ -94,6 +94,15 @@ def beginning(config: RunConfig, custom: Mapping[str, str], definition: StepDefi
     return Beginning(fresh, why if origin.step else None, stored)
 
 
+def optimizer_state(beginning: Beginning, joined: Manifest | None) -> str:
+    """Say how a fork's optimizer begins. New seeds have to begin as those of the run that they join did."""
+    state = "fresh" if beginning.why_fresh else "carried"
+    if joined and joined["starts"][0].get("optimizer_state", state) != state:
+        problem = f"new seeds would have a {state} optimizer state, unlike the fork's others"
+        raise SettingError("num_seeds", f"{problem}; keep their number, or fork all again into another folder")
+    return state
+
+
 def check_settings(config: RunConfig, pieces: Collection[str], path: Path) -> None:
     """Refuse a fork for what its settings alone can tell."""
     origin = config.init_from

@@ -101,7 +101,8 @@ class Preparer:
         record = manifest.create(_settings_in_effect(config, names), condition.custom, device, fingerprints)
         if beginning:
             forks.check_beginning(config, condition, beginning, findings)
-            record["starts"][0]["optimizer_state"] = "fresh" if beginning.why_fresh else "carried"
+            joined = stored if has_more_seeds else None
+            record["starts"][0]["optimizer_state"] = forks.optimizer_state(beginning, joined)
 
         seeds = seed_tasks(config, findings)
         stopped_at = _stopped_early_at(config, path) if stored and not has_more_seeds else None
@@ -250,6 +251,9 @@ def _refuse_another_run(config: RunConfig, path: Path, stored: dict[str, Any]) -
     names = [name for name in IDENTITY if name not in is_open or SETTINGS[name].none_is_off]
     names.remove("num_seeds")
     names += [name for name in ("nbeta", "test_data") if held[name] and given[name]]  # each may be added, once
+    own_lengths = set(config.words.lengths) if config.words else set()
+    if len(own_lengths) > 1 and any(own_lengths & set(x.lengths) for x in (held["test_data"], config.test_data) if x):
+        names.append("test_data")  # which takes the place of the held-out words in those lengths' columns
     manifest.refuse_differences(path, held, given, sorted(names, key=lambda name: name != "init_from"))
 
 

@@ -190,17 +190,16 @@ class Recorder:
         """Put the new seeds, whose `state` has been taken, beside the earlier ones."""
         assert self.earlier and self.state
         self.state, self.history = joining.joined(self.earlier, Seeds(self.state, self.history))
+        last = self.history.last_evaluation().values()
+        only_of_new_seeds = any(_has_numbers(x) and not _has_numbers(x[: self.first]) for x in last)
         self.earlier = None
-        self.evaluate_again = self._lacks_a_measurement()
+        self.evaluate_again = only_of_new_seeds or self._lacks_a_measurement()
         self.unsaved = True
         for action in self.on_joining:
             action()
 
     def _lacks_a_measurement(self) -> bool:
-        """Ask of the folder's own seeds, since any that are added measure all that is asked for now."""
-        last = self.history.last_evaluation()
-        count = self.run.stored["settings"]["num_seeds"] if self.run.stored else None
-        return self.run.measures_more({name: x[:count] for name, x in last.items()}, self.history.step)
+        return self.run.measures_more(self.history.last_evaluation(), self.history.step)
 
     def states_by_seed(self) -> list[Arrays | None]:
         if not self.state:

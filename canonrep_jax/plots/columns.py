@@ -3,6 +3,7 @@
 import math
 import textwrap
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -81,7 +82,7 @@ def at_width(figure: Figure, width: float = 3.25) -> Figure:
         style.key_below(figure, figure.key, figure.panels[0], POINTS)
     figure.draw_without_rendering()
     for ax in figure.axes:
-        room = ax.get_position().size * figure.get_size_inches() + OVERHANG
+        room = np.multiply(ax.get_position().size, figure.get_size_inches()) + OVERHANG
         for text, inches in ((ax.title, room[0]), (ax.xaxis.label, room[0]), (ax.yaxis.label, room[1])):
             _wrap(text, inches)
     return figure

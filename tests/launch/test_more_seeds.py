@@ -97,3 +97,31 @@ def test_a_sweep_keeps_its_folders_and_fewer_seeds_take_none_away(tmp_path, seed
         results = swept(count)
         assert seed_steps == trained and set(results.runs) == names and results.swept == ("lam",)
     assert results.medians.seeds.tolist() == [4, 4]
+
+
+WORDS = {"task": "S3", "length": 4, "architecture": "gru", "d_model": 8, "lam": 0, "steps": 10, "num_seeds": 2}
+
+
+def test_a_measurement_that_is_added_with_the_seeds_is_made_for_all(tmp_path):
+    quietly(Config(**WORDS, out=tmp_path / "raised"))
+    more = Config(**WORDS).updated(num_seeds=3, test_lengths=[8], diagnostics=["norms"])
+    raised, at_once = (quietly(more.updated(out=tmp_path / name)).summary["final"] for name in ("raised", "at once"))
+    assert raised == at_once and None not in raised["val_acc_length_8"]
+
+
+def test_a_parent_that_has_gained_seeds_is_forked_with_them(tmp_path):
+    parent = tiny(steps=10, out=tmp_path / "parent")
+    for count in (2, 3):
+        quietly(parent.updated(num_seeds=count))
+        fork = quietly(Config(init_from=f"{parent.out}@10", steps=20, out=tmp_path / "fork"))
+        assert len(fork.summary["seeds"]) == count
+
+
+def test_a_forks_new_seeds_may_not_lack_the_optimizer_state_that_its_others_had(tmp_path):
+    parent = tiny(steps=10, num_seeds=3, snapshot_steps=[10], out=tmp_path / "parent")
+    quietly(parent)
+    fork = Config(init_from=f"{parent.out}@10", steps=20, num_seeds=2, out=tmp_path / "fork")
+    quietly(fork)
+    quietly(parent.updated(steps=40, checkpoint_every=10))
+    with pytest.raises(CanonrepError, match="num_seeds: new seeds would have a fresh optimizer state"):
+        quietly(fork.updated(num_seeds=3))

@@ -305,3 +305,13 @@ def test_a_transformer_trains_on_each_kind_of_word_and_is_dissected(flags, colum
     assert load(tmp_path).metrics[column].notna().all()
     assert cli.run("dissect", [str(tmp_path)]) == 0
     assert pd.read_csv(tmp_path / "dissection/positions.csv").spread.notna().all()
+
+
+def test_a_test_file_may_not_take_over_the_columns_of_a_run_that_has_begun(tmp_path):
+    words = [f"{a} {b}{rest},{(a + b) % 5}" for a in range(5) for b in range(5) for rest in ("", " 0")]
+    (tmp_path / "train.csv").write_text("\n".join(["input,target", *words]))
+    (tmp_path / "test.csv").write_text("input,target\n1 1 1,3\n1 1 2,4")
+    config = Config(data=tmp_path / "train.csv", architecture="gru", d_model=8, lam=0, steps=0, out=tmp_path / "run")
+    quietly(config)
+    with pytest.raises(CanonrepError, match="holds another run, where --test_data is"):
+        quietly(config.updated(test_data=tmp_path / "test.csv"))

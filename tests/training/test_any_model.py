@@ -48,7 +48,7 @@ def test_the_start_and_the_penalty_are_the_same_in_every_library(library):
 
 
 def test_a_run_that_began_without_the_presets_start_goes_on_without_it(tmp_path):
-    settings = DATA | {"preset": "fast", "out": tmp_path}
+    settings = DATA | {"preset": "fast", "optimizer": "sgd", "out": tmp_path}
     train(Config(**settings | {"embed_init": "random", "embed_lam": 0, "steps": 0}), model=Attender)
     with pytest.raises(CanonrepError, match="holds another run"):
         train(Config(**settings), model=Attender)
