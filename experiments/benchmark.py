@@ -2,7 +2,7 @@
 
     python experiments/benchmark.py --json
 
-Run nothing else meanwhile. The default parts together take about an hour and a half on two CPU cores. They are in
+Run nothing else meanwhile. The default parts together take over an hour on two CPU cores. They are in
 benchmarks/, and reach into the package's internals, so they are no model for a study of your own.
 """
 
